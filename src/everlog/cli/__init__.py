@@ -1,0 +1,44 @@
+"""The command line. A command parses, calls the library and prints."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App
+
+from everlog.errors import EverlogError
+from everlog.quoting import printable
+
+# Each command's module is imported only when it runs, which keeps `--help` quick.
+_COMMANDS = {
+    "replay": ("replay:replay", "Play a recorded run through a window, and show what it would cost."),
+    "import": ("importing:import_", "Bring in transcripts, message lists or Markdown."),
+    "search": ("search:search", "Find stored words, with their source."),
+    "get": ("get:get", "Show what a ref stands for."),
+    "remember": ("notes:remember", "Write a note."),
+    "forget": ("notes:forget", "Retire a note, or bring one back."),
+    "resume": ("notes:resume", "Print the handoff for a new session."),
+    "state": ("notes:state", "Print a piece of JSON state."),
+    "explain": ("explain:explain", "Show the request at any step, and why each part was in it."),
+    "reindex": ("search:reindex", "Rebuild the search index from the logs and Markdown."),
+    "setup": ("setup:setup", "Connect a coding agent to this memory."),
+}
+
+
+def build() -> App:
+    app = App(name="everlog", help="Memory for AI agents.", result_action="return_value")
+    for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
+        app.command(f"everlog.cli.{target}", name=name, help=summary, sort_key=order)
+    return app
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command, and return its exit code."""
+    try:
+        return int(build()(arguments) or 0)
+    except EverlogError as error:
+        print(f"everlog: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

@@ -1,0 +1,49 @@
+"""The options and the printing that commands share."""
+
+import json
+from dataclasses import asdict, dataclass, is_dataclass
+from datetime import datetime
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from everlog.memory import Memory
+from everlog.quoting import printable
+from everlog.records import Privacy
+
+AsJson = Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")]
+Flag = Annotated[bool, Parameter(negative=())]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Where:
+    store: str | None = None
+    """A folder or a postgresql:// URL. The default is $EVERLOG_STORE, then ~/.everlog."""
+    space: str | None = None
+    """A tenant inside the store."""
+    audience: Privacy = "local"
+    """See only the records at this privacy level or a more open one."""
+
+    def open(self) -> Memory:
+        return Memory(self.store, self.space, audience=self.audience)
+
+
+HERE = Where()
+
+
+def say(text: str = "") -> None:
+    """Print text that may hold stored words, which must not steer the terminal."""
+    print(printable(text))
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=_as_json))
+
+
+def _as_json(value: object) -> object:
+    if is_dataclass(value) and not isinstance(value, type):
+        return asdict(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
+    raise TypeError(f"{type(value).__name__} has no JSON form")

@@ -1,0 +1,86 @@
+"""Follows a ref back to the stored words, a page at a time."""
+
+from dataclasses import replace
+from itertools import takewhile
+
+from everlog import formats
+from everlog.errors import EverlogError, NotFoundError
+from everlog.log import SessionLog, view_of
+from everlog.privacy import Reader
+from everlog.quoting import one_line
+from everlog.records import Event, Excerpt
+from everlog.refs import MessageRef, ObservationRef, parse_ref
+from everlog.space import Space
+
+MAX_STRETCH = 200
+"""The most messages that one ref, or one side of `around`, may cover."""
+
+
+def fetch(space: Space, ref: str, reader: Reader, *, around: int = 0) -> Excerpt:
+    """All that `ref` stands for, as `reader` may see it, with `around` messages on each side."""
+    parsed = parse_ref(ref, session=reader.session)
+    if not 0 <= around <= MAX_STRETCH:
+        raise EverlogError(f"`around` is {around}. Ask for between 0 and {MAX_STRETCH} neighbours.")
+    if isinstance(parsed, MessageRef):
+        return _messages(SessionLog(space.store, parsed.session), parsed, reader, around)
+    if isinstance(parsed, ObservationRef):
+        return _observation(SessionLog(space.store, parsed.session), parsed, reader)
+    return space.notebook.get(parsed, reader)
+
+
+def paged(excerpt: Excerpt, page: int, size: int) -> Excerpt:
+    """Page `page` of at most `size` characters. Put together, the pages are the whole text."""
+    text, starts = excerpt.text, [0]
+    while len(text) - starts[-1] > size:
+        start = starts[-1]
+        starts.append(text.rfind("\n", start + size // 2, start + size) + 1 or start + size)
+    if not 1 <= page <= len(starts):
+        raise EverlogError(f"{excerpt.ref} has no page {page}. Ask for a page from 1 to {len(starts)}.")
+    end = starts[page] if page < len(starts) else len(text)
+    return replace(excerpt, text=text[starts[page - 1] : end], page=page, pages=len(starts))
+
+
+def _messages(log: SessionLog, ref: MessageRef, reader: Reader, around: int) -> Excerpt:
+    last = ref.last or ref.first
+    if not 0 <= last - ref.first < MAX_STRETCH:
+        raise EverlogError(f"{ref} runs backwards or is too long. Ask for at most {MAX_STRETCH} messages at a time.")
+    onward = log.store.read_from_message(log.name, ref.first - around)
+    found = {
+        event.head.messages: _excerpt(log, event, reader)
+        for event in takewhile(lambda event: event.head.messages <= last + around, onward)
+        if event.kind == "message" and reader.may_see(event.privacy, session=log.session)
+    }
+    inside = [found.pop(number) for number in range(ref.first, last + 1) if number in found]
+    if not inside:
+        raise NotFoundError(f"There is no message {ref}. Search for its words to find the right ref.")
+    if ref.last is None:
+        return replace(inside[0], neighbours=tuple(found.values()))
+    text = "\n".join(f"[{each.ref} {each.role}]\n{each.text}" for each in inside)
+    return Excerpt(ref=str(ref), text=text, at=inside[0].at, neighbours=tuple(found.values()))
+
+
+def _excerpt(log: SessionLog, event: Event, reader: Reader) -> Excerpt:
+    view = view_of(event)
+    speaker = event.body.get("speaker")
+    return Excerpt(
+        ref=log.ref(event.head.messages),
+        text=reader.shown(formats.text_of(view), session=log.session),
+        at=event.at,
+        role=view.role,
+        speaker=one_line(speaker, 80) if speaker else None,
+        remarks=("This message was erased.",) if event.erased else (),
+    )
+
+
+def _observation(log: SessionLog, ref: ObservationRef, reader: Reader) -> Excerpt:
+    event = log.event(ref.seq)
+    if event is None or event.kind != "observation" or not reader.may_see(event.privacy, session=log.session):
+        raise NotFoundError(f"There is no observation {ref}. Search for its words to find the right ref.")
+    return Excerpt(
+        ref=str(ref),
+        text=reader.shown(event.body.get("text", ""), session=log.session),
+        at=event.at,
+        remarks=(
+            "This summary was erased." if event.erased else "A model wrote this. Its refs lead to the exact words.",
+        ),
+    )

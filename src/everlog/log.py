@@ -1,0 +1,128 @@
+"""A session's log: its settings, its messages, and which of its events still count."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, fields, replace
+from datetime import datetime
+
+from everlog import formats
+from everlog.errors import EverlogError, NotFoundError
+from everlog.formats import Format, View
+from everlog.quoting import is_wrapped
+from everlog.records import Event, Head, Json, Origin, Privacy, SessionSettings, now
+from everlog.refs import check_name
+from everlog.store import SESSIONS, Store
+
+_ORIGINS: dict[str, Origin] = {"system": "system", "user": "user", "assistant": "agent", "tool": "tool"}
+
+
+def message_event(
+    message: Json,
+    *,
+    privacy: Privacy,
+    at: datetime | None = None,
+    speaker: str | None = None,
+    source: str | None = None,
+    origin: Origin | None = None,
+    typed: str | None = None,
+) -> Event:
+    """`origin` overrides the role, for a host's notice. `typed` is the user's words inside a tool result."""
+    if origin is None:
+        view = formats.read(message)
+        origin = "everlog" if view.role == "user" and is_wrapped(view.text) else _ORIGINS[view.role]
+    extras = {key: value for key, value in {"speaker": speaker, "typed": typed}.items() if value}
+    return Event("message", extras | {"message": message}, at or now(), origin, privacy, source)
+
+
+def view_of(event: Event) -> View:
+    """The neutral view of a message event. A tombstone says nothing."""
+    if event.erased:
+        return View("system")
+    view = formats.read(event.body["message"])
+    if isinstance(typed := event.body.get("typed"), str):
+        return replace(view, text="\n".join(filter(None, (view.text, typed))))
+    # A host puts its own notices, and everlog's, in the user's role.
+    return replace(view, role="system") if view.role == "user" and event.origin != "user" else view
+
+
+def settings_of(event: Event) -> SessionSettings:
+    """The settings in a settings event. Keys from a later version are ignored."""
+    return SessionSettings(**{f.name: event.body[f.name] for f in fields(SessionSettings) if f.name in event.body})
+
+
+def settings_event(settings: SessionSettings) -> Event:
+    return Event("settings", asdict(settings), privacy=settings.privacy)
+
+
+class SessionLog:
+    """Reads and appends with no policy and no privacy check: callers hold a `Reader`."""
+
+    def __init__(self, store: Store, session: str) -> None:
+        self.store = store
+        self.session = check_name(session, "session id")
+        self.name = SESSIONS + session
+        self._settings: tuple[tuple[int, int], SessionSettings] | None = None
+
+    def ref(self, number: int) -> str:
+        return f"{self.session}#{number}"
+
+    def head(self) -> Head:
+        return self.store.head(self.name)
+
+    def append(self, events: Sequence[Event], *, expected: Head | None = None) -> list[Event]:
+        return self.store.append(self.name, events, expected=expected)
+
+    def settings(self, head: Head | None = None) -> SessionSettings | None:
+        """The settings in force at `head`, which is the end by default. None if there is no such session."""
+        head = head or self.head()
+        if not head.seq:
+            return None
+        key, known = (head.settings, head.generation), self._settings
+        if known is None or known[0] != key:
+            event = self.event(head.settings)
+            is_whole = event is not None and event.kind == "settings"
+            known = self._settings = key, settings_of(event) if event and is_whole else self._guessed_settings()
+        return known[1]
+
+    def event(self, seq: int) -> Event | None:
+        """None if there is no such event, or its line is damaged."""
+        found = next(self.store.read(self.name, after=seq - 1), None)
+        return found if found and found.head.seq == seq else None
+
+    def message(self, number: int) -> Event | None:
+        found = next(self.store.read_from_message(self.name, number), None)
+        return found if found and found.kind == "message" and found.head.messages == number else None
+
+    def live_back(self, *, before: int | None = None) -> Iterator[Event]:
+        """The events that no rewind has abandoned, newest first, as of just before `before`."""
+        last = float("inf")
+        for event in self.store.read_back(self.name, before=before):
+            if event.kind == "rewind":
+                last = min(last, event.body["to"])
+            elif event.head.messages <= last:
+                yield event
+
+    def is_abandoned(self, event: Event) -> bool:
+        later = self.store.read(self.name, after=event.head.seq)
+        return any(e.kind == "rewind" and e.body["to"] < event.head.messages for e in later)
+
+    def rewind(self, to: int) -> None:
+        """Abandon all that followed message `to`; 0 abandons everything."""
+        head = self.head()
+        settings = self.settings(head)
+        target = self.message(to) if to else None
+        if settings is None or (to and target is None):
+            raise NotFoundError(f"There is no message {self.ref(to)}. Rewind to a ref that `add` returned.")
+        if target and self.is_abandoned(target):
+            raise EverlogError(f"{self.ref(to)} was abandoned by an earlier rewind. Rewind to a message before it.")
+        self.append([Event("rewind", {"to": to}, privacy=settings.privacy)])
+
+    def _guessed_settings(self) -> SessionSettings:
+        """When the settings line is damaged, the other events still tell the format and the privacy."""
+        format: Format | None = None
+        privacy: Privacy = "private"
+        for event in self.store.read_back(self.name):
+            if event.kind == "settings":
+                return settings_of(event)
+            privacy = "local" if event.privacy == "local" else privacy
+            format = format or formats.detect(event.body.get("message", {}))
+        return SessionSettings(format=format.NAME if format else "openai", audience=privacy)

@@ -1,0 +1,1 @@
+"""The tokenizer, embedders and language models. Each loads only when it is first used."""

@@ -1,0 +1,162 @@
+"""The frozen records that the layers pass to each other."""
+
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from everlog.errors import EverlogError
+
+Json = dict[str, Any]
+FormatName = Literal["openai", "anthropic", "responses"]
+Role = Literal["system", "user", "assistant", "tool"]
+Origin = Literal["system", "user", "agent", "tool", "everlog"]
+Privacy = Literal["local", "private", "shared"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def utc(moment: datetime | str) -> datetime:
+    """The same instant in UTC. A time with no zone is local."""
+    try:
+        return (datetime.fromisoformat(moment) if isinstance(moment, str) else moment).astimezone(UTC)
+    except (AttributeError, ValueError, OverflowError, OSError):
+        raise EverlogError(
+            f"{moment!r} is not a usable time. Pass a datetime, or ISO text such as 2026-03-01T09:30."
+        ) from None
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """Where a log stands after one of its events. An empty log is all zeros."""
+
+    seq: int = 0
+    """The event's number, from 1."""
+    messages: int = 0
+    """How many messages there are up to and including the event: a message's own number."""
+    settings: int = 0
+    """The `seq` of the settings event in force, so that reopening needs no scan."""
+    generation: int = 0
+    """How many times the log was rewritten."""
+
+    def after(self, kind: str) -> "Head":
+        seq = self.seq + 1
+        settings = seq if kind == "settings" else self.settings
+        return Head(seq, self.messages + (kind == "message"), settings, self.generation)
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One line of a log. docs/format.md lists the kinds and their bodies."""
+
+    kind: str
+    body: Json
+    at: datetime = field(default_factory=now)
+    """When it was said."""
+    origin: Origin = "everlog"
+    privacy: Privacy = "private"
+    source: str | None = None
+    """The id that it had where it came from, so that a second import adds nothing."""
+    written: datetime = field(default_factory=now)
+    head: Head = field(default_factory=Head)
+    """Given by the store, on append."""
+
+    @property
+    def erased(self) -> bool:
+        """A tombstone keeps its place and its source id, and nothing else."""
+        return "erased" in self.body
+
+    def placed(self, head: Head) -> "Event":
+        return replace(self, head=head)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SessionSettings:
+    """The body of a settings event."""
+
+    format: FormatName = "openai"
+    window: int = 100_000
+    reserve: int = 0
+    """Tokens taken off the window, for tool definitions and the reply."""
+    project: str | None = None
+    agent: str | None = None
+    audience: Privacy = "private"
+    keep_thinking: bool = False
+    """Keep the open tool turn's signed thinking at a compaction, as manual-budget models require."""
+    recall: bool = True
+    imported_from: str | None = None
+    """The file that the messages were read from, which `erase` cannot reach and so must name."""
+
+    @property
+    def privacy(self) -> Privacy:
+        """A session that may read local records may also repeat them, so its own are local."""
+        return "local" if self.audience == "local" else "private"
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A file of the store, byte for byte."""
+
+    path: str
+    """Relative to the store, with forward slashes."""
+    data: bytes
+    modified: datetime
+
+    @property
+    def text(self) -> str:
+        """Without a byte order mark. Line ends are as they were saved."""
+        try:
+            return self.data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise EverlogError(
+                f"{self.path} is not UTF-8 (at byte {error.start}). Save it again with the UTF-8 encoding."
+            ) from None
+
+
+EntryKind = Literal["message", "observation", "note", "journal", "file"]
+EntryState = Literal["current", "abandoned", "superseded", "archived"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """Stored words that search can find, and what is known about them."""
+
+    ref: str
+    text: str
+    kind: EntryKind
+    at: datetime
+    origin: Origin
+    privacy: Privacy
+    role: Role | None = None
+    speaker: str | None = None
+    session: str | None = None
+    """The session that it was said in, or that a note is confined to."""
+    project: str | None = None
+    agent: str | None = None
+    path: str | None = None
+    line: int | None = None
+    """Where `text` starts in the file at `path`, from 1."""
+    state: EntryState = "current"
+    until: datetime | None = None
+    """When a superseded note stopped being current."""
+    pinned: bool = False
+    source: str | None = None
+    """The ref of the words that a note came from."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Excerpt:
+    """One page of what a ref stands for."""
+
+    ref: str
+    text: str
+    """Stored text and nothing else."""
+    at: datetime | None = None
+    role: Role | None = None
+    speaker: str | None = None
+    page: int = 1
+    pages: int = 1
+    remarks: tuple[str, ...] = ()
+    """What a reader should know besides the text, such as a note's reasons or a file's backlinks."""
+    neighbours: tuple["Excerpt", ...] = ()

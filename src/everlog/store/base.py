@@ -1,0 +1,98 @@
+"""The seam between policy and storage. Nothing above it touches a path or SQL."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from everlog.errors import EverlogError, warn
+from everlog.records import Document, Event, Head
+
+FORMAT_VERSION = 1
+HISTORY = "history"
+"""The log of what happened to notes and files. A session's log is named `sessions/<id>`."""
+SESSIONS = "sessions/"
+ARCHIVE = "records/archive/"
+"""The one folder under records/ that holds documents."""
+MAX_DOCUMENT_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    """The logs that may have changed, each with a stamp that differs whenever its content does."""
+
+    cursor: str
+    logs: dict[str, str]
+    complete: bool
+    """Every log is listed, so one that is absent no longer exists."""
+
+
+class Store(Protocol):
+    """Logs and documents of one space. A write is durable when it returns, or it raises."""
+
+    location: str
+    """For messages to people. It holds no password."""
+    problems: set[str]
+    """The damage that this object has met and read past, each with its remedy."""
+
+    def head(self, log: str) -> Head:
+        """Where the log stands now. Cheap enough to ask before every model call."""
+
+    def read(self, log: str, *, after: int = 0) -> Iterator[Event]:
+        """The events whose `seq` is greater than `after`, oldest first."""
+
+    def read_back(self, log: str, *, before: int | None = None) -> Iterator[Event]:
+        """The events whose `seq` is less than `before`, newest first."""
+
+    def read_from_message(self, log: str, number: int) -> Iterator[Event]:
+        """The events from message `number` on, oldest first."""
+
+    def append(self, log: str, events: Sequence[Event], *, expected: Head | None = None) -> list[Event]:
+        """Add all of `events` or none. Raise `ConflictError` unless the log stands at `expected`."""
+
+    def rewrite(self, log: str, change: Callable[[Event], Event]) -> None:
+        """Atomically pass every event through `change`, under a new generation. Numbering holds."""
+
+    def changes(self, cursor: str | None = None) -> Changes:
+        """What changed since an earlier answer's cursor; with none, every log."""
+
+    def documents(self, folder: str = "") -> dict[str, str]:
+        """Each Markdown and JSON path under `folder`, with a stamp that differs whenever its content does."""
+
+    def stamp(self, path: str) -> str | None:
+        """One document's stamp, or None if there is no such document."""
+
+    def resolve(self, path: str) -> str:
+        """The path that `path` really names. Raise if that is not a place for a document of this store."""
+
+    def document(self, path: str) -> Document | None: ...
+
+    def write(self, path: str, data: bytes | None, *, expected: bytes | None) -> None:
+        """Replace a document if it still holds `expected`, else raise `ConflictError`. None means absent."""
+
+    def lock(self, name: str, *, timeout: float | None = None) -> AbstractContextManager[None]:
+        """Exclude every other thread and process, or raise `BusyError`. Not re-entrant; death releases it."""
+
+    def close(self) -> None: ...
+
+
+def report(store: Store, problem: str) -> None:
+    """Tell the user, once, of damage that was read past."""
+    if problem not in store.problems:
+        store.problems.add(problem)
+        warn(problem)
+
+
+def check_version(version: str, where: str) -> None:
+    if not version.isdecimal():
+        raise EverlogError(f"{where} should hold a format version, not {version[:20]!r}. Restore it from a backup.")
+    if int(version) > FORMAT_VERSION:
+        raise EverlogError(
+            f"{where} says that the store has format {version}, which is newer than this everlog's "
+            f"format {FORMAT_VERSION}. Upgrade everlog; the store is unchanged."
+        )
+
+
+def check_size(path: str, size: int) -> None:
+    if size > MAX_DOCUMENT_BYTES:
+        raise EverlogError(f"{path} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MB for a file. Split it up.")

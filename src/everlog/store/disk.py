@@ -1,0 +1,77 @@
+"""Durable steps on a file system, and what its failures mean to a person."""
+
+import errno
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from everlog.errors import EverlogError
+
+_FREE_SPACE = "Free some disk space and try again"
+_GET_ACCESS = "Make it readable and writable by this user, or choose another store"
+_REMEDIES = {
+    errno.ENOSPC: _FREE_SPACE,
+    errno.EDQUOT: _FREE_SPACE,
+    errno.EFBIG: "Raise the limit on file size and try again",
+    errno.EACCES: _GET_ACCESS,
+    errno.EPERM: _GET_ACCESS,
+    errno.EROFS: _GET_ACCESS,
+}
+
+
+@contextmanager
+def explained(action: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        remedy = _REMEDIES.get(error.errno or 0, "Check the path and the disk, then try again")
+        raise EverlogError(f"Cannot {action} {path}: {error.strerror or error}. {remedy}.") from error
+
+
+def private(path: str, flags: int) -> int:
+    """An opener that creates files for their owner alone."""
+    return os.open(path, flags, 0o600)
+
+
+def make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+        sync_folder(folder.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make a new or renamed entry survive a power cut. Windows cannot open a folder, and journals entries itself."""
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path, *, last_check: Callable[[], None] = lambda: None) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` if the block ends well. The caller holds the lock for `path`."""
+    # One fixed name, so that the next writer clears away what a killed one left.
+    draft = path.with_name(f".{path.name}.tmp")
+    draft.unlink(missing_ok=True)
+    try:
+        with open(draft, "xb", opener=private) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        last_check()
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def stamp_of(status: os.stat_result) -> str:
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

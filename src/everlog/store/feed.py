@@ -1,0 +1,43 @@
+"""Which logs were written to lately, so that a reader need not look at thousands of files.
+
+The feed is a hint that lives with the index. A reader that cannot follow it starts it afresh
+and looks at every log once.
+"""
+
+import os
+from pathlib import Path
+
+from everlog.store.disk import private
+
+_MAX_BYTES = 4 * 2**20
+
+
+def announce(feed: Path, name: str) -> None:
+    """Add `name`, if anyone follows the feed."""
+    try:
+        with open(feed, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags & ~os.O_CREAT)) as file:
+            file.write(f"\n{name}\n".encode())
+            is_sound = file.tell() < _MAX_BYTES
+    except FileNotFoundError:
+        return
+    except OSError:
+        is_sound = False  # The event is already durable, so its write must not be reported as failed.
+    if not is_sound:
+        feed.unlink(missing_ok=True)
+
+
+def follow(feed: Path, cursor: str | None) -> tuple[str, set[str] | None]:
+    """A new cursor, and the names announced since `cursor`: None if they are not known."""
+    with open(feed, "a+b", opener=private) as file:
+        if not file.tell():
+            file.write(os.urandom(8).hex().encode() + b"\n")
+        file.seek(0)
+        identity = file.read(16).hex()
+        known, _, offset = (cursor or "").partition(":")
+        size = file.seek(0, os.SEEK_END)
+        if known != identity or int(offset) > size:
+            return f"{identity}:{size}", None
+        file.seek(int(offset))
+        news = file.read()
+    news = news[: news.rfind(b"\n") + 1]
+    return f"{identity}:{int(offset) + len(news)}", set(news.decode("ascii", "replace").split())

@@ -1,0 +1,55 @@
+"""An event as one line of JSON."""
+
+import json
+from datetime import datetime
+from typing import get_args
+
+from everlog.records import Event, Head, Json, Origin, Privacy
+
+_ORIGINS, _LEVELS = get_args(Origin), get_args(Privacy)
+
+
+def dump(value: object) -> bytes:
+    """JSON that `grep` can read. A lone surrogate, which UTF-8 cannot hold, becomes a JSON escape."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    return text.encode("utf-8", "backslashreplace")
+
+
+def encode(event: Event, *, more: bool = False) -> bytes:
+    """`more` marks a line that only counts once the rest of its batch is there."""
+    fields: Json = {
+        "seq": event.head.seq,
+        "kind": event.kind,
+        "at": event.at.isoformat(),
+        "written": event.written.isoformat(),
+        "origin": event.origin,
+        "privacy": event.privacy,
+        "messages": event.head.messages,
+        "settings": event.head.settings,
+    }
+    optional = {"generation": event.head.generation, "source": event.source, "more": more}
+    return dump(fields | {key: value for key, value in optional.items() if value} | {"body": event.body}) + b"\n"
+
+
+def decode(line: bytes) -> tuple[Event, bool] | None:
+    """The event and its `more` mark, or None if the line is damaged."""
+    try:
+        fields = json.loads(line)
+        numbers = fields["seq"], fields["messages"], fields["settings"], fields.get("generation", 0)
+        at, written = datetime.fromisoformat(fields["at"]), datetime.fromisoformat(fields["written"])
+        kind, body, origin, privacy = fields["kind"], fields["body"], fields["origin"], fields["privacy"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    event = Event(kind, body, at, origin, privacy, fields.get("source"), written, Head(*numbers))
+    is_sound = (
+        all(type(number) is int and number >= 0 for number in numbers)
+        and isinstance(kind, str)
+        and isinstance(body, dict)
+        and isinstance(event.source, str | None)
+        and origin in _ORIGINS
+        and privacy in _LEVELS
+        and None not in (at.tzinfo, written.tzinfo)
+        and (kind != "rewind" or type(body.get("to")) is int)
+        and (kind != "message" or event.erased or isinstance(body.get("message"), dict))
+    )
+    return (event, bool(fields.get("more"))) if is_sound else None
