@@ -1,0 +1,146 @@
+"""What counts as a secret: gitleaks' rules for vendors' keys, and ours for the shapes that belong to no vendor."""
+
+import json
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+MARK = "[secret]"
+
+Check = Callable[[bytes, bytes], bool]
+"""Judges a candidate, given the part of the match that led up to it."""
+
+
+class Rule:
+    """`pattern` is RE2, and runs only on text that holds one of the lower-case `keywords`.
+
+    The secret is in `group`; with none, in the first group that matched, or else the whole match.
+    """
+
+    def __init__(self, keywords: list[str], pattern: str, is_secret: Check, group: int = 0) -> None:
+        self.keywords, self.pattern, self.is_secret, self.group = keywords, pattern, is_secret, group
+
+
+_HASH_OR_UUID = rb"(?i)[0-9a-f]{40}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_STAND_IN = (
+    rb"(?i)\[secret|\$\{|\$\(|\{\{|\*\*\*|\.\.\.|\xe2\x80\xa6|xxxx|your[-_ ]|redacted|placeholder"
+    rb"|^(?:\$(?-i:[A-Z_][A-Z0-9_]*|[a-z_]+)|<.*>|\{.*\}|%\w*%?|%\(\w+\)s|~?/[\w./-]*/[\w.-]*|true|false|null|none)$"
+    rb"|^[a-z _-]*password[a-z _.:-]*$|^(?:pass|secret|string|token)$"
+)
+_CODE = rb"[A-Za-z_]\w*(?:\??\.[A-Za-z_]\w{0,30})+!?|[*&!@][A-Za-z_.]+|[A-Za-z_]+[.!?:*]*"
+_VARIABLE_NAME = rb"[A-Z]+[0-9]?(?:_[A-Z]+[0-9]?)+"
+
+
+def _entropy(value: bytes) -> float:
+    return -sum(count / len(value) * math.log2(count / len(value)) for count in Counter(value).values())
+
+
+def _looks_random(value: bytes) -> bool:
+    """Names are made of words, which are long runs of one kind of character. Keys switch often."""
+    runs = re.findall(rb"[A-Z]?[a-z]+|[A-Z]+|[0-9]+", value)
+    return len(runs) - len(re.findall(rb"[-_./]", value)) >= max(4, len(value) / 5)
+
+
+def _is_real(value: bytes, lead: bytes = b"") -> bool:
+    return not re.search(_STAND_IN, value)
+
+
+def _is_vendor_key(entropy: float, allowed: list[str], value: bytes, lead: bytes) -> bool:
+    if re.fullmatch(_HASH_OR_UUID, value) or any(re.search(pattern.encode(), value) for pattern in allowed):
+        return False
+    # Some rules know a key only by a vendor's name before it, as in "linear = someLongIdentifier".
+    return _entropy(value) > entropy and (len(lead) <= 2 or _looks_random(value))
+
+
+def _is_prefixed_key(value: bytes, lead: bytes) -> bool:
+    return _entropy(value) > 3 and (_looks_random(value) or bool(re.search(rb"^sk-(?:ant|proj)-|[^\W_]{20}", value)))
+
+
+def _is_credential(value: bytes, lead: bytes) -> bool:
+    is_name = re.fullmatch(_VARIABLE_NAME, value) or re.fullmatch(rb"[A-Z]?[a-z_.-]+(?:[A-Z][a-z]{2,})*", value)
+    return not is_name and _is_real(value)
+
+
+def _is_key_body(value: bytes, lead: bytes) -> bool:
+    """Code that handles keys has the same two markers, with no key between them."""
+    return bool(re.search(rb"[A-Za-z0-9+/]{40}", value) or re.fullmatch(rb"[A-Za-z0-9+/=\s\\]{16,}", value))
+
+
+def _is_assigned_secret(value: bytes, lead: bytes) -> bool:
+    """The plainer a value is, the more its name and its quoting have to vouch for it."""
+    name, is_quoted = lead.lower(), lead.endswith((b'"', b"'"))
+    is_setting = bool(re.fullmatch(rb"[A-Z_]+=", lead))
+    if not _is_real(value) or re.fullmatch(_VARIABLE_NAME, value) or value != value.strip():
+        return False
+    if name.startswith((b"pass", b"_pass", b"_pwd")):
+        if is_quoted:
+            return b" " not in value or b"=" in lead
+        return is_setting or (len(value) >= 6 and value.isascii() and not re.fullmatch(_CODE, value))
+    if b" " in value or not value.isascii() or b"://" in value or len(value) < 8:
+        return False
+    if name.startswith(b"token") and not is_setting:  # Parsers, pages and models have tokens too.
+        return len(value) >= 16 and _looks_random(value) and not re.fullmatch(_HASH_OR_UUID, value)
+    is_mixed = bool(re.search(rb"[0-9]", value) and re.search(rb"[A-Za-z]", value))
+    return _looks_random(value) or ((is_quoted or is_setting) and (is_mixed or b"secret" in name))
+
+
+_EDGE = r"(?:\b|\\[nrt])"
+"""The start of a word, which in JSON text may follow an escape."""
+_KEY_MARKER = r"[ A-Z0-9]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+_BASE64 = "[A-Za-z0-9+/=]"
+_NAMES = ["password", "passwd", "passphrase", "_pass", "_pwd", "secret", "token", "key"]
+_ASSIGNED = (
+    r"(?i:pass(?:word|wd|phrase)|(?-i:_PASS|_PWD)|secret(?:[_-]?key(?:_base)?)?|(?:(?:access|api|auth|bot|refresh)[_-]?)?token"
+    r"|(?:api|access|account|auth|encryption|master|private|signing)[ _-]?key)"
+    r"""(?:\\?["']\]?)?(?:: ?\w{1,12} =|[ \t]{0,20}(?::=|=>|=|:))[ \t]{0,20}"""
+)
+_PREFIXES = ["sk-", "gsk_", "xai-", "hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "whsec_"]
+_PREFIXES += ["xoxb-", "xoxp-", "AIza", "ya29.", "GOCSPX-", "sb_secret_", "tvly-", "nvapi-", "pplx-", "npm_"]
+
+_OURS = [
+    # Vendors change the length of their keys sooner than their prefixes.
+    Rule(
+        [prefix.lower() for prefix in _PREFIXES],
+        rf"{_EDGE}((?:{'|'.join(map(re.escape, _PREFIXES))})[\w-]{{20,}})",
+        lambda value, lead: _is_prefixed_key(value, lead) and not re.fullmatch(rb"[a-z_]+", value),
+    ),
+    Rule(["akia", "asia"], rf"{_EDGE}((?:AKIA|ASIA)[A-Z0-9]{{16}})\b", lambda value, lead: _entropy(value) > 2.5),
+    Rule(["eyj"], r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w.-]*[\w-]", lambda value, lead: True),
+    Rule(["private key"], rf"-----BEGIN{_KEY_MARKER}\s*((?:-{{0,4}}[^-])+?)\s*-{{5,}}END", _is_key_body),
+    # Output that was cut short has only one of a private key's markers.
+    Rule(["private key"], rf"-----BEGIN{_KEY_MARKER}\s*((?:[^-]{{0,16}}?{_BASE64}{{40,}})+)", _is_key_body),
+    Rule(["private key"], rf"((?:{_BASE64}{{40,}}[\s\\]+)+{_BASE64}*)\s*-----END{_KEY_MARKER}", _is_key_body),
+    Rule(["://"], r"""://[^\s:/@"'<>\[]*:([^\s/"'<>]+)@[\w\[]""", _is_real),
+    Rule(["curl"], r"""\bcurl\b[^\n|;]*? (?:-u ?|--user[ =])["']?[^\s:"']*:([^\s"']{3,})""", _is_real),
+    Rule(["bearer"], r"\b(?i:bearer)[ \t]+([\w.~+/-]{11,}[\w+/]=*)", _is_credential),
+    Rule(
+        ["authorization"],
+        r"""(?i:authorization\\?["']?\]? ?[:=,] ?\\?["']?(?:basic|bearer|token|bot|apikey) )([\w.~+/-]{6,}=*)""",
+        _is_credential,
+    ),
+    Rule(_NAMES, _ASSIGNED + r'\\?"((?:[^"\\\r\n]|\\[^"\r\n]){4,}?)\\?"', _is_assigned_secret, group=1),
+    Rule(_NAMES, _ASSIGNED + r"'([^'\r\n]{4,})'", _is_assigned_secret, group=1),
+    # The length is bounded because a value that is turned down is searched again.
+    Rule(
+        _NAMES,
+        _ASSIGNED
+        + r"""([^\s"'`,;&|\\()<>{}\[\]=:][^\s"'`,;&|\\()<>{}\[\]\x80-\xff]{3,199})(?:[\s"'`,;&|\\)<}\]\x80-\xff]|$)""",
+        _is_assigned_secret,
+        group=1,
+    ),
+    Rule(_NAMES, _ASSIGNED + r"([\w+/.-]{200,}=*)", _is_assigned_secret),
+]
+
+
+def all_rules() -> list[Rule]:
+    with open(os.path.join(os.path.dirname(__file__), "gitleaks.json"), "rb") as file:
+        vendors = json.load(file)["rules"]
+    return _OURS + [
+        Rule(
+            rule["keywords"], rule["pattern"], partial(_is_vendor_key, rule["entropy"], rule["allowed"]), rule["group"]
+        )
+        for rule in vendors
+    ]

@@ -1,0 +1,148 @@
+import random
+import string
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from everlog.masking import mask
+from everlog.masking.rules import all_rules
+
+ALNUM = string.ascii_letters + string.digits
+COMMIT = "9fceb02d0ae598e95dc970b74767f19372d61af8"
+UUID = "53ea1606-cf60-417b-928a-068324ecc7b3"
+
+
+def made_up(length, alphabet=ALNUM, seed=0):
+    return "".join(random.Random(f"{length}:{seed}").choices(alphabet, k=length))
+
+
+KEYS = [
+    "sk-ant-" + "api03-" + made_up(95),
+    "sk-" + "proj-" + made_up(48),
+    "sk-" + made_up(32, "0123456789abcdef"),
+    "ghp" + "_" + made_up(36),
+    "ghp" + "_" + made_up(44),
+    "github" + "_pat_" + made_up(82),
+    "AK" + "IA" + made_up(16, string.ascii_uppercase + string.digits),
+    "AI" + "za" + made_up(35),
+    "sk_" + "live_" + made_up(24),
+    "xox" + "b-" + made_up(12, string.digits) + "-" + made_up(13, string.digits) + "-" + made_up(24),
+    "dop" + "_v1_" + made_up(64, "0123456789abcdef"),
+    "SG" + "." + made_up(22) + "." + made_up(43),
+    "ey" + "J" + made_up(30) + ".ey" + "J" + made_up(60) + "." + made_up(43),
+]
+BODY = [made_up(64, ALNUM + "+/", seed) for seed in range(4)] + ["Zk9q3w=="]
+BEGIN, END = "-----BEGIN RSA " + "PRIVATE KEY-----", "-----END RSA " + "PRIVATE KEY-----"
+
+
+@pytest.mark.parametrize("key", KEYS, ids=lambda key: key[:6])
+def test_a_key_is_hidden_wherever_it_stands(key):
+    for place in ["{}", "Use {}.", "({})", "密钥是{}谢谢", '"a\\n{}\\n"', "\0\ud800 {} \udfff", "?k={}&x=1"]:
+        assert mask(place.format(key)) == place.format("[secret]")
+
+
+@pytest.mark.parametrize("prefix", ["sk-ant-" + "api03-", "sk-" + "proj-", "sk-"])
+def test_a_key_of_any_length_is_hidden(prefix):
+    for length in range(40, 101):
+        assert mask(prefix + made_up(length, ALNUM + "-_")) == "[secret]"
+
+
+@pytest.mark.parametrize(
+    ("place", "secret"),
+    [
+        ("postgres://app:{}@db.internal:5432/app", "s3cr@t!"),
+        ("redis://:{}@localhost", "hunter"),
+        ("Authorization: Bearer {}", made_up(30)),
+        ("Authorization: Bearer {}", UUID),
+        ('-H "authorization: Basic {}"', "dXNlcjpodW50ZXIy"),
+        ("curl -s -u admin:{} https://example.com", "hunter2"),
+        ('password = "{}"', "hunter"),
+        ('password = "{}"', "correct horse battery staple"),
+        ('password: str = "{}"', "hunter2"),
+        ("config['db_password'] = '{}'", "pässwörd1"),
+        ('{{\\"password\\": \\"{}\\"}}', "hunter2"),
+        ("export DB_PASSWORD={}\n", "swordfish"),
+        ("  password: {}\n", "Tr0ub4dor"),
+        ("Server=db;Password={};", "Tr0ub4dor"),
+        ("aws_secret_access_key = {}", made_up(40, ALNUM + "+/")),
+        ("GITHUB_TOKEN={}", COMMIT),
+        ("HEROKU_API_KEY={}", UUID),
+        ("API key: {}", made_up(32)),
+        ("token: {}", made_up(400)),
+        ("token: 'or password={}'", "Tr0ub4dor"),
+        ("datadog = {}", made_up(40, string.ascii_lowercase + string.digits)),
+    ],
+)
+def test_a_secret_is_known_by_its_place(place, secret):
+    assert mask(place.format(secret)) == place.format("[secret]")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n".join([BEGIN, *BODY, END]),
+        "\r\n".join([BEGIN, *BODY, END]),
+        "\\n".join([BEGIN, *BODY, END]),
+        "\n".join(f"{number:6}→{line}" for number, line in enumerate([BEGIN, *BODY, END])),
+        "\n".join(f"-{line}" for line in [BEGIN, *BODY, END]),
+        "\n".join([BEGIN, *BODY[:3]]),
+        "\n".join([*BODY[1:], END]),
+    ],
+    ids=["plain", "crlf", "json", "numbered", "diff", "head", "tail"],
+)
+def test_a_private_key_is_hidden_line_by_line(text):
+    hidden = mask(f"before:\n{text}\nafter it")
+    assert not any(line[:8] in hidden for line in BODY)
+    assert hidden.startswith("before:\n")
+    assert hidden.endswith("\nafter it")
+    assert hidden.count("\n") == text.count("\n") + 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"sourcegraph and linear, commit {COMMIT}",
+        f"token: {UUID}, heroku app = {UUID}, cache key: {COMMIT}",
+        "token = getToken()",
+        "password = os.environ['DB_PASSWORD']",
+        "connect(password=password, api_key=settings.openai_api_key)",
+        "password: string; secret: boolean; max_token = 100000000",
+        "const accessToken = response2.data.accessToken;",
+        'api_key = "YOUR_API_KEY"; password = "${DB_PASSWORD}"; token = "<token>"',
+        '"password": "Enter your password"',
+        "postgres://user:${PASSWORD}@host and http://localhost:8080/a@b and ssh://git@host:22",
+        "The secret: practice. Reset your password: click the link. The bearer responsibilities are few.",
+        "Authorization: Bearer $TOKEN",
+        "task-management-and-scheduling-service, sk-learn-compatible-estimator-wrapper",
+        "npm_config_registry_fallback_timeout and hf_hub_download_with_retries_v2",
+        f'start = "{BEGIN}"\nend = "{END}"',
+        "PWD=/home/dev/project",
+        "",
+    ],
+)
+def test_ordinary_text_is_left_alone(text):
+    assert mask(text) == text
+
+
+PIECES = [*KEYS, *BODY, BEGIN, END, "password", "token", "secret", "=", ": ", '"', "'", "://", "@", "[secret]"]
+PIECES += ["Bearer ", "curl -u a:", "\n", "\r", "\u2028", " ", "\0", "\ud800", "é", "hunter2", "\\", "-"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))
+def test_masking_again_changes_nothing_and_lines_stay(text):
+    hidden = mask(text)
+    assert mask(hidden) == hidden
+    assert len(f"{hidden}.".splitlines()) == len(f"{text}.".splitlines())
+
+
+def test_every_rule_compiles():
+    keywords = " ".join(keyword for rule in all_rules() for keyword in rule.keywords)
+    assert mask(keywords) == keywords
+
+
+def test_importing_it_loads_no_rules():
+    script = "import sys, everlog.masking; sys.exit('re2' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
