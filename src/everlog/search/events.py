@@ -1,0 +1,71 @@
+"""Which words of a log's events can be found, and whose words they are."""
+
+import re
+from collections.abc import Iterator
+
+from everlog import formats
+from everlog.formats import View
+from everlog.log import view_of
+from everlog.masking import mask
+from everlog.quoting import is_wrapped, one_line
+from everlog.records import Entry, Event, Origin, Role
+from everlog.refs import MessageRef, ObservationRef
+
+_OWN_TOOL = re.compile(r"(?:.*everlog.*[_.:/-])?memory_(?:search|get|remember|forget|write|resume|consolidate)", re.I)
+
+
+def entries_of(session: str, event: Event, own_calls: set[str]) -> Iterator[tuple[Entry, int]]:
+    """Each searchable part of `event`, masked, with its offset in the message's text.
+
+    `own_calls` holds the ids of calls to everlog's tools that await a result, and is kept up to date.
+    """
+    if event.erased:
+        return
+    if event.kind == "observation" and isinstance(text := event.body.get("text"), str):
+        ref = str(ObservationRef(session, event.head.seq))
+        yield (
+            Entry(
+                ref=ref,
+                text=mask(text),
+                kind="observation",
+                at=event.at,
+                origin="agent",
+                privacy=event.privacy,
+                session=session,
+            ),
+            0,
+        )
+    if event.kind != "message" or event.origin == "everlog":
+        return
+    speaker = event.body.get("speaker")
+    offset = 0
+    for text, role, origin in _parts(view_of(event), event.origin, own_calls):
+        masked = mask(text)
+        if origin != "everlog" and masked.strip() and not is_wrapped(masked):
+            entry = Entry(
+                ref=str(MessageRef(session, event.head.messages)),
+                text=masked,
+                kind="message",
+                at=event.at,
+                origin=origin,
+                privacy=event.privacy,
+                role=role,
+                speaker=one_line(mask(speaker), 80) if isinstance(speaker, str) else None,
+                session=session,
+            )
+            yield entry, offset
+        offset += len(masked) + bool(masked)
+
+
+def _parts(view: View, origin: Origin, own_calls: set[str]) -> Iterator[tuple[str, Role, Origin]]:
+    """The parts of `formats.text_of`, in its order. What passes to or from everlog's tools has everlog's origin."""
+    yield view.thinking, "assistant", "agent"
+    for result in view.results:
+        yield result.text, "tool", "everlog" if result.call_id in own_calls else "tool"
+        own_calls.discard(result.call_id)
+    yield (view.text, "user", "user") if view.role == "tool" and view.results else (view.text, view.role, origin)
+    yield view.material, view.role, "tool"
+    for call in view.calls:
+        is_own = _OWN_TOOL.fullmatch(call.name[-200:])
+        (own_calls.add if is_own else own_calls.discard)(call.id)
+        yield formats.text_of(View("assistant", calls=(call,))), "assistant", "everlog" if is_own else "agent"

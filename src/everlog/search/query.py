@@ -1,0 +1,89 @@
+"""What is asked of search, and what it answers."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import get_args
+
+from everlog.errors import EverlogError
+from everlog.records import EntryKind, EntryState, Origin, Privacy, Role
+from everlog.refs import check_name
+
+MAX_QUERY_CHARACTERS = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    text: str
+    limit: int = 10
+    budget: int = 2000
+    """Tokens for the text of all hits together."""
+    exact: bool = False
+    as_of: datetime | None = None
+    session: str | None = None
+    project: str | None = None
+    agent: str | None = None
+    role: Role | None = None
+    kind: EntryKind | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    archived: bool = False
+    recency: float | None = None
+    """None takes the store's setting, as it does for `diversity`."""
+    diversity: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise EverlogError(f"A query is text, not {type(self.text).__name__}. Pass the words to look for.")
+        if len(self.text) > MAX_QUERY_CHARACTERS:
+            raise EverlogError(f"The query is over {MAX_QUERY_CHARACTERS:,} characters. Search for a part of it.")
+        for name in ("limit", "budget"):
+            if type(value := getattr(self, name)) is not int or value < 1:
+                raise EverlogError(f"`{name}` is {value!r}. Pass a whole number, 1 or more.")
+        for name in ("session", "project", "agent"):
+            if (value := getattr(self, name)) is not None:
+                check_name(value, name)
+        _check_choice("role", self.role, get_args(Role))
+        _check_choice("kind", self.kind, get_args(EntryKind))
+        _check_weight("recency", self.recency, math.inf, "0 or more")
+        _check_weight("diversity", self.diversity, 1, "from 0 to 1")
+        if self.since and self.until and self.since > self.until:
+            raise EverlogError("`since` is later than `until`, so nothing can match. Swap them.")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hit:
+    """A stretch of stored words, with its source."""
+
+    text: str
+    """Verbatim, except that secrets are masked."""
+    ref: str
+    at: datetime
+    role: Role | None = None
+    speaker: str | None = None
+    kind: EntryKind = "message"
+    origin: Origin = "user"
+    privacy: Privacy = "private"
+    session: str | None = None
+    path: str | None = None
+    line: int | None = None
+    offset: int = 0
+    """Where `text` starts in the masked text of its message or note, in characters."""
+    state: EntryState = "current"
+    score: float = 0
+    """Orders the hits of one query, and means nothing across queries."""
+    confidence: float = 0
+    """From 0 to 1, and comparable across queries: how likely this is to bear on the query."""
+    remarks: tuple[str, ...] = ()
+    signals: dict[str, float] = field(default_factory=dict, hash=False)
+    """What each signal added to `score`."""
+
+
+def _check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> None:
+    if value is not None and value not in choices:
+        raise EverlogError(f"{value!r} is not a {name}. Use one of: {', '.join(choices)}.")
+
+
+def _check_weight(name: str, value: float | None, most: float, expected: str) -> None:
+    if value is not None and not (isinstance(value, int | float) and math.isfinite(value) and 0 <= value <= most):
+        raise EverlogError(f"`{name}` is {value!r}. Pass a number, {expected}.")

@@ -1,0 +1,82 @@
+"""Turns text in any script, and code, into the terms that are indexed and looked up."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from itertools import chain, pairwise
+
+import Stemmer
+
+_MAX_TERM = 48
+_SHORT_HASH = 7
+
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: scripts in which a space does not mark each word.
+_UNSPACED = (
+    "\u0e01-\u0eff\u1000-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\U00020000-\U000323af"
+)
+_LETTER = r"\w\u0900-\u0963\u0970-\u0dff"  # Indic vowel signs belong to their word, but are not in \w.
+_CHAIN = re.compile(rf"[{_LETTER}]+(?:(?:[./\\:@-]{{1,3}})[{_LETTER}]+)*")
+_JOINT = re.compile(r"[./\\:@-]+")
+_PART = re.compile(r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
+_ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u0652\u00ad\u200c\u200d]")
+_CLITIC = re.compile(r"(?<=\w)['’](?:s|t|d|m|re|ve|ll)\b", re.I)
+_HASH = re.compile(r"(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{8,64}")
+_UNDECOMPOSED = str.maketrans("øØłŁđĐı", "oOlLdDi")
+_stem = Stemmer.Stemmer("english", 0).stemWord
+
+_STOP_WORDS = """
+    a about above after again against all also am an and any are aren as at be because been before being below between
+    both but by can could couldn did didn do does doesn doing don down during each few for from further had hadn has
+    hasn have haven having he her here hers herself him himself his how i if in into is isn it its itself just me might
+    more most must my myself no nor not now of off on once only or other our ours ourselves out over own same shall she
+    should shouldn so some such than that the their theirs them themselves then there these they this those through to
+    too under until up us very was wasn we were weren what when where which while who whom whose why will with would
+    wouldn you your yours yourself yourselves
+"""
+STOP_WORDS = frozenset(_STOP_WORDS.split())
+
+
+def terms(text: str) -> list[str]:
+    """Every term of `text`, with repeats. A term holds no white space, and never starts with punctuation."""
+    return list(chain.from_iterable(map(_terms_of_word, text.split())))
+
+
+def fold(text: str) -> str:
+    """`text` without accents, and with one form for wide, narrow and composed letters."""
+    if text.isascii():
+        return text
+    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
+    return unicodedata.normalize("NFC", bare).translate(_UNDECOMPOSED)
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether `text` is mostly in a script such as Chinese."""
+    return not text.isascii() and 4 * sum(map(len, _unspaced_run().findall(text))) > len(text)
+
+
+@lru_cache(maxsize=1)
+def _unspaced_run() -> re.Pattern[str]:
+    return re.compile(f"([{_UNSPACED}]+)")  # Compiled late: these ranges take milliseconds, which hooks lack.
+
+
+@lru_cache(maxsize=30_000)
+def _terms_of_word(word: str) -> tuple[str, ...]:
+    word = _CLITIC.sub("", fold(word))
+    found: list[str] = []
+    for place, piece in enumerate([word] if word.isascii() else _unspaced_run().split(word)):
+        if place % 2:
+            found += [*piece, *map("".join, pairwise(piece))]
+        else:
+            found += chain.from_iterable(map(_terms_of_chain, _CHAIN.findall(piece)))
+    return tuple(found)
+
+
+def _terms_of_chain(text: str) -> list[str]:
+    """A plain word gives its stem. `src/getUser.py` gives its parts, and each two parts that touch."""
+    names = [[part.casefold() for part in _PART.split(name) if part] for name in _JOINT.split(text)]
+    parts = list(chain.from_iterable(names))
+    words = [part for part in parts if part not in STOP_WORDS]
+    words += map("".join, pairwise(parts))
+    words += ("".join(name) for name in names if len(name) > 2)
+    short_hashes = [part[:_SHORT_HASH] for part in parts if _HASH.fullmatch(part)]
+    return [_stem(word[:_MAX_TERM]) for word in words + short_hashes]
