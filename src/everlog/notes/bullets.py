@@ -1,0 +1,109 @@
+"""A bullet with everlog's metadata in a comment: `- Use tabs. <!-- everlog {"id":"k3x9q2ab"} -->`."""
+
+import json
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any, get_args
+
+from everlog.errors import EverlogError
+from everlog.masking import mask
+from everlog.notes.markdown import BULLET
+from everlog.notes.note import LINK_KINDS, NoteKind, NoteState
+from everlog.privacy import LEVELS
+from everlog.quoting import encodable
+from everlog.records import Json, Origin
+
+MARK = "<!-- everlog"
+DAMAGED: Json = {"privacy": "local", "damaged": True}
+"""Stands for a comment that cannot be read, and that may have been hiding its text."""
+
+_COMMENT = re.compile(r" ?<!-- everlog\b([^<>\r\n]*)(>?)")
+_OPENER = re.compile(r"<(\\*!--)")
+_ESCAPED_OPENER = re.compile(r"<\\(\\*!--)")
+_ID = re.compile(r"[a-z0-9]{1,40}")
+_TIMES = ("at", "repeated", "until")
+_TEXTS = ("key", "why", "source", "quote", "session", "agent", "project", "replaced_by", "cause", "flush")
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "privacy": LEVELS,
+    "kind": get_args(NoteKind),
+    "state": get_args(NoteState),
+    "origin": get_args(Origin),
+    "author": ("user", "agent"),
+    "confidence": ("stated", "inferred"),
+    "pinned": (True, False),
+    "typed": (True, False),
+}
+
+
+def storable(text: str, what: str, limit: int) -> str:
+    """`text` as Markdown will hold it: trimmed, with plain line ends and no secrets."""
+    if not isinstance(text, str) or not text.strip():
+        raise EverlogError(f"The {what} is empty or is not text. Say it in a few words.")
+    if len(text) > limit:
+        raise EverlogError(
+            f"The {what} has {len(text):,} characters, and the limit is {limit:,}. "
+            "Shorten it, or put the long text in a topic file and link to that."
+        )
+    lines = re.split(r"\r\n?|\n", mask(encodable(text)).strip())
+    return "\n".join(line if line.strip() else "" for line in lines)
+
+
+def write_bullet(text: str, fields: Json) -> str:
+    """The comment ends the first line. A backslash, which Markdown hides, keeps the text from opening one."""
+    first, *rest = _OPENER.sub(r"<\\\1", text).split("\n")
+    data = json.dumps(
+        {name: value for name, value in fields.items() if value},
+        ensure_ascii=False,
+        separators=(",", ":"),
+        default=datetime.isoformat,
+    )
+    comment = data.replace("<", r"\u003c").replace(">", r"\u003e")
+    return f"- {first} {MARK} {comment} -->\n" + "".join(f"  {line}\n" if line else "\n" for line in rest)
+
+
+def bullet_text(lines: Sequence[str]) -> str:
+    """What a list item says, without its marker, indentation or comment."""
+    marker = BULLET.match(lines[0].rstrip("\r\n"))
+    width = marker.end() if marker else 0
+    rest = (line[1:] if line[0] == "\t" else line[:width].lstrip(" ") + line[width:] for line in lines[1:])
+    return without_comments("\n".join(line.rstrip("\r\n") for line in (lines[0][width:], *rest))).strip()
+
+
+def without_comments(text: str) -> str:
+    if MARK in text:
+        text = _COMMENT.sub("", text)
+    return _ESCAPED_OPENER.sub(r"<\1", text) if "<\\" in text else text
+
+
+def defused(text: str) -> str:
+    """`text`, for a whole file, with nothing in it that reads as metadata."""
+    return text.replace(MARK, r"<\!-- everlog")
+
+
+def comments(text: str) -> list[Json]:
+    """The fields of each comment in `text`."""
+    return [_fields(found[1]) if found[2] else DAMAGED for found in _COMMENT.finditer(text)] if MARK in text else []
+
+
+def _fields(source: str) -> Json:
+    try:
+        fields: Json = json.loads(source.removesuffix("--"))
+        if not all(_is_sound(name, value) for name, value in fields.items()):
+            return DAMAGED
+        return fields | {n: datetime.fromisoformat(fields[n]).astimezone(UTC) for n in _TIMES if n in fields}
+    except (ValueError, TypeError, AttributeError, OverflowError, OSError, RecursionError):
+        return DAMAGED
+
+
+def _is_sound(name: str, value: Any) -> bool:
+    """Unknown names pass: a later version may have written them."""
+    if name in _CHOICES:
+        return value in _CHOICES[name]
+    if name == "id":
+        return _ID.fullmatch(value) is not None
+    if name == "tags":
+        return isinstance(value, list) and all(isinstance(tag, str) for tag in value)
+    if name == "links":
+        return all(kind in LINK_KINDS and isinstance(ref, str) for kind, ref in value)
+    return name not in _TEXTS or isinstance(value, str)

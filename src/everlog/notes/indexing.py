@@ -1,0 +1,71 @@
+"""What search indexes of a document."""
+
+from datetime import UTC, datetime, time
+
+from everlog.notes import layout
+from everlog.notes.note import Note
+from everlog.notes.notefile import NoteFile
+from everlog.notes.passages import Page, Passage
+from everlog.records import Document, Entry, EntryState, Origin
+from everlog.store import ARCHIVE
+
+_STATES: dict[str, EntryState] = {"current": "current", "superseded": "superseded"}
+
+
+def entries(document: Document) -> list[Entry]:
+    """An entry for each note, journal entry and section. Raise `EverlogError` if the file is not UTF-8.
+
+    What a flush copied from a log into the journal is left out: search has the messages themselves.
+    """
+    if not layout.is_markdown(document.path):
+        return []
+    if not layout.holds_notes(document.path):
+        page = Page(document)
+        return [passage_entry(page, p) for p in page.passages if p.text and "flush" not in p.fields]
+    file = NoteFile(document)
+    prose = [p for p in file.page.passages if not (p.is_bullet or p.is_bare_heading) and p.text]
+    notes = [_note_entry(note, document.path, file.passages[ref]) for ref, note in file.notes.items()]
+    return notes + [passage_entry(file.page, passage) for passage in prose]
+
+
+def passage_entry(page: Page, passage: Passage) -> Entry:
+    path, fields = page.path, passage.fields
+    original = path.removeprefix(ARCHIVE)
+    day = layout.day_of(original)
+    origin: Origin = "agent" if original.startswith(layout.TOPICS) or layout.is_journal(path) else "user"
+    at = datetime.combine(day, time(12), UTC) if day else page.document.modified
+    return Entry(
+        ref=passage.ref(path),
+        text=passage.text,
+        kind="journal" if layout.is_journal(path) else "file",
+        at=fields.get("at") or min(at, page.document.modified),
+        origin=fields.get("origin", origin),
+        privacy=passage.privacy,
+        session=fields.get("session"),
+        project=fields.get("project") or layout.project_of(path),
+        agent=fields.get("agent"),
+        path=path,
+        line=passage.start + 1,
+        state="current" if path == original else "archived",
+        source=fields.get("source"),
+    )
+
+
+def _note_entry(note: Note, path: str, passage: Passage) -> Entry:
+    return Entry(
+        ref=note.ref,
+        text=note.text,
+        kind="note",
+        at=note.at,
+        origin="user" if note.confidence == "stated" else "agent",
+        privacy=note.privacy,
+        session=note.session,
+        project=note.project,
+        agent=note.agent,
+        path=path,
+        line=passage.start + 1,
+        state=_STATES.get(note.state, "archived"),
+        until=note.until,
+        pinned=note.pinned,
+        source=note.source,
+    )

@@ -1,0 +1,70 @@
+"""Which document holds what."""
+
+import re
+from datetime import date, datetime
+
+from everlog.refs import decode_name, encode_name
+from everlog.store import ARCHIVE
+
+GLOBAL_NOTES = "MEMORY.md"
+PROJECTS = "projects/"
+RETIRED_NOTES = ARCHIVE + "notes/"
+JOURNAL = "memory/"
+DIGESTS = JOURNAL + "weekly/"
+TOPICS = "topics/"
+STATE = "state/"
+
+_PROJECT = re.compile(r"projects/([^/]+)\.md")
+_DAY = re.compile(r"memory/(\d{4}-\d\d-\d\d)(?:-[^/]*)?\.md", re.A)
+_PLAIN_NAME = re.compile(r"\w[\w .-]*")
+
+
+def is_markdown(path: str) -> bool:
+    return path.lower().endswith(".md")
+
+
+def holds_notes(path: str) -> bool:
+    return path == GLOBAL_NOTES or path.startswith(RETIRED_NOTES) or _PROJECT.fullmatch(path) is not None
+
+
+def is_journal(path: str) -> bool:
+    original = path.removeprefix(ARCHIVE)
+    return original.startswith(DIGESTS) or day_of(original) is not None
+
+
+def project_of(path: str) -> str | None:
+    found = _PROJECT.fullmatch(path)
+    return decode_name(found[1]) if found else None
+
+
+def note_paths(project: str | None) -> list[str]:
+    """Where the notes of a project, or the global ones, may be. New notes go to the first."""
+    if project is None:
+        return [GLOBAL_NOTES]
+    names = [encode_name(project)]
+    if project != names[0] and _PLAIN_NAME.fullmatch(project):
+        names.append(project)  # As a person would name the file.
+    return [f"{PROJECTS}{name}.md" for name in names]
+
+
+def retired_path(when: datetime) -> str:
+    """A file a month, so that retiring a note never rewrites the whole archive."""
+    return f"{RETIRED_NOTES}{when:%Y-%m}.md"
+
+
+def day_of(path: str) -> date | None:
+    """The day of a journal file. OpenClaw puts a subject after the date, and everlog the number of a part."""
+    found = _DAY.fullmatch(path)
+    try:
+        return date.fromisoformat(found[1]) if found else None
+    except ValueError:
+        return None
+
+
+def journal_path(day: date, part: int = 1) -> str:
+    return f"{JOURNAL}{day}.md" if part == 1 else f"{JOURNAL}{day}-{part}.md"
+
+
+def digest_path(day: date) -> str:
+    year, week, _ = day.isocalendar()
+    return f"{DIGESTS}{year}-W{week:02}.md"
