@@ -1,6 +1,6 @@
 """A session's log: its settings, its messages, and which of its events still count."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, fields, replace
 from datetime import datetime
 
@@ -91,6 +91,21 @@ class SessionLog:
     def message(self, number: int) -> Event | None:
         found = next(self.store.read_from_message(self.name, number), None)
         return found if found and found.kind == "message" and found.head.messages == number else None
+
+    def messages_at(self, numbers: Iterable[int]) -> dict[int, Event]:
+        """The messages with these numbers, in one read for each stretch of them."""
+        found: dict[int, Event] = {}
+        wanted = sorted(set(numbers), reverse=True)
+        while wanted:
+            for event in self.store.read_from_message(self.name, wanted[-1]):
+                while wanted and wanted[-1] <= event.head.messages:
+                    if wanted.pop() == event.head.messages and event.kind == "message":
+                        found[event.head.messages] = event
+                if not wanted or wanted[-1] > event.head.messages + 2:
+                    break
+            else:
+                break
+        return found
 
     def live_back(self, *, before: int | None = None) -> Iterator[Event]:
         """The events that no rewind has abandoned, newest first, as of just before `before`."""

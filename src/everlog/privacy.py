@@ -5,7 +5,7 @@ from typing import get_args
 
 from everlog.errors import EverlogError
 from everlog.masking import mask
-from everlog.records import Privacy
+from everlog.records import Privacy, SessionSettings
 
 LEVELS: tuple[Privacy, ...] = get_args(Privacy)
 """From the strictest to the most open."""
@@ -30,6 +30,10 @@ class Reader:
     session: str | None = None
     project: str | None = None
     agent: str | None = None
+
+    @classmethod
+    def of(cls, session: str, settings: SessionSettings) -> "Reader":
+        return cls(settings.audience, session, settings.project, settings.agent)
 
     @property
     def levels(self) -> tuple[Privacy, ...]:

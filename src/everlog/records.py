@@ -140,6 +140,8 @@ class Entry:
     state: EntryState = "current"
     until: datetime | None = None
     """When a superseded note stopped being current."""
+    replaced_by: str | None = None
+    """The ref of the note that superseded it."""
     pinned: bool = False
     source: str | None = None
     """The ref of the words that a note came from."""

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 from everlog.errors import EverlogError
 
@@ -109,6 +110,4 @@ def encode_name(name: str) -> str:
 
 
 def decode_name(encoded: str) -> str:
-    from urllib.parse import unquote  # Imported late: hooks never decode, and cannot spare the import.
-
     return unquote(encoded)

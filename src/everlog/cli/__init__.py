@@ -19,6 +19,7 @@ _COMMANDS = {
     "forget": ("notes:forget", "Retire a note, or bring one back."),
     "resume": ("notes:resume", "Print the handoff for a new session."),
     "state": ("notes:state", "Print a piece of JSON state."),
+    "consolidate": ("notes:consolidate", "Merge, retire and archive what is due."),
     "explain": ("explain:explain", "Show the request at any step, and why each part was in it."),
     "reindex": ("search:reindex", "Rebuild the search index from the logs and Markdown."),
     "setup": ("setup:setup", "Connect a coding agent to this memory."),

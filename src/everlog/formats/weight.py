@@ -8,7 +8,7 @@ from collections.abc import Callable
 from everlog.formats.content import IMAGE_TYPES, MEDIA_TYPES, mapping, readable, string
 from everlog.records import Json
 
-MESSAGE_TOKENS = 4
+MESSAGE_TOKENS = 5
 _BLOCK_TOKENS = {"tool_use": 4, "tool_result": 2, "function": 2, "function_call": 2}
 _SMALL_IMAGE, _LARGE_IMAGE, _LOW_DETAIL_IMAGE = 255, 1_600, 85
 _PIXELS_PER_TOKEN = 750

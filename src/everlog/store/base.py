@@ -23,6 +23,7 @@ class Changes:
 
     cursor: str
     logs: dict[str, str]
+    """In order of their last write, oldest first."""
     complete: bool
     """Every log is listed, so one that is absent no longer exists."""
 

@@ -78,10 +78,12 @@ class FolderStore:
         with explained("read", self._records):
             if self._feed.parent.is_dir() and os.access(self._feed.parent, os.W_OK):
                 cursor, names = feed.follow(self._feed, cursor)
-            stamps = {}
-            for log in self._logs() if names is None else map(decode_name, names):
-                if (path := self._log_path(log)).exists():
-                    stamps[log] = stamp_of(path.stat())
+            if names is None:
+                found = dict(self._logs())
+            else:
+                paths = {log: self._log_path(log) for log in map(decode_name, names)}
+                found = {log: path.stat() for log, path in paths.items() if path.exists()}
+        stamps = {log: stamp_of(found[log]) for log in sorted(found, key=lambda log: found[log].st_mtime_ns)}
         return Changes(cursor or "", stamps, complete=names is None)
 
     def documents(self, folder: str = "") -> dict[str, str]:
@@ -200,11 +202,11 @@ class FolderStore:
         name = SESSIONS + encode_name(log.removeprefix(SESSIONS)) if log.startswith(SESSIONS) else encode_name(log)
         return self._records / f"{name}.jsonl"
 
-    def _logs(self) -> Iterator[str]:
+    def _logs(self) -> Iterator[tuple[str, os.stat_result]]:
         for folder in ("", SESSIONS):
             for entry in self._entries(f"records/{folder}"):
                 if entry.name.endswith(".jsonl"):
-                    yield folder + decode_name(entry.name.removesuffix(".jsonl"))
+                    yield folder + decode_name(entry.name.removesuffix(".jsonl")), entry.stat()
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         try:
