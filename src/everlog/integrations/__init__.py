@@ -1,0 +1,1 @@
+"""What connects everlog to other programs: their files, their settings and their frameworks."""

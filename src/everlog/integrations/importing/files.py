@@ -1,0 +1,84 @@
+"""Finds the files under a path, and hands each to the reader of its kind."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from everlog.errors import EverlogError, warn
+from everlog.integrations.importing import markdown
+from everlog.integrations.importing.lists import read_lists, store_run
+from everlog.integrations.importing.reading import json_lines
+from everlog.integrations.importing.results import Outcome, Run, UnknownFileError
+from everlog.integrations.importing.transcripts import Progress, events_of, recognise, store_transcript
+from everlog.store import Store
+
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".zst", markdown.SUFFIX)
+
+
+def read_runs(path: str | os.PathLike[str]) -> Iterator[Run]:
+    """The conversations in a transcript or a message list. Read each before the next; bad lines are warned of."""
+    file, outcome = Path(path), Outcome(str(path))
+    _refuse_compressed(file)
+    if transcript := recognise(file):
+        events = (event for line in json_lines(file, outcome) for event in events_of(transcript, line, outcome))
+        yield Run(transcript.session, transcript.FORMAT, events)
+    else:
+        yield from read_lists(file, outcome)
+    for problem in outcome.problems:
+        warn(f"Skipped in {file}, {problem}")
+
+
+def files_under(path: Path, store: Store) -> list[Path]:
+    """The file itself, or the files in a folder that may be worth importing. Hidden ones and the store are not."""
+    if not path.is_dir():
+        return [path]
+    found: list[Path] = []
+    closed: list[OSError] = []
+    for folder, folders, names in os.walk(path, onerror=closed.append):
+        if Path(folder).resolve().is_relative_to(store.location):
+            folders.clear()
+            continue
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "node_modules")
+        found += [Path(folder, n) for n in sorted(names) if n.lower().endswith(_SUFFIXES) and not n.startswith(".")]
+    return found + [Path(error.filename) for error in closed]  # Reading these gives the message that names the cause.
+
+
+def import_files(store: Store, named: Path, files: Sequence[Path], progress: Progress) -> Iterator[Outcome]:
+    """Import the `files_under` the path `named`. One that fails does not stop the others."""
+    folder: markdown.MarkdownFolder | None = None
+    try:
+        for path in files:
+            outcome = Outcome(str(path))
+            try:
+                if path.suffix.lower() == markdown.SUFFIX:
+                    folder = folder or markdown.MarkdownFolder(store, named if named.is_dir() else named.parent)
+                    outcome = folder.copy(path)
+                else:
+                    _import_file(store, path, outcome, progress)
+            except UnknownFileError as error:
+                if path == named:
+                    outcome.error = str(error)
+                else:
+                    outcome.problems.append(str(error))
+            except EverlogError as error:
+                outcome.error = str(error)
+            yield outcome
+    finally:
+        if folder:
+            folder.close()
+
+
+def _refuse_compressed(path: Path) -> None:
+    if path.suffix == ".zst":
+        raise UnknownFileError(f"{path} is compressed. Unpack it with `zstd -d`, and import the result.")
+
+
+def _import_file(store: Store, path: Path, outcome: Outcome, progress: Progress) -> None:
+    """Content decides the kind, not the name. Message lists come last, as they are the least distinct."""
+    _refuse_compressed(path)
+    if transcript := recognise(path):
+        store_transcript(store, path, transcript, outcome, progress=progress)
+        return
+    for run in read_lists(path, outcome):
+        outcome.kind = "messages"
+        store_run(store, run, path, outcome)

@@ -1,0 +1,77 @@
+"""Reads a file of JSON lines one line at a time, so that memory does not grow with the file."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+from everlog.errors import EverlogError
+from everlog.integrations.importing.results import Outcome
+
+MAX_JSON_BYTES = 256 * 2**20
+"""For one line, or one file that is not JSON lines: either has to be held whole."""
+
+
+class Line(NamedTuple):
+    offset: int
+    number: int
+    value: Any
+    """None if the line could not be read."""
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        if path.exists() and not path.is_file() and not path.is_dir():
+            raise EverlogError(f"{path} is not a regular file. Name a file, or save the stream as one.")
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise EverlogError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
+
+
+def json_lines(path: Path, outcome: Outcome, offset: int = 0, number: int = 1) -> Iterator[Line]:
+    """The lines from byte `offset` on, which is the start of line `number`. `outcome` is told of bad ones."""
+    with opened(path) as file:
+        file.seek(offset)
+        while data := file.readline(MAX_JSON_BYTES + 1):
+            check_size(len(data), f"Line {number} of {path}")
+            if not data.isspace():
+                yield Line(offset, number, _parsed(data, number, outcome))
+            if not data.endswith(b"\n"):
+                return  # Whatever a writer adds now is the rest of this line.
+            offset, number = offset + len(data), number + 1
+
+
+def _parsed(data: bytes, number: int, outcome: Outcome) -> Any:
+    try:
+        return json.loads(data.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        if not data.endswith(b"\n"):
+            outcome.skip("unfinished last line")
+        else:
+            outcome.fault(f"line {number}", "not UTF-8" if isinstance(error, UnicodeError) else "not valid JSON")
+        return None
+
+
+def check_size(size: int, what: str) -> None:
+    if size > MAX_JSON_BYTES:
+        raise EverlogError(f"{what} is over the limit of {MAX_JSON_BYTES >> 20} MB. Save it as one message a line.")
+
+
+def time_of(value: object) -> datetime | None:
+    """ISO text, or seconds or milliseconds since 1970."""
+    try:
+        if isinstance(value, str):
+            return datetime.fromisoformat(value).astimezone(UTC)
+        if isinstance(value, int | float) and value > 1e8:
+            return datetime.fromtimestamp(value / 1000 if value > 1e11 else value, UTC)
+    except (ValueError, OverflowError, OSError):
+        pass  # The caller has a time that is nearly as good: the line before, or the file's.
+    return None
+
+
+def modified(path: Path) -> datetime:
+    return datetime.fromtimestamp(path.stat().st_mtime, UTC)
