@@ -1,0 +1,50 @@
+"""`everlog setup`"""
+
+from everlog.cli.common import AsJson, Flag, say, say_json
+from everlog.integrations.hosts.setup import HostName, edited_files, host_named, next_steps
+from everlog.masking import mask
+
+
+def setup(
+    host: HostName,
+    *,
+    dry_run: Flag = False,
+    remove: Flag = False,
+    store: str | None = None,
+    space: str | None = None,
+    as_json: AsJson = False,
+) -> None:
+    """Connect a coding agent to this memory. It is safe to repeat.
+
+    Parameters
+    ----------
+    host
+        The program to connect.
+    dry_run
+        Show the change, and write nothing.
+    remove
+        Take everlog out of the host's settings. The store stays.
+    store
+        The store that the host will use. The default is $EVERLOG_STORE, then ~/.everlog.
+    space
+        A tenant inside the store.
+    """
+    chosen = host_named(host)
+    changed = [file for file in edited_files(chosen, store, space, remove=remove) if file.changes]
+    if not dry_run:
+        for file in changed:
+            file.check_writable()
+        for file in changed:
+            file.save()
+    # A store's URL may hold a password.
+    changes = {str(file.path): [mask(change) for change in file.changes] for file in changed}
+    steps = [] if remove else [mask(step) for step in next_steps(chosen, store, space)]
+    if as_json:
+        say_json({"changes": changes, "written": bool(changed) and not dry_run, "next_steps": steps})
+        return
+    for path, lines in changes.items():
+        say("\n  ".join([f"{'Would change' if dry_run else 'Changed'} {path}", *lines]))
+    if not changed:
+        say(f"Nothing to change: everlog is {'not' if remove else 'already'} set up for {host}.")
+    if steps:
+        say("\n  ".join(["Left for you to do:", *steps]))

@@ -1,0 +1,1 @@
+"""Coding agents and chat apps that use this memory through MCP and hooks."""

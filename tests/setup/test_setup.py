@@ -1,0 +1,209 @@
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import json5
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from everlog.integrations.hosts import json_edit
+from everlog.integrations.hosts.setup import host_named
+
+HOSTS = ["claude-code", "codex", "cursor", "gemini-cli", "claude-desktop", "openclaw"]
+EVENTS = ["SessionStart", "UserPromptSubmit", "PostToolUse", "Stop", "PreCompact", "SessionEnd"]
+JSON5 = """// Mine.
+{
+\tagent: {name: 'Zoë } // not a comment',},
+\t/* servers */ mcp: {
+\t\tservers: {
+\t\t\tother: {env: {PIN: "only-mine"}}, // keep
+\t\t},
+\t},
+}
+"""
+TOML = """# Mine.
+model = "gpt"  # why
+
+[mcp_servers.other]
+env = { PIN = "only-mine" }
+
+# About the next table.
+[tui]
+theme = 'dark'
+"""
+JSON = '{\n    "mcpServers": {\n        "other": {"env": {"PIN": "only-mine"}} // keep\n    },\n    "n": 1.50\n}'
+
+
+def saved(relative, content):
+    path = Path.home() / relative
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def everything():
+    return {path: path.read_bytes() for path in Path.home().rglob("*") if path.is_file()}
+
+
+def servers(name):
+    host = host_named(name)
+    data = (tomllib if name == "codex" else json5).loads(host.servers_file.read_text("utf-8-sig"))
+    for key in host.servers_key:
+        data = data[key]
+    return data
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_setup_can_be_previewed_repeated_and_undone(cli, host):
+    code, out, _ = cli("setup", host, "--dry-run")
+    assert (code, everything()) == (0, {})
+    assert "Would change" in out
+
+    assert cli("setup", host)[0] == 0
+    assert servers(host)["everlog"]["args"][-1] == "mcp"
+    written = everything()
+    assert "Nothing to change" in cli("setup", host)[1]
+    assert everything() == written
+
+    assert cli("setup", host, "--remove")[0] == 0
+    assert {content.strip() for content in everything().values()} <= {b"", b"{}"}
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize(
+    ("host", "file", "text"),
+    [
+        ("openclaw", ".openclaw/openclaw.json", JSON5),
+        ("codex", ".codex/config.toml", TOML),
+        ("cursor", ".cursor/mcp.json", JSON),
+    ],
+    ids=["json5", "toml", "json"],
+)
+def test_the_rest_of_a_file_stays_and_is_not_shown(cli, host, file, text, encoding, newline):
+    original = text.replace("\n", newline).encode(encoding)
+    path = saved(file, original)
+    _, added, _ = cli("setup", host)
+    assert list(servers(host)) == ["other", "everlog"]
+    assert path.read_bytes().count(b"\n") == path.read_bytes().count(newline.encode())
+    _, removed, _ = cli("setup", host, "--remove")
+    assert path.read_bytes() == original
+    assert "only-mine" not in added + removed
+
+
+@pytest.mark.parametrize(
+    "text", ['mcp_servers = { other = { command = "x" } }\n', 'mcp_servers.other.command = "x"\nn = 1']
+)
+def test_toml_tables_of_every_style_take_the_server(cli, text):
+    saved(".codex/config.toml", text)
+    assert cli("setup", "codex")[0] == 0
+    assert list(servers("codex")) == ["other", "everlog"]
+
+
+def test_removing_keeps_the_comment_on_a_later_table(cli):
+    cli("setup", "codex")
+    path = host_named("codex").servers_file
+    path.write_text(path.read_text() + '[mcp_servers.everlog.env]\nA = "1"\n\n# Mine.\n[tui]\n')
+    cli("setup", "codex", "--remove")
+    assert path.read_text() == "\n# Mine.\n[tui]\n"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell and links")
+def test_commands_work_without_a_path_and_with_spaces(cli, tmp_path, monkeypatch):
+    (link := tmp_path / "my python").symlink_to(sys.prefix)
+    monkeypatch.setattr(sys, "executable", str(link / Path(sys.executable).relative_to(sys.prefix)))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "everlog.py").write_text("raise SystemExit('a file of the project was run')")
+    cli("setup", "claude-code", "--store", "Zoë's store", "--space", "work")
+
+    hooks = json.loads(host_named("claude-code").hooks_file.read_bytes())["hooks"]
+    assert list(hooks) == EVENTS
+    program, _, arguments = hooks["Stop"][0]["hooks"][0]["command"].partition(" hook ")
+    store = str(tmp_path / "Zoë's store")
+    assert shlex.split(arguments) == ["Stop", "--host", "claude-code", "--store", store, "--space", "work"]
+    ran = subprocess.run(f"{program} --help", shell=True, env={"PATH": ""}, capture_output=True, text=True)
+    assert "Memory for AI agents" in ran.stdout
+
+
+def test_a_new_store_replaces_the_old_and_keeps_what_the_user_added(cli, tmp_path, monkeypatch):
+    theirs = {"type": "command", "command": "notify done"}
+    old = {"type": "command", "command": "/old/everlog hook Stop", "timeout": 99}
+    settings = saved(
+        ".claude/settings.json", json.dumps({"hooks": {"Stop": [{"hooks": [old, theirs]}, {"hooks": [old]}]}})
+    )
+    saved(".claude.json", json.dumps({"mcpServers": {"everlog": {"command": "old", "env": {"PIN": "only-mine"}}}}))
+    monkeypatch.setenv("EVERLOG_STORE", str(tmp_path))
+
+    assert "only-mine" not in cli("setup", "claude-code")[1]
+    assert servers("claude-code")["everlog"]["env"] == {"PIN": "only-mine"}
+    assert servers("claude-code")["everlog"]["args"][-2:] == ["--store", str(tmp_path)]
+    [group] = json.loads(settings.read_text())["hooks"]["Stop"]
+    assert [(hook.get("timeout"), "--store" in hook["command"]) for hook in group["hooks"]] == [
+        (99, True),
+        (None, False),
+    ]
+
+    cli("setup", "claude-code", "--remove")
+    assert json.loads(settings.read_text()) == {"hooks": {"Stop": [{"hooks": [theirs]}]}}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"hooks": {\n"Stop": ', "not valid JSON (line 2"),
+        ("[]", "at its top level"),
+        ('{"hooks": {"Stop": "x"}}', "a list at hooks.Stop"),
+        ("{}".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_broken_file_is_named_and_nothing_is_written(cli, content, cause):
+    path = saved(".claude/settings.json", content)
+    before = everything()
+    code, _, err = cli("setup", "claude-code")
+    assert (code, everything()) == (1, before)
+    assert str(path) in err
+    assert cause in err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links and modes")
+def test_a_link_to_an_empty_file_stays_a_link(cli):
+    real = saved("dotfiles/mcp.json", "")
+    real.chmod(0o640)
+    (link := Path.home() / ".cursor/mcp.json").parent.mkdir()
+    link.symlink_to(real)
+    cli("setup", "cursor")
+    assert link.is_symlink()
+    assert "everlog" in real.read_text()
+    assert real.stat().st_mode & 0o777 == 0o640
+
+
+def test_the_hosts_own_folders_are_respected(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
+    cli("setup", "claude-code")
+    assert "/hooks" in cli("setup", "codex")[1]
+    assert sorted(os.listdir(tmp_path)) == [".claude.json", "config.toml", "hooks.json", "settings.json"]
+    assert everything() == {}
+
+
+def test_a_password_in_the_store_url_is_not_shown(cli):
+    out = cli("setup", "codex", "--dry-run", "--store", "postgresql://me:" + "hunter2@db/memory")[1]
+    assert "postgresql://me:[secret]@db/memory" in out
+    assert "hunter2" not in out
+
+
+WORDS = st.text('a/*,:"\\{]\n', max_size=5)
+VALUES = st.recursive(WORDS | st.integers(), lambda v: st.lists(v, max_size=3) | st.dictionaries(WORDS, v, max_size=3))
+
+
+@given(st.dictionaries(WORDS, VALUES, max_size=4), VALUES, st.sampled_from([None, 1, "\t"]))
+def test_putting_and_deleting_a_key_gives_back_the_text(data, value, indent):
+    text = json.dumps({"outer": data}, indent=indent)
+    changed = json_edit.put(text, ["outer", "new"], value)
+    assert json.loads(changed) == {"outer": data | {"new": value}}
+    assert json_edit.delete(changed, ["outer", "new"]) == text
