@@ -17,7 +17,7 @@ SUFFIX = ".md"
 
 
 class MarkdownFolder:
-    """The copy of one folder. imported/NAME.json beside it tells where it is from, and when each file was copied."""
+    """The copy of one folder. imported/NAME.json beside it tells where it is from, and each copy's time."""
 
     def __init__(self, store: Store, source: Path) -> None:
         self._store, self._source = store, source
@@ -37,7 +37,8 @@ class MarkdownFolder:
         with opened(path) as file:
             check_size(str(path), os.fstat(file.fileno()).st_size)
             data = file.read()
-        _ = Document(str(path), data, modified(path)).text  # Refuse now what could never be searched.
+        source = Document(str(path), data, modified(path))
+        _ = source.text  # Refuse now what could never be searched.
         target = f"{self._folder}/{name}"
         old = self._store.document(target)
         if old and old.data == data:
@@ -45,7 +46,7 @@ class MarkdownFolder:
         elif self._copied.get(name) != (old.modified.isoformat() if old else None):
             outcome.skip("its copy was edited, erased or removed in the store")
         else:
-            self._store.write(target, data, expected=old.data if old else None)
+            self._store.write(target, data, expected=old.data if old else None, modified=source.modified)
             self._note(name, self._store.document(target))
             outcome.added = 1
         return outcome

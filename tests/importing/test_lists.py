@@ -1,0 +1,94 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from everlog.integrations.importing import read_runs
+from tests.importing.samples import START, events, said, write
+
+HELLO = [{"role": "user", "content": "Xin chào"}, {"role": "assistant", "content": "Hello"}]
+RESULTS = {
+    "openai": {"role": "tool", "tool_call_id": "c", "content": "42"},
+    "anthropic": {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "42"}]},
+    "responses": {"type": "function_call_output", "call_id": "c", "output": "42"},
+}
+LAYOUTS = {
+    "array": json.dumps,
+    "pretty array": lambda messages: json.dumps(messages, indent=2, ensure_ascii=False),
+    "array by lines": lambda messages: "[" + ",\n".join(map(json.dumps, messages)) + "\n]",
+    "lines": lambda messages: "\n\n".join(map(json.dumps, messages)),
+    "object": lambda messages: json.dumps({"messages": messages}),
+    "pretty object": lambda messages: json.dumps({"messages": messages}, indent="\t"),
+    "object by lines": lambda messages: '{"messages": [\n' + ",\n".join(map(json.dumps, messages)) + "\n]}",
+}
+
+
+def runs(path):
+    return [(run.name, run.format, [event.body["message"] for event in run.events]) for run in read_runs(path)]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("format", RESULTS)
+def test_every_layout_gives_the_same_run(tmp_path, layout, format):
+    messages, path = [*HELLO, RESULTS[format]], tmp_path / "chat.json"
+    for encoding, newline in [("utf-8", "\n"), ("utf-8-sig", "\r\n")]:
+        path.write_text(LAYOUTS[layout](messages), encoding, newline=newline)
+        assert runs(path) == [("chat", format, messages)]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_file_may_hold_several_runs_and_requests(tmp_path, indent):
+    bodies = [
+        {"format": "responses", "messages": HELLO},
+        {"system": "Be brief.", "messages": HELLO},
+        {"model": "m", "instructions": "Be brief.", "input": "Xin chào"},
+    ]
+    (path := tmp_path / "runs.json").write_text("\n".join(json.dumps(body, indent=indent) for body in bodies))
+    system = {"role": "system", "content": "Be brief."}
+    assert runs(path) == [
+        ("runs", "responses", HELLO),
+        ("runs-2", "anthropic", [system, *HELLO]),
+        ("runs-3", "responses", [system, HELLO[0]]),
+    ]
+
+
+def test_a_list_that_grew_adds_its_end_and_a_namesake_gets_its_own_session(run_import, store, memory, tmp_path):
+    memory.session("chat").add({"role": "user", "content": "Mine"})
+    run_import(write(tmp_path / "a/chat.jsonl", HELLO))
+    run_import(write(tmp_path / "b/chat.jsonl", [HELLO[1], b"{\n", HELLO[1]]))
+    out = run_import(write(tmp_path / "moved/chat.jsonl", [*HELLO, RESULTS["anthropic"]]), tmp_path / "b")[1]
+    assert "Added 1 message;" in out
+    assert "line 2: not valid JSON" in out
+    assert [said(store, name) for name in ("chat", "chat_2", "chat_3")] == [
+        ["Mine"],
+        ["Xin chào", "Hello", "42"],
+        ["Hello", "Hello"],
+    ]
+
+
+def test_a_message_keeps_its_own_time(run_import, store, tmp_path):
+    run_import(write(tmp_path / "chat.jsonl", [HELLO[0] | {"timestamp": START.timestamp() * 1000}, HELLO[1]]))
+    assert [event.at for event in events(store, "chat")] == [START, START]
+
+
+@pytest.mark.parametrize("body", [{"erased": True}, {"message": {"role": "user", "content": "[erased]"}}])
+def test_what_was_erased_does_not_come_back(run_import, store, tmp_path, body):
+    run_import(path := write(tmp_path / "chat.jsonl", HELLO))
+    store.rewrite("sessions/chat", lambda event: replace(event, body=body) if event.kind == "message" else event)
+    assert "Added 0 messages" in run_import(path)[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.json", b"", "holds no messages"),
+        ("a.json", b'{"name": "package"}', "holds no messages"),
+        ("a.json", b'[\n{"role": "user", "content": "a"},\n{"role"', "line 3"),
+        ("a.json", json.dumps(HELLO, indent=1).encode("utf-16"), "not UTF-8"),
+        ("a.jsonl.zst", b"(\xb5/\xfd", "zstd -d"),
+    ],
+)
+def test_a_file_that_cannot_be_used_says_why(run_import, tmp_path, name, content, cause):
+    code, _, err = run_import(write(tmp_path / name, [content]))
+    assert code == 1
+    assert cause in err

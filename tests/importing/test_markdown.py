@@ -1,0 +1,50 @@
+import os
+
+from tests.importing.samples import START, write
+
+
+def test_a_folder_is_copied_unchanged_and_found_but_makes_no_notes(run_import, store, memory, tmp_path):
+    content = "\ufeff---\nbroken: [\n---\r\n- Invoices go out on Tuesdays.\r\n".encode()
+    source = write(tmp_path / "my vault/MEMORY.md", [content])
+    os.utime(source, (START.timestamp(), START.timestamp()))
+    write(tmp_path / "my vault/.obsidian/hidden.md", [b"x"])
+    assert "1 Markdown file" in run_import(source.parent)[1]
+    assert source.read_bytes() == store.document("imported/my vault/MEMORY.md").data == content
+    [hit] = memory.search("invoices")
+    assert (hit.kind, hit.ref.partition(":")[0]) == ("file", "imported/my vault/MEMORY.md")
+    assert hit.at == START
+
+    before = list(store.documents())
+    assert "nothing new in 1 file" in run_import(source.parent)[1]
+    assert list(store.documents()) == before
+
+
+def test_a_copy_follows_its_source_until_it_is_changed_in_the_store(run_import, store, tmp_path):
+    for version in (b"first", b"second"):
+        for name in "abc":
+            write(tmp_path / f"docs/{name}.md", [version])
+        run_import(tmp_path / "docs")
+    store.write("imported/docs/a.md", b"[erased]", expected=b"second")
+    store.write("imported/docs/b.md", None, expected=b"second")
+
+    assert run_import(tmp_path / "docs")[1].count("edited, erased or removed") == 2
+    copies = {path: store.document(path).data for path in store.documents("imported/docs")}
+    assert copies == {"imported/docs/a.md": b"[erased]", "imported/docs/c.md": b"second"}
+
+
+def test_folders_of_the_same_name_do_not_overwrite_each_other(run_import, store, tmp_path):
+    run_import(*(write(tmp_path / name / "docs/plan.md", [name.encode()]).parent for name in "ab"))
+    assert [store.document(f"imported/{name}/plan.md").data for name in ("docs", "docs_2")] == [b"a", b"b"]
+
+
+def test_a_file_that_is_not_utf8_is_named_and_the_rest_are_copied(run_import, store, tmp_path):
+    write(tmp_path / "docs/a.md", ["café".encode("cp1252")])
+    code, _, err = run_import(write(tmp_path / "docs/b.md", [b"fine"]).parent)
+    assert (code, list(store.documents("imported/docs"))) == (1, ["imported/docs/b.md"])
+    assert "a.md is not UTF-8" in err
+
+
+def test_the_store_is_not_imported_into_itself(cli, tmp_path, folder):
+    write(tmp_path / "plan.md", [b"x"])
+    cli("import", tmp_path, "--store", folder)
+    assert "Added 0 messages; nothing new in 1 file." in cli("import", tmp_path, "--store", folder)[1]
