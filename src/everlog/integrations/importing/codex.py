@@ -41,6 +41,8 @@ class Codex(Transcript):
         item = line if is_bare else mapping(line.get("payload"))
         if not is_bare and kind != "response_item":
             return f"{kind[:40] or 'untyped'} ({'a copy or a notice' if kind == 'event_msg' else 'not a message'})"
+        if item.get("type") == "ghost_snapshot":  # A git commit that Codex keeps for undo.
+            return "ghost_snapshot (not a message)"
         kept = without_injections({key: value for key, value in item.items() if key != _LABELS})
         if kept is None:
             return OUR_OWN

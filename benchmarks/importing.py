@@ -1,0 +1,108 @@
+"""The speed and memory of `everlog import`, the cost of one capture, and the speed of masking.
+
+    python benchmarks/importing.py [TRANSCRIPT...]
+
+Transcripts that are named are also searched for each of their user messages and tool errors.
+"""
+
+import json
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from everlog import Memory, formats
+from everlog.integrations.importing import capture, read_runs
+from everlog.log import view_of
+from everlog.masking import mask
+from everlog.store import open_store
+
+WORDS = ["invoice", "retry", "token", "the", "deploy", "of", "timeout", "schema", "and", "worker", "queue", "fails"]
+FAILED = re.compile(r'exited with code [1-9]|"exit_code":[1-9]|^apply_patch verification failed')
+"""Codex has no error flag."""
+CAPTURE = """
+import pathlib, sys
+from everlog.integrations.importing import capture
+from everlog.store import open_store
+assert capture(open_store(sys.argv[1]), pathlib.Path(sys.argv[2])).added == 2
+"""
+
+
+def grow(path: Path, first: int, count: int) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        for number in range(first, first + count):
+            role, at = ("user", "assistant")[number % 2], datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=number)
+            message = {"role": role, "content": " ".join(random.Random(number).choices(WORDS, k=150))}
+            line = {
+                "type": role,
+                "sessionId": "s",
+                "uuid": str(number),
+                "timestamp": at.isoformat(),
+                "message": message,
+            }
+            print(json.dumps(line), file=file)
+
+
+def seconds(work: Callable[..., object], *arguments: object) -> float:
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+def python(*arguments: object) -> None:
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+
+
+def generated(folder: Path, count: int) -> None:
+    path, store = folder / f"{count}.jsonl", folder / f"store-{count}"
+    grow(path, 0, count)
+    size, taken = path.stat().st_size / 1e6, seconds(capture, open_store(store), path)
+    tracemalloc.start()
+    capture(open_store(folder / f"traced-{count}"), path)
+    peak = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    bare, hook = [], []
+    for turn in range(9):
+        grow(path, count + 2 * turn, 2)
+        bare.append(seconds(python, "-c", "import json, sqlite3"))
+        hook.append(seconds(python, "-c", CAPTURE, store, path))
+    print(f"{count:,} messages, {size:.0f} MB: {size / taken:.1f} MB/s, peak {peak:.1f} MB")
+    print(f"  two more in a fresh process: {min(hook) / min(bare):.1f} times `import json, sqlite3`")
+
+
+def given(folder: Path, paths: list[Path]) -> None:
+    size, store = sum(path.stat().st_size for path in paths) / 1e6, folder / "given"
+    taken = seconds(python, "-m", "everlog", "import", *paths, "--store", store)
+    with Memory(store, embedder="none") as memory:
+        indexing = seconds(memory.sync)
+        print(f"{size:.1f} MB given: {size / taken:.1f} MB/s for the whole command, then {indexing:.2f} s to index")
+        wanted, texts = [], []
+        for run in (run for path in paths for run in read_runs(path)):
+            for number, event in enumerate(run.events, 1):
+                view, ref = view_of(event), f"{run.name}#{number}"
+                texts.append(formats.text_of(view))
+                wanted += [(ref, view.text)] if view.role in ("user", "tool") and view.text else []
+                wanted += [(ref, r.text) for r in view.results if r.failed or FAILED.search(r.text)]
+        hits = ((ref, memory.search(text.strip()[:150], 100, 10**6, exact=True)) for ref, text in wanted)
+        missed = [ref for ref, found in hits if ref not in {hit.ref for hit in found}]
+    print(f"  found {len(wanted) - len(missed)} of {len(wanted)} user messages and tool errors", *missed)
+    taken = seconds(list, map(mask, texts))
+    print(f"  masking: {sum(len(text.encode()) for text in texts) / 1e6 / taken:.0f} MB/s")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        if sys.argv[1:]:
+            given(Path(folder), list(map(Path, sys.argv[1:])))
+        for count in (2_000, 100_000):
+            generated(Path(folder), count)
+
+
+if __name__ == "__main__":
+    main()
