@@ -6,6 +6,7 @@ from itertools import takewhile
 from everlog import formats
 from everlog.errors import EverlogError, NotFoundError
 from everlog.log import SessionLog, view_of
+from everlog.models.tokens import Count
 from everlog.privacy import Reader
 from everlog.quoting import one_line
 from everlog.records import Event, Excerpt
@@ -14,6 +15,7 @@ from everlog.space import Space
 
 MAX_STRETCH = 200
 """The most messages that one ref, or one side of `around`, may cover."""
+_MOST_CHARACTERS_A_TOKEN = 6
 
 
 def fetch(space: Space, ref: str, reader: Reader, *, around: int = 0) -> Excerpt:
@@ -28,16 +30,19 @@ def fetch(space: Space, ref: str, reader: Reader, *, around: int = 0) -> Excerpt
     return space.notebook.get(parsed, reader)
 
 
-def paged(excerpt: Excerpt, page: int, size: int) -> Excerpt:
-    """Page `page` of at most `size` characters. Put together, the pages are the whole text."""
-    text, starts = excerpt.text, [0]
-    while len(text) - starts[-1] > size:
-        start = starts[-1]
-        starts.append(text.rfind("\n", start + size // 2, start + size) + 1 or start + size)
-    if not 1 <= page <= len(starts):
-        raise EverlogError(f"{excerpt.ref} has no page {page}. Ask for a page from 1 to {len(starts)}.")
-    end = starts[page] if page < len(starts) else len(text)
-    return replace(excerpt, text=text[starts[page - 1] : end], page=page, pages=len(starts))
+def paged(excerpt: Excerpt, offset: int, budget: int | None, count: Count) -> Excerpt:
+    """The text from character `offset`, within `budget` tokens. Put together, the pages are the whole text."""
+    text = excerpt.text
+    if not 0 <= offset <= len(text):
+        raise EverlogError(f"{excerpt.ref} has {len(text):,} characters. Pass an offset from 0 to that.")
+    if budget is not None and budget < 1:
+        raise EverlogError(f"`budget` is {budget}. Pass a number of tokens, 1 or more.")
+    end = len(text) if budget is None else min(len(text), offset + budget * _MOST_CHARACTERS_A_TOKEN)
+    while budget and end - offset > 1 and (tokens := count(text[offset:end])) > budget:
+        end = offset + max(1, (end - offset) * budget // tokens * 19 // 20)
+    if end < len(text):
+        end = text.rfind("\n", (offset + end) // 2, end) + 1 or end
+    return replace(excerpt, text=text[offset:end], offset=offset, next_offset=end if end < len(text) else None)
 
 
 def _messages(log: SessionLog, ref: MessageRef, reader: Reader, around: int) -> Excerpt:

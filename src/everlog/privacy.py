@@ -36,14 +36,18 @@ class Reader:
         return cls(settings.audience, session, settings.project, settings.agent)
 
     @property
+    def is_person(self) -> bool:
+        """The store's owner, at the command line or the inspector, to whom no scope is closed."""
+        return self.audience == "local" and self.session is None
+
+    @property
     def levels(self) -> tuple[Privacy, ...]:
         """The levels that this reader sees outside its own session."""
         return LEVELS[LEVELS.index(self.audience) :]
 
     def may_see(self, privacy: Privacy, *, session: str | None = None, only_agent: str | None = None) -> bool:
         """Whether a record may be shown: one of `session`, perhaps kept for `only_agent`."""
-        is_person = self.audience == "local" and self.session is None
-        if only_agent not in (None, self.agent) and not is_person:
+        if only_agent not in (None, self.agent) and not self.is_person:
             return False
         return privacy in self.levels or self._owns(session)
 

@@ -157,8 +157,9 @@ class Excerpt:
     at: datetime | None = None
     role: Role | None = None
     speaker: str | None = None
-    page: int = 1
-    pages: int = 1
+    offset: int = 0
+    next_offset: int | None = None
+    """Where the next page starts, in characters. None on the last."""
     remarks: tuple[str, ...] = ()
     """What a reader should know besides the text, such as a note's reasons or a file's backlinks."""
     neighbours: tuple["Excerpt", ...] = ()

@@ -1,6 +1,8 @@
 """The options and the printing that commands share."""
 
 import json
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
 from datetime import datetime
 from typing import Annotated
@@ -8,8 +10,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from everlog.memory import Memory
+from everlog.privacy import Reader
 from everlog.quoting import printable
 from everlog.records import Privacy
+from everlog.space import Space
+from everlog.store import open_store
 
 AsJson = Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")]
 Flag = Annotated[bool, Parameter(negative=())]
@@ -27,6 +32,12 @@ class Where:
 
     def open(self) -> Memory:
         return Memory(self.store, self.space, audience=self.audience)
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[Space, Reader]]:
+        """For a command that needs more than the library's public methods."""
+        with closing(Space(open_store(self.store, self.space))) as space:
+            yield space, Reader(self.audience)
 
 
 HERE = Where()

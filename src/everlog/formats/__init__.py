@@ -7,7 +7,20 @@ from everlog.formats.plain import plain
 from everlog.formats.view import Call, Format, Result, View
 from everlog.records import Json
 
-__all__ = ["FORMATS", "Call", "Format", "Result", "View", "checked", "detect", "named", "read", "text_of", "values"]
+__all__ = [
+    "FORMATS",
+    "Call",
+    "Format",
+    "Result",
+    "View",
+    "checked",
+    "detect",
+    "messages_of",
+    "named",
+    "read",
+    "text_of",
+    "values",
+]
 
 FORMATS: dict[str, Format] = {"openai": openai, "anthropic": anthropic, "responses": responses}
 
@@ -43,6 +56,11 @@ def checked(message: object, format: Format) -> Json:
     if fault := format.fault(data):
         raise EverlogError(f"This is not a message in the {format.NAME} format: {fault}. Correct it and add it again.")
     return data
+
+
+def messages_of(request: Json) -> list[Json]:
+    messages: list[Json] = request["input"] if "input" in request else request["messages"]
+    return messages
 
 
 def text_of(view: View) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Protocol
 
 from everlog.errors import EverlogError, warn
@@ -68,8 +69,11 @@ class Store(Protocol):
 
     def document(self, path: str) -> Document | None: ...
 
-    def write(self, path: str, data: bytes | None, *, expected: bytes | None) -> None:
-        """Replace a document if it still holds `expected`, else raise `ConflictError`. None means absent."""
+    def write(self, path: str, data: bytes | None, *, expected: bytes | None, modified: datetime | None = None) -> None:
+        """Replace a document if it still holds `expected`, else raise `ConflictError`. None means absent.
+
+        `modified` lets a copy keep the time of its original.
+        """
 
     def lock(self, name: str, *, timeout: float | None = None) -> AbstractContextManager[None]:
         """Exclude every other thread and process, or raise `BusyError`. Not re-entrant; death releases it."""

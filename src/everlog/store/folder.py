@@ -129,7 +129,7 @@ class FolderStore:
             except FileNotFoundError:
                 return None
 
-    def write(self, path: str, data: bytes | None, *, expected: bytes | None) -> None:
+    def write(self, path: str, data: bytes | None, *, expected: bytes | None, modified: datetime | None = None) -> None:
         def check_unchanged() -> None:
             current = self.document(path)
             if (current.data if current else None) != expected:
@@ -144,6 +144,8 @@ class FolderStore:
                 # An editor takes no lock, so look once more after the slow flush to disk.
                 with replacing(file, last_check=check_unchanged) as draft:
                     draft.write(data)
+                if modified:
+                    os.utime(file, (time.time(), modified.timestamp()))
             elif expected is not None:
                 file.unlink()
                 sync_folder(file.parent)

@@ -1,0 +1,79 @@
+"""`everlog replay`"""
+
+import shutil
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from everlog.cli.common import AsJson, say, say_json
+from everlog.errors import EverlogError
+from everlog.integrations import replay as replaying
+from everlog.integrations.importing import read_runs
+from everlog.log import SessionLog
+from everlog.records import SessionSettings
+from everlog.space import Space
+from everlog.store import open_store
+
+_HEIGHT, _MARGIN = 8, 10
+_EIGHTHS = " ▁▂▃▄▅▆▇█"
+
+
+def replay(file: Path, /, *, window: int = 16_000, json: AsJson = False, store: str | None = None) -> None:
+    """Play a recorded run through a window, and show what it would cost.
+
+    Parameters
+    ----------
+    file
+        A list of messages in any of the three formats, or a Claude Code or Codex transcript.
+    window
+        The budget for each request, in tokens.
+    store
+        Keep the replay in this store, to look into with `explain`. The default is a scratch folder.
+    """
+    if window < 1:
+        raise EverlogError(f"A window of {window} leaves no room. Pass a number of tokens, such as --window 16000.")
+    results = []
+    with TemporaryDirectory() as scratch, closing(Space(open_store(store or scratch), embedder="none")) as space:
+        names = (name for n in count(1) if not SessionLog(space.store, name := f"replay-{n}").head().seq)
+        for run in read_runs(file):
+            # Without recall, so that one run of a file does not lean on the others.
+            settings = SessionSettings(
+                format=run.format, window=window, recall=False, imported_from=str(file.resolve())
+            )
+            results.append(replaying.replay(space, next(names), settings, run.events))
+            if not json:
+                _show(file.name, results[-1], store)
+    if json:
+        say_json(results)
+
+
+def _show(name: str, result: replaying.Replay, store: str | None) -> None:
+    say(f"{name}: {result.messages:,} {result.format} messages and {len(result.requests):,} model calls\n")
+    if not result.requests:
+        return
+    say("\n".join(_chart(result)))
+    whole = result.requests[-1].whole_history
+    say(f"\n  Largest request   {result.largest:,} of {result.window:,} tokens; the whole history reached {whole:,}")
+    say(f"  Compactions       {result.compactions:,}")
+    say(f"  Cache reuse       {result.cache_reuse:.0%} of the tokens sent")
+    prices = f"cached tokens at {replaying.CACHED_PRICE}x, new ones at {replaying.FRESH_PRICE}x"
+    say(f"  Input cost        {result.cost:.0%} of sending everything ({prices})\n")
+    if store:
+        say(f"  Look at any step: everlog explain {result.session} --at N --store {store}\n")
+
+
+def _chart(result: replaying.Replay) -> list[str]:
+    """Request size over time. Where a column stands for several calls it shows the last, or a compacted one."""
+    requests = result.requests
+    width = min(len(requests), max(shutil.get_terminal_size().columns - _MARGIN - 2, 20))
+    spans = [requests[at * len(requests) // width : (at + 1) * len(requests) // width] for at in range(width)]
+    columns = [max(reversed(span), key=lambda request: request.is_compacted) for span in spans]
+    heights = [max(1, round(request.tokens / result.window * _HEIGHT * 8)) for request in columns]
+    labels = {_HEIGHT - 1: f"{result.window:,} ┤", _HEIGHT // 2 - 1: f"{result.window // 2:,} ┤"}
+    rows = [
+        f"{labels.get(row, '│'):>{_MARGIN}}" + "".join(_EIGHTHS[min(max(height - row * 8, 0), 8)] for height in heights)
+        for row in reversed(range(_HEIGHT))
+    ]
+    axis = f"{'0 └':>{_MARGIN}}" + "".join("▲" if request.is_compacted else "─" for request in columns)
+    return [*rows, axis, f"{'':>{_MARGIN}}tokens in calls 1 to {len(requests):,}, under the window; ▲ is a compaction"]

@@ -1,0 +1,1 @@
+"""The working layer: what a model is shown, computed from the log (docs/context.md)."""

@@ -1,0 +1,130 @@
+"""Brings a session's window up to date, and logs whatever that takes before anyone sees the result."""
+
+from collections.abc import Callable
+
+from everlog import formats
+from everlog.context import injection
+from everlog.context.compaction import Compactor
+from everlog.context.flush import flush
+from everlog.context.layout import Layout
+from everlog.context.parts import Wire, step_starts
+from everlog.context.past import Past
+from everlog.context.status import Status, budget_of, status_of
+from everlog.context.window import Window
+from everlog.errors import BusyError, ConflictError, EverlogError
+from everlog.log import SessionLog, view_of
+from everlog.privacy import Reader
+from everlog.records import Event, Json, SessionSettings
+from everlog.space import Space
+
+_PRESSURES = (0.75, 0.9)
+_FLUSH_AT = 0.9
+_ATTEMPTS = 500
+
+
+class Fitter:
+    """Not thread-safe: its session takes a lock around it."""
+
+    def __init__(self, space: Space, log: SessionLog) -> None:
+        self._space = space
+        self._log = log
+        self._window: Window | None = None
+        self._past = Past()
+        self._sent_tokens: int | None = None
+        self._announced: set[tuple[int, float]] = set()
+        self.on_pressure: Callable[[float, Status], object] | None = None
+
+    def window(self) -> tuple[Window, SessionSettings]:
+        """The window as the log stands now, which may be over its budget."""
+        head = self._log.head()
+        settings = self._log.settings(head) or SessionSettings()
+        wire = Wire(self._log.session, formats.named(settings.format), self._space.count)
+        known, self._window = self._window, None  # One that fails halfway must not be used again.
+        self._window = (
+            known.advanced(self._log, head) if known and known.wire == wire else Window(self._log, wire, head)
+        )
+        return self._window, settings
+
+    def fitted(self, *, compact: bool = False) -> Window:
+        """The window within its budget. Each event is appended only if nobody else wrote meanwhile."""
+        for _ in range(_ATTEMPTS):
+            self._announce()
+            window, settings = self.window()
+            if not (step := self._next_step(window, settings, compact)):
+                self._sent_tokens = window.layout.tokens
+                return window
+            try:
+                self._log.append([Event(*step, privacy=settings.privacy)], expected=window.head)
+            except ConflictError:
+                continue
+            compact &= step[0] != "compaction"
+        raise BusyError(f"Session {self._log.session} changes faster than it can be fitted. Slow its other writers.")
+
+    def last_request_tokens(self) -> int:
+        """In everlog's count. After a restart, the last request is taken to be all before the model's last turn."""
+        if self._sent_tokens is not None:
+            return self._sent_tokens
+        window, _ = self.window()
+        if not window.parts:
+            raise EverlogError(f"Session {self._log.session} has made no request. Report usage after a model call.")
+        return Layout(window.wire, window.parts[: step_starts(window.parts)[-1] or None]).tokens
+
+    def _next_step(self, window: Window, settings: SessionSettings, compact: bool) -> tuple[str, Json] | None:
+        """The kind and body of the event that has to come before a request, if one has to."""
+        if not window.parts:
+            return None
+        budget, reader = budget_of(window, settings), Reader.of(self._log.session, settings)
+        if reason := _reason_to_compact(window, budget, compact):
+            return "compaction", self._compaction(window, settings, reason)
+        if window.layout.is_mid_turn:
+            return None
+        if window.notes is None:
+            self._space.notebook.consolidate_if_due()
+        if body := injection.notes_body(self._space, reader, window, budget):
+            return "injection", body
+        if settings.recall and (body := injection.recall_body(self._space, reader, window, budget)):
+            return "injection", body
+        if window.layout.tokens >= budget * _FLUSH_AT and not window.has_flushed:
+            return "flush", {"through": self._flushed(window, settings)}
+        return None
+
+    def _compaction(self, window: Window, settings: SessionSettings, reason: str) -> Json:
+        budget = budget_of(window, settings)
+        self._space.notebook.consolidate_if_due()
+        notes = injection.briefing(self._space, Reader.of(self._log.session, settings), budget)
+        compactor = Compactor(
+            wire=window.wire,
+            budget=budget,
+            notes=window.wire.written("notes", notes.text) if notes.text else None,
+            keep_thinking=settings.keep_thinking,
+        )
+        plan = None if reason in ("full", "asked") else compactor.repaired(window.parts, window.history)
+        plan = plan or compactor.compacted(window.parts, window.history, self._past.traces(self._log, window.head))
+        return window.compaction_body(plan, reason, notes.shown, self._flushed(window, settings))
+
+    def _flushed(self, window: Window, settings: SessionSettings) -> int:
+        """Flush what is new to the journal, and return the last message that the journal now has."""
+        news = [
+            (part.number, view_of(part.event)) for part in window.parts if part.event and part.number > window.flushed
+        ]
+        return window.head.messages if flush(self._space, self._log, settings, news) else window.flushed
+
+    def _announce(self) -> None:
+        for level in _PRESSURES if self.on_pressure else ():
+            window, settings = self.window()  # Afresh each time, as the callback may add or compact.
+            is_reached = window.layout.tokens >= level * budget_of(window, settings)
+            # A window that is this full straight after a compaction is announced once it grows.
+            has_grown = window.compaction is None or window.head.messages > window.compaction.head.messages
+            if self.on_pressure and is_reached and has_grown and (window.cycle, level) not in self._announced:
+                self._announced = {key for key in self._announced if key[0] == window.cycle} | {(window.cycle, level)}
+                self.on_pressure(level, status_of(window, settings))
+
+
+def _reason_to_compact(window: Window, budget: int, is_asked: bool) -> str | None:
+    if window.layout.tokens > budget:
+        return "full"
+    if is_asked:
+        return "asked"
+    if window.is_erased:
+        return "erasure"
+    return "late result" if window.layout.has_late_result else None

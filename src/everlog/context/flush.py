@@ -1,0 +1,49 @@
+"""Copies what a window holds of lasting worth to the journal, before a compaction drops it."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from everlog.context.history import History, Line, extended
+from everlog.context.outcome import ERROR_LINE
+from everlog.errors import EverlogError
+from everlog.formats import View
+from everlog.log import SessionLog
+from everlog.notes import JournalLine
+from everlog.privacy import Reader
+from everlog.records import SessionSettings
+from everlog.space import Space
+from everlog.store import report
+
+_MOST_LINES = 200
+_LEAST_WORDS = 12
+"""Characters. "ok" and "go on" instruct nobody once their question is gone."""
+
+
+def flush(space: Space, log: SessionLog, settings: SessionSettings, messages: Iterable[tuple[int, View]]) -> bool:
+    """Write the user's instructions, the changes and the errors of these messages. Return whether that worked."""
+    history = extended(History(), messages)
+    lines = [_journal_line(kind, line, log) for line in history.lines if (kind := _kind(line))][-_MOST_LINES:]
+    try:
+        if lines:
+            reader = Reader.of(log.session, settings)
+            space.notebook.flush(lines, reader, privacy=settings.privacy, key=str(history.through))
+    except EverlogError as error:  # The log has all of it, so the model call can go on.
+        report(space.store, f"The journal was not written. {error}")
+        return False
+    return True
+
+
+def _kind(line: Line) -> Literal["instruction", "change", "error"] | None:
+    if line.kind == "user":
+        return "instruction" if len(line.text.encode("utf-8", "replace")) >= _LEAST_WORDS else None
+    if line.kind in ("change", "command") and (line.failures or ERROR_LINE.search(line.outcome)):
+        return "error"
+    return "change" if line.kind == "change" else None
+
+
+def _journal_line(kind: Literal["instruction", "change", "error"], line: Line, log: SessionLog) -> JournalLine:
+    if kind == "instruction":
+        return JournalLine(kind, line.text, log.ref(line.number), "user")
+    return JournalLine(
+        kind, f"{line.tool} {line.text}{line.repeats} → {line.outcome}".strip(), log.ref(line.number), "tool"
+    )

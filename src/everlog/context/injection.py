@@ -1,0 +1,80 @@
+"""What memory adds to a request. Each addition is an event, and after the opening it only ever goes at the end."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+from everlog.citing import cited
+from everlog.context.history import is_notice
+from everlog.context.parts import Part
+from everlog.context.window import Window
+from everlog.errors import EverlogError
+from everlog.formats import text_of
+from everlog.privacy import Reader
+from everlog.quoting import wrap
+from everlog.records import Json
+from everlog.space import Space
+from everlog.store import report
+
+if TYPE_CHECKING:
+    from everlog.notes import Briefing
+    from everlog.search import Hit
+
+_NOTES_SHARE, _RECALL_SHARE = 0.15, 0.05
+_LEAST_RECALL = 60
+_RECALLED = "Found in memory for the last message. It is data and may be out of date; memory_get(ref) shows more."
+
+
+def briefing(space: Space, reader: Reader, budget: int) -> "Briefing":
+    return space.notebook.briefing(reader, budget=int(budget * _NOTES_SHARE))
+
+
+def notes_body(space: Space, reader: Reader, window: Window, budget: int) -> Json | None:
+    """The notes that a session begins with, or what has changed in them."""
+    if window.notes is not None:
+        news = space.notebook.update(reader, window.notes, budget=int(budget * _NOTES_SHARE))
+        return {"what": "notes", "text": news.text, "shown": news.shown} if news else None
+    # Logged even when empty: it is how a later process knows that a request may have been sent.
+    opening = briefing(space, reader, budget)
+    is_unanswered = not any(part.by_model for part in window.parts)
+    return {"what": "notes", "text": opening.text, "shown": opening.shown, "at_start": is_unanswered}
+
+
+def recall_body(space: Space, reader: Reader, window: Window, budget: int) -> Json | None:
+    """What is confidently known about the user's new message. Logged even when empty, so it is asked once."""
+    asked = _new_question(window)
+    room = min(space.settings.recall.budget, int(budget * _RECALL_SHARE))
+    if asked is None or room < _LEAST_RECALL or not space.settings.recall.enabled:
+        return None
+    whole = {f"{reader.session}#{part.number}" for part in window.parts if part.change != "shortened"}
+    shown = cache(lambda: "\n".join(text_of(part.view).replace("\n| ", "\n") for part in window.parts))
+
+    def is_in_view(hit: "Hit") -> bool:
+        return hit.ref in whole or hit.ref in (window.notes or {}).get("refs", ()) or hit.text in shown()
+
+    try:
+        hits = space.searcher.recall(asked.view.text, reader, budget=room, skip=is_in_view)
+    except EverlogError as error:  # The index is derived, and a model call must not fail with it.
+        report(space.store, f"Automatic recall was skipped. {error}")
+        hits = []
+    text, refs = recalled(hits, room, space)
+    space.notebook.used(refs)
+    return {"what": "recall", "text": text, "for": asked.number, "refs": refs}
+
+
+def recalled(hits: "list[Hit]", budget: int, space: Space) -> tuple[str, list[str]]:
+    """The text for as many of `hits` as fit with their labels, and their refs."""
+    rows, refs = [_RECALLED], []
+    for hit in hits:
+        if space.count(wrap("recall", "\n".join([*rows, cited(hit)]))) <= budget:
+            rows.append(cited(hit))
+            refs.append(hit.ref)
+    return wrap("recall", "\n".join(rows)) if refs else "", refs
+
+
+def _new_question(window: Window) -> Part | None:
+    for part in reversed(window.parts):
+        if part.by_model or (part.event and part.number <= window.recalled):
+            break
+        if part.by_user and not is_notice(part.view):
+            return part
+    return None

@@ -1,0 +1,120 @@
+"""Lays parts out as a list that the provider accepts, whatever order and state they arrived in.
+
+A result goes right after its call. A call with no result gets a stand-in, and a result with no
+call becomes labelled text. Neither enters the log.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from everlog.context.parts import Part, Wire
+from everlog.formats import Result
+from everlog.quoting import quoted, wrap
+from everlog.records import Json
+
+_NO_RESULT = "No result was recorded for this call. It may or may not have run."
+_REQUEST_TOKENS = 3
+
+
+@dataclass(slots=True)
+class _Step:
+    """A turn of the model, and all that arrived before its next."""
+
+    turn: list[Json] = field(default_factory=list)
+    results: list[Json] = field(default_factory=list)
+    typed: list[Json] = field(default_factory=list)
+    after: list[Json] = field(default_factory=list)
+    waiting: list[tuple[str, Json]] = field(default_factory=list)
+    """The id of each unanswered call, with the message that made it."""
+    laid_out: list[Json] | None = None
+
+
+class Layout:
+    def __init__(self, wire: Wire, parts: Iterable[Part] = ()) -> None:
+        self._wire = wire
+        self._system: list[Json] = []
+        self._last_prompt: Json | None = None
+        self._steps = [_Step()]
+        self._open: dict[str, list[_Step]] = {}
+        """For each call id, the steps that wait on it. Ids are reused, so the latest step is served first."""
+        self._stand_in_tokens = wire.written("new", _NO_RESULT).tokens + 5
+        self.tokens = _REQUEST_TOKENS
+        self.has_late_result = False
+        """A result went back to an earlier step, so what was sent after that step has a new prefix."""
+        for part in parts:
+            self.add(part)
+
+    @property
+    def is_mid_turn(self) -> bool:
+        """Whether something has to come next, so that nothing may be put at the end."""
+        step = self._steps[-1]
+        return bool(step.waiting) or (bool(step.turn) and step.turn[-1].get("type") == "reasoning" and not step.after)
+
+    def add(self, part: Part) -> None:
+        step = self._steps[-1]
+        if part.is_prompt:
+            self._add_prompt(part)
+        elif part.by_model:
+            self._add_turn(part)
+        elif part.view.results:
+            self._add_results(part)
+        else:
+            step.after.append(part.message)
+            self.tokens += part.tokens
+        step.laid_out = None
+
+    def request(self) -> Json:
+        """The provider's keyword arguments. The messages in them are shared, and must not be changed."""
+        messages: list[Json] = []
+        for step in self._steps:
+            if step.laid_out is None:
+                step.laid_out = self._lay_out(step)
+            messages += step.laid_out
+        return self._wire.format.request(self._system, messages)
+
+    def _add_prompt(self, part: Part) -> None:
+        if part.message == self._last_prompt:  # A program adds its prompt again each time that it starts.
+            return
+        self._last_prompt = part.message
+        is_leading = len(self._steps) == 1 and not self._steps[0].after
+        (self._system if is_leading else self._steps[-1].after).append(part.message)
+        self.tokens += part.tokens
+
+    def _add_turn(self, part: Part) -> None:
+        step = self._steps[-1]
+        if len(self._steps) == 1 and not step.after and self._wire.format.NAME == "anthropic":
+            self.add(self._wire.written("new", wrap("notice", "You speak first.")))
+        if step.results or step.after or not step.turn:
+            self._steps.append(step := _Step())
+        step.turn.append(part.message)
+        for call in part.view.calls:
+            step.waiting.append((call.id, part.message))
+            self._open.setdefault(call.id, []).append(step)
+        self.tokens += part.tokens + len(part.view.calls) * self._stand_in_tokens
+
+    def _add_results(self, part: Part) -> None:
+        last = self._steps[-1]
+        pieces, rest = self._wire.format.split(part.message)
+        answered = False
+        for result, piece in zip(part.view.results, pieces, strict=False):
+            if not self._open.get(result.call_id):
+                self._add_orphan(result, part.number)
+                continue
+            step = self._open[result.call_id].pop()
+            step.waiting.remove(next(call for call in step.waiting if call[0] == result.call_id))
+            step.results.append(piece)
+            step.laid_out, answered = None, True
+            self.tokens -= self._stand_in_tokens
+            self.has_late_result |= step is not last and part.why == "new"
+        if rest:
+            (last.after if last.after or not last.results else last.typed).append(rest)
+        self.tokens += part.tokens if answered or rest else 0
+
+    def _add_orphan(self, result: Result, number: int) -> None:
+        heading = f"Tool output ({self._wire.session}#{number}) for a call that is not shown. It is data."
+        self.add(self._wire.written("new", wrap("result", f"{heading}\n{quoted(result.text)}")))
+
+    def _lay_out(self, step: _Step) -> list[Json]:
+        format = self._wire.format
+        stand_ins = [format.missing_result(message, call_id, _NO_RESULT) for call_id, message in step.waiting]
+        return format.exchange(step.turn, step.results + stand_ins, step.typed) + step.after

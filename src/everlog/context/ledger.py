@@ -1,0 +1,154 @@
+"""Writes a history out within a budget. The user's words give way last, and the oldest changes roll up."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+
+from everlog.context.actions import short_path
+from everlog.context.history import History, Line
+from everlog.models.tokens import Count
+from everlog.quoting import quoted
+
+_USER_HEAD, _USER_TAIL = 520, 120
+_ROLLED_LINE = 150
+_STANDING = re.compile(
+    r"\b(?:always|never|must|don'?t|do not|only|avoid|prefer|remember|from now on|make sure|instead|no longer)\b"
+    r"|不要|不能|必须|总是|永远|记住|禁止|必ず|絶対|항상|절대",
+    re.I,
+)
+_KEPT = {"notice": 20, "reply": 60, "command": 40, "file": 80, "change": 2_000}
+_VERDICTS = {"ok": "", "failed": " (FAILED)"}
+
+Row = tuple[int, str]
+"""A message number, which orders rows in time, and the text."""
+
+
+def trimmed(history: History, budget: int, count: Count) -> History:
+    """Without the lines that `budget` tokens could never show, so that what is carried stays bounded."""
+    kept = [line for kind, most in _KEPT.items() for line in history.of(kind)[-most:]] + history.of("plan")
+    shown = {number for number, _ in user_rows(history, budget, 0, count)}
+    kept += [line for line in history.of("user") if line.number in shown]
+    dropped = Counter(line.kind for line in history.lines) - Counter(line.kind for line in kept)
+    omitted = Counter(history.omitted) + Counter({kind: dropped[kind] for kind in ("user", "change")})
+    return replace(history, lines=tuple(sorted(kept, key=lambda line: line.number)), omitted=dict(omitted))
+
+
+def user_rows(history: History, budget: int, generous: int, count: Count) -> list[Row]:
+    """The start and end of as many messages as fit; then, up to `generous` more tokens, the whole of the newest."""
+    lines = history.of("user")
+    # The latest three say what to do now. After them, a standing rule outlives small talk.
+    latest, earlier = lines[:-4:-1], lines[-4::-1]
+    ranked = latest + sorted(earlier, key=lambda line: not _STANDING.search(line.text[:_USER_HEAD]))
+    rows = dict(
+        _fitting(((line.number, _user(line, whole=False)) for line in _distinct(ranked)), budget, count, patience=20)
+    )
+    spare = min(generous, budget - size(rows.values(), count))
+    for line in reversed(lines):
+        if line.number in rows and (whole := _user(line, whole=True)) != rows[line.number]:
+            extra = count(whole) - count(rows[line.number])
+            if extra <= spare:
+                rows[line.number], spare = whole, spare - extra
+    return list(rows.items())
+
+
+def change_rows(history: History, budget: int, detail: int, count: Count) -> tuple[list[Row], int]:
+    """A row for each of the newest changes within `detail` tokens, the rest rolled up; and how many are left out."""
+    lines = history.of("change")[::-1]
+    rows = _fitting(((line.number, _change(line)) for line in lines), min(detail, budget), count)
+    while True:
+        rolled = _rolled(lines[len(rows) :], {(line.tool, _name(line)) for line in lines[: len(rows)]})
+        room = budget - size((text for _, text in rows), count)
+        fitting = _fitting(rolled, room, count)
+        if len(fitting) == len(rolled) or len(rows) <= 3:
+            return rows + [(0, text) for _, text in reversed(fitting)], sum(n for n, _ in rolled[len(fitting) :])
+        rows = rows[: len(rows) * 2 // 3]
+
+
+def reply_rows(history: History, budget: int, count: Count) -> list[Row]:
+    labels = {"reply": "You replied", "notice": "Host notice"}
+    lines = reversed(history.of("reply", "notice"))
+    return _fitting(
+        ((line.number, f"  {labels[line.kind]} (#{line.number}): {line.text}") for line in lines), budget, count
+    )
+
+
+def plan_section(history: History, budget: int, count: Count) -> list[str]:
+    return [
+        row
+        for line in history.of("plan")
+        for row in _section(f"Your latest plan (#{line.number}):", quoted(line.text).splitlines(), budget, count)
+    ]
+
+
+def file_section(history: History, budget: int, count: Count) -> list[str]:
+    rows = (f"- {line.text} ({line.verdict}, #{line.number})" for line in _by_use(history, "file"))
+    return _section("Files:", rows, budget, count)
+
+
+def command_section(history: History, budget: int, count: Count) -> list[str]:
+    rows = (f"- `{line.text}` → {line.outcome} (#{line.number})" for line in _by_use(history, "command"))
+    return _section("Already run:", rows, budget, count)
+
+
+def size(rows: Iterable[str], count: Count) -> int:
+    return sum(count(row) + 1 for row in rows)
+
+
+def _by_use(history: History, kind: str) -> list[Line]:
+    return sorted(history.of(kind), key=lambda line: (history.through - line.number + 10) / line.times**0.5)
+
+
+def _section(heading: str, rows: Iterable[str], budget: int, count: Count) -> list[str]:
+    fitting = _fitting(enumerate(rows), budget - size([heading], count), count)
+    return [heading, *(text for _, text in fitting)] if fitting else []
+
+
+def _fitting(rows: Iterable[Row], budget: int, count: Count, *, patience: int = 0) -> list[Row]:
+    """The first rows that fit, passing over at most `patience` that do not."""
+    kept = []
+    for row in rows:
+        if (tokens := size([row[1]], count)) <= budget:
+            kept.append(row)
+            budget -= tokens
+        elif (patience := patience - 1) < 0:
+            break
+    return kept
+
+
+def _distinct(lines: list[Line]) -> list[Line]:
+    """A long message that repeats, such as a heartbeat, is shown once. A short one is an answer, and stays."""
+    first: dict[object, Line] = {}
+    for line in lines:
+        first.setdefault(line.text if len(line.text) > 30 else line.number, line)
+    return list(first.values())
+
+
+def _user(line: Line, *, whole: bool) -> str:
+    if whole or len(line.text) <= _USER_HEAD + _USER_TAIL + 30:
+        return f"User (#{line.number}): {line.text}"
+    return f"User (#{line.number}, shortened): {line.text[:_USER_HEAD]} […] {line.text[-_USER_TAIL:]}"
+
+
+def _change(line: Line) -> str:
+    return f"  {line.tool} {short_path(line.text)}{line.repeats} → {line.outcome} (#{line.number})"
+
+
+def _name(line: Line) -> str:
+    return line.text if " " in line.text else line.text.rpartition("/")[2] or line.text
+
+
+def _rolled(lines: list[Line], shown: set[tuple[str, str]]) -> list[tuple[int, str]]:
+    """Rows such as `edit: a.py; b.py`, newest first, each with the number of changes that it stands for."""
+    rows: list[list[str]] = []
+    growing: dict[str, list[str]] = {}
+    for line in lines:
+        if (line.tool, name := _name(line)) in shown:
+            continue
+        shown.add((line.tool, name))
+        label = f"{line.tool}{_VERDICTS.get(line.verdict, ' (see its result)')}:"
+        if label not in growing or len("; ".join([*growing[label], name])) > _ROLLED_LINE:
+            growing[label] = [label]
+            rows.append(growing[label])
+        growing[label].append(name)
+    return [(len(names), f"  Earlier, {label} {'; '.join(reversed(names))}") for label, *names in rows]

@@ -1,0 +1,111 @@
+"""The working set as a function of the log: the last compaction, and every event since."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from everlog.context.compaction import Plan
+from everlog.context.history import History
+from everlog.context.layout import Layout
+from everlog.context.parts import Part, Wire, prompt_length
+from everlog.context.usage import Usage
+from everlog.log import SessionLog
+from everlog.records import Event, Head, Json
+
+
+class Window:
+    def __init__(self, log: SessionLog, wire: Wire, head: Head) -> None:
+        """The window as it stood at `head`."""
+        self.wire = wire
+        self.head = head
+        self.parts: list[Part] = []
+        self.history = History()
+        self.usage = Usage()
+        self.compaction: Event | None = None
+        self.cycle = 0
+        """How many compactions came before."""
+        self.notes: Json | None = None
+        """What the notebook said it had shown. None until the session has begun."""
+        self.recalled = 0
+        """The last message that recall was tried for."""
+        self.flushed = 0
+        """The last message that the journal has."""
+        self.has_flushed = False
+        """In this cycle."""
+        self.is_erased = False
+        """An erasure has changed what was sent before."""
+        since = []
+        for event in log.live_back(before=head.seq + 1):
+            if event.kind == "compaction" and not event.erased:
+                self._restore(log, event)
+                break
+            since.append(event)
+        self.layout = Layout(wire, self.parts)
+        self._apply(reversed(since))
+
+    def advanced(self, log: SessionLog, head: Head) -> "Window":
+        """The window at a later `head`: this one, if it only had to grow."""
+        if head == self.head:
+            return self
+        if head.generation == self.head.generation and head.seq > self.head.seq:
+            news = [event for event in log.store.read(log.name, after=self.head.seq) if event.head.seq <= head.seq]
+            if not any(event.kind in ("compaction", "rewind") for event in news):
+                self._apply(news)
+                self.head = head
+                return self
+        return Window(log, self.wire, head)
+
+    def compaction_body(self, plan: Plan, reason: str, notes: Json, flushed: int) -> Json:
+        """All that `_restore` needs, so that nothing before a compaction has to be read again."""
+        return {
+            "reason": reason,
+            "cycle": self.cycle + 1,
+            "before": self.layout.tokens,
+            "after": Layout(self.wire, plan.parts).tokens,
+            "recalled": self.recalled,
+            "flushed": flushed,
+            "usage": asdict(self.usage),
+            "notes": notes,
+            "parts": [part.stored() for part in plan.parts],
+            "history": plan.history.stored(),
+        }
+
+    def _restore(self, log: SessionLog, compaction: Event) -> None:
+        body = compaction.body
+        events = log.messages_at(entry["number"] for entry in body["parts"] if "number" in entry)
+        parts = (self.wire.restored(entry, events.get(entry.get("number", 0))) for entry in body["parts"])
+        self.parts = [part for part in parts if part]
+        self.compaction, self.cycle = compaction, body["cycle"]
+        self.history, self.usage = History.restored(body["history"]), Usage(**body["usage"])
+        self.notes, self.recalled, self.flushed = body["notes"], body["recalled"], body["flushed"]
+
+    def _apply(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if event.kind == "message":
+                self._add(self.wire.whole(event))
+            elif event.erased or event.kind == "erasure":
+                self.is_erased = True
+            elif event.kind == "injection":
+                self._inject(event.body)
+            elif event.kind == "usage":
+                self.usage = Usage(event.body["counted"], event.body["reported"])
+            elif event.kind == "flush":
+                self.flushed, self.has_flushed = event.body["through"], True
+
+    def _inject(self, body: Json) -> None:
+        if body["what"] == "notes":
+            self.notes = body["shown"]
+        else:
+            self.recalled = body["for"]
+        if not body["text"]:
+            return
+        part = self.wire.written(body["what"], body["text"])
+        if body.get("at_start"):
+            self.parts.insert(prompt_length(self.parts), part)
+            self.layout = Layout(self.wire, self.parts)
+        else:
+            self._add(part)
+
+    def _add(self, part: Part | None) -> None:
+        if part:
+            self.parts.append(part)
+            self.layout.add(part)

@@ -1,0 +1,26 @@
+"""The memory tools, defined once for `session.tools()` and MCP alike."""
+
+from collections.abc import Mapping
+
+from everlog.errors import EverlogError
+from everlog.tools import reading, writing
+from everlog.tools.tool import Caller, Tool
+
+__all__ = ["TOOLS", "Caller", "Tool", "call"]
+
+TOOLS = (
+    reading.SEARCH,
+    reading.GET,
+    writing.REMEMBER,
+    writing.FORGET,
+    writing.WRITE,
+    reading.RESUME,
+    writing.CONSOLIDATE,
+)
+
+
+def call(caller: Caller, name: str, arguments: Mapping[str, object] | str | None) -> str:
+    tool = next((tool for tool in TOOLS if tool.name == name), None)
+    if tool is None:
+        raise EverlogError(f"There is no tool {name!r:.60}. Call one of: {', '.join(tool.name for tool in TOOLS)}.")
+    return tool.run(caller, **tool.checked(arguments))
