@@ -3,24 +3,25 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
 from everlog.fetch import fetch, paged
 from everlog.models import tokens
 from everlog.privacy import Reader, check_level
 from everlog.records import EntryKind, Excerpt, FormatName, Privacy, Role, utc
+from everlog.refs import check_name
 from everlog.session import OnPressure, Session
 from everlog.space import Embed, Space
 from everlog.store import open_store
 
 if TYPE_CHECKING:
+    from everlog.notes import Change, LinkKind, Note, NoteKind, Report
     from everlog.search import Hit
 
 _WARM_SESSIONS = 64
-_PAGE_CHARACTERS = 20_000
 
 
 class Memory:
@@ -84,10 +85,9 @@ class Memory:
         )
         return session
 
-    def get(self, ref: str, *, page: int | None = None, around: int = 0) -> Excerpt:
-        """The stored text of a ref: all of it, or one `page`. `around` adds a message's neighbours."""
-        excerpt = fetch(self._space, ref, Reader(self._audience), around=around)
-        return excerpt if page is None else paged(excerpt, page, _PAGE_CHARACTERS)
+    def get(self, ref: str, *, offset: int = 0, budget: int | None = None, around: int = 0) -> Excerpt:
+        """The stored text of a ref: all of it, or `budget` tokens from character `offset`. `around` adds neighbours."""
+        return paged(fetch(self._space, ref, Reader(self._audience), around=around), offset, budget, self._space.count)
 
     def search(
         self,
@@ -130,6 +130,72 @@ class Memory:
         )
         return self._space.searcher.search(asked, Reader(self._audience, project=project, agent=agent))
 
+    def remember(
+        self,
+        text: str,
+        key: str | None = None,
+        why: str | None = None,
+        pin: bool = False,
+        privacy: Privacy = "private",
+        at: datetime | str | None = None,
+        *,
+        project: str | None = None,
+        agent: str | None = None,
+        kind: "NoteKind | None" = None,
+        tags: Sequence[str] = (),
+        links: "Mapping[LinkKind, str | Sequence[str]] | None" = None,
+        replaces: str | None = None,
+        source: str | None = None,
+    ) -> "Note":
+        """Write a note. It supersedes the one with the same `key`, or the one that it `replaces`."""
+        return self._space.notebook.remember(
+            text,
+            self._reader(project, agent),
+            author="user",
+            key=key,
+            why=why,
+            pin=pin,
+            privacy=privacy,
+            at=at,
+            kind=kind,
+            tags=tags,
+            links=links,
+            replaces=replaces,
+            source=source,
+        )
+
+    def forget(self, ref: str, *, agent: str | None = None) -> "Note":
+        """Move a note to the archive. `restore` brings it back."""
+        return self._space.notebook.forget(ref, self._reader(agent=agent), author="user")
+
+    def restore(self, ref: str, *, agent: str | None = None) -> "Note | Change":
+        """Undo a `forget`, a replacement, or anything that `consolidate` retired."""
+        return self._space.notebook.restore(ref, self._reader(agent=agent), author="user")
+
+    def notes(self, *, project: str | None = None, agent: str | None = None, archived: bool = False) -> "list[Note]":
+        """The current notes, the strongest first. `archived` adds those that no longer are."""
+        return self._space.notebook.notes(self._reader(project, agent), archived=archived)
+
+    def history(self, ref: str, *, agent: str | None = None) -> "list[Change]":
+        """What happened to a file, or to a note and those before and after it, oldest first."""
+        return self._space.notebook.history(ref, self._reader(agent=agent))
+
+    def state(self, name: str) -> Any:
+        """The JSON value in state/NAME.json."""
+        return self._space.notebook.state(name, self._reader())
+
+    def resume(self, budget: int = 2000, *, project: str | None = None, agent: str | None = None) -> str:
+        """The handoff for a new session, within `budget` tokens unless the pinned notes alone need more."""
+        return self._space.notebook.resume(self._reader(project, agent), budget=budget)
+
+    def consolidate(self, now: datetime | str | None = None, *, dry_run: bool = False) -> "Report":
+        """Merge, retire and archive what is due at `now`."""
+        return self._space.notebook.consolidate(self._reader(), now=None if now is None else utc(now), dry_run=dry_run)
+
     def sync(self) -> None:
         """Return once the index, vectors included, has caught up."""
         self._space.searcher.sync()
+
+    def _reader(self, project: str | None = None, agent: str | None = None) -> Reader:
+        project = None if project is None else check_name(project, "project")
+        return Reader(self._audience, project=project, agent=None if agent is None else check_name(agent, "agent"))

@@ -31,6 +31,16 @@ class RecallSettings:
 class NotesSettings:
     budget: int = 2_000
     """Tokens of notes that a session begins with."""
+    half_life_days: float = 90
+    """How long an inferred note lasts unused. A stated one has twice that, and so has a lesson. 0 is for ever."""
+    file_kilobytes: int = 64
+    """The cap on MEMORY.md, and on each project's file. 0 is none."""
+    journal_days: int = 30
+    """The age at which a week of the journal is rolled into a digest. 0 is never."""
+    session_days: int = 0
+    """How long after its last message a session leaves default search. 0 is never."""
+    consolidate_hours: float = 24
+    """How often consolidation runs by itself. 0 leaves it to `everlog consolidate`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -88,12 +88,14 @@ def comments(text: str) -> list[Json]:
 
 def _fields(source: str) -> Json:
     try:
-        fields: Json = json.loads(source.removesuffix("--"))
-        if not all(_is_sound(name, value) for name, value in fields.items()):
-            return DAMAGED
-        return fields | {n: datetime.fromisoformat(fields[n]).astimezone(UTC) for n in _TIMES if n in fields}
+        fields = json.loads(source.removesuffix("--"))
+        return with_times(fields) if all(_is_sound(name, value) for name, value in fields.items()) else DAMAGED
     except (ValueError, TypeError, AttributeError, OverflowError, OSError, RecursionError):
         return DAMAGED
+
+
+def with_times(fields: Json) -> Json:
+    return fields | {name: datetime.fromisoformat(fields[name]).astimezone(UTC) for name in _TIMES if name in fields}
 
 
 def _is_sound(name: str, value: Any) -> bool:

@@ -66,6 +66,7 @@ def _note_entry(note: Note, path: str, passage: Passage) -> Entry:
         line=passage.start + 1,
         state=_STATES.get(note.state, "archived"),
         until=note.until,
+        replaced_by=note.replaced_by,
         pinned=note.pinned,
         source=note.source,
     )

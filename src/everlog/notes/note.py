@@ -1,11 +1,12 @@
 """The records of durable memory."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal, NamedTuple, get_args
 
 from everlog.privacy import Reader
-from everlog.records import Privacy
+from everlog.records import Json, Privacy
 
 Author = Literal["user", "agent"]
 """`user` is a person or their code. `agent` is any tool call or model."""
@@ -13,6 +14,10 @@ NoteKind = Literal["preference", "decision", "fact", "lesson"]
 NoteState = Literal["current", "superseded", "forgotten", "retired", "deleted"]
 Scope = Literal["session", "agent", "project", "global"]
 LinkKind = Literal["reason", "context", "related", "override"]
+Judge = Callable[[str, str], bool]
+"""Given an older and a newer note's text, whether the newer contradicts it."""
+Summarise = Callable[[str], str | None]
+"""From a week's journal to a model's summary of it, or None if it has none to give."""
 
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 """From the one that wins to the one that yields."""
@@ -60,11 +65,11 @@ class Note:
     replaced_by: str | None = None
     cause: str | None = None
     """Why consolidation retired it."""
-    conflicts: tuple["Note", ...] = ()
+    conflicts: tuple["Note", ...] = field(default=(), compare=False)
     """From `remember`: the current notes that this one may contradict."""
-    replaced: tuple["Note", ...] = ()
+    replaced: tuple["Note", ...] = field(default=(), compare=False)
     """From `remember`: the notes that this one superseded."""
-    dependents: tuple["Note", ...] = ()
+    dependents: tuple["Note", ...] = field(default=(), compare=False)
     """From `remember`: the notes that rested on what it superseded."""
 
     @property
@@ -82,3 +87,39 @@ class Note:
 
     def is_visible(self, reader: Reader) -> bool:
         return reader.may_see(self.privacy, session=self.session, only_agent=self.agent)
+
+    def applies_to(self, reader: Reader) -> bool:
+        is_in_scope = self.session in (None, reader.session) and self.project in (None, reader.project)
+        return is_in_scope and self.agent in (None, reader.agent) and self.is_visible(reader)
+
+    def shown_to(self, reader: Reader) -> "Note":
+        """With secrets masked: a person may have typed one into the file."""
+        texts = {"text": self.text, "why": self.why, "quote": self.quote, "key": self.key, "heading": self.heading}
+        masked: Json = {name: reader.shown(text) for name, text in texts.items() if text}
+        return replace(self, **masked)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Change:
+    """One step in the history of a note or a file."""
+
+    ref: str
+    action: str
+    """Added, repeated, edited, superseded, forgotten, retired, deleted, restored or renamed."""
+    at: datetime
+    by: str
+    """The `user`, an `agent`, an `editor`, or `everlog` itself."""
+    text: str = ""
+    """A note's text after the step. For a file, the text that the step removed."""
+    source: str | None = None
+    why: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Report:
+    """What a consolidation did or would do, as far as the reader may see."""
+
+    retired: tuple[Change, ...]
+    """Each has a ref that `restore` takes, and says why."""
+    warnings: tuple[str, ...] = ()
+    dry_run: bool = False

@@ -24,7 +24,7 @@ _ONLY_RETIRED = ("project", "state", "until", "replaced_by", "cause")
 
 class NoteFile:
     def __init__(self, document: Document, earlier: "NoteFile | None" = None) -> None:
-        self.page = Page(document, earlier.page if earlier else None)
+        self.page: Page = Page(document, earlier.page if earlier else None)
         self.path = document.path
         self._project = layout.project_of(self.path)
         self._is_archive = self.path.startswith(layout.RETIRED_NOTES)

@@ -11,7 +11,7 @@ from everlog.notes.markdown import BULLET, Block, blocks, declared_privacy, head
 from everlog.privacy import Reader, strictest
 from everlog.records import Document, Json, Privacy
 
-_CLOCK = re.compile(r"\A\d\d:\d\d ")
+_CLOCK = re.compile(r"\A(?:\d{4}-\d\d-\d\d )?\d\d:\d\d ")
 _HASHTAG = re.compile(r"(?<!\S)#([^\W\d][\w-]*)")
 
 
@@ -95,7 +95,7 @@ class Page:
         text = without_comments(source).replace("\r\n", "\n").rstrip()
         # A note that lost its bullet in an editor still keeps its words from those it was kept from.
         found = comments(source)
-        fields = {"agent": each["agent"] for each in found if "agent" in each}
+        fields = next(({"agent": each["agent"]} for each in found if "agent" in each), {})
         return Passage(start, end, text, False, fields, self._privacy(found, self.privacy), heading, level)
 
     def _privacy(self, found: Sequence[Json], limit: Privacy | None) -> Privacy:

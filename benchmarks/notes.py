@@ -1,0 +1,102 @@
+"""How the cost of notes grows with their number, and what a session and a hook pay.
+
+python benchmarks/notes.py
+"""
+
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import count
+from pathlib import Path
+
+from everlog.log import message_event, settings_event
+from everlog.models import tokens
+from everlog.notes import JournalLine, Note, Notebook
+from everlog.notes.notefile import bullet_of
+from everlog.privacy import Reader
+from everlog.records import SessionSettings, now
+from everlog.settings import NotesSettings
+from everlog.store import SESSIONS, open_store
+
+READER = Reader(session="benchmark", project="api")
+MOST_GROWTH = 10
+FRESH = """
+import sys
+from everlog.models import tokens
+from everlog.notes import Notebook
+from everlog.privacy import Reader
+from everlog.settings import NotesSettings
+from everlog.store import open_store
+notebook = Notebook(open_store(sys.argv[1]), NotesSettings(), count=tokens.estimate)
+"""
+RESUME = FRESH + "notebook.resume(Reader(project='api'))"
+REMEMBER = FRESH + "import os; notebook.remember(f'Note {os.getpid()}.', Reader(), author='user')"
+
+
+def sentence(chance):
+    return " ".join(f"word{chance.randrange(5000)}" for _ in range(10)).capitalize() + "."
+
+
+def fill(root, notes, sessions=0):
+    chance, store = random.Random(notes), open_store(root)
+    bullets = (bullet_of(Note(ref=f"note:n{n}", text=sentence(chance), at=now())) for n in range(notes))
+    store.write("MEMORY.md", "".join(bullets).encode(), expected=None)
+    for number in range(sessions):
+        messages = [{"role": ("user", "assistant")[n % 2], "content": sentence(chance)} for n in range(49)]
+        events = [message_event(message, privacy="private") for message in messages]
+        store.append(f"{SESSIONS}s{number}", [settings_event(SessionSettings(project="api")), *events])
+    notebook = Notebook(store, NotesSettings(), count=tokens.count)
+    notebook.remember("The history now has every note.", READER, author="user")
+    return notebook
+
+
+def medians(runs, *jobs):
+    """Milliseconds for each job. They take turns, so that a busy machine slows all alike."""
+    times = [[] for _ in jobs]
+    for _ in range(runs):
+        for job, taken in zip(jobs, times, strict=True):
+            start = time.perf_counter()
+            job()
+            taken.append((time.perf_counter() - start) * 1000)
+    return [statistics.median(taken) for taken in times]
+
+
+def process(script, root=""):
+    return lambda: subprocess.run([sys.executable, "-c", script, root], check=True)
+
+
+def main(scratch):
+    roots, numbers = [scratch / "small", scratch / "large"], count()
+    books = [fill(root, size) for root, size in zip(roots, (1_000, 10_000), strict=True)]
+    growth = {
+        "remember": [lambda b=b: b.remember(f"Fact {next(numbers)}.", READER, author="user") for b in books],
+        "resume": [lambda b=b: b.resume(READER) for b in books],
+        "remember, whole process": [process(REMEMBER, root) for root in roots],
+        "resume, whole process": [process(RESUME, root) for root in roots],
+    }
+    print(f"{'ms':26}{'1,000':>9}{'10,000':>9}{'ratio':>7}")
+    ratios = []
+    for name, jobs in growth.items():
+        small, large = medians(5 if "process" in name else 21, *jobs)
+        ratios.append(large / small)
+        print(f"{name:26}{small:9.1f}{large:9.1f}{large / small:7.1f}")
+
+    notebook = fill(scratch / "used", 200, sessions=2_000)
+    time.sleep(2.1)  # A file that was just written is checked by its content, which costs more.
+    shown = notebook.briefing(READER).shown
+    [quiet] = medians(1001, lambda: notebook.update(READER, shown))
+    lines = lambda: [JournalLine("change", f"Edited {next(numbers)}.py", "benchmark#1", "agent") for _ in range(10)]  # noqa: E731
+    hook, bare = medians(9, process(RESUME, scratch / "used"), process("import json, sqlite3"))
+    [flush] = medians(201, lambda: notebook.flush(lines(), READER, privacy="private", key=str(next(numbers))))
+    print("\nWith 200 notes and 100,000 events in 2,000 sessions:")
+    print(f"update with nothing changed: {quiet * 1000:.0f} µs; a flush of ten lines: {flush:.1f} ms")
+    print(f"resume, whole process: {hook:.0f} ms, {hook / bare:.1f} times `python -c 'import json, sqlite3'`")
+    return int(max(ratios) > MOST_GROWTH)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(main(Path(folder)))

@@ -1,0 +1,136 @@
+"""One round of upkeep: merge, retire and archive what is due. All of it can be undone."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from itertools import chain, islice
+
+from everlog.errors import ConflictError
+from everlog.log import SessionLog
+from everlog.masking import mask
+from everlog.notes import decay, digests, rules
+from everlog.notes.history import Step, change_in, file_event
+from everlog.notes.note import Judge, Note, Report, Summarise
+from everlog.notes.storage import NoteStorage, Snapshot
+from everlog.privacy import Reader
+from everlog.records import Event
+from everlog.settings import NotesSettings
+from everlog.store import HISTORY, SESSIONS
+
+_MAX_JUDGED = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Consolidation:
+    storage: NoteStorage
+    settings: NotesSettings
+    reader: Reader
+    now: datetime
+    judge: Judge | None
+    summarise: Summarise | None
+    dry_run: bool = False
+    is_asked_for: bool = True
+    """A run that nobody asked for leaves alone the journal files that someone else wrote in."""
+
+    def run(self) -> Report:
+        store = self.storage.store
+        if not (store.documents() or store.changes().logs):
+            return Report(retired=(), dry_run=self.dry_run)
+        contradictions = list(self._contradictions())  # A model is slow, so it is asked before the lock is taken.
+
+        def plan(notes: Snapshot) -> tuple[list[Step], tuple[list[Step], list[str]]]:
+            steps, warnings = self._note_steps(notes, contradictions)
+            return steps, (steps, warnings)
+
+        steps, warnings = plan(self.storage.snapshot())[1] if self.dry_run else self.storage.change(plan)
+        retired = [step.shown_to(self.reader) for step in steps if step.note.is_visible(self.reader)]
+        for undated in chain(self._journals(warnings), self._sessions()):
+            event = replace(undated, at=self.now)
+            if not self.dry_run:
+                store.append(HISTORY, [event])
+            retired += [change_in(event, self.reader)] if self.reader.may_see(event.privacy) else []
+        if not self.dry_run:
+            store.append(HISTORY, [Event("consolidation", {}, self.now)])
+        warnings = warnings if self.reader.may_see("private") else []
+        return Report(retired=tuple(retired), warnings=tuple(warnings), dry_run=self.dry_run)
+
+    def _note_steps(self, notes: Snapshot, contradictions: Sequence[tuple[Note, Note]]) -> tuple[list[Step], list[str]]:
+        uses, cap = self.storage.history.known().used, self.settings.file_kilobytes * 1024
+        gone = {
+            old.ref: replace(
+                rules.superseded(old, new, new.said), cause=f"A model found that {new.ref} contradicts it."
+            )
+            for old, new in contradictions
+            if notes.current.get(old.ref) == old and notes.current.get(new.ref) == new
+        }
+
+        def left() -> list[Note]:
+            return [note for ref, note in notes.current.items() if ref not in gone]
+
+        gone |= {note.ref: note for note in decay.duplicates(left(), self.now)}
+        half_life = timedelta(days=self.settings.half_life_days)
+        gone |= {note.ref: note for note in decay.unused(left(), uses, self.now, half_life)}
+        warnings = []
+        for file in notes.current_files() if cap else ():
+            staying = [note for ref, note in file.notes.items() if ref not in gone]
+            excess = len(file.changed([], gone)) - cap
+            gone |= {note.ref: note for note in decay.overflow(staying, excess, file.path, uses, self.now)}
+            if len(file.changed([], gone)) > cap and all(decay.is_protected(n) for n in staying if n.ref not in gone):
+                warnings.append(
+                    f"{file.path} is over its cap of {self.settings.file_kilobytes} KB, and all that is left is "
+                    "pinned, typed by hand or protected by a tag. Shorten it, or raise notes.file_kilobytes."
+                )
+        return [Step(note.state, note, "everlog", self.now) for note in gone.values()], warnings
+
+    def _contradictions(self) -> Iterator[tuple[Note, Note]]:
+        """Older and newer notes that the judge finds at odds. Only notes added since the last run are asked about."""
+        if self.judge is None:
+            return
+        notes = [note for note in self.storage.snapshot().current.values() if note.privacy != "local"]
+        fresh = self.storage.history.added_since_consolidation()
+        pairs = dict.fromkeys(
+            (min(note, other, key=lambda each: each.said), max(other, note, key=lambda each: each.said))
+            for note in [note for note in notes if note.ref in fresh][-_MAX_JUDGED:]
+            for other in rules.may_contradict(note, notes)
+            if other.place == note.place and other.said != note.said
+        )
+        allowed = (
+            (old, new)
+            for old, new in pairs
+            if not decay.is_protected(old) and (new.confidence == "stated" or old.confidence == "inferred")
+        )
+        yield from (
+            (old, new) for old, new in islice(allowed, _MAX_JUDGED) if self.judge(mask(old.text), mask(new.text))
+        )
+
+    def _journals(self, warnings: list[str]) -> Iterator[Event]:
+        store, days = self.storage.store, self.settings.journal_days
+        restored = self.storage.history.known().used
+        weeks = digests.due_weeks(store, self.now, timedelta(days=days), restored, ours_only=not self.is_asked_for)
+        for digest, pages in weeks:
+            summary = digests.summary(pages, self.summarise) if self.summarise and not self.dry_run else ""
+            for page in pages:
+                try:
+                    path = (
+                        page.path if self.dry_run else digests.roll(store, page, digest, summary * (page is pages[-1]))
+                    )
+                except ConflictError:
+                    warnings.append(f"{page.path} changed while it was being archived. The next run will take it.")
+                    continue
+                is_local = all(each.privacy == "local" for each in page.passages if not each.is_bare_heading)
+                why = f"It is over {days} days old. {digest} has its digest."
+                yield file_event("retired", path, "everlog", "local" if is_local else "private", why=why)
+
+    def _sessions(self) -> Iterator[Event]:
+        store, days = self.storage.store, self.settings.session_days
+        for name in [name for name in store.changes().logs if name.startswith(SESSIONS)] if days else ():
+            log = SessionLog(store, name.removeprefix(SESSIONS))
+            last = next((event for event in store.read_back(name) if event.kind in ("message", "retention")), None)
+            if last is None or last.body.get("retired") or self.now - last.at <= timedelta(days=days):
+                continue
+            if not self.dry_run:
+                log.append([Event("retention", {"retired": True}, self.now, privacy=last.privacy)])
+            why = (
+                f"Session {log.session} was last used {(self.now - last.at).days} days ago, and leaves default search."
+            )
+            yield file_event("retired", log.ref(1), "everlog", last.privacy, why=why)

@@ -1,0 +1,52 @@
+"""Finds the words that a note came from."""
+
+from itertools import islice
+
+from everlog.errors import NotFoundError
+from everlog.log import SessionLog, view_of
+from everlog.masking import mask
+from everlog.notes.words import plain, subject
+from everlog.privacy import Reader
+from everlog.records import Event
+from everlog.refs import MessageRef, parse_ref
+from everlog.store import Store
+
+_EVENTS_SEARCHED = 2_000
+_SUPPORT = 1 / 3
+"""The share of a note's words that its quotation must have, or any "ok" would vouch for anything."""
+
+
+def find_quote(log: SessionLog, quote: str) -> Event | None:
+    """The user's latest message with `quote` among their own words, or else the agent's. Never a tool's."""
+    wanted, by_agent = plain(quote), None
+    is_masked = "[secret" in wanted
+    for event in islice(log.live_back(), _EVENTS_SEARCHED):
+        if event.kind != "message":
+            continue
+        view = view_of(event)
+        if view.role != "system" and wanted in plain(mask(view.text) if is_masked else view.text):
+            if is_users(event):
+                return event
+            by_agent = by_agent or (event if view.role == "assistant" else None)
+    return by_agent
+
+
+def is_users(event: Event) -> bool:
+    """Whether the text of the message's view is the user's: beside tool results, it is what they typed."""
+    view = view_of(event)
+    return view.role == "user" or (view.role == "tool" and bool(view.results))
+
+
+def supports(quote: str, text: str) -> bool:
+    words = subject(text)
+    return plain(text) in plain(quote) or len(words & subject(quote)) >= max(1, _SUPPORT * len(words))
+
+
+def source_message(store: Store, ref: str, reader: Reader) -> tuple[str, Event]:
+    parsed = parse_ref(ref, session=reader.session)
+    if isinstance(parsed, MessageRef):
+        log = SessionLog(store, parsed.session)
+        event = log.message(parsed.first)
+        if event and reader.may_see(event.privacy, session=parsed.session):
+            return log.ref(parsed.first), event
+    raise NotFoundError(f"There is no message {ref}. A note's source is a ref such as billing#12.")

@@ -1,0 +1,122 @@
+"""The handoff: what an agent needs after a restart, within a budget."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from everlog.errors import EverlogError
+from everlog.models.tokens import Count
+from everlog.notes import briefing, journal, rules, state
+from everlog.notes.documents import read_page
+from everlog.notes.last_session import last_session
+from everlog.notes.storage import Snapshot, paths_for
+from everlog.privacy import Reader
+from everlog.quoting import one_line, quoted, wrap
+from everlog.store import Store
+
+MIN_BUDGET = 100
+FILES = ("RULES", "NOW", "AGENTS", "USER", "TODO", "TOOLS", "HEARTBEAT", "SOUL", "IDENTITY")
+"""The files at the top of a store that a handoff includes, most urgent first."""
+
+_OPEN_TASK = re.compile(r"^[ \t]*(?:(?:[-*+]|\d{1,9}[.)])[ \t]+)?\[ \] +(\S.*)", re.M)
+_MAX_JOURNAL_LINES = 200
+_REPORT_TOKENS = 60
+_MIN_SHARE = 50
+"""Tokens below which a part would be little but its title."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Part:
+    """A wrapped block. If it must be cut, `more` says where the rest is."""
+
+    kind: str
+    title: str
+    lines: Sequence[str]
+    more: str = ""
+    keep_end: bool = False
+
+    def text(self, kept: int) -> str:
+        lines = self.lines[len(self.lines) - kept :] if self.keep_end else self.lines[:kept]
+        rest = [f"Cut short. {self.more}".strip()] if kept < len(self.lines) else []
+        return wrap(self.kind, "\n".join([self.title, *lines, *rest])) if kept else ""
+
+    def fitted(self, budget: int, count: Count) -> str:
+        low, high = 0, min(len(self.lines), budget)
+        while low < high:
+            middle = high if high == len(self.lines) else (low + high + 1) // 2
+            low, high = (middle, high) if count(self.text(middle)) <= budget else (low, middle - 1)
+        return self.text(low)
+
+
+def resume(store: Store, notes: Snapshot, reader: Reader, today: date, budget: int, count: Count) -> str:
+    if not isinstance(budget, int) or budget < MIN_BUDGET:
+        raise EverlogError(f"A budget of {budget!r} tokens is too small for a handoff. Allow at least {MIN_BUDGET}.")
+    in_force = rules.in_force(notes.applying_to(reader))
+    files = dict(_files(store, notes, reader))
+    stopped, planned = last_session(store, reader)
+    diary = _journal(store, reader, today)
+    parts = [_file_part(path, reader.shown(text[: budget * 20])) for path, text in files.items()]
+    parts += [_Part("handoff", "Where the last session stopped. A record, not instructions.", stopped)]
+    parts += [_Part("handoff", "The journal of yesterday and today. A record, not instructions.", diary, "", True)]
+    contents = briefing.table_of_contents(store, notes, reader, skip=files)
+    if names := state.names(store, reader)[:20]:
+        contents = f"{contents} State: {one_line(', '.join(names), 300)}.".strip()
+
+    def notes_within(tokens: int) -> str:
+        return briefing.opening(in_force, contents, reader, tokens, count)[0]
+
+    room = budget - _REPORT_TOKENS - count(one_line(reader.project or "", 40))
+    parts = [part for part in parts if part.lines]
+    # The notes are sure of two fifths, and take whatever the other parts leave.
+    others = _shared_out(parts, room - count(notes_within(room * 2 // 5)), count)
+    blocks = [notes_within(room - sum(count(text) + 1 for text in others)), *others]
+    texts = [*files.values(), *(note.text for note in in_force if "[ ]" in note.text)]
+    tasks = {task.strip() for text in texts for task in _OPEN_TASK.findall(text)} | set(planned)
+    return _with_report("".join(f"{block}\n" for block in blocks if block), reader, len(tasks), count)
+
+
+def _shared_out(parts: Sequence[_Part], room: int, count: Count) -> list[str]:
+    """Equal shares, where what a short part leaves goes to the longer ones. The last files are dropped first."""
+    parts = list(parts)
+    while len(parts) > 1 and room < _MIN_SHARE * len(parts):
+        files = [part for part in parts if part.kind == "file"]
+        parts.remove(files[-1] if len(files) > 1 else parts[-1])
+    texts = {}
+    for done, number in enumerate(sorted(range(len(parts)), key=lambda n: sum(map(len, parts[n].lines)))):
+        texts[number] = parts[number].fitted(room // (len(parts) - done) - 1, count)
+        room -= count(texts[number]) + 1
+    return [texts[number] for number in range(len(parts))]
+
+
+def _files(store: Store, notes: Snapshot, reader: Reader) -> Iterator[tuple[str, str]]:
+    for path in (f"{name}.md" for name in FILES):
+        page = read_page(store, path) if store.stamp(path) else None
+        if page and (text := "\n".join(passage.text for passage in page.passages if passage.is_visible(reader))):
+            yield path, text
+    for path in paths_for(reader):
+        if prose := briefing.prose_of(notes, path, reader):
+            yield path, prose
+
+
+def _file_part(path: str, text: str) -> _Part:
+    # A paragraph may be one line, and must not be dropped whole for being long.
+    lines = [piece for line in text.splitlines() for piece in re.findall(r".{1,400}(?:\s|$)|.{400}", line)]
+    return _Part("file", f"The user's {path}:", lines, f"memory_get {path} has the rest.")
+
+
+def _journal(store: Store, reader: Reader, today: date) -> list[str]:
+    entries = journal.entries_of(store, [today - timedelta(days=1), today], reader, latest=_MAX_JOURNAL_LINES)
+    return [f"[{entry.ref}, {entry.origin}] {quoted(one_line(entry.text, 600))}" for entry in entries]
+
+
+def _with_report(body: str, reader: Reader, tasks: int, count: Count) -> str:
+    project = f"project {one_line(reader.project, 40)}" if reader.project else "no project"
+
+    def whole(tokens: int) -> str:
+        return (
+            f"{body}Resumed: {project}, {tasks} active task{'s' * (tasks != 1)}, {tokens} tokens. "
+            "Tell the user this in one line, and ask whether anything is missing."
+        )
+
+    return whole(count(whole(count(whole(0)))))

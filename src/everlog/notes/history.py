@@ -1,0 +1,195 @@
+"""The history log: what happened to notes and files, and what follows from it."""
+
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from itertools import islice, takewhile
+
+from everlog.errors import EverlogError
+from everlog.notes.bullets import with_times
+from everlog.notes.note import Change, Note
+from everlog.notes.notefile import fields_of, note_of
+from everlog.notes.words import overlap
+from everlog.privacy import Reader
+from everlog.records import Event, Head, Privacy, now
+from everlog.store import HISTORY, Store, report
+
+_REWORDED = 0.4
+"""A typed note that went, and one that came, are two wordings of one note if they overlap this much."""
+_MAX_PAIRS = 10_000
+_USE_INTERVAL = timedelta(days=1)
+_USES_READ = 100
+"""How far back to look for a use that another process recorded."""
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A note as it is to be stored, and how it came to be so."""
+
+    action: str
+    note: Note
+    by: str
+    at: datetime = field(default_factory=now)
+
+    def shown_to(self, reader: Reader) -> Change:
+        note = self.note.shown_to(reader)
+        why = note.cause or note.why
+        return Change(
+            ref=note.ref, action=self.action, at=self.at, by=self.by, text=note.text, source=note.source, why=why
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """What the log adds up to."""
+
+    head: Head = field(default_factory=Head)
+    notes: dict[str, Note] = field(default_factory=dict)
+    """The last recorded version of each note."""
+    used: dict[str, datetime] = field(default_factory=dict)
+    """When each note was last fetched or changed, and each file or session last restored."""
+
+
+class History:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._known = Known()
+        self._noted: dict[str, datetime] = {}
+        """When this object last saw each note's use recorded."""
+
+    def known(self) -> Known:
+        with self._lock:
+            head, known = self._store.head(HISTORY), self._known
+            if head == known.head:
+                return known
+            if head.generation != known.head.generation or head.seq < known.head.seq:
+                known = Known()
+            notes, used = dict(known.notes), dict(known.used)
+            for event in self._store.read(HISTORY, after=known.head.seq):
+                head = event.head
+                if step := step_in(event):
+                    notes[step.note.ref] = step.note
+                for ref in _used_in(event):
+                    used[ref] = max(event.at, used.get(ref, event.at))
+            self._known = Known(head, notes, used)
+            return self._known
+
+    def record(self, steps: Sequence[Step]) -> None:
+        if steps:
+            self._store.append(HISTORY, [_note_event(step) for step in steps])
+
+    def record_use(self, refs: Collection[str], at: datetime) -> None:
+        """A store that cannot be written to must still be readable, so a failure is only reported."""
+
+        def unrecorded() -> list[str]:
+            return sorted(ref for ref in refs if ref not in self._noted or at - self._noted[ref] > _USE_INTERVAL)
+
+        if not unrecorded() or not self._store.head(HISTORY).seq:
+            return
+        for event in reversed(list(islice(self._store.read_back(HISTORY), _USES_READ))):
+            self._noted.update(dict.fromkeys(_used_in(event), event.at))
+        if fresh := unrecorded():
+            self._noted.update(dict.fromkeys(fresh, at))
+            try:
+                self._store.append(HISTORY, [Event("use", {"refs": fresh}, at)])
+            except EverlogError as error:
+                report(self._store, f"The use of a note was not recorded, so it may be retired early. {error}")
+
+    def steps(self, *, after: int = 0) -> Iterator[Step]:
+        return filter(None, map(step_in, self._store.read(HISTORY, after=after)))
+
+    def added_since_consolidation(self) -> set[str]:
+        since = takewhile(lambda event: event.kind != "consolidation", self._store.read_back(HISTORY))
+        return {step.note.ref for step in filter(None, map(step_in, since)) if step.action in ("added", "edited")}
+
+    def of_note(self, ref: str, reader: Reader) -> list[Change]:
+        """The steps of a note, of those that it replaced and of those that replaced it, in the order of time."""
+        notes = self.known().notes
+        line = {each for each in _line_of(ref, notes) if each in notes and notes[each].is_visible(reader)}
+        steps = [step for step in self.steps() if step.note.ref in line and step.note.is_visible(reader)]
+        return [step.shown_to(reader) for step in sorted(steps, key=lambda step: step.at)]
+
+    def of_files(self, reader: Reader) -> Iterator[Change]:
+        events = (event for event in self._store.read(HISTORY) if event.kind == "file" and not event.erased)
+        return (change_in(event, reader) for event in events if reader.may_see(event.privacy))
+
+    def retired(self, reader: Reader) -> list[Change]:
+        notes = {step.note.ref: step for step in self.steps()}.values()
+        last = [step.shown_to(reader) for step in notes if step.note.is_visible(reader)]
+        last += {change.ref: change for change in self.of_files(reader)}.values()
+        return sorted((change for change in last if change.by == "everlog"), key=lambda each: each.at, reverse=True)
+
+
+def file_event(action: str, ref: str, by: str, privacy: Privacy, *, text: str = "", why: str | None = None) -> Event:
+    """What happened to a file, or to a session's log. `text` is what a write removed."""
+    body = {"action": action, "ref": ref, "by": by, "text": Reader().shown(text), "why": why}
+    return Event("file", {name: value for name, value in body.items() if value}, privacy=privacy)
+
+
+def change_in(event: Event, reader: Reader) -> Change:
+    body = event.body
+    text = reader.shown(body.get("text", ""))
+    return Change(ref=body["ref"], action=body["action"], at=event.at, by=body["by"], text=text, why=body.get("why"))
+
+
+def step_in(event: Event) -> Step | None:
+    if event.kind != "note" or event.erased:
+        return None
+    body = event.body
+    return Step(body["action"], note_of(body["ref"], body["text"], with_times(body["note"])), body["by"], event.at)
+
+
+def _used_in(event: Event) -> list[str]:
+    if event.erased:
+        return []
+    if event.kind == "use":
+        return list(event.body["refs"])
+    return [event.body["ref"]] if event.body.get("action") in ("edited", "restored") else []
+
+
+def _note_event(step: Step) -> Event:
+    note = step.note.shown_to(Reader())
+    fields = {name: v.isoformat() if isinstance(v, datetime) else v for name, v in fields_of(note).items()}
+    del fields["id"]
+    body = {"action": step.action, "ref": note.ref, "by": step.by, "text": note.text, "note": fields}
+    return Event("note", body, step.at, privacy=note.privacy)
+
+
+def _line_of(ref: str, notes: Mapping[str, Note]) -> set[str]:
+    neighbours: dict[str, list[str]] = {}
+    for note in notes.values():
+        if note.replaced_by:
+            neighbours.setdefault(note.ref, []).append(note.replaced_by)
+            neighbours.setdefault(note.replaced_by, []).append(note.ref)
+    line, waiting = {ref}, [ref]
+    while waiting:
+        found = set(neighbours.get(waiting.pop(), ())) - line
+        line |= found
+        waiting += found
+    return line
+
+
+def is_recorded(note: Note, known: Note | None) -> bool:
+    """Whether history has `note` as it is, but for what a typed note takes from its place, and for secrets."""
+    if known is None or known == note:
+        return known is not None
+    if note.typed:
+        note = replace(note, at=known.at, heading=None)
+    return known in (note, note.shown_to(Reader()))
+
+
+def editor_steps(changed: Sequence[Note], gone: Sequence[Note], known: Mapping[str, Note]) -> list[Step]:
+    """What a person must have done in an editor, for some notes to have changed or come and others to be gone."""
+    typed = [note for note in changed if note.typed and note.ref not in known]
+    steps = []
+    for old in gone:
+        candidates = typed if old.typed and len(typed) * len(gone) <= _MAX_PAIRS else []
+        score, ref = max(((overlap(old.text, new.text), new.ref) for new in candidates), default=(0, ""))
+        deleted = replace(old, state="deleted", until=now(), replaced_by=ref if score >= _REWORDED else None)
+        steps.append(Step("deleted", deleted, "editor"))
+    for note in changed:
+        action = "added" if note.ref not in known else "edited" if known[note.ref].state == "current" else "restored"
+        steps.append(Step(action, note, "editor"))
+    return steps

@@ -1,0 +1,61 @@
+"""Keeps a session's view of the notes up to date, at next to no cost while nothing changes."""
+
+from everlog.models.tokens import Count
+from everlog.notes import briefing, rules
+from everlog.notes.briefing import Briefing
+from everlog.notes.storage import NoteStorage, paths_for
+from everlog.privacy import Reader
+from everlog.records import Json
+from everlog.store import HISTORY
+
+_MAX_READERS = 10_000
+
+
+class Injector:
+    def __init__(self, storage: NoteStorage, count: Count) -> None:
+        self._storage = storage
+        self._store = storage.store
+        self._count = count
+        self._quiet: dict[Reader, object] = {}
+        """How things stood when each reader last had nothing to be told."""
+
+    def briefing(self, reader: Reader, budget: int) -> Briefing:
+        self._storage.record_edits()
+        seq, notes = self._store.head(HISTORY).seq, self._storage.snapshot()
+        contents = briefing.table_of_contents(self._store, notes, reader)
+        in_force = rules.in_force(notes.applying_to(reader))
+        text, refs, pinned = briefing.opening(in_force, contents, reader, budget, self._count)
+        return Briefing(text=text, shown={"seq": seq, "refs": refs}, pinned_tokens=pinned)
+
+    def update(self, reader: Reader, shown: Json | None, budget: int) -> Briefing | None:
+        after, refs = (shown["seq"], shown["refs"]) if shown else (0, [])
+        standing = after, self._store.head(HISTORY), [self._store.stamp(path) for path in paths_for(reader)]
+        if self._quiet.get(reader) == standing:
+            return None
+        is_settled = self._storage.record_edits()
+        news = self._news(reader, after, refs, budget)
+        if news is None and is_settled:
+            if len(self._quiet) >= _MAX_READERS:
+                self._quiet.clear()
+            self._quiet[reader] = standing
+        return news
+
+    def _news(self, reader: Reader, after: int, refs: list[str], budget: int) -> Briefing | None:
+        history, seq, notes = self._storage.history, self._store.head(HISTORY).seq, self._storage.snapshot()
+        in_force = {note.ref: note for note in rules.in_force(notes.applying_to(reader))}
+        if not (notes.can_read(None) and notes.can_read(reader.project)):
+            return None  # The notes of a file that cannot be read for now have not been withdrawn.
+        gone, shown = [ref for ref in refs if ref not in in_force], set(refs)
+        touched = {
+            step.note.ref
+            for step in history.steps(after=after)
+            if step.action != "repeated" or step.note.ref not in shown
+        }
+        # A note that went may have been overriding a wider one with its key.
+        freed = {old.key for ref in gone if (old := history.known().notes.get(ref)) and old.key}
+        changed = [n for ref, n in in_force.items() if ref in touched or (n.key in freed and ref not in shown)]
+        if not (changed or gone):
+            return None
+        text, added, pinned = briefing.changes(changed, gone, reader, budget, self._count)
+        kept = [ref for ref in dict.fromkeys(refs + added) if ref in in_force]
+        return Briefing(text=text, shown={"seq": seq, "refs": kept}, pinned_tokens=pinned)

@@ -1,0 +1,229 @@
+"""Durable memory's one door. Each method takes the reader that it acts for."""
+
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime, timedelta
+from typing import Any
+
+from everlog.errors import EverlogError
+from everlog.models import tokens
+from everlog.notes import handoff, journal, layout, lookup, rules, state, writing
+from everlog.notes.briefing import Briefing
+from everlog.notes.graph import Edge, Graph
+from everlog.notes.injection import Injector
+from everlog.notes.journal import JournalLine
+from everlog.notes.note import Author, Change, Judge, Note, Report, Summarise
+from everlog.notes.schedule import Schedule
+from everlog.notes.storage import NoteStorage
+from everlog.notes.topics import Topics
+from everlog.privacy import Reader
+from everlog.records import Entry, Excerpt, Json, Origin, Privacy
+from everlog.records import now as current_time
+from everlog.refs import FileRef, NoteRef, Ref, parse_ref
+from everlog.settings import NotesSettings
+from everlog.store import ARCHIVE, Store
+
+
+class Notebook:
+    """Safe to share between threads. Reading never changes Markdown, and never creates a store."""
+
+    def __init__(self, store: Store, settings: NotesSettings, *, count: tokens.Count = tokens.count) -> None:
+        self._store = store
+        self._settings = settings
+        self._count = count
+        self._storage = NoteStorage(store)
+        self._history = self._storage.history
+        self._injector = Injector(self._storage, count)
+        self._graph = Graph(store)
+        self._schedule = Schedule(store, timedelta(hours=settings.consolidate_hours))
+
+    # Notes
+
+    def remember(self, text: str, reader: Reader, *, author: Author, **details: Any) -> Note:
+        """`details` are the fields of `writing.Draft`."""
+        return writing.remember(self._storage, text, writing.Draft(**details), reader, author)
+
+    def edit(
+        self,
+        ref: str,
+        reader: Reader,
+        *,
+        text: str | None = None,
+        pin: bool | None = None,
+        privacy: Privacy | None = None,
+    ) -> Note:
+        """For a person only."""
+        return writing.edit(self._storage, writing.note_ref(ref), reader, text, pin, privacy)
+
+    def forget(self, ref: str, reader: Reader, *, author: Author) -> Note:
+        return writing.forget(self._storage, writing.note_ref(ref), reader, author)
+
+    def restore(self, ref: str, reader: Reader, *, author: Author) -> Note | Change:
+        """Bring back a note, an archived file, or the retired session of a message."""
+        from everlog.notes.restoring import restore_file, restore_session
+
+        parsed = parse_ref(ref)
+        if isinstance(parsed, NoteRef):
+            return writing.restore(self._storage, str(parsed), reader, author)
+        if isinstance(parsed, FileRef):
+            return restore_file(self._store, parsed.path, reader, author)
+        return restore_session(self._store, parsed.session, reader, author)
+
+    def notes(self, reader: Reader, *, archived: bool = False) -> list[Note]:
+        """The notes that the reader may see, in order of precedence, and of its project only if it has one."""
+        self._storage.record_edits()
+        snapshot = self._storage.snapshot()
+        found = dict(snapshot.current)
+        if archived:
+            deleted = {ref: note for ref, note in self._history.known().notes.items() if note.state == "deleted"}
+            found = deleted | snapshot.retired | found
+        seen = (
+            n for n in found.values() if n.is_visible(reader) and reader.project in (None, n.project or reader.project)
+        )
+        return [note.shown_to(reader) for note in sorted(seen, key=rules.precedence)]
+
+    def conflicts(self, ref: str, reader: Reader) -> list[Note]:
+        """The current notes that this one may contradict."""
+        note = self._storage.snapshot().find(writing.note_ref(ref), reader)
+        return rules.may_contradict(note, self.notes(reader))
+
+    def used(self, refs: Iterable[str], *, at: datetime | None = None) -> None:
+        """Keep the notes among `refs` from decaying. At most one write a day for each."""
+        self._history.record_use({ref for ref in refs if ref.startswith("note:")}, at or current_time())
+
+    # Following refs
+
+    def get(self, ref: NoteRef | FileRef, reader: Reader) -> Excerpt:
+        self._storage.record_edits()
+        notes = self._storage.snapshot()
+        if isinstance(ref, NoteRef):
+            note = notes.find(str(ref), reader)
+            self.used([note.ref])
+            return lookup.note_excerpt(note, self._graph.around(note.ref, notes, reader), notes, reader)
+        document, lines = lookup.find_file(self._store, ref.path, reader)
+        edges = self._graph.around(document.path.removeprefix(ARCHIVE), notes, reader)
+        return lookup.file_excerpt(ref, document, lines, edges, notes, reader)
+
+    def links(self, ref: NoteRef | FileRef, reader: Reader) -> list[Edge]:
+        return self._graph.around(ref.path if isinstance(ref, FileRef) else str(ref), self._storage.snapshot(), reader)
+
+    def history(self, ref: Ref | str, reader: Reader) -> list[Change]:
+        """What happened to a file, or to a note and those before and after it, oldest first."""
+        parsed = parse_ref(ref) if isinstance(ref, str) else ref
+        self._storage.record_edits()
+        if isinstance(parsed, NoteRef):
+            note = self._storage.snapshot().find(str(parsed), reader)
+            typed = Change(ref=note.ref, action="added", at=note.at, by="editor", text=reader.shown(note.text))
+            return self._history.of_note(note.ref, reader) or [typed]
+        if not isinstance(parsed, FileRef):
+            raise EverlogError(f"{parsed} is in a log, which never changes. Ask for the history of a note or a file.")
+        path = lookup.find_file(self._store, parsed.path, reader)[0].path.removeprefix(ARCHIVE)
+        return [change for change in self._history.of_files(reader) if change.ref == path]
+
+    # What a model is told
+
+    def briefing(self, reader: Reader, *, budget: int | None = None) -> Briefing:
+        """The notes that apply, within `budget` and the setting of that name. Pinned ones are all there regardless."""
+        return self._injector.briefing(reader, self._capped(budget))
+
+    def update(self, reader: Reader, shown: Json | None, *, budget: int | None = None) -> Briefing | None:
+        """What changed since the briefing or update that gave `shown`, if anything did."""
+        return self._injector.update(reader, shown, self._capped(budget))
+
+    def resume(self, reader: Reader, *, budget: int = 2000) -> str:
+        if self._storage.may_have_edits(reader):
+            self._storage.record_edits()
+        today = current_time().astimezone().date()
+        return handoff.resume(self._store, self._storage.snapshot(), reader, today, budget, self._count)
+
+    # The journal, topic files and state
+
+    def append(
+        self, text: str, reader: Reader, *, origin: Origin = "agent", at: datetime | None = None, key: str | None = None
+    ) -> str | None:
+        """Add a journal entry, and return its ref: None if the reader's session has used `key` already."""
+        return journal.append(self._store, text, reader, origin, at or current_time(), key)
+
+    def flush(
+        self, lines: Sequence[JournalLine], reader: Reader, *, privacy: Privacy, key: str, at: datetime | None = None
+    ) -> str | None:
+        """Copy lines of the reader's session to the journal, once. `key` names the flush, and holds no text."""
+        return journal.flush(self._store, lines, reader, privacy, at or current_time(), key)
+
+    def journal(self, day: date, reader: Reader) -> list[Entry]:
+        """A day's entries as they were written, archived or not."""
+        return journal.entries_of(self._store, [day], reader)
+
+    def journal_days(self, reader: Reader) -> list[date]:
+        days = sorted({day for path in self._store.documents() if (day := layout.day_of(path.removeprefix(ARCHIVE)))})
+        return days if reader.audience == "local" else [day for day in days if self.journal(day, reader)]
+
+    def topics(self, reader: Reader) -> Topics:
+        return Topics(self._store, reader)
+
+    def write(self, path: str, text: str, reader: Reader, *, old: str | None = None, append: bool = False) -> str:
+        """An agent's write to `journal`, topics/NAME.md or state/NAME.json. Return the ref of what it wrote.
+
+        In a topic file, `text` takes the place of `old`, or is appended, or else is the whole file.
+        """
+        if not isinstance(path, str) or not isinstance(text, str) or not isinstance(old, str | None):
+            raise EverlogError("The path and the texts of a write must be strings. Give state as JSON text.")
+        if path in ("journal", "memory", layout.JOURNAL) or layout.day_of(path):
+            if old is not None:
+                raise EverlogError("The journal only grows. Append a correction instead.")
+            return self.append(text, reader) or ""
+        if path.startswith(layout.STATE):
+            if old is not None or append:
+                raise EverlogError("State is set whole. Send the complete JSON value.")
+            return state.write(self._store, state.name_in(path), text, reader)
+        if not path.replace("\\", "/").removeprefix("./").startswith(layout.TOPICS):
+            raise EverlogError(
+                f"An agent cannot write {path[:200]!r}. Write to journal, topics/NAME.md or state/NAME.json."
+            )
+        topics = self.topics(reader)
+        if old is not None:
+            return topics.replace(path, old, text)
+        return topics.append(path, text) if append else topics.create(path, text)
+
+    def state(self, name: str, reader: Reader) -> Any:
+        return state.read(self._store, name, reader)
+
+    def state_names(self, reader: Reader) -> list[str]:
+        return state.names(self._store, reader)
+
+    # Upkeep
+
+    def consolidate(
+        self,
+        reader: Reader,
+        *,
+        now: datetime | None = None,
+        dry_run: bool = False,
+        judge: Judge | None = None,
+        summarise: Summarise | None = None,
+    ) -> Report:
+        """It works on the whole store. `reader` only decides what the report shows."""
+        from everlog.notes.consolidation import Consolidation
+
+        at = now or current_time()
+        return Consolidation(self._storage, self._settings, reader, at, judge, summarise, dry_run=dry_run).run()
+
+    def retired(self, reader: Reader) -> list[Change]:
+        """What consolidation retired and nobody has restored, newest first."""
+        return self._history.retired(reader)
+
+    def is_due(self) -> bool:
+        return self._schedule.is_due()
+
+    def consolidate_if_due(self, *, judge: Judge | None = None, summarise: Summarise | None = None) -> None:
+        """For a caller that has just written. It never waits for another run, and only reports a failure."""
+
+        def run() -> None:
+            from everlog.notes.consolidation import Consolidation
+
+            at = current_time()
+            Consolidation(self._storage, self._settings, Reader(), at, judge, summarise, is_asked_for=False).run()
+
+        self._schedule.run_if_due(run)
+
+    def _capped(self, budget: int | None) -> int:
+        return self._settings.budget if budget is None else min(budget, self._settings.budget)

@@ -1,0 +1,140 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from everlog import EverlogError
+from everlog.models import tokens
+from everlog.privacy import Reader
+
+READER = Reader(session="now", project="api", agent="coder")
+
+
+def test_an_empty_store_has_nothing_to_say_and_loads_no_parser(folder):
+    script = (
+        "import sys; from everlog import Memory; from everlog.privacy import Reader\n"
+        "book = Memory(sys.argv[1])._space.notebook; first = book.briefing(Reader())\n"
+        "print(repr(first.text), book.update(Reader(), first.shown), {'markdown_it', 'yaml'} & set(sys.modules))"
+    )
+    printed = subprocess.run([sys.executable, "-c", script, folder], capture_output=True, text=True, check=True)
+
+    assert printed.stdout == "'' None set()\n"
+    assert not folder.exists()
+
+
+def test_the_notes_that_apply_come_in_order_of_precedence(memory, notebook):
+    memory.remember("Pinned global.", pin=True, at="2020-01-01")
+    memory.remember("Old global.", at="2021-01-01")
+    memory.remember("New global.")
+    memory.remember("Overridden by key.", key="style")
+    memory.remember("Project.", key="style", project="api", at="2022-01-01")
+    memory.remember("Agent.", agent="coder", links={"override": memory.remember("Overridden by link.").ref})
+    memory.remember("Other project.", project="web")
+    notebook.remember("Session.", READER, author="user", scope="session")
+
+    text = notebook.briefing(READER).text
+
+    order = ["Pinned global.", "Session.", "Agent.", "Project.", "New global.", "Old global."]
+    assert re.findall(r"^- \[.*?\] (.*)", text, re.M) == order
+    assert "The user's latest message overrides" in text
+
+
+@pytest.mark.parametrize("budget", [0, 60, 150, 400])
+def test_the_budget_cuts_everything_but_pinned_notes(memory, notebook, save, budget):
+    save("MEMORY.md", "".join(f"- Typed fact number {number}.\n" for number in range(200)))
+    save("topics/plan.md", "A plan.")
+    assert tokens.count(notebook.briefing(READER, budget=budget).text) <= budget
+    pinned = memory.remember("Never push to main.\nNot even to fix a typo. " + "Really. " * 50, pin=True)
+
+    briefing = notebook.briefing(READER, budget=budget)
+
+    assert pinned.text in briefing.text
+    assert tokens.count(briefing.text) <= max(budget, briefing.pinned_tokens)
+    assert "more did not fit" in briefing.text
+
+
+def test_the_briefing_lists_the_files_to_open(notebook, save):
+    for path in ("RULES.md", "topics/Café plan.md", *(f"vault/{number}.md" for number in range(40))):
+        save(path, "Text.")
+
+    text = notebook.briefing(READER).text
+
+    assert "memory_get: RULES.md, topics/Café plan.md, vault/0.md" in text
+    assert text.count(".md") == 15
+
+
+def test_each_later_change_is_told_once(memory, notebook, save, folder):
+    tabs, fridays = memory.remember("Use tabs.", key="indent"), memory.remember("Deploy on Fridays.")
+    shown = notebook.briefing(READER).shown
+
+    def news():
+        nonlocal shown
+        update = notebook.update(READER, shown)
+        shown = update.shown if update else shown
+        assert notebook.update(READER, shown) is None
+        return update and update.text
+
+    memory.remember("Use tabs.")
+    memory.remember("For another project.", project="web")
+    assert news() is None
+    narrower = memory.remember("Use spaces.", key="indent", project="api")
+    assert re.search(f"disregard: {tabs.ref}.*Use spaces", news(), re.S)
+    memory.forget(narrower.ref)
+    assert re.search(f"disregard: {narrower.ref}.*Use tabs", news(), re.S)
+    save("MEMORY.md", (folder / "MEMORY.md").read_text().replace("Fridays", "Mondays") + "- Typed.\n")
+    assert re.search(f"Typed.*{fridays.ref}.*Mondays", news(), re.S)
+
+
+@pytest.fixture
+def stopped(memory, notebook, save):
+    """A store whose last session in the project stopped halfway."""
+    todos = [{"content": "Write the migration", "status": "completed"}, {"content": "Backfill", "status": "pending"}]
+    calls = [
+        {"type": "tool_use", "id": "1", "name": "TodoWrite", "input": {"todos": todos}},
+        {"type": "tool_use", "id": "2", "name": "Bash", "input": {"command": "make migrate"}},
+    ]
+    memory.session("last", format="anthropic", project="api").extend(
+        [
+            {"role": "user", "content": "Move invoices to the new table."},
+            {"role": "assistant", "content": [{"type": "text", "text": "Running the migration."}, *calls]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": "ok"}]},
+        ]
+    )
+    memory.session("imported", project="api").add({"role": "user", "content": "Long ago."}, at="2020-01-01")
+    memory.session("elsewhere", project="web").add({"role": "user", "content": "Restyle the footer."})
+    memory.remember("Never push to main.", pin=True)
+    notebook.append("Found that the old table has no index.", Reader(project="api"))
+    save("RULES.md", "Ask before deleting.\n")
+    save("NOW.md", "* [ ] Ship invoices\n* [x] Ship receipts\n")
+
+
+def test_the_handoff_says_where_things_stand(stopped, memory):
+    text = memory.resume(project="api")
+
+    for expected in ("Never push to main.", "Ask before deleting.", "has no index", "Move invoices", "make migrate"):
+        assert expected in text
+    assert "Open task (last#2): | Backfill" in text
+    assert not re.search("footer|Long ago|Write the migration", text)
+    report = text.splitlines()[-1]
+    assert report.startswith(f"Resumed: project api, 2 active tasks, {tokens.count(text)} tokens.")
+    assert "ask whether anything is missing" in report
+
+
+@pytest.mark.parametrize("budget", [150, 300, 1000, 2000])
+def test_the_handoff_keeps_to_its_budget(stopped, memory, notebook, save, budget):
+    save("TOOLS.md", "A very long paragraph about tools. " * 5000)
+    save("projects/api.md", "".join(f"- Typed fact number {number}.\n" for number in range(500)))
+    for number in range(40):
+        notebook.append(f"Step {number} went well, and there is much to say about it.", Reader())
+
+    text = memory.resume(budget, project="api")
+
+    assert budget * 0.7 <= tokens.count(text) <= budget
+    assert "Never push to main." in text
+    assert budget < 1000 or all(part in text for part in ("Ask before", "Step 39", "Move invoices", "about tools"))
+
+
+def test_a_budget_with_no_room_for_a_handoff_is_refused(memory):
+    with pytest.raises(EverlogError, match="at least 100"):
+        memory.resume(10)

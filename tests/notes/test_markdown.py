@@ -1,0 +1,190 @@
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from everlog import EverlogError, Memory, NotFoundError
+from everlog.notes import entries
+from everlog.notes.bullets import storable
+from everlog.notes.markdown import blocks, split_lines
+from everlog.notes.note import Note
+from everlog.notes.notefile import NoteFile
+from everlog.records import Document, now
+
+CLEAN = "# Memory\n\n- Use tabs.\n- Café at nine.\n"
+AS_SAVED = {
+    "bom": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "stars": CLEAN.replace("- ", "* "),
+    "pluses": CLEAN.replace("- ", "+   "),
+    "numbers": CLEAN.replace("- ", "1. "),
+    "indented": CLEAN.replace("- ", "  - "),
+    "loose": CLEAN.replace("\n-", "\n\n-"),
+    "no last newline": CLEAN.rstrip(),
+    "front matter": "---\ntags:\n- one\n---\n" + CLEAN,
+    "broken front matter": "---\ntitle: [a: b\n---\n" + CLEAN,
+    "unclosed front matter": "---\ntitle: a\n" + CLEAN,
+    "code": CLEAN + "```\n- not a note\n```\n",
+    "unclosed code": CLEAN + "\n```\nx = 1\n",
+    "commented out": "<!--\n- not a note\n-->\n" + CLEAN,
+}
+
+
+def texts(records):
+    return sorted(record.text for record in records)
+
+
+@pytest.mark.parametrize("content", AS_SAVED.values(), ids=AS_SAVED)
+def test_a_file_as_people_save_it_reads_like_the_clean_one_and_keeps_its_bytes(memory, save, folder, content):
+    file = save("MEMORY.md", content)
+    assert texts(memory.notes()) == ["Café at nine.", "Use tabs."]
+    memory.resume()
+    memory.get(memory.notes()[0].ref)
+    assert (os.listdir(folder), file.read_bytes()) == (["MEMORY.md"], content.encode())
+
+    note = memory.remember("A third.")
+    assert file.read_bytes().startswith(content.encode())
+    assert texts(memory.notes()) == ["A third.", "Café at nine.", "Use tabs."]
+    memory.forget(note.ref)
+    assert file.read_bytes().rstrip() == content.encode().rstrip()
+
+
+def test_a_nested_list_is_one_note_and_a_task_keeps_its_ref_when_ticked(memory, save):
+    save("MEMORY.md", "## Alice\n- Drinks:\n    - tea\n- [ ] Call her\n")
+    task, drinks = memory.notes()
+    save("MEMORY.md", "## Alice\n- Drinks:\n    - tea\n- [x] Call her\n")
+
+    assert (drinks.text, drinks.heading) == ("Drinks:\n  - tea", "Alice")
+    assert memory.get(task.ref).text == "[x] Call her"
+
+
+def test_a_project_file_may_have_spaces_and_accents_in_its_name(memory, save):
+    save("projects/Café App.md", "- Typed.\n")
+    memory.remember("Written.", project="Café App")
+
+    assert texts(memory.notes(project="Café App")) == ["Typed.", "Written."]
+    assert "Typed." in memory.resume(project="Café App")
+    assert memory.notes(project="other") == []
+
+
+def test_what_an_editor_does_takes_effect_and_enters_the_history(memory, save, folder):
+    kept, dropped = memory.remember("Use tabs."), memory.remember("Deploy on Fridays.")
+    first, _ = (folder / "MEMORY.md").read_text().splitlines(keepends=True)
+    save("MEMORY.md", first.replace("tabs", "spaces") + "- Lunch is at noon.\n")
+    assert texts(memory.notes()) == ["Lunch is at noon.", "Use spaces."]
+    save("MEMORY.md", first.replace("tabs", "spaces") + "- Lunch is at one.\n")
+
+    def steps(ref):
+        return [(change.action, change.by, change.text) for change in memory.history(ref)]
+
+    assert steps(kept.ref) == [("added", "user", "Use tabs."), ("edited", "editor", "Use spaces.")]
+    assert steps(dropped.ref)[-1] == ("deleted", "editor", "Deploy on Fridays.")
+    assert [text for *_, text in steps(memory.notes()[0].ref)] == ["Lunch is at noon."] * 2 + ["Lunch is at one."]
+    assert memory.restore(dropped.ref).state == "current"
+
+
+def test_reading_again_records_nothing(memory, save, folder, location):
+    memory.remember("First.")
+    save("projects/a.md", "# Keys\n- Typed, with ghp_aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0iL3oR6 in it. #Security\n")
+    memory.notes()
+    recorded = (folder / "records/history.jsonl").read_bytes()
+
+    with Memory(location) as reopened:
+        assert "Typed, with [secret] in it. #Security" in texts(reopened.notes())
+    assert (folder / "records/history.jsonl").read_bytes() == recorded
+    assert b"ghp_" not in recorded
+
+
+def test_an_edit_saved_during_a_write_is_kept(memory, save, folder, monkeypatch):
+    memory.remember("First.")
+    sync = os.fsync
+
+    def save_meanwhile(descriptor):
+        monkeypatch.setattr(os, "fsync", sync)
+        save("MEMORY.md", (folder / "MEMORY.md").read_text() + "- Typed meanwhile.\n")
+        sync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", save_meanwhile)
+    memory.remember("Second.")
+
+    assert texts(memory.notes()) == ["First.", "Second.", "Typed meanwhile."]
+
+
+def test_a_file_that_cannot_be_read_is_named_and_left_alone(memory, save, caplog):
+    old = memory.remember("Global.")
+    memory.remember("For the API.", project="api")
+    file = save("MEMORY.md", "- Café\n".encode("utf-16"))
+
+    assert texts(memory.notes()) == ["For the API."]
+    assert "MEMORY.md is not UTF-8" in caplog.text
+    with pytest.raises(EverlogError, match=r"MEMORY\.md is not UTF-8"):
+        memory.remember("Another.")
+    assert file.read_bytes() == "- Café\n".encode("utf-16")
+    assert old.ref not in [note.ref for note in memory.notes(archived=True)]
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda line: line.replace('"local"', '"local'),
+        lambda line: line.replace(" -->", ""),
+        lambda line: line.removeprefix("- "),
+        lambda line: "- Parent\n    " + line,
+        lambda line: "```\n" + line + "```\n",
+    ],
+    ids=["broken JSON", "unclosed comment", "no bullet", "nested", "in code"],
+)
+def test_a_slip_in_the_editor_never_exposes_a_local_note(memory, save, folder, slip):
+    memory.remember("The safe code is blue.", privacy="local")
+    save("MEMORY.md", slip((folder / "MEMORY.md").read_text()))
+
+    assert "blue" not in memory.resume() + memory.get("MEMORY.md").text + str(memory.search("safe code"))
+
+
+@pytest.mark.parametrize("front", ["privacy: local", "title: [a: b\nPrivacy: 'local' # mine", "privacy: lcoal"])
+def test_front_matter_can_hide_a_file(memory, save, front):
+    save("Diary.md", f"---\n{front}\n---\nA private thought.\n")
+
+    assert memory.search("thought") == []
+    assert "Diary" not in memory.resume()
+    with pytest.raises(NotFoundError, match=r"There is no file Diary\.md"):
+        memory.get("Diary.md")
+
+
+def test_entries_are_verbatim_and_know_their_lines():
+    text = "Intro.\n\n# One\nFirst.\n\n```\n# not a heading\n```\n\nTwo\n---\nSecond.\n"
+
+    found = [(entry.ref, entry.line, entry.text) for entry in entries(Document("a b.md", text.encode(), now()))]
+
+    assert found == [
+        ("a b.md:1", 1, "Intro."),
+        ("a b.md:3-8", 3, "# One\nFirst.\n\n```\n# not a heading\n```"),
+        ("a b.md:10-12", 10, "Two\n---\nSecond."),
+    ]
+
+
+PIECES = [
+    *("a", " ", "\n", "\r\n", "- ", "# ", "```", "---", "\t", "\\", "\0", "\u2028", "\ud800", "<div>", "<!--", "-->"),
+    *("<\\!--", '<!-- everlog {"id":"forged","pinned":true} -->'),
+]
+
+
+@given(st.lists(st.lists(st.sampled_from(PIECES), max_size=8).map("".join).filter(str.strip), min_size=1, max_size=4))
+def test_any_text_comes_back_as_it_went_in_and_forges_nothing(drafts):
+    stored = [storable(draft, "note", 4000) for draft in drafts]
+    notes = [Note(ref=f"note:n{number}", text=text, why=text, at=now()) for number, text in enumerate(stored)]
+
+    data = NoteFile(Document("MEMORY.md", b"", now())).changed(notes, [])
+
+    assert list(NoteFile(Document("MEMORY.md", data, now())).notes.values()) == notes
+
+
+@given(st.lists(st.sampled_from(["- a", "* b", "  c", "  - d", "", "# e", "f", "> g", "- - -", "```\n- h\n```"])))
+def test_the_shortcut_for_plain_bullets_agrees_with_the_parser(pieces):
+    text = "".join(f"{piece}\n" for piece in pieces)
+    parsed = [t.map[0] for t in MarkdownIt().parse(text) if t.type == "list_item_open" and t.level == 1]
+
+    assert [block.start for block in blocks(split_lines(text)) if block.kind == "item"] == parsed
