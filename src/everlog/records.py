@@ -79,6 +79,8 @@ class SessionSettings:
     window: int = 100_000
     reserve: int = 0
     """Tokens taken off the window, for tool definitions and the reply."""
+    preamble: int = 0
+    """Tokens that a framework adds to each request, as its adapter measured them: instructions and tools."""
     project: str | None = None
     agent: str | None = None
     audience: Privacy = "private"

@@ -17,12 +17,17 @@ _COMMANDS = {
     "get": ("get:get", "Show what a ref stands for."),
     "remember": ("notes:remember", "Write a note."),
     "forget": ("notes:forget", "Retire a note, or bring one back."),
+    "erase": ("erase:erase", "Destroy a text, a record or a session everywhere in the store."),
     "resume": ("notes:resume", "Print the handoff for a new session."),
     "state": ("notes:state", "Print a piece of JSON state."),
     "consolidate": ("notes:consolidate", "Merge, retire and archive what is due."),
+    "status": ("status:status", "Show what the store holds and what is due."),
     "explain": ("explain:explain", "Show the request at any step, and why each part was in it."),
     "reindex": ("search:reindex", "Rebuild the search index from the logs and Markdown."),
+    "export": ("export:export", "Write a space to one archive, which `import` restores."),
     "setup": ("setup:setup", "Connect a coding agent to this memory."),
+    "hook": ("hook:hook", "Handle one of a coding agent's events. `setup` registers it."),
+    "mcp": ("mcp:mcp", "Serve the memory tools over MCP on standard input and output."),
 }
 
 
