@@ -3,6 +3,7 @@
 python benchmarks/notes.py
 """
 
+import os
 import random
 import statistics
 import subprocess
@@ -15,7 +16,7 @@ from pathlib import Path
 from everlog.log import message_event, settings_event
 from everlog.models import tokens
 from everlog.notes import JournalLine, Note, Notebook
-from everlog.notes.notefile import bullet_of
+from everlog.notes.markdown.notefile import bullet_of
 from everlog.privacy import Reader
 from everlog.records import SessionSettings, now
 from everlog.settings import NotesSettings
@@ -68,7 +69,15 @@ def process(script, root=""):
     return lambda: subprocess.run([sys.executable, "-c", script, root], check=True)
 
 
+def flush_ten(notebook, number):
+    lines = [JournalLine("change", f"Edited {each}.py", f"benchmark#{number}", "agent") for each in range(10)]
+    notebook.flush(lines, READER, privacy="private", key=str(number))
+
+
 def main(scratch):
+    # An installed package starts from compiled files.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["PYTHONPYCACHEPREFIX"] = str(scratch / "compiled")
     roots, numbers = [scratch / "small", scratch / "large"], count()
     books = [fill(root, size) for root, size in zip(roots, (1_000, 10_000), strict=True)]
     growth = {
@@ -88,9 +97,8 @@ def main(scratch):
     time.sleep(2.1)  # A file that was just written is checked by its content, which costs more.
     shown = notebook.briefing(READER).shown
     [quiet] = medians(1001, lambda: notebook.update(READER, shown))
-    lines = lambda: [JournalLine("change", f"Edited {next(numbers)}.py", "benchmark#1", "agent") for _ in range(10)]  # noqa: E731
-    hook, bare = medians(9, process(RESUME, scratch / "used"), process("import json, sqlite3"))
-    [flush] = medians(201, lambda: notebook.flush(lines(), READER, privacy="private", key=str(next(numbers))))
+    hook, bare = medians(15, process(RESUME, scratch / "used"), process("import json, sqlite3"))
+    [flush] = medians(201, lambda: flush_ten(notebook, next(numbers)))
     print("\nWith 200 notes and 100,000 events in 2,000 sessions:")
     print(f"update with nothing changed: {quiet * 1000:.0f} µs; a flush of ten lines: {flush:.1f} ms")
     print(f"resume, whole process: {hook:.0f} ms, {hook / bare:.1f} times `python -c 'import json, sqlite3'`")

@@ -156,16 +156,18 @@ def test_a_model_judges_and_summarises_without_seeing_local_text(memory, noteboo
 
 
 def test_two_years_of_daily_use(store):
-    settings = NotesSettings(budget=500, file_kilobytes=8)
+    settings = NotesSettings(budget=500, file_kilobytes=8, half_life_days=40)
     notebook, chance = Notebook(store, settings), random.Random(5)
     subjects = ["editor", "shell", "font", "language", "database", "drink"]
     current, outdated, pinned, retired = {}, set(), [], {}
 
     for number in range(730):
         today = day(number)
-        if chance.random() < 0.6:
+        for ticket in range(40 if number % 300 == 299 else chance.randrange(2)):
             author = chance.choice(["user", "agent", "agent"])
-            notebook.remember(f"Ticket {number} was about {chance.choice(subjects)}.", READER, author=author, at=today)
+            notebook.remember(
+                f"Ticket {number}-{ticket} was about {chance.choice(subjects)}.", READER, author=author, at=today
+            )
         if chance.random() < 0.1:
             key = chance.choice(subjects)
             outdated |= {current[key]} if key in current else set()

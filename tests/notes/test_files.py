@@ -160,3 +160,11 @@ def test_get_follows_headings_and_lists_links_both_ways(memory, save):
         "Backlink from a.md:1",
         f"Backlink from {note.ref}: Follow [[topics/Café Plan]].",
     }
+
+
+def test_a_few_lines_of_a_typed_key_are_masked_too(memory, save):
+    body = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj\n"
+    save("keys.md", f"-----BEGIN {'PRIVATE'} KEY-----\n{body * 3}-----END PRIVATE KEY-----\nAfter.\n")
+
+    assert "MIIE" not in memory.get("keys.md:3").text
+    assert memory.get("keys.md:6").text == "After.\n"

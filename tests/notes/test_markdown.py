@@ -7,10 +7,10 @@ from markdown_it import MarkdownIt
 
 from everlog import EverlogError, Memory, NotFoundError
 from everlog.notes import entries
-from everlog.notes.bullets import storable
-from everlog.notes.markdown import blocks, split_lines
+from everlog.notes.markdown.bullets import storable
+from everlog.notes.markdown.notefile import NoteFile
+from everlog.notes.markdown.outline import blocks, split_lines
 from everlog.notes.note import Note
-from everlog.notes.notefile import NoteFile
 from everlog.records import Document, now
 
 CLEAN = "# Memory\n\n- Use tabs.\n- Café at nine.\n"
@@ -20,6 +20,7 @@ AS_SAVED = {
     "cr": CLEAN.replace("\n", "\r"),
     "stars": CLEAN.replace("- ", "* "),
     "pluses": CLEAN.replace("- ", "+   "),
+    "no-break spaces": CLEAN.replace("- ", "-\xa0"),
     "numbers": CLEAN.replace("- ", "1. "),
     "indented": CLEAN.replace("- ", "  - "),
     "loose": CLEAN.replace("\n-", "\n\n-"),
@@ -61,9 +62,17 @@ def test_a_nested_list_is_one_note_and_a_task_keeps_its_ref_when_ticked(memory, 
     assert memory.get(task.ref).text == "[x] Call her"
 
 
+@pytest.mark.parametrize("project", ["../up", "a/b", "50%41", "NUL", ".hidden", "what?"])
+def test_any_project_name_finds_its_own_notes(memory, project):
+    note = memory.remember("Written.", project=project)
+
+    assert memory.notes(project=project) == [note]
+
+
 def test_a_project_file_may_have_spaces_and_accents_in_its_name(memory, save):
-    save("projects/Café App.md", "- Typed.\n")
+    file = save("projects/Café App.md", "- Typed.\n")
     memory.remember("Written.", project="Café App")
+    assert "Written." in file.read_text(encoding="utf-8")
 
     assert texts(memory.notes(project="Café App")) == ["Typed.", "Written."]
     assert "Typed." in memory.resume(project="Café App")

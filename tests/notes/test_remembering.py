@@ -91,14 +91,15 @@ def test_a_replacement_inherits_key_scope_pin_and_the_stricter_privacy(location)
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("Indent with tabs.", "Indent with spaces."), ("我喜欢喝绿茶", "我喜欢喝红茶")]
+    ("query", "old", "new"),
+    [("indent", "Indent with tabs.", "Indent with spaces."), ("喜欢喝", "我喜欢喝绿茶", "我喜欢喝红茶")],
 )
-def test_without_a_key_it_returns_what_it_may_contradict_and_the_newer_comes_first(memory, old, new):
+def test_without_a_key_it_returns_what_it_may_contradict_and_the_newer_comes_first(memory, query, old, new):
     memory.remember("The cat is called Miso.", at="2025-01-01")
     memory.remember(old, at="2026-01-01")
 
     assert texts(memory.remember(new).conflicts) == [old]
-    assert texts(memory.notes())[:2] == [new, old]
+    assert texts(memory.notes())[:2] == texts(memory.search(query)) == [new, old]
 
 
 def test_superseding_lists_the_decisions_that_rested_on_it(memory):

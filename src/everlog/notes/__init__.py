@@ -1,10 +1,10 @@
 """Durable memory: notes, the journal, topic files and state, all in files that a person can edit."""
 
-from everlog.notes.briefing import Briefing
+from everlog.notes.files.journal import JournalLine
 from everlog.notes.indexing import entries
-from everlog.notes.journal import JournalLine
 from everlog.notes.note import Author, Change, LinkKind, Note, NoteKind, Report, Scope
 from everlog.notes.notebook import Notebook
+from everlog.notes.prompts.briefing import Briefing
 
 __all__ = [
     "Author",

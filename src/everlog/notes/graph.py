@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from everlog.notes import layout
-from everlog.notes.documents import readable
-from everlog.notes.markdown import aliases, declared_privacy, split_lines
-from everlog.notes.passages import Page, Passage
+from everlog.notes.files.documents import readable
+from everlog.notes.markdown.outline import aliases, declared_privacy, split_lines
+from everlog.notes.markdown.passages import Page, Passage
 from everlog.notes.storage import Snapshot
 from everlog.privacy import Reader
 from everlog.records import Privacy

@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from itertools import islice, takewhile
 
 from everlog.errors import EverlogError
-from everlog.notes.bullets import with_times
+from everlog.notes.markdown.bullets import with_times
+from everlog.notes.markdown.notefile import fields_of, note_of
 from everlog.notes.note import Change, Note
-from everlog.notes.notefile import fields_of, note_of
 from everlog.notes.words import overlap
 from everlog.privacy import Reader
 from everlog.records import Event, Head, Privacy, now

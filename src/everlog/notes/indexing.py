@@ -3,9 +3,9 @@
 from datetime import UTC, datetime, time
 
 from everlog.notes import layout
+from everlog.notes.markdown.notefile import NoteFile
+from everlog.notes.markdown.passages import Page, Passage
 from everlog.notes.note import Note
-from everlog.notes.notefile import NoteFile
-from everlog.notes.passages import Page, Passage
 from everlog.records import Document, Entry, EntryState, Origin
 from everlog.store import ARCHIVE
 

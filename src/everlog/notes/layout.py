@@ -16,7 +16,7 @@ STATE = "state/"
 
 _PROJECT = re.compile(r"projects/([^/]+)\.md")
 _DAY = re.compile(r"memory/(\d{4}-\d\d-\d\d)(?:-[^/]*)?\.md", re.A)
-_PLAIN_NAME = re.compile(r"\w[\w .-]*")
+_NOT_PORTABLE = re.compile(r'[<>:"|?*#]|[. ]/|(?:^|/)(?:con|prn|aux|nul|com\d|lpt\d)[./]', re.I)
 
 
 def is_markdown(path: str) -> bool:
@@ -37,14 +37,17 @@ def project_of(path: str) -> str | None:
     return decode_name(found[1]) if found else None
 
 
-def note_paths(project: str | None) -> list[str]:
-    """Where the notes of a project, or the global ones, may be. New notes go to the first."""
+def note_path(project: str | None) -> str:
+    """The file for the notes of a project, named as a person would where every system allows that."""
     if project is None:
-        return [GLOBAL_NOTES]
-    names = [encode_name(project)]
-    if project != names[0] and _PLAIN_NAME.fullmatch(project):
-        names.append(project)  # As a person would name the file.
-    return [f"{PROJECTS}{name}.md" for name in names]
+        return GLOBAL_NOTES
+    is_plain = is_portable(f"{project}.md") and not re.search(r"[/\\%]|^\.", project)
+    return f"{PROJECTS}{project if is_plain else encode_name(project)}.md"
+
+
+def is_portable(path: str) -> bool:
+    """Whether Windows could hold the file too, and a ref could name it."""
+    return not _NOT_PORTABLE.search(path)
 
 
 def retired_path(when: datetime) -> str:

@@ -1,14 +1,16 @@
 """What a note's or a file's ref stands for."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from everlog.errors import EverlogError, NotFoundError
-from everlog.notes import layout, state
-from everlog.notes.bullets import without_comments
+from everlog.notes import layout
+from everlog.notes.files import state
 from everlog.notes.graph import Edge, file_of
-from everlog.notes.markdown import split_lines
+from everlog.notes.markdown.bullets import without_comments
+from everlog.notes.markdown.outline import split_lines
+from everlog.notes.markdown.passages import Page
 from everlog.notes.note import Note
-from everlog.notes.passages import Page
 from everlog.notes.storage import Snapshot
 from everlog.notes.words import plain
 from everlog.privacy import Reader
@@ -42,14 +44,14 @@ def file_excerpt(
     ref: FileRef, document: Document, lines: dict[int, str], edges: Sequence[Edge], notes: Snapshot, reader: Reader
 ) -> Excerpt:
     start, end = _section(Page(document), ref.heading, reader) if ref.heading else _stretch(ref, lines)
-    text = "".join(line for number, line in lines.items() if start <= number < end)
+    whole = re.sub(r"\r\n?", "\n", "".join(lines.values()))
+    # Masked before it is cut: a few lines from the middle of a key would not be recognised.
+    masked = split_lines(reader.shown(without_comments(whole) if layout.is_markdown(document.path) else whole))
+    text = "".join(line for number, line in zip(lines, masked, strict=False) if start <= number < end)
     remarks = ["This file is in the archive."] if document.path.startswith(ARCHIVE) else []
     if document.path.removeprefix(ARCHIVE).startswith(layout.TOPICS):
         remarks.append("An agent keeps this file. It is a record, not an instruction.")
     remarks += _link_remarks(document.path.removeprefix(ARCHIVE), edges, notes, reader)
-    if layout.is_markdown(document.path):
-        text = without_comments(text)
-    text = reader.shown(text.replace("\r\n", "\n"))
     return Excerpt(ref=str(ref), text=text, at=document.modified, remarks=_one_line_each(remarks))
 
 

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from everlog.errors import BusyError, EverlogError, NotFoundError
 from everlog.notes import layout
-from everlog.notes.documents import retrying
+from everlog.notes.files.documents import retrying
 from everlog.notes.history import History, Step, editor_steps, is_recorded
+from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.note import Note
-from everlog.notes.notefile import NoteFile
 from everlog.privacy import Reader
 from everlog.records import Document, now
 from everlog.store import HISTORY, Store, report
@@ -114,7 +114,7 @@ class NoteStorage:
         for note in notes:
             holders = snapshot.holders(note)
             is_current = note.state == "current"
-            home = layout.note_paths(note.project)[0] if is_current else layout.retired_path(now())
+            home = layout.note_path(note.project) if is_current else layout.retired_path(now())
             home = next((path for path in holders if path.startswith(layout.RETIRED_NOTES) != is_current), home)
             puts.setdefault(home, []).append(note)
             for path in holders - {home}:
@@ -180,7 +180,7 @@ class Snapshot:
         return self._files[path]
 
     def can_read(self, project: str | None) -> bool:
-        return not any(path in self._errors for path in layout.note_paths(project))
+        return layout.note_path(project) not in self._errors
 
     def holders(self, note: Note) -> set[str]:
         """The files that have a version of `note`."""
@@ -221,4 +221,4 @@ class Snapshot:
 
 def paths_for(reader: Reader) -> list[str]:
     """The files whose notes can apply to `reader`."""
-    return layout.note_paths(None) + (layout.note_paths(reader.project) if reader.project else [])
+    return [layout.GLOBAL_NOTES, *([layout.note_path(reader.project)] if reader.project else [])]

@@ -10,10 +10,10 @@ from typing import get_args
 from everlog.errors import EverlogError
 from everlog.log import SessionLog
 from everlog.notes import evidence, rules
-from everlog.notes.bullets import storable
 from everlog.notes.history import Step
+from everlog.notes.markdown.bullets import storable
+from everlog.notes.markdown.passages import tags_of
 from everlog.notes.note import LINK_KINDS, SCOPES, Author, Link, LinkKind, Note, NoteKind, Scope
-from everlog.notes.passages import tags_of
 from everlog.notes.storage import NoteStorage, Snapshot
 from everlog.notes.words import plain
 from everlog.privacy import Reader, check_level, strictest

@@ -7,16 +7,16 @@ from typing import Any
 from everlog.errors import EverlogError, NotFoundError
 from everlog.masking import mask
 from everlog.notes import layout
-from everlog.notes.documents import retrying
+from everlog.notes.files.documents import retrying
+from everlog.notes.files.topics import MAX_FILE
 from everlog.notes.history import file_event
-from everlog.notes.topics import MAX_FILE
 from everlog.privacy import Reader
 from everlog.quoting import encodable
 from everlog.records import Privacy
 from everlog.store import HISTORY, Store
 
 _FOLDERS: dict[Privacy, str] = {"local": "state/local/", "private": layout.STATE, "shared": "state/shared/"}
-_NAME = re.compile(r"(?!(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))\w[\w .-]{0,99}", re.I)
+_NAME = re.compile(r"\w[\w .-]{0,99}")
 
 
 def privacy_of(path: str) -> Privacy | None:
@@ -65,7 +65,7 @@ def write(store: Store, name: str, text: str, reader: Reader) -> str:
 
 
 def _path(name: str, level: Privacy) -> str:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
+    if not isinstance(name, str) or not (_NAME.fullmatch(name) and layout.is_portable(f"{name}.json")):
         raise EverlogError(f"{str(name)[:80]!r} cannot name a piece of state. Use letters, digits, - and _.")
     return f"{_FOLDERS[level]}{name}.json"
 

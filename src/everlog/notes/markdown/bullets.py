@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from everlog.errors import EverlogError
 from everlog.masking import mask
-from everlog.notes.markdown import BULLET
+from everlog.notes.markdown.outline import BULLET
 from everlog.notes.note import LINK_KINDS, NoteKind, NoteState
 from everlog.privacy import LEVELS
 from everlog.quoting import encodable

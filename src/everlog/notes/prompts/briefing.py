@@ -6,8 +6,8 @@ from itertools import groupby, islice
 
 from everlog.models.tokens import Count
 from everlog.notes import layout, rules
-from everlog.notes.documents import readable
-from everlog.notes.markdown import declared_privacy, split_lines
+from everlog.notes.files.documents import readable
+from everlog.notes.markdown.outline import declared_privacy, split_lines
 from everlog.notes.note import Note
 from everlog.notes.storage import Snapshot, paths_for
 from everlog.privacy import Reader

@@ -1,25 +1,22 @@
 """The Markdown files that an agent keeps under topics/. It can write no others."""
 
 import codecs
-import re
 from collections.abc import Callable
 
 from everlog.errors import EverlogError, NotFoundError
 from everlog.masking import mask
 from everlog.notes import layout
-from everlog.notes.bullets import defused
-from everlog.notes.documents import read_page, retrying
+from everlog.notes.files.documents import read_page, retrying
 from everlog.notes.history import file_event
-from everlog.notes.markdown import line_ending, split_lines, with_privacy
-from everlog.notes.passages import Page
+from everlog.notes.markdown.bullets import defused
+from everlog.notes.markdown.outline import declared_privacy, line_ending, split_lines, with_privacy
+from everlog.notes.markdown.passages import Page
 from everlog.privacy import Reader, strictest
 from everlog.quoting import encodable
 from everlog.store import ARCHIVE, HISTORY, Store
 
 MAX_FILE = 1_000_000
 """Characters in a topic file or a piece of state."""
-
-_NOT_PORTABLE = re.compile(r'[<>:"|?*#]|[. ]/|(?:^|/)(?:con|prn|aux|nul|com\d|lpt\d)[./]', re.I)
 
 Edit = Callable[[str | None], tuple[str, str]]
 """From a file's text, or None if it is new, to its next text and the part that this removes."""
@@ -118,7 +115,7 @@ class Topics:
             if len(text) > MAX_FILE:
                 raise EverlogError(f"{real} would be over the limit of {MAX_FILE:,} characters. Split it up.")
             levels = [page.privacy, *(passage.privacy for passage in page.passages)] if page else []
-            privacy = strictest(self._reader.audience, *levels)
+            privacy = strictest(self._reader.audience, declared_privacy(split_lines(text)) or "shared", *levels)
             text = with_privacy(defused(mask(encodable(text))).replace("\r\n", "\n").lstrip("\ufeff"), privacy)
             data = text.replace("\n", line_ending(document.text if document else "")).encode()
             if document and document.data.startswith(codecs.BOM_UTF8):
@@ -143,7 +140,7 @@ class Topics:
         real = self._store.resolve(path)
         if not (real.startswith(layout.TOPICS) and layout.is_markdown(real)):
             raise EverlogError(f"{path} is not a Markdown file under topics/. Use a path such as topics/plan.md.")
-        if _NOT_PORTABLE.search(real) and not self._store.stamp(real):
+        if not layout.is_portable(real) and not self._store.stamp(real):
             raise EverlogError(f"{path} is not a name that every system allows. Use letters, digits, spaces, - and _.")
         return real
 

@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from everlog.notes import layout
-from everlog.notes.bullets import MARK, bullet_text, comments, without_comments
-from everlog.notes.markdown import BULLET, Block, blocks, declared_privacy, heading_of, split_lines
+from everlog.notes.markdown.bullets import MARK, bullet_text, comments, without_comments
+from everlog.notes.markdown.outline import BULLET, Block, blocks, declared_privacy, heading_of, split_lines
 from everlog.privacy import Reader, strictest
 from everlog.records import Document, Json, Privacy
 

@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 from everlog.errors import EverlogError
 from everlog.masking import mask
 from everlog.notes import layout
-from everlog.notes.bullets import MARK, storable, write_bullet
-from everlog.notes.documents import read_page, readable, retrying
+from everlog.notes.files.documents import read_page, readable, retrying
 from everlog.notes.indexing import passage_entry
-from everlog.notes.markdown import line_ending
+from everlog.notes.markdown.bullets import MARK, storable, write_bullet
+from everlog.notes.markdown.outline import line_ending
 from everlog.privacy import Reader
 from everlog.quoting import encodable, one_line
 from everlog.records import Document, Entry, Json, Origin, Privacy

@@ -1,8 +1,9 @@
 """Keeps a session's view of the notes up to date, at next to no cost while nothing changes."""
 
 from everlog.models.tokens import Count
-from everlog.notes import briefing, rules
-from everlog.notes.briefing import Briefing
+from everlog.notes import rules
+from everlog.notes.prompts import briefing
+from everlog.notes.prompts.briefing import Briefing
 from everlog.notes.storage import NoteStorage, paths_for
 from everlog.privacy import Reader
 from everlog.records import Json

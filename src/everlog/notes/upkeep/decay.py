@@ -5,8 +5,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from everlog.notes import rules
+from everlog.notes.markdown.notefile import bullet_of
 from everlog.notes.note import Note
-from everlog.notes.notefile import bullet_of
 from everlog.notes.words import plain
 
 PROTECTED_TAGS = frozenset({"security", "financial", "legal"})

@@ -7,10 +7,10 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from everlog.notes import layout
-from everlog.notes.bullets import write_bullet
-from everlog.notes.markdown import line_ending
+from everlog.notes.markdown.bullets import write_bullet
+from everlog.notes.markdown.outline import line_ending
+from everlog.notes.markdown.passages import Page, Passage
 from everlog.notes.note import Link, Note
-from everlog.notes.passages import Page, Passage
 from everlog.records import Document, Json
 
 _PLAIN_FIELDS = (

@@ -12,7 +12,7 @@ from everlog.records import Privacy
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
-BULLET = re.compile(r"[ \t]*(?:[-*+]|\d{1,9}[.)])(?:[ \t]+|$)")
+BULLET = re.compile(r"[ \t]*(?:[-*+]|\d{1,9}[.)])(?:[ \t\xa0]+|$)")
 
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _HEADING = re.compile(r" {0,3}(#{1,6})(?:\s|$)")
@@ -130,7 +130,7 @@ def _plain_starts(lines: Sequence[str], start: int) -> list[int]:
 
 
 def _parsed(lines: Sequence[str], start: int, end: int) -> Iterator[Block]:
-    text = "".join(lines[start:end])
+    text = "".join(lines[start:end]).replace("\xa0", " ")  # A list pasted from a web page has these after its bullets.
     for token in _parser().parse(text) if text.strip() else ():
         is_top = token.level == (token.type == "list_item_open") and not token.type.endswith("_list_open")
         if token.map and is_top:

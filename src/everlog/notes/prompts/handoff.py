@@ -7,9 +7,11 @@ from datetime import date, timedelta
 
 from everlog.errors import EverlogError
 from everlog.models.tokens import Count
-from everlog.notes import briefing, journal, rules, state
-from everlog.notes.documents import read_page
-from everlog.notes.last_session import last_session
+from everlog.notes import rules
+from everlog.notes.files import journal, state
+from everlog.notes.files.documents import read_page
+from everlog.notes.prompts import briefing
+from everlog.notes.prompts.last_session import last_session
 from everlog.notes.storage import Snapshot, paths_for
 from everlog.privacy import Reader
 from everlog.quoting import one_line, quoted, wrap

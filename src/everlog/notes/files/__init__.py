@@ -1,0 +1,1 @@
+"""What an agent may write besides notes: the journal, topic files and state."""

@@ -1,0 +1,1 @@
+"""Consolidation: what is retired, when, and how it comes back."""
