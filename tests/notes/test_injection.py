@@ -86,6 +86,14 @@ def test_each_later_change_is_told_once(memory, notebook, save, folder):
     assert re.search(f"Typed.*{fridays.ref}.*Mondays", news(), re.S)
 
 
+def test_an_edit_too_long_for_the_budget_still_withdraws_the_old_words(memory, notebook):
+    note = memory.remember("Deploy on Fridays.")
+    shown = notebook.briefing(READER).shown
+    notebook.edit(note.ref, READER, text="Deploy on Mondays, and here is why. " * 50)
+
+    assert f"disregard: {note.ref}" in notebook.update(READER, shown, budget=100).text
+
+
 @pytest.fixture
 def stopped(memory, notebook, save):
     """A store whose last session in the project stopped halfway."""

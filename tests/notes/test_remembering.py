@@ -1,5 +1,9 @@
+import errno
+import os
 import subprocess
 import sys
+from contextlib import suppress
+from itertools import count
 
 import pytest
 
@@ -183,6 +187,28 @@ def test_a_secret_reaches_no_file(memory, notebook, folder):
     assert not [
         file for file in folder.rglob("*") if file.is_file() and KEY.lower().encode() in file.read_bytes().lower()
     ]
+
+
+@pytest.mark.parametrize("failing", range(1, 9))
+def test_a_disk_that_fills_during_a_replacement_loses_no_note(memory, location, monkeypatch, failing):
+    memory.remember("Use tabs.", key="indent")
+    sync, calls = os.fsync, count(1)
+
+    def sync_until_full(descriptor):
+        if next(calls) >= failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(descriptor)
+
+    with monkeypatch.context() as patch, suppress(EverlogError):
+        patch.setattr(os, "fsync", sync_until_full)
+        memory.remember("Use spaces.", key="indent")
+
+    with Memory(location) as reopened:
+        assert len(reopened.notes()) == 1
+        note = reopened.remember("Use spaces.", key="indent")
+        states = {each.text: each.state for each in reopened.notes(archived=True)}
+        assert states == {"Use spaces.": "current", "Use tabs.": "superseded"}
+        assert set(texts(reopened.history(note.ref))) == set(states)
 
 
 def test_writers_in_several_processes_lose_nothing(location):

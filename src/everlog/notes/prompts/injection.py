@@ -58,5 +58,11 @@ class Injector:
         if not (changed or gone):
             return None
         text, added, pinned = briefing.changes(changed, gone, reader, budget, self._count)
-        kept = [ref for ref in dict.fromkeys(refs + added) if ref in in_force]
+        # An edit that did not fit must still withdraw the words that were shown before it.
+        if stale := [note.ref for note in changed if note.ref in shown and note.ref not in added]:
+            gone += stale
+            text, added, pinned = briefing.changes(
+                [n for n in changed if n.ref in added], gone, reader, budget, self._count
+            )
+        kept = [ref for ref in dict.fromkeys(refs + added) if ref not in gone]
         return Briefing(text=text, shown={"seq": seq, "refs": kept}, pinned_tokens=pinned)
