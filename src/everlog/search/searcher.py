@@ -1,82 +1,223 @@
-"""Keyword search by reading the whole store."""
+"""Search in one space: keeps the index current, and answers from it."""
 
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import TypeVar
 
+import numpy as np
+
+from everlog.errors import BusyError, EverlogError
 from everlog.masking import mask
 from everlog.models import tokens
+from everlog.models.embedder import Embed
 from everlog.privacy import Reader
-from everlog.records import Entry
-from everlog.search.events import entries_of
+from everlog.records import now
+from everlog.search.confidence import CONFIDENT
+from everlog.search.exact import exact_hits
+from everlog.search.hits import SUPERSEDED, diversified, fitted, hits_of
+from everlog.search.indexer import PATIENCE, Progress, catch_up
+from everlog.search.meaning import Meaning
 from everlog.search.query import Hit, Query
-from everlog.search.splitting import spans
+from everlog.search.question import Question, read_question
+from everlog.search.ranker import Decay
+from everlog.search.retrieval import Retriever
+from everlog.search.scope import recall_scope, scope_of, search_scope
 from everlog.search.terms import terms
 from everlog.settings import SearchSettings
-from everlog.store import SESSIONS, Store
+from everlog.store import SESSIONS, Store, report
+from everlog.store.index import DamagedIndexError, Transaction, open_index
+
+T = TypeVar("T")
+
+_VERSION = 1
+"""Raise this when passages, terms, facts or masking change, so that every index is built again."""
+_THOROUGH_SECONDS = 60
+_RECALL_HITS, _RECALL_DEPTH = 5, 30
+_JUST_SAID = 3
+"""How many events back the message that recall is for can be."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class IndexStatus:
+    embedder: str
+    problem: str | None = None
+    """Why the embedder was last out of use."""
+    passages: int = 0
+    pending: int = 0
+    """Passages that await a vector."""
+    bytes: int = 0
 
 
 class Searcher:
+    """Safe to share between threads. Any number of processes can search one store."""
+
     def __init__(
-        self, store: Store, settings: SearchSettings, embedder: object = None, count: tokens.Count = tokens.count
+        self,
+        store: Store,
+        settings: SearchSettings,
+        embedder: str | Embed | None = None,
+        count: tokens.Count = tokens.count,
     ) -> None:
-        self._store, self._count = store, count
+        if settings.diversity > 1:
+            raise EverlogError(f"In everlog.toml, `search.diversity` is {settings.diversity}. It must be from 0 to 1.")
+        self._store, self._settings, self._count = store, settings, count
+        self._index = open_index(store, _VERSION)
+        self._meaning = Meaning(store, self._index, settings, embedder)
+        self._last: tuple[object, Retriever] | None = None
+        self._thorough_at = 0.0
 
     def search(self, query: Query, reader: Reader) -> list[Hit]:
-        found = [
-            Hit(
-                text=e.text[a:b].strip(),
-                ref=e.ref,
-                at=e.at,
-                role=e.role,
-                speaker=e.speaker,
-                kind=e.kind,
-                origin=e.origin,
-                privacy=e.privacy,
-                session=e.session,
-                path=e.path,
-                line=e.line,
-                offset=offset + a,
-                state=e.state,
-            )
-            for e, offset in self._entries()
-            if reader.may_see(e.privacy, session=e.session, only_agent=e.agent) and e.state == "current"
-            if query.session in (None, e.session) and query.role in (None, e.role) and query.kind in (None, e.kind)
-            for a, b in spans(e.text)
-        ]
-        held = [set(terms(hit.text)) for hit in found]
-        idf = {t: math.log(1 + len(held) / (0.5 + sum(t in h for h in held))) for t in terms(query.text)}
-        shares = [
-            float(query.text in hit.text)
-            if query.exact
-            else sum(idf[t] for t in h & idf.keys()) / (sum(idf.values()) or 1)
-            for hit, h in zip(found, held, strict=True)
-        ]
-        ranked = [replace(hit, score=s, confidence=s) for hit, s in zip(found, shares, strict=True) if s]
-        return self._fitted(sorted(ranked, key=lambda hit: -hit.score)[: query.limit], query.budget)
+        """The best hits within the query's limit and budget. None at all means that nothing bears on it."""
+        if not (query.text if query.exact else query.text.strip()) or not self._index.exists():
+            return []
+        if not query.exact and not terms(query.text):  # Only stop words or signs, which are not indexed.
+            query = replace(query, text=query.text.strip(), exact=True)
+        return self._repairing(lambda: self._search(query, reader))
 
     def recall(
         self, text: str, reader: Reader, *, budget: int, skip: Callable[[Hit], bool], patience: float | None = None
     ) -> list[Hit]:
-        hits = self.search(Query(text[:2000], limit=50, budget=10**6), reader)
-        return self._fitted([hit for hit in hits if hit.confidence > 0.5 and not skip(hit)], budget)
+        """The current records that clearly bear on a user's message, and that `skip` lets through.
 
-    def sync(self) -> None:
-        """Every search reads the store afresh."""
+        Within `patience` seconds it indexes what it can, and answers from what is indexed.
+        """
+        question = read_question(text, now())
+        has_subject = question.dates or not question.optional.issuperset(question.terms)
+        if budget < 1 or not has_subject or not self._index.exists():
+            return []
+        said = set(question.terms)
+        news = (
+            hit
+            for hit in self._repairing(lambda: self._recall(question, reader, patience), patience)
+            if hit.confidence >= CONFIDENT and not any(remark.startswith(SUPERSEDED) for remark in hit.remarks)
+            if not (hit.kind == "message" and said.issuperset(terms(hit.text))) and not skip(hit)
+        )
+        return fitted(news, _RECALL_HITS, budget, self._count, question.text)
+
+    def sync(self, progress: Progress | None = None, *, vectors: bool = True) -> None:
+        """Return once the index has caught up."""
+
+        def both() -> None:
+            catch_up(self._store, self._index, thorough=True, progress=progress)
+            self._thorough_at = time.monotonic() + _THOROUGH_SECONDS
+            if vectors:
+                self._meaning.sync(progress)
+
+        if self._index.exists():
+            self._repairing(both)
+
+    def reindex(self, progress: Progress | None = None) -> None:
+        """Build the index again, without opening the old one."""
+        if self._index.exists():
+            self._index.discard(PATIENCE)
+            self.sync(progress)
+
+    def purge(self) -> None:
+        """Leave nothing in the index that the logs and files no longer hold."""
+
+        def both() -> None:
+            catch_up(self._store, self._index, thorough=True)
+            self._index.scrub(PATIENCE)
+
+        if self._index.exists():
+            self._repairing(both)
+
+    def traces(self, text: str) -> list[str]:
+        """Where the index holds `text` as it stands: refs, and terms that lead to a passage without them."""
+
+        def look() -> list[str]:
+            query, everyone = Query(text, exact=True), Reader("local")
+            with self._index.reading(PATIENCE) as index:
+                facts = index.facts()
+                exists = facts["kind"] > 0
+                scope = scope_of(facts, exists, exists)
+                refs = [hit.ref for hit in exact_hits(index, scope, query, everyone)]
+                stray = [term for term, (ids, _) in index.postings(terms(text)).items() if not exists[ids].all()]
+            return [*dict.fromkeys(refs), *(f"term:{term}" for term in stray)]
+
+        return self._repairing(look) if text and self._index.exists() else []
+
+    def status(self) -> IndexStatus:
+        """The index's size, once it has caught up on keywords. No model is loaded."""
+
+        def look() -> IndexStatus:
+            catch_up(self._store, self._index, thorough=True)
+            with self._index.reading(PATIENCE) as index:
+                passages = int(np.count_nonzero(index.facts()["kind"]))
+                is_current = index.mark("embedder").get("name") == self._meaning.name
+                pending = len(self._meaning.pending(index)) if is_current else passages
+            return replace(
+                empty, passages=passages, pending=pending * (not self._meaning.is_off), bytes=self._index.size()
+            )
+
+        empty = IndexStatus(embedder=self._meaning.name, problem=self._meaning.problem)
+        return self._repairing(look) if self._index.exists() else empty
 
     def close(self) -> None:
-        """Nothing is held between calls."""
+        self._meaning.close()
+        self._index.close()
+        self._last = None
 
-    def _fitted(self, hits: list[Hit], budget: int) -> list[Hit]:
-        return [hit for hit in hits if (budget := budget - self._count(hit.text)) >= 0]
+    def _repairing(self, action: Callable[[], T], patience: float | None = None) -> T:
+        try:
+            return action()
+        except DamagedIndexError as error:
+            report(self._store, f"The search index is being built again ({error}). Nothing is lost.")
+            self._index.discard(PATIENCE if patience is None else patience)
+            return action()
 
-    def _entries(self) -> Iterator[tuple[Entry, int]]:
-        for log in self._store.changes().logs:
-            own_calls: set[str] = set()
-            for event in self._store.read(log) if log.startswith(SESSIONS) else ():
-                yield from entries_of(log.removeprefix(SESSIONS), event, own_calls)
-        for path in self._store.documents():
-            if path.lower().endswith(".md") and (document := self._store.document(path)):
-                from everlog.notes import entries
+    def _search(self, query: Query, reader: Reader) -> list[Hit]:
+        thorough = time.monotonic() >= self._thorough_at
+        revision = catch_up(self._store, self._index, thorough=thorough)
+        if thorough:
+            self._thorough_at = time.monotonic() + _THOROUGH_SECONDS
+        if query.exact:
+            with self._index.reading(PATIENCE) as index:
+                hits = exact_hits(index, self._retriever(index, query, reader).scope, query, reader)
+                return fitted(hits, query.limit, query.budget, self._count, query.text)
+        question, embedded = read_question(query.text, query.as_of or now()), None
+        if model := self._meaning.model(revision):
+            with self._index.reading(PATIENCE) as index:
+                topic = self._retriever(index, query, reader).topic(index, question)
+            embedded = self._meaning.embedded(model, topic, reader)  # With the index let go: an endpoint can be slow.
+        with self._index.reading(PATIENCE) as index:
+            ranking = self._retriever(index, query, reader).ranking(index, question, embedded, self._decay(query))
+            if ranking is None:
+                return []
+            diversity = self._settings.diversity if query.diversity is None else query.diversity
+            hits = diversified(hits_of(index, ranking, query, reader), diversity)
+            return fitted(hits, query.limit, query.budget, self._count, query.text)
 
-                yield from ((replace(entry, text=mask(entry.text)), 0) for entry in entries(document))
+    def _recall(self, question: Question, reader: Reader, patience: float | None) -> list[Hit]:
+        with suppress(BusyError):  # Whoever holds the lock is indexing the same things.
+            catch_up(self._store, self._index, thorough=False, patience=patience)
+        query, model = Query(question.text, _RECALL_DEPTH), self._meaning.model_at_once()
+        with self._index.reading(PATIENCE if patience is None else patience) as index:
+            retriever = Retriever(recall_scope(index.facts(), reader, _itself(index, question, reader)))
+            embedded = self._meaning.embedded(model, retriever.topic(index, question), reader) if model else None
+            ranking = retriever.ranking(index, question, embedded, self._decay(query))
+            return list(islice(hits_of(index, ranking, query, reader), query.limit)) if ranking else []
+
+    def _retriever(self, index: Transaction, query: Query, reader: Reader) -> Retriever:
+        """The last search's serves again while the index, the filters and the reader are the same."""
+        key, last = (index.revision, replace(query, text="", limit=1, budget=1), reader), self._last
+        if last is None or last[0] != key:
+            last = self._last = key, Retriever(search_scope(index.facts(), query, reader))
+        return last[1]
+
+    def _decay(self, query: Query) -> Decay:
+        return Decay(self._settings.recency if query.recency is None else query.recency, self._settings.half_life_days)
+
+
+def _itself(index: Transaction, question: Question, reader: Reader) -> list[int]:
+    """The passages of the message that recall is for, which would otherwise be its own best match."""
+    log = SESSIONS + (reader.session or "")
+    if not (last := index.mark(log).get("seq")):
+        return []
+    said = [p for p in index.passages_of(log, last - _JUST_SAID) if p.entry.role == "user"]
+    text = mask(question.text)
+    events = {p.seq for p in said if p.entry.text.strip() in text}
+    return [p.id for p in said if p.seq in events]

@@ -1,0 +1,51 @@
+"""How likely a passage is to bear on a question. Unlike a score, it owes nothing to the other candidates."""
+
+import math
+
+import numpy as np
+
+from everlog.search.matches import Matches, Term, Values
+from everlog.search.question import Question
+from everlog.search.terms import is_unspaced
+
+NO_MATCH = 0.05
+"""A question whose best hit has less than this gets no hits."""
+WEAK = 0.25
+"""If the best hit has less than this, the hits are only the closest that there are."""
+CONFIDENT = 0.6
+"""Recall gives only hits with this much."""
+
+_USUAL_SIZE = 500
+"""Passages added to every store's count. Among fewer, a word's rarity or absence says little."""
+_DATE_RARITY = 0.5
+
+
+def confidences(
+    question: Question, count: int, matches: Matches, found: Values, literals: Values, cosines: Values | None
+) -> Values:
+    """`found` has a row for each term, then one for the date if any: from 0 to 1, how far each candidate has it.
+
+    The numbers are rounded from a logistic fit to questions asked of their own conversation and of others.
+    """
+    rarities = [0 if term.text in question.optional else _rarity(term, count) for term in matches.terms]
+    rarities += [_DATE_RARITY] if matches.closeness is not None else []
+    weights = np.array(rarities if any(rarities) else [1] * len(rarities), np.float32)
+    mass = np.einsum("t,tc->c", weights, found)
+    share = mass / weights.sum()
+    odds = 10 * share + 3 * np.log1p(mass) - 7.3
+    if cosines is not None:
+        # Words in common count for less when the meaning is far, and a very close meaning needs none.
+        close = 0.42 + 0.03 * math.log(count)  # The more passages, the closer the best one comes by chance.
+        both = np.maximum(10 * share + 7 * cosines - 6.7, 14 * (cosines - close))
+        odds = np.where(np.isnan(cosines), odds, both)
+    return np.asarray(1 / (1 + np.exp(-odds - 4 * literals)), np.float32)
+
+
+def _rarity(term: Term, count: int) -> float:
+    """About 1 for a word that occurs once, and near 0 for one that is everywhere."""
+    rarity = 1 - math.log(len(term.ids) + 1) / math.log(count + _USUAL_SIZE)
+    if is_unspaced(term.text):  # A word gives about three terms, and pairs across two words are rarely found.
+        return rarity / (3 if len(term.ids) else 6)
+    if term.is_name:
+        return rarity / 2
+    return rarity if len(term.ids) else min(1, max(0.5, math.log(count + 1, _USUAL_SIZE)))

@@ -1,0 +1,140 @@
+"""Turns ranked passages into the hits that a caller gets."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from everlog.models import tokens
+from everlog.models.tokens import Count
+from everlog.privacy import Reader
+from everlog.refs import FileRef
+from everlog.search.passages import STATES, citing, state_of
+from everlog.search.query import Hit, Query
+from everlog.search.ranker import Ranking
+from everlog.search.scope import may_see
+from everlog.search.terms import terms
+from everlog.store.index import Passage, Transaction
+
+SUPERSEDED = "superseded"
+_MMR_POOL = 100
+
+
+def hits_of(index: Transaction, ranking: Ranking, query: Query, reader: Reader) -> Iterator[Hit]:
+    """The hits in order, read a page at a time."""
+    page = min(max(query.limit, 10), 200)
+    for first in range(0, len(ranking.ids), page):
+        part = slice(first, first + page)
+        passages = index.passages(ranking.ids[part].tolist())
+        remarks = replacements(index, passages, query, reader)
+        numbers = np.column_stack([ranking.scores[part], ranking.confidences[part], ranking.shares[part]])
+        for passage, (score, confidence, *shares) in zip(
+            passages, numbers.astype(float).round(3).tolist(), strict=True
+        ):
+            if may_see(reader, passage.entry):
+                text = passage.entry.text
+                start = len(text) - len(text.lstrip("\r\n"))
+                signals = {name: share for name, share in zip(ranking.signals, shares, strict=True) if share}
+                yield hit_of(passage, text[start:].rstrip(), start, remarks, score, confidence, signals)
+
+
+def hit_of(
+    passage: Passage,
+    text: str,
+    start: int,
+    replaced: dict[str, tuple[str, ...]],
+    score: float,
+    confidence: float,
+    signals: dict[str, float],
+) -> Hit:
+    """The hit on `text`, which begins `start` characters into `passage`."""
+    entry, state = passage.entry, state_of(passage)
+    line = entry.line and entry.line + entry.text.count("\n", 0, start)
+    ref = entry.ref
+    if entry.path and line and entry.kind != "note" and passage.whole > len(entry.text):
+        last = line + text.count("\n")
+        ref = str(FileRef(entry.path, line, last if last > line else None))
+    states = {entry.state, state} - {"current"}
+    return Hit(
+        text=text,
+        ref=ref,
+        at=entry.at,
+        role=entry.role,
+        speaker=entry.speaker,
+        kind=entry.kind,
+        origin=entry.origin,
+        privacy=entry.privacy,
+        session=entry.session,
+        path=entry.path,
+        line=line,
+        offset=passage.offset + start,
+        state=state,
+        score=score,
+        confidence=confidence,
+        remarks=(*sorted(states), *replaced.get(entry.ref, ())),
+        signals=signals,
+    )
+
+
+def replacements(
+    index: Transaction, passages: list[Passage], query: Query, reader: Reader
+) -> dict[str, tuple[str, ...]]:
+    """By ref, a remark for each of `passages` whose words became a note that has since been superseded."""
+    if not (index.facts()["state"] == STATES["superseded"]).any():
+        return {}
+    postings = index.postings([citing(passage.entry.ref) for passage in passages])
+    remarks: dict[str, tuple[str, ...]] = {}
+    for passage in index.passages([id for ids, _ in postings.values() for id in ids.tolist()]):
+        note = passage.entry
+        is_past = query.as_of is None or note.until is None or note.until <= query.as_of
+        if note.source and is_past and may_see(reader, note):
+            remark = f"{SUPERSEDED} by {note.replaced_by}" if note.replaced_by else SUPERSEDED
+            remarks[note.source] = tuple(sorted({*remarks.get(note.source, ()), remark}))
+    return remarks
+
+
+def diversified(hits: Iterator[Hit], diversity: float) -> Iterator[Hit]:
+    """Maximal marginal relevance: each of the first hits loses by its likeness to those that are ahead of it."""
+    pool = list(islice(hits, _MMR_POOL if diversity else 0))
+    words = [set(terms(hit.text)) for hit in pool]
+    likeness = dict.fromkeys(range(len(pool)), 0.0)
+    best = max(pool[0].score, 1) if pool else 1
+    while likeness:
+        chosen = max(likeness, key=lambda at: (1 - diversity) * pool[at].score / best - diversity * likeness[at])
+        hit, loss = pool[chosen], round(best * likeness.pop(chosen) * diversity / max(1 - diversity, 0.01), 3)
+        yield (
+            replace(hit, score=round(hit.score - loss, 3), signals=hit.signals | {"repetition": -loss}) if loss else hit
+        )
+        for at in likeness:
+            likeness[at] = max(likeness[at], len(words[at] & words[chosen]) / max(len(words[at] | words[chosen]), 1))
+    yield from hits
+
+
+def fitted(hits: Iterable[Hit], limit: int, budget: int, count: Count, focus: str = "") -> list[Hit]:
+    """The first hits that fit. If even the best is too long, it is cut to the part where `focus` is found."""
+    kept: list[Hit] = []
+    uncounted: list[tuple[str, int]] = []
+    for hit in islice(hits, min(limit, budget)):
+        # Our tokenizer never gives more tokens than bytes, so it is asked only when the bytes no longer fit.
+        size = len(hit.text.encode("utf-8", "surrogatepass")) if count is tokens.count else budget + 1
+        uncounted.append((hit.text, size))
+        budget -= size
+        while budget < 0 and uncounted:
+            text, assumed = uncounted.pop()
+            budget += assumed - count(text)
+        if budget < 0:
+            return kept or _cut(hit, budget + count(hit.text), count, focus)
+        kept.append(hit)
+    return kept
+
+
+def _cut(hit: Hit, budget: int, count: Count, focus: str) -> list[Hit]:
+    if (start := hit.text.find(focus)) < 0:
+        wanted = set(terms(focus))
+        start = next((hit.text.find(word) for word in hit.text.split() if wanted.intersection(terms(word))), 0)
+    text = hit.text[start:]
+    while (size := count(text)) > budget and text:
+        text = text[: min(len(text) - 1, len(text) * budget // size)]
+    line = hit.line and hit.line + hit.text.count("\n", 0, start)
+    return [replace(hit, text=text, offset=hit.offset + start, line=line)] if text else []

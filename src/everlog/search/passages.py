@@ -1,0 +1,108 @@
+"""Makes passages from entries, and sums each up in the facts that filter and rank it."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from hashlib import blake2b
+from typing import get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from everlog.privacy import LEVELS
+from everlog.records import Entry, EntryKind, EntryState, Origin, Role
+from everlog.search.splitting import spans
+from everlog.search.terms import terms
+from everlog.store.index import FACTS, Passage
+
+AHEAD = 24
+"""How many characters of the next passage each one carries."""
+SPEAKER, CITES = "@", "<"
+"""Start the terms that hold a speaker's name, and the ref of the message behind a superseded note."""
+ASKS, TELLS_TIME, PINNED = 1, 2, 4
+"""The bits of a passage's traits."""
+
+KINDS, ROLES, ORIGINS, STATES, PRIVACY = (
+    {name: code for code, name in enumerate(names, 1)}
+    for names in (get_args(EntryKind), get_args(Role), get_args(Origin), get_args(EntryState), LEVELS)
+)
+
+_WORD = re.compile(r"[^\s.,;:!?'\"’()。，！？]+")
+_CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[t ])?\d\d:\d\d:\d\d(?:\.\d+)?")
+_SELF = frozenset(["i", "me", "my", "we", "our"])
+_TIME_WORDS = """
+    yesterday today tonight tomorrow ago last next recently since weekend week weeks month months year years
+    monday tuesday wednesday thursday friday saturday sunday
+"""
+_TIME = frozenset(_TIME_WORDS.split())
+
+
+def pieces(entry: Entry, offset: int) -> Iterator[tuple[Entry, int, str]]:
+    """`entry` in parts of a passage's size, each with its offset and the characters that follow it."""
+    text, line = entry.text, entry.line
+    for start, end in spans(text):
+        piece = entry if end - start == len(text) else replace(entry, text=text[start:end], line=line)
+        yield piece, offset + start, text[end : end + AHEAD]
+        line = line and line + piece.text.count("\n")
+
+
+def terms_of(entry: Entry, title: str = "") -> str:
+    found = terms(entry.text) + terms(title)
+    if speaker := speaker_of(entry):
+        found += (SPEAKER + term for term in terms(speaker))
+    if entry.state == "superseded" and entry.source:
+        found.append(citing(entry.source))
+    return " ".join(found)
+
+
+def citing(ref: str) -> str:
+    return f"{CITES}{key(ref):x}"
+
+
+def speaker_of(entry: Entry) -> str | None:
+    """A speaker who is more than a role."""
+    return None if entry.speaker in ROLES else entry.speaker
+
+
+def state_of(passage: Passage) -> EntryState:
+    return "archived" if passage.is_retired else passage.entry.state
+
+
+@lru_cache(maxsize=256)
+def key(name: str | None) -> int:
+    """Stands for a name in the facts. No name is 0."""
+    return int.from_bytes(blake2b(name.encode("utf-8", "replace"), digest_size=8).digest()) if name else 0
+
+
+def facts_of(passages: Sequence[Passage]) -> NDArray[np.void]:
+    return np.array([tuple(map(_facts(passage).__getitem__, FACTS.names or ())) for passage in passages], FACTS)
+
+
+def _facts(passage: Passage) -> dict[str, float]:
+    entry = passage.entry
+    text = entry.text.casefold()
+    words = _WORD.findall(_CLOCK.sub("", text) if ":" in text else text)
+    asks = "?" in text or "？" in text
+    return {
+        "at": entry.at.timestamp(),
+        "until": entry.until.timestamp() if entry.until else math.inf,
+        "session": key(entry.session),
+        "project": key(entry.project),
+        "agent": key(entry.agent),
+        # The same for near-duplicates: those that differ only in case, spacing, punctuation and time stamps.
+        "wording": key(f"{speaker_of(entry)}: {' '.join(words) or text}"),
+        "thread": passage.thread,
+        "previous": passage.previous,
+        "whole": passage.whole,
+        "terms": min(passage.terms.count(" ") + 1, 2**16 - 1),
+        "bytes": len(entry.text.strip().encode("utf-8", "replace")),
+        "kind": KINDS[entry.kind],
+        "role": ROLES.get(entry.role, 0),
+        "origin": ORIGINS[entry.origin],
+        "privacy": PRIVACY[entry.privacy],
+        "state": STATES[state_of(passage)],
+        "traits": ASKS * asks | TELLS_TIME * (not _TIME.isdisjoint(words)) | PINNED * entry.pinned,
+        "selves": min(sum(map(_SELF.__contains__, words)), 255),
+    }

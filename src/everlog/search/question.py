@@ -1,0 +1,69 @@
+"""What a query's text asks for: terms, exact strings and dates."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+
+from everlog.search.dates import named_dates
+from everlog.search.terms import STOP_WORDS, is_unspaced, terms
+
+_MAX_CHARACTERS = 4_000
+_MAX_TERMS = 160
+_MAX_LITERALS = 8
+
+_QUOTED = re.compile(r"\"([^\"\n]{3,200})\"|`([^`\n]{2,200})`|“([^”\n]{2,200})”")
+_CODE_WORD = re.compile(r"\w[\w./\\:@-]*\w", re.A)
+_CODE_MARK = re.compile(r"_|[\\@]|::|/.*[./]|\w\w\.[a-z]|\d\.\d+\.\d|[a-z]{2}[A-Z][a-z]|[A-Za-z]-?\d{3}|\d[a-f]+\d")
+_SMALL_TALK = frozenset(
+    terms(
+        "ok okay yes yeah sure thanks thank please hi hello hey great good fine sounds looks go ahead continue let "
+        "remind remember recall tell told say said know earlier anything something"
+    )
+)
+_ASKS_WHEN = re.compile(r"\b(?:when|how long|(?:what|which) (?:year|month|day|date))\b", re.I)
+_ASKS_AGENT = re.compile(r"\b(?:did you|you (?:[a-z]{2,}[^e ]ed|said|told|gave|wrote|made|ran|found))\b", re.I)
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    text: str
+    terms: tuple[str, ...]
+    optional: frozenset[str]
+    """Those of `terms` that spell a date or are small talk, and so need not be found."""
+    dates: tuple[tuple[float, float], ...]
+    literals: tuple[str, ...]
+    """Strings that are meant as typed: identifiers, paths, quotations, and the whole query."""
+    is_sentence: bool
+    """It is more than keywords, so its answer may share no word with it."""
+    asks_when: bool
+    asks_agent: bool
+    """It is about what the agent itself said or did."""
+
+
+def read_question(text: str, now: datetime) -> Question:
+    text = text.strip()[:_MAX_CHARACTERS]
+    dates, undated = named_dates(text, now)
+    found = list(dict.fromkeys(terms(text)))[:_MAX_TERMS]
+    words = text.casefold().split()
+    literals = ["".join(groups) for groups in _QUOTED.findall(text)]
+    literals += (word for word in _CODE_WORD.findall(text) if _CODE_MARK.search(word[:200]))
+    literals += [text] if len(words) > 1 or len(found) > 1 else []
+    return Question(
+        text=text,
+        terms=tuple(found),
+        optional=frozenset(found).difference(terms(undated)) | _SMALL_TALK.intersection(found),
+        dates=tuple(dates),
+        literals=tuple(dict.fromkeys(literals))[:_MAX_LITERALS],
+        is_sentence=len(found) > 12
+        if is_unspaced(text)
+        else len(words) > 2 and (text.endswith("?") or not STOP_WORDS.isdisjoint(words)),
+        asks_when=bool(_ASKS_WHEN.search(text)),
+        asks_agent=bool(_ASKS_AGENT.search(text)),
+    )
+
+
+def without(text: str, names: set[str]) -> str:
+    """`text` without the words whose terms are all among `names`, unless that leaves no term."""
+    words = text.split()
+    rest = " ".join(word for word in words if not (found := terms(word)) or not names.issuperset(found))
+    return rest if terms(rest) else text
