@@ -19,12 +19,16 @@ def usable_name(text: str) -> str:
 
 def project_of(cwd: str) -> str | None:
     """The name of the git root above `cwd`, the same for all its worktrees. With no root, the folder's own name."""
-    folder = Path(cwd)
-    above = (folder, *folder.parents) if folder.is_absolute() else ()
-    root = next((place for place in above if os.path.exists(place / ".git")), None)
+    root = git_root(cwd)
     path = _main_checkout(root) if root else re.split(r"[\\/]\.(?:claude[\\/])?worktrees[\\/]", cwd)[0]
     name = re.split(r"[\\/]", path.rstrip("\\/"))[-1]  # The transcript may be from another system.
     return usable_name(name) if name else None
+
+
+def git_root(cwd: str) -> Path | None:
+    folder = Path(cwd)
+    above = (folder, *folder.parents) if folder.is_absolute() else ()
+    return next((place for place in above if os.path.exists(place / ".git")), None)
 
 
 def _main_checkout(root: Path) -> str:

@@ -104,7 +104,7 @@ class _Capture:
         self._batch: list[Event] = []
 
     def run(self, progress: Progress | None) -> None:
-        lines = self._unread_lines()
+        lines = self._unread_lines(progress)
         saved, last_new = None, None
         for line in lines:
             saved = line.offset if saved is None else saved
@@ -128,7 +128,7 @@ class _Capture:
         events = self._log.store.read_back(self._log.name, before=self._head.seq + 1)
         return (event for event in events if event.kind == "message" and event.source)
 
-    def _unread_lines(self) -> Iterator[Line]:
+    def _unread_lines(self, progress: Progress | None) -> Iterator[Line]:
         is_rewritten = False
         for event in self._stored():
             if not is_rewritten and "bookmark" in event.body:
@@ -136,6 +136,8 @@ class _Capture:
                     return lines
                 is_rewritten = True
             self._ahead[event.source] += 1
+            if progress and len(self._ahead) % _RECENT == 0:
+                progress(0)  # Nothing is read yet, but a hook has to know that the work goes on.
             if len(self._ahead) > _RECENT and self._is_late():
                 return iter(())
         return json_lines(self._path, self._outcome)

@@ -1,0 +1,186 @@
+"""What everlog does at each of a host's events. Heavy parts are imported only by the events that use them."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from everlog.errors import ConflictError, EverlogError
+from everlog.formats.content import string
+from everlog.integrations.hosts.sessions import reader_of
+from everlog.integrations.importing.host import Transcript
+from everlog.integrations.importing.names import project_of, usable_name
+from everlog.integrations.importing.results import Outcome
+from everlog.integrations.importing.transcripts import recognise, store_transcript
+from everlog.log import SessionLog, settings_event
+from everlog.privacy import Reader
+from everlog.quoting import is_wrapped
+from everlog.records import Event, Head, Json, Privacy, SessionSettings
+from everlog.store import Store
+
+if TYPE_CHECKING:
+    from everlog.space import Space
+
+MAX_CONTEXT_BYTES = 9_800
+"""Claude Code takes 10,000 characters from a hook, and Codex 10,000 bytes."""
+_TOKENS = MAX_CONTEXT_BYTES // 3
+"""The same, as `tokens.estimate` counts."""
+_CUT_SHORT = "\nCut short: call memory_resume for the rest."
+_CAPTURE_SECONDS, _HURRIED_SECONDS = 0.6, 0.2
+"""What is not captured in this time is left for the next hook. One that also has to answer takes the shorter."""
+
+
+@dataclass(slots=True)
+class Answer:
+    """Filled in as the work goes on, so that a hook that runs out of time still gives what it has."""
+
+    context: str = ""
+    problems: list[str] = field(default_factory=list)
+
+
+class Visit:
+    """One event of one session. `extend` asks for more time, and is called only while work advances."""
+
+    def __init__(self, store: Store, audience: Privacy, given: Json, answer: Answer, extend: Callable[[], None]):
+        self.given, self.answer, self.extend = given, answer, extend
+        self._store, self._audience = store, audience
+        named = string(given.get("transcript_path"))
+        self._path = Path(named).expanduser().absolute() if named else None
+        self._transcript = _recognised(self._path)
+        session = self._transcript.session if self._transcript else usable_name(given["session_id"])
+        self.log = SessionLog(store, session)
+
+    @cached_property
+    def settings(self) -> SessionSettings:
+        return self.log.settings() or SessionSettings(
+            format=self._transcript.FORMAT if self._transcript else "openai",
+            project=project_of(string(self.given.get("cwd")) or (self._transcript.cwd if self._transcript else "")),
+            audience=self._audience,
+            imported_from=str(self._path) if self._path else None,
+        )
+
+    @property
+    def reader(self) -> Reader:
+        return reader_of(self.log.session, self.settings, self._audience)
+
+    @cached_property
+    def space(self) -> "Space":
+        from everlog.models import tokens
+        from everlog.space import Space
+
+        return Space(self._store, embedder="none", count=tokens.estimate)
+
+    def open_session(self, log: SessionLog) -> None:
+        """Create the session's log, or a subagent's, with this session's project and audience."""
+        if not log.head().seq:
+            with suppress(ConflictError):  # Another hook was quicker.
+                log.append([settings_event(self.settings)], expected=Head())
+
+    def capture(self, seconds: float | None, *, subagents: bool = False) -> None:
+        """With no `seconds` it stores everything, however long that takes."""
+        if self._path is None or self._transcript is None:
+            return
+        deadline = None if seconds is None else time.monotonic() + seconds
+        self._store_transcript(self._path, self._transcript, deadline)
+        others = (self._path.with_suffix("") / "subagents").glob("*.jsonl") if subagents else ()
+        for path in sorted(others, key=lambda path: path.stat().st_mtime, reverse=True):
+            if (deadline is None or time.monotonic() < deadline) and (transcript := recognise(path)):
+                self._store_transcript(path, transcript, deadline)
+
+    def inject(self, text: str, refs: Sequence[str] = (), *, compacted: bool = False) -> None:
+        """The log keeps the text too, which is how a later hook knows what the host has in view."""
+        self.answer.context = _capped(text)
+        if (text or compacted) and not self.answer.problems:  # After a failure, a second try would only wait again.
+            self.open_session(self.log)
+            body = {"what": "recall", "text": self.answer.context, "for": self.log.head().messages, "refs": list(refs)}
+            marks = {"compacted": True} if compacted else {}
+            self.log.append([Event("injection", body | marks, privacy=self.settings.privacy)])
+
+    @contextmanager
+    def going_on(self) -> Iterator[None]:
+        """A store that cannot be written to can still answer."""
+        try:
+            yield
+        except EverlogError as error:
+            self.answer.problems.append(str(error))
+
+    def _store_transcript(self, path: Path, transcript: Transcript, deadline: float | None) -> None:
+        self.open_session(SessionLog(self._store, transcript.session))
+        outcome = Outcome(str(path))
+        progress = None if deadline else lambda _: self.extend()
+        store_transcript(self._store, path, transcript, outcome, deadline=deadline, progress=progress)
+        if outcome.problems:  # They may quote the line.
+            self._store.problems.add(f"{path} has a line that cannot be read. `everlog import` on the file names it.")
+
+
+def _session_start(visit: Visit) -> None:
+    with visit.going_on():
+        visit.capture(_HURRIED_SECONDS)
+    if visit.given.get("source") == "compact":
+        from everlog.integrations.hosts.compacting import restored
+
+        visit.inject(restored(visit.space, visit.log, visit.reader, _TOKENS), compacted=True)
+    else:
+        handoff = visit.space.notebook.resume(visit.reader, budget=_TOKENS)
+        visit.inject(handoff if is_wrapped(handoff) else "")  # With nothing to hand over, it is only a report.
+
+
+def _prompt(visit: Visit) -> None:
+    with visit.going_on():
+        visit.open_session(visit.log)  # It tells the MCP server of a transcript that may not exist yet.
+        visit.capture(_HURRIED_SECONDS)
+    if visit.space.settings.recall.enabled and visit.settings.recall:
+        from everlog.integrations.hosts.recalling import recall
+
+        try:
+            text, refs = recall(visit.space, visit.log, visit.reader, string(visit.given.get("prompt")), _TOKENS)
+        finally:
+            visit.space.searcher.close()
+        visit.inject(text, refs)
+        if any(ref.startswith("note:") for ref in refs) and not visit.answer.problems:
+            visit.space.notebook.used(refs)
+
+
+def _pre_compact(visit: Visit) -> None:
+    visit.capture(None, subagents=True)
+    if visit.log.head().messages:
+        from everlog.integrations.hosts.compacting import prepare
+
+        prepare(visit.space, visit.log, visit.settings, _TOKENS, visit.extend)
+
+
+def _step(visit: Visit) -> None:
+    visit.capture(_CAPTURE_SECONDS)
+
+
+def _pause(visit: Visit) -> None:
+    visit.capture(_CAPTURE_SECONDS, subagents=True)
+
+
+HANDLERS: dict[str, Callable[[Visit], None]] = {
+    "SessionStart": _session_start,
+    "UserPromptSubmit": _prompt,
+    "PostToolUse": _step,
+    "Stop": _pause,
+    "PreCompact": _pre_compact,
+    "SessionEnd": _pause,
+}
+
+
+def _recognised(path: Path | None) -> Transcript | None:
+    """None while the host has written no message."""
+    return recognise(path) if path and path.exists() else None
+
+
+def _capped(text: str) -> str:
+    """Pinned notes can exceed any budget, and a host cuts what is too long where it pleases."""
+    data = text.encode("utf-8", "replace")
+    if len(data) <= MAX_CONTEXT_BYTES:
+        return text
+    kept = data[: MAX_CONTEXT_BYTES - 100].decode("utf-8", "ignore").rpartition("\n")[0]
+    kind = kept.rpartition("<everlog-")[2].partition(">")[0]
+    closing = f"\n</everlog-{kind}>"
+    return kept + _CUT_SHORT + ("" if kept.endswith(closing) else closing)

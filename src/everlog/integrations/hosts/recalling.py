@@ -1,0 +1,63 @@
+"""Recall for a host's prompt: what clearly bears on it, less what the host's model can see already."""
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+
+from everlog.errors import BusyError, warn
+from everlog.formats import text_of
+from everlog.log import SessionLog, view_of
+from everlog.privacy import Reader
+from everlog.search import Hit
+from everlog.space import Space
+
+_INDEXING_SECONDS = 0.1
+"""The rest of a backlog is left to later prompts, and to the MCP server."""
+_EVENTS_IN_VIEW = 1_000
+"""No window holds many more, whether or not a hook saw the last compaction."""
+
+
+@dataclass(frozen=True, slots=True)
+class _InView:
+    refs: set[str]
+    text: str
+
+
+def recall(space: Space, log: SessionLog, reader: Reader, prompt: str, most: int) -> tuple[str, list[str]]:
+    """The text to add, within `most` tokens and the store's setting, and the refs in it."""
+    budget, in_view = min(space.settings.recall.budget, most), cache(lambda: _in_view(log))
+
+    def is_known(hit: Hit) -> bool:
+        """The host's own notices count too: it sends them again itself, and its summaries repeat earlier recall."""
+        return hit.origin == "system" or hit.ref in in_view().refs or _bare(hit.text) in in_view().text
+
+    try:
+        hits = space.searcher.recall(prompt, reader, budget=budget, skip=is_known, patience=_INDEXING_SECONDS)
+    except BusyError as error:  # Another process is building the index, which is no fault.
+        warn(f"Recall was skipped. {error}")
+        hits = []
+    if not hits:
+        return "", []
+    from everlog.context.injection import recalled  # Imported late: most prompts recall nothing.
+
+    return recalled(hits, budget, space)
+
+
+def _in_view(log: SessionLog) -> _InView:
+    """The messages and injections since the host last compacted."""
+    refs, texts = set(), []
+    for event in islice(log.live_back(), _EVENTS_IN_VIEW):
+        if event.kind == "message":
+            refs.add(log.ref(event.head.messages))
+            texts.append(text_of(view_of(event)))
+        elif event.kind == "injection" and not event.erased:
+            refs.update(event.body.get("refs", ()))
+            texts.append(event.body["text"])
+            if event.body.get("compacted"):
+                break
+    return _InView(refs, _bare("\n".join(texts)))
+
+
+def _bare(text: str) -> str:
+    """The words alone, since a handoff joins lines and a search result puts a bar before each."""
+    return " ".join(text.replace("\n| ", "\n").split())
