@@ -35,10 +35,12 @@ from everlog.store import open_store
 MODEL = SearchSettings().embedder
 LIMIT = 10
 QUESTIONS = 100
+TURN = 20
 LARGEST_FOR_LANCEDB = 100_000
 SESSION_LENGTH = 50
 HOOK = """
-import sys
+import os, sys
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 from everlog.models import tokens
 from everlog.privacy import Reader
 from everlog.search import Searcher
@@ -83,19 +85,20 @@ def synthetic(histories, size):
 
 def build(folder, messages, embed):
     """Write each session in one append, since the time of `add` is not what is measured here."""
-    if not folder.exists():
-        store = open_store(folder)
-        for session, said in groupby(messages, lambda message: message["session"]):
-            events = [
-                message_event(
-                    {"role": m["role"], "content": m["text"]},
-                    privacy="private",
-                    at=datetime.fromisoformat(m["time"]).astimezone(UTC),
-                    speaker=m["speaker"],
-                )
-                for m in said
-            ]
-            SessionLog(store, session).append([settings_event(SessionSettings()), *events])
+    if folder.exists():
+        return
+    store = open_store(folder)
+    for session, said in groupby(messages, lambda message: message["session"]):
+        events = [
+            message_event(
+                {"role": m["role"], "content": m["text"]},
+                privacy="private",
+                at=datetime.fromisoformat(m["time"]).astimezone(UTC),
+                speaker=m["speaker"],
+            )
+            for m in said
+        ]
+        SessionLog(store, session).append([settings_event(SessionSettings()), *events])
     start = time.process_time()
     with Memory(folder, embedder="none") as memory:
         memory.sync()
@@ -108,6 +111,7 @@ def lancedb_searches(folder, messages, embed):
     """Hybrid search over exact vectors, and, for a large table, over a vector index too."""
     import lancedb
     import pyarrow
+    from lancedb.index import FTS, IvfPq
 
     texts = [message["text"] for message in messages]
     function, database = embedder.load(embed), lancedb.connect(folder)
@@ -120,9 +124,9 @@ def lancedb_searches(folder, messages, embed):
             table = database.create_table(
                 table_name, pyarrow.table({"text": texts, "vector": column}), mode="overwrite"
             )
-            table.create_fts_index("text")
+            table.create_index("text", config=FTS())
             if "IVF" in name:
-                table.create_index()
+                table.create_index("vector", config=IvfPq())
         (folder / "done").touch()
 
     def searching(table):
@@ -135,15 +139,16 @@ def lancedb_searches(folder, messages, embed):
     return {name: searching(database.open_table(table_name)) for name, table_name in tables.items()}
 
 
-def race(searches, questions, times):
-    """The contestants take turns on each question, so that a busy moment slows them alike."""
+def race(searches, questions, times, turn=TURN):
+    """The contestants take turns of a few questions, so that a busy moment slows them alike."""
     for search in searches.values():
         search(questions[0])
-    for question in questions:
+    for first in range(0, len(questions), turn):
         for name, search in searches.items():
-            start = time.perf_counter()
-            search(question)
-            times[name].append(1000 * (time.perf_counter() - start))
+            for question in questions[first : first + turn]:
+                start = time.perf_counter()
+                search(question)
+                times[name].append(1000 * (time.perf_counter() - start))
 
 
 def show(times, against):
@@ -197,7 +202,7 @@ def large(histories, sizes, scratch):
         name: lambda question, code=code: subprocess.run([sys.executable, "-c", code, store, question], check=True)
         for name, code in commands.items()
     }
-    race(runs, questions[:15], times)
+    race(runs, questions[:15], times, turn=1)
     show(times, "bare Python")
 
 

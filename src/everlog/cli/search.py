@@ -8,7 +8,7 @@ import rich.progress
 from rich.console import Console
 
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
-from everlog.errors import EverlogError
+from everlog.errors import EverlogError, warn
 from everlog.quoting import one_line, quoted
 from everlog.records import EntryKind, Role, utc
 from everlog.search import WEAK, Hit, Progress, Query
@@ -94,6 +94,8 @@ def search(
         with progress_bars() as progress:
             space.searcher.sync(progress, vectors=False)
         hits = space.searcher.search(asked, replace(reader, project=project, agent=agent))
+        if not exact and (status := space.searcher.status()).pending and not status.problem:
+            warn(f"{status.pending:,} passages have no vector yet. `everlog reindex --resume` embeds them.")
     if as_json:
         say_json(hits)
     else:

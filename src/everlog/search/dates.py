@@ -80,7 +80,7 @@ def _calendar(found: Found, today: date) -> Iterator[Days]:
             yield from [_period("day", 0, day)] if first <= day < end else ()
         elif "third" in found:
             start = first + timedelta(10 * _THIRDS[found["third"]])
-            yield start, start + timedelta(10)
+            yield start, end if start.day > 20 else start + timedelta(10)
         else:
             yield first, end
 

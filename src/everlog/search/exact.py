@@ -21,11 +21,14 @@ def exact_hits(index: Transaction, scope: Scope, query: Query, reader: Reader) -
     ids = ids[scope.wanted[ids]]
     is_whole, is_users = facts["whole"][ids] == len(wanted), facts["origin"][ids] == ORIGINS["user"]
     ids = ids[np.lexsort((ids, -facts["at"][ids], ~is_users, ~is_whole))]
+    seen: dict[tuple[str, object], str | None] = {}
     for first in range(0, len(ids), _PAGE):
         passages = index.passages(ids[first : first + _PAGE].tolist())
         remarks = replacements(index, passages, query, reader)
         for passage in passages:
-            if (text := _through(index, scope, passage, wanted)) and may_see(reader, passage.entry):
+            if (text := _through(index, scope, passage, wanted)) and may_see(reader, entry := passage.entry):
+                if seen.setdefault((text, entry.at), entry.session) != entry.session:
+                    continue  # A forked session holds a copy of what was said before the fork.
                 yield hit_of(passage, text, 0, remarks, 1.0, 1.0, {"exact": 1.0})
 
 

@@ -1,5 +1,6 @@
 """Turns ranked passages into the hits that a caller gets."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -115,7 +116,7 @@ def fitted(hits: Iterable[Hit], limit: int, budget: int, count: Count, focus: st
     """The first hits that fit. If even the best is too long, it is cut to the part where `focus` is found."""
     kept: list[Hit] = []
     uncounted: list[tuple[str, int]] = []
-    for hit in islice(hits, min(limit, budget)):
+    for hit in islice(hits, min(limit, budget, sys.maxsize)):
         # Our tokenizer never gives more tokens than bytes, so it is asked only when the bytes no longer fit.
         size = len(hit.text.encode("utf-8", "surrogatepass")) if count is tokens.count else budget + 1
         uncounted.append((hit.text, size))

@@ -13,7 +13,7 @@ from everlog.records import Entry, Event
 from everlog.search.batch import Batch, Place
 from everlog.search.events import entries_of
 from everlog.store import SESSIONS, Store, report
-from everlog.store.index import Index, Passage
+from everlog.store.index import Index, Passage, Transaction
 
 Progress = Callable[[str, int, int], None]
 """Is told what is being done, how much of it is done, and how much there is."""
@@ -58,13 +58,15 @@ def catch_up(
         wanted |= {log: stamp for log, stamp in reversed(changes.logs.items()) if log.startswith(SESSIONS)}
         known = seen.stamps(prefix=_FILES)
         known |= seen.stamps(prefix=SESSIONS) if changes.complete else seen.stamps(changes.logs)
-        revision = seen.revision
+        identity, revision = seen.identity, seen.revision
     due = [*(known.keys() - wanted.keys()), *(name for name, stamp in wanted.items() if known.get(name) != stamp)]
     if not due and cursor == changes.cursor:
         return revision
     done = 0
     while True:
         with index.writing(_left(deadline)) as written:
+            if written.identity != identity:
+                break
             batch = Batch(written)
             while done < len(due) and _index_source(store, batch, due[done], wanted.get(due[done]), deadline):
                 done += 1
@@ -75,6 +77,14 @@ def catch_up(
             progress("Indexing sessions and files", done, len(due))
         if done == len(due) or not batch.is_full or not _left(deadline):
             return None
+    # Another process discarded the index meanwhile, so more is due than was thought.
+    left = None if patience is None else _left(deadline)
+    return catch_up(store, index, thorough=True, patience=left, progress=progress)
+
+
+def is_complete(index: Transaction) -> bool:
+    """Whether `catch_up` has ever finished on this index."""
+    return bool(index.mark("feed"))
 
 
 def _left(deadline: float) -> float:

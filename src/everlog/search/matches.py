@@ -14,7 +14,7 @@ from everlog.store.index import Ids, Mask
 Values = NDArray[np.float32]
 Postings = dict[str, tuple[Ids, Values]]
 
-SEEDS = 160
+SEEDS = 110
 """How many passages become candidates for their own words. It is fixed, so that `limit` never changes the order."""
 _NAME_WEIGHT = 0.1
 """A speaker's name mostly says who spoke. As a word in the text it is usually someone greeting them."""
@@ -85,10 +85,17 @@ def seeds(matches: Matches, scope: Scope) -> Ids:
         rough += matches.spoke[ids]
     for count in (4 * SEEDS, len(ids)):
         best = best_of(ids, rough, count)
-        firsts = np.sort(np.unique(scope.facts["wording"][best], return_index=True)[1])
-        if len(firsts) >= SEEDS or len(best) == len(ids):
+        best = best[firsts(scope.facts["wording"][best])]
+        if len(best) >= SEEDS:
             break
-    return np.asarray(best[firsts[:SEEDS]])
+    return best[:SEEDS]
+
+
+def firsts(values: NDArray[np.uint64]) -> Ids:
+    """The place of the first of each value, in order."""
+    places: Ids = np.unique(values, return_index=True)[1]
+    places.sort()
+    return places
 
 
 def with_neighbours(ids: Ids, scope: Scope) -> Ids:

@@ -6,7 +6,7 @@ import numpy as np
 
 from everlog.search.confidence import NO_MATCH, confidences
 from everlog.search.layout import Layout
-from everlog.search.matches import Matches, Values, saturated, scaled
+from everlog.search.matches import Matches, Values, firsts, saturated, scaled
 from everlog.search.passages import KINDS, PINNED
 from everlog.search.question import Question
 from everlog.search.scope import Scope
@@ -27,7 +27,9 @@ WEIGHTS = {
     "opening": 0.6,
     "length": -1.0,
     "bulk": -1.8,
-    "standing": 1.0,
+    "note": 2.0,
+    "last word": 2.0,
+    "aside": -2.0,
 }
 """docs/search.md says what each signal is, and what it is worth."""
 
@@ -69,7 +71,8 @@ def rank(question: Question, scope: Scope, matches: Matches, candidates: Candida
     layout, cosines = candidates.layout, candidates.cosines
     ids, facts = layout.ids, layout.facts
     held = _held(ids, matches)
-    signals = _keyword_signals(layout, scope, matches, held) | _prior_signals(question, layout, held)
+    signals = _keyword_signals(layout, scope, matches, held)
+    signals |= _prior_signals(question, layout, held, signals["nearby words"])
     signals["literal"] = candidates.literals
     if cosines is not None:
         signals |= _meaning_signals(layout, cosines, signals["words"])
@@ -80,7 +83,7 @@ def rank(question: Question, scope: Scope, matches: Matches, candidates: Candida
 
     kept = np.flatnonzero(scope.wanted[ids] & (facts["bytes"] > 0) & _bears(question, matches, candidates, signals))
     order = kept[np.lexsort((kept, facts["at"][kept], scores[kept]))[::-1]]
-    order = order[np.sort(np.unique(facts["wording"][order], return_index=True)[1])]
+    order = order[firsts(facts["wording"][order])]
     sure = confidences(question, scope.count, matches, _found(layout, matches, held), candidates.literals, cosines)
     # Keywords are alternatives, so any one is a match. So is whatever a named speaker said, or a named day held.
     reasons = ("speaker", "date", "literal", *(() if question.is_sentence else ("words",)))
@@ -133,12 +136,13 @@ def _meaning_signals(layout: Layout, cosines: Values, words: Values) -> dict[str
     return {"meaning": scaled(window), "session meaning": np.where(threads > 0, best[threads], own)}
 
 
-def _prior_signals(question: Question, layout: Layout, held: Values) -> dict[str, Values]:
+def _prior_signals(question: Question, layout: Layout, held: Values, relevance: Values) -> dict[str, Values]:
     priors = layout.priors
     return priors | {
         "tells when": priors["tells when"] * np.float32(1 if question.asks_when else 1 / 3),
         "bulk": priors["bulk"] * np.float32(not question.asks_agent),
-        "standing": priors["standing"] + _is_last_word(layout, held).astype(np.float32),
+        "note": priors["note"] * relevance,
+        "last word": _is_last_word(layout, held) * relevance,
     }
 
 

@@ -15,7 +15,7 @@ from everlog.store.index import Ids, Transaction
 
 _FEW = 1_200
 """Up to this many passages, all are candidates."""
-_NEAREST = 80
+_NEAREST = 50
 """How many passages become candidates for their meaning."""
 _READ_FOR_A_LITERAL = 100
 _OTHER_CASE = 0.8

@@ -1,7 +1,7 @@
 """Search in one space: keeps the index current, and answers from it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -18,8 +18,9 @@ from everlog.records import now
 from everlog.search.confidence import CONFIDENT
 from everlog.search.exact import exact_hits
 from everlog.search.hits import SUPERSEDED, diversified, fitted, hits_of
-from everlog.search.indexer import PATIENCE, Progress, catch_up
+from everlog.search.indexer import PATIENCE, Progress, catch_up, is_complete
 from everlog.search.meaning import Meaning
+from everlog.search.model import Embedded
 from everlog.search.query import Hit, Query
 from everlog.search.question import Question, read_question
 from everlog.search.ranker import Decay
@@ -35,6 +36,7 @@ T = TypeVar("T")
 _VERSION = 1
 """Raise this when passages, terms, facts or masking change, so that every index is built again."""
 _THOROUGH_SECONDS = 60
+"""How often a search looks at every log, for one that was copied in or deleted by hand."""
 _RECALL_HITS, _RECALL_DEPTH = 5, 30
 _JUST_SAID = 3
 """How many events back the message that recall is for can be."""
@@ -101,8 +103,7 @@ class Searcher:
         """Return once the index has caught up."""
 
         def both() -> None:
-            catch_up(self._store, self._index, thorough=True, progress=progress)
-            self._thorough_at = time.monotonic() + _THOROUGH_SECONDS
+            self._catch_up(progress=progress)
             if vectors:
                 self._meaning.sync(progress)
 
@@ -119,7 +120,7 @@ class Searcher:
         """Leave nothing in the index that the logs and files no longer hold."""
 
         def both() -> None:
-            catch_up(self._store, self._index, thorough=True)
+            self._catch_up()
             self._index.scrub(PATIENCE)
 
         if self._index.exists():
@@ -144,7 +145,7 @@ class Searcher:
         """The index's size, once it has caught up on keywords. No model is loaded."""
 
         def look() -> IndexStatus:
-            catch_up(self._store, self._index, thorough=True)
+            self._catch_up()
             with self._index.reading(PATIENCE) as index:
                 passages = int(np.count_nonzero(index.facts()["kind"]))
                 is_current = index.mark("embedder").get("name") == self._meaning.name
@@ -170,26 +171,37 @@ class Searcher:
             return action()
 
     def _search(self, query: Query, reader: Reader) -> list[Hit]:
-        thorough = time.monotonic() >= self._thorough_at
-        revision = catch_up(self._store, self._index, thorough=thorough)
+        question = read_question(query.text, query.as_of or now())
+        while True:
+            revision = self._catch_up(thorough=time.monotonic() >= self._thorough_at)
+            embedded = None if query.exact else self._embedded(query, question, reader, revision)
+            with self._index.reading(PATIENCE) as index:
+                if is_complete(index):  # Or else another process has just begun to rebuild it.
+                    hits = self._hits(index, query, question, reader, embedded)
+                    return fitted(hits, query.limit, query.budget, self._count, query.text)
+
+    def _catch_up(self, *, thorough: bool = True, progress: Progress | None = None) -> str | None:
+        revision = catch_up(self._store, self._index, thorough=thorough, progress=progress)
         if thorough:
             self._thorough_at = time.monotonic() + _THOROUGH_SECONDS
-        if query.exact:
-            with self._index.reading(PATIENCE) as index:
-                hits = exact_hits(index, self._retriever(index, query, reader).scope, query, reader)
-                return fitted(hits, query.limit, query.budget, self._count, query.text)
-        question, embedded = read_question(query.text, query.as_of or now()), None
-        if model := self._meaning.model(revision):
-            with self._index.reading(PATIENCE) as index:
-                topic = self._retriever(index, query, reader).topic(index, question)
-            embedded = self._meaning.embedded(model, topic, reader)  # With the index let go: an endpoint can be slow.
+        return revision
+
+    def _embedded(self, query: Query, question: Question, reader: Reader, revision: str | None) -> Embedded | None:
+        if (model := self._meaning.model(revision)) is None:
+            return None
         with self._index.reading(PATIENCE) as index:
-            ranking = self._retriever(index, query, reader).ranking(index, question, embedded, self._decay(query))
-            if ranking is None:
-                return []
-            diversity = self._settings.diversity if query.diversity is None else query.diversity
-            hits = diversified(hits_of(index, ranking, query, reader), diversity)
-            return fitted(hits, query.limit, query.budget, self._count, query.text)
+            topic = self._retriever(index, query, reader).topic(index, question)
+        return self._meaning.embedded(model, topic, reader)  # With the index let go, as an endpoint can be slow.
+
+    def _hits(
+        self, index: Transaction, query: Query, question: Question, reader: Reader, embedded: Embedded | None
+    ) -> Iterable[Hit]:
+        retriever = self._retriever(index, query, reader)
+        if query.exact:
+            return exact_hits(index, retriever.scope, query, reader)
+        ranking = retriever.ranking(index, question, embedded, self._decay(query))
+        diversity = self._settings.diversity if query.diversity is None else query.diversity
+        return diversified(hits_of(index, ranking, query, reader), diversity) if ranking else ()
 
     def _recall(self, question: Question, reader: Reader, patience: float | None) -> list[Hit]:
         with suppress(BusyError):  # Whoever holds the lock is indexing the same things.

@@ -38,7 +38,9 @@ STOP_WORDS = frozenset(_STOP_WORDS.split())
 
 def terms(text: str) -> list[str]:
     """Every term of `text`, with repeats. A term holds no white space, and never starts with punctuation."""
-    return list(chain.from_iterable(map(_terms_of_word, text.split())))
+    return list(
+        chain.from_iterable((_of_short_word if len(word) < _MAX_TERM else _of_word)(word) for word in text.split())
+    )
 
 
 def fold(text: str) -> str:
@@ -59,19 +61,21 @@ def _unspaced_run() -> re.Pattern[str]:
     return re.compile(f"([{_UNSPACED}]+)")  # Compiled late: these ranges take milliseconds, which hooks lack.
 
 
-@lru_cache(maxsize=30_000)
-def _terms_of_word(word: str) -> tuple[str, ...]:
+def _of_word(word: str) -> tuple[str, ...]:
     word = _CLITIC.sub("", fold(word))
     found: list[str] = []
     for place, piece in enumerate([word] if word.isascii() else _unspaced_run().split(word)):
         if place % 2:
             found += [*piece, *map("".join, pairwise(piece))]
         else:
-            found += chain.from_iterable(map(_terms_of_chain, _CHAIN.findall(piece)))
+            found += chain.from_iterable(map(_of_chain, _CHAIN.findall(piece)))
     return tuple(found)
 
 
-def _terms_of_chain(text: str) -> list[str]:
+_of_short_word = lru_cache(maxsize=30_000)(_of_word)
+
+
+def _of_chain(text: str) -> list[str]:
     """A plain word gives its stem. `src/getUser.py` gives its parts, and each two parts that touch."""
     names = [[part.casefold() for part in _PART.split(name) if part] for name in _JOINT.split(text)]
     parts = list(chain.from_iterable(names))

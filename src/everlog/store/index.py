@@ -69,6 +69,8 @@ class Passage:
 class Transaction(Protocol):
     """One consistent view of the index. Writes land together when it ends well, and show in `facts` only then."""
 
+    identity: str
+    """Differs once the index has been discarded."""
     revision: str
     """Differs whenever the content does."""
 

@@ -45,7 +45,7 @@ _NO_VECTOR, _ZEROS, _SIGNS = range(3)
 class Tables:
     def __init__(self, db: sqlite3.Connection, identity: str, revision: int, facts: Columns, signs: Columns) -> None:
         self.revision = f"{identity}:{revision}"
-        self._db, self._identity, self._number = db, identity, revision
+        self._db, self.identity, self._number = db, identity, revision
         self._facts, self._signs = facts, signs
 
     def mark(self, name: str) -> Json:
@@ -66,7 +66,7 @@ class Tables:
             self._db.execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", [encode(name), stamp, data, zlib.crc32(data)])
 
     def facts(self) -> Facts:
-        return self._facts.read(self._db, FACTS, self._identity, self._number)
+        return self._facts.read(self._db, FACTS, self.identity, self._number)
 
     def postings(self, terms: Collection[str]) -> dict[str, tuple[Ids, NDArray[np.float32]]]:
         blocks = list(range((len(self.facts()["kind"]) >> _BLOCK_BITS) + 1))
@@ -167,7 +167,7 @@ class Tables:
         if not (mark := self.mark("signs")):
             return {"has": np.zeros(1, np.uint8)}
         # `since` differs after `drop_vectors`, so that no process keeps the signs of the model before.
-        return self._signs.read(self._db, _signs_type(mark["words"]), f"{self._identity}:{mark['since']}", self._number)
+        return self._signs.read(self._db, _signs_type(mark["words"]), f"{self.identity}:{mark['since']}", self._number)
 
     def _among(self, selection: str, **choices: Sequence[object]) -> sqlite3.Cursor:
         condition = " AND ".join(f"{column} {_AMONG}" for column in choices)
