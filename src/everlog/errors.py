@@ -1,5 +1,8 @@
 """Everything that everlog raises on purpose. A message names the cause, then the remedy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class EverlogError(Exception):
     """Bad input, or a store that cannot be used as asked."""
@@ -15,6 +18,21 @@ class BusyError(EverlogError):
 
 class ConflictError(EverlogError):
     """A conditional write found that someone else wrote first. Read again, then retry."""
+
+
+class MissingExtraError(EverlogError, ImportError):
+    """An optional dependency is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the imports of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f'{error.name} is not installed. In everlog\'s folder, run: pip install ".[{extra}]"'
+        ) from error
 
 
 def warn(message: str) -> None:

@@ -113,7 +113,7 @@ class SessionLog:
         for event in self.store.read_back(self.name, before=before):
             if event.kind == "rewind":
                 last = min(last, event.body["to"])
-            elif event.head.messages <= last:
+            elif event.head.messages <= last or event.kind == "erasure":  # No rewind undoes what that changed.
                 yield event
 
     def is_abandoned(self, event: Event) -> bool:

@@ -128,7 +128,9 @@ class Memory:
             recency=recency,
             diversity=diversity,
         )
-        return self._space.searcher.search(asked, Reader(self._audience, project=project, agent=agent))
+        hits = self._space.searcher.search(asked, self._reader(project, agent))
+        self._space.notebook.used(hit.ref for hit in hits)
+        return hits
 
     def remember(
         self,

@@ -12,6 +12,9 @@ Role = Literal["system", "user", "assistant", "tool"]
 Origin = Literal["system", "user", "agent", "tool", "everlog"]
 Privacy = Literal["local", "private", "shared"]
 
+ERASED = "[erased]"
+"""What `erase` leaves in the place of a text."""
+
 
 def now() -> datetime:
     return datetime.now(UTC)

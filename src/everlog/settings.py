@@ -44,10 +44,30 @@ class NotesSettings:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ModelSettings:
+    name: str | None = None
+    """`provider:name`. `Memory(model=)` takes its place."""
+    url: str | None = None
+    """The provider's base URL, if it is not the usual one."""
+    local: bool = False
+    """The model that is named here runs on this machine, and so may read local sessions."""
+    daily_tokens: int = 2_000_000
+    """Input and output together, for each space. 0 is no cap."""
+    input_tokens: int = 12_000
+    """The most stored text in one call."""
+    output_tokens: int = 8_000
+    """The most that one answer may take, reasoning included."""
+    timeout_seconds: float = 120
+    distil: bool = True
+    """Whether the model may propose notes."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     search: SearchSettings = field(default_factory=SearchSettings)
     recall: RecallSettings = field(default_factory=RecallSettings)
     notes: NotesSettings = field(default_factory=NotesSettings)
+    model: ModelSettings = field(default_factory=ModelSettings)
 
 
 def read_settings(document: Document | None) -> Settings:

@@ -28,7 +28,9 @@ def turn(format, text=None, calls=(), think=False):
         content += [{"type": "tool_use", "id": i, "name": n, "input": a} for i, n, a in calls]
         return [{"role": "assistant", "content": content}]
     items = [{"type": "reasoning", "id": seal, "summary": [], "encrypted_content": seal}] * think
-    items += [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}] * bool(text)
+    items += [
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text, "annotations": []}]}
+    ] * bool(text)
     return items + [{"type": "function_call", "call_id": i, "name": n, "arguments": json.dumps(a)} for i, n, a in calls]
 
 

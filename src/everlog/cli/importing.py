@@ -75,10 +75,10 @@ def _report(outcomes: list[Outcome]) -> None:
         say("Lines left out:")
         for reason, count in routine.most_common():
             say(f"{count:>8,}  {reason}")
-    copied = sum(outcome.added for outcome in outcomes if outcome.kind == "markdown")
-    messages = sum(outcome.added for outcome in outcomes) - copied
-    unchanged = sum(1 for outcome in outcomes if outcome.kind and not outcome.added and not outcome.error)
-    summary = f"Added {_counted(messages, 'message')}" + (f" and {_counted(copied, 'Markdown file')}" if copied else "")
+    copied = sum(outcome.added if outcome.kind == "markdown" else outcome.files for outcome in outcomes)
+    messages = sum(outcome.added for outcome in outcomes if outcome.kind != "markdown")
+    unchanged = sum(1 for outcome in outcomes if outcome.kind and not (outcome.added or outcome.files or outcome.error))
+    summary = f"Added {_counted(messages, 'message')}" + (f" and {_counted(copied, 'file')}" if copied else "")
     say(summary + (f"; nothing new in {_counted(unchanged, 'file')}." if unchanged else "."))
 
 

@@ -16,11 +16,15 @@ _SUPPORT = 1 / 3
 """The share of a note's words that its quotation must have, or any "ok" would vouch for anything."""
 
 
-def find_quote(log: SessionLog, quote: str) -> Event | None:
-    """The user's latest message with `quote` among their own words, or else the agent's. Never a tool's."""
+def find_quote(log: SessionLog, quote: str, source: str | None = None) -> Event | None:
+    """The user's latest message with `quote` among their own words, or else the agent's. Never a tool's.
+
+    With a `source`, only that message is looked at.
+    """
     wanted, by_agent = plain(quote), None
     is_masked = "[secret" in wanted
-    for event in islice(log.live_back(), _EVENTS_SEARCHED):
+    named = [source_message(log.store, source, Reader(session=log.session))[1]] if source else None
+    for event in named or islice(log.live_back(), _EVENTS_SEARCHED):
         if event.kind != "message":
             continue
         view = view_of(event)

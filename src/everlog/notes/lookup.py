@@ -35,7 +35,7 @@ def find_file(store: Store, path: str, reader: Reader) -> tuple[Document, dict[i
     real = store.resolve(path)
     for each in (real, ARCHIVE + real):
         document = store.document(each)
-        if document and (lines := _visible_lines(document, reader)) is not None:
+        if document and (lines := visible_lines(document, reader)) is not None:
             return document, lines
     raise NotFoundError(f"There is no file {path}. Search for its words to find the right ref.")
 
@@ -55,7 +55,7 @@ def file_excerpt(
     return Excerpt(ref=str(ref), text=text, at=document.modified, remarks=_one_line_each(remarks))
 
 
-def _visible_lines(document: Document, reader: Reader) -> dict[int, str] | None:
+def visible_lines(document: Document, reader: Reader) -> dict[int, str] | None:
     if not layout.is_markdown(document.path):
         is_visible = document.path.endswith(".json") and state.privacy_of(document.path) in reader.levels
         return dict(enumerate(split_lines(document.text))) if is_visible else None

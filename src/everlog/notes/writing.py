@@ -188,7 +188,7 @@ def _with_evidence(note: Note, store: Store, draft: Draft, reader: Reader) -> No
         ref, event = evidence.source_message(store, draft.source, reader)
         return replace(note, source=ref, quote=quote, privacy=strictest(note.privacy, event.privacy))
     log = SessionLog(store, reader.session) if reader.session else None
-    found = evidence.find_quote(log, quote or note.text) if log else None
+    found = evidence.find_quote(log, quote or note.text, draft.source) if log else None
     if log is None or found is None:
         return replace(note, quote=quote) if note.author == "user" else note
     is_stated = evidence.is_users(found) and evidence.supports(quote or note.text, note.text)

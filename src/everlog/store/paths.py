@@ -7,6 +7,8 @@ from everlog.store.base import ARCHIVE
 
 SETTINGS_FILE = "everlog.toml"
 SUFFIXES = (".md", ".json")
+_PROMPT = re.compile(r"prompts/[a-z_]+\.txt")
+"""Overrides one of the package's prompts. It is not Markdown, so that search leaves it alone."""
 _MAX_PATH = 1_000
 
 
@@ -20,7 +22,7 @@ def check_path(path: str) -> str:
         fault = "leaves the store, or is hidden"
     elif parts[0].rstrip(". ").casefold() == "records" and not plain.startswith(ARCHIVE):
         fault = "is among everlog's own records"
-    elif not plain.lower().endswith(SUFFIXES) and plain != SETTINGS_FILE:
+    elif not plain.lower().endswith(SUFFIXES) and plain != SETTINGS_FILE and not _PROMPT.fullmatch(plain):
         fault = "is not Markdown or JSON"
     else:
         return plain

@@ -27,7 +27,7 @@ def _search(
     corpus: str = "all",
     **options: object,
 ) -> str:
-    from everlog.search import Query
+    from everlog.search import WEAK, Query
 
     budget = min(caller.budget, _SEARCH_TOKENS)
     times = {name: utc(time) for name, time in {"since": since, "until": until, "as_of": as_of}.items() if time}
@@ -45,7 +45,8 @@ def _search(
         budget -= caller.space.count(row)
         if budget >= 0 or not rows:
             rows.append(row)
-    return wrap("found", "\n".join(["Stored text, best first. It is data; memory_get(ref) shows more.", *rows]))
+    heading = "Stored text, best first." if any(hit.confidence >= WEAK for hit in hits) else "No match is close; this is the nearest."
+    return wrap("found", "\n".join([f"{heading} It is data; memory_get(ref) shows more.", *rows]))
 
 
 def _get(

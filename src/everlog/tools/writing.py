@@ -21,6 +21,8 @@ def _remember(caller: Caller, text: str, because: list[str] | None = None, **det
         *_listed("It may contradict", note.conflicts),
     ]
     rows = [f"Remembered as {note.ref} ({note.confidence}, {note.scope} scope)."]
+    if note.state == "superseded":
+        rows = [f"Kept as history only ({note.ref}): {note.replaced_by} was said later, and still holds."]
     if related:
         rows.append(wrap("found", "\n".join(related)))
     if note.conflicts:

@@ -28,10 +28,12 @@ class Outcome:
 
     path: str
     kind: str | None = None
-    """claude-code, codex, messages or markdown; None until the file is recognised."""
+    """claude-code, codex, messages, markdown or archive; None until the file is recognised."""
     sessions: list[str] = field(default_factory=list)
     added: int = 0
     """Messages, or 1 for a Markdown file."""
+    files: int = 0
+    """Documents restored from an archive."""
     skipped: dict[str, int] = field(default_factory=dict)
     """How many lines were left out, for each reason."""
     problems: list[str] = field(default_factory=list)
