@@ -28,6 +28,9 @@ _COMMANDS = {
     "setup": ("setup:setup", "Connect a coding agent to this memory."),
     "hook": ("hook:hook", "Handle one of a coding agent's events. `setup` registers it."),
     "mcp": ("mcp:mcp", "Serve the memory tools over MCP on standard input and output."),
+    "ui": ("ui:ui", "Open the inspector, a local web page that shows what the agent knows."),
+    "serve": ("serve:serve", "Serve the memory tools over HTTP to a team."),
+    "token": ("token:app", "Create, list and revoke the tokens that `serve` accepts."),
 }
 
 

@@ -20,7 +20,7 @@ def import_(*paths: Path, where: Where = HERE, as_json: AsJson = False) -> int:
     Parameters
     ----------
     paths
-        Files or folders, such as ~/.claude/projects or ~/.codex/sessions.
+        Files or folders, such as ~/.claude/projects or ~/.codex/sessions, or an archive from `everlog export`.
     """
     if not paths:
         raise EverlogError("There is nothing to import. Name a file or a folder, such as ~/.claude/projects.")
@@ -75,11 +75,13 @@ def _report(outcomes: list[Outcome]) -> None:
         say("Lines left out:")
         for reason, count in routine.most_common():
             say(f"{count:>8,}  {reason}")
-    copied = sum(outcome.added if outcome.kind == "markdown" else outcome.files for outcome in outcomes)
+    copied = sum(outcome.added for outcome in outcomes if outcome.kind == "markdown")
     messages = sum(outcome.added for outcome in outcomes if outcome.kind != "markdown")
     unchanged = sum(1 for outcome in outcomes if outcome.kind and not (outcome.added or outcome.files or outcome.error))
-    summary = f"Added {_counted(messages, 'message')}" + (f" and {_counted(copied, 'file')}" if copied else "")
-    say(summary + (f"; nothing new in {_counted(unchanged, 'file')}." if unchanged else "."))
+    summary = f"Added {_counted(messages, 'message')}" + (f" and {_counted(copied, 'Markdown file')}" if copied else "")
+    if restored := sum(outcome.files for outcome in outcomes):
+        summary += f", and restored {_counted(restored, 'file')}"
+    say(summary + (f"; nothing new in {_counted(unchanged, 'Markdown file')}." if unchanged else "."))
 
 
 def _counted(count: int, noun: str) -> str:
