@@ -14,7 +14,7 @@ from everlog.privacy import Reader, check_level
 from everlog.records import EntryKind, Excerpt, FormatName, Privacy, Role, utc
 from everlog.refs import check_name
 from everlog.session import OnPressure, Session
-from everlog.space import Embed, Space
+from everlog.space import Chat, Embed, Space
 from everlog.store import open_store
 
 if TYPE_CHECKING:
@@ -31,13 +31,14 @@ class Memory:
         self,
         store: str | os.PathLike[str] | None = None,
         space: str | None = None,
+        model: str | Chat | None = None,
         *,
         audience: Privacy = "private",
         embedder: str | Embed | None = None,
         count_tokens: Callable[[str], int] = tokens.count,
     ) -> None:
         self._audience = check_level(audience, "audience")
-        self._space = Space(open_store(store, space), embedder=embedder, count=count_tokens)
+        self._space = Space(open_store(store, space), model=model, embedder=embedder, count=count_tokens)
         self._lock = threading.Lock()
         self._sessions: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._warm: deque[Session] = deque(maxlen=_WARM_SESSIONS)
@@ -49,7 +50,7 @@ class Memory:
         self.close()
 
     def close(self) -> None:
-        """Stop background work and release the index. Everything added is already on disk."""
+        """Stop background work, giving a model call five seconds to end. Everything added is already on disk."""
         self._space.close()
 
     def session(
@@ -192,11 +193,11 @@ class Memory:
 
     def consolidate(self, now: datetime | str | None = None, *, dry_run: bool = False) -> "Report":
         """Merge, retire and archive what is due at `now`."""
-        return self._space.notebook.consolidate(self._reader(), now=None if now is None else utc(now), dry_run=dry_run)
+        return self._space.consolidate(self._reader(), now=None if now is None else utc(now), dry_run=dry_run)
 
     def sync(self) -> None:
-        """Return once the index, vectors included, has caught up."""
-        self._space.searcher.sync()
+        """Return once the model's background work and the index, vectors included, have caught up."""
+        self._space.sync()
 
     def _reader(self, project: str | None = None, agent: str | None = None) -> Reader:
         project = None if project is None else check_name(project, "project")

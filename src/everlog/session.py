@@ -79,11 +79,20 @@ class Session:
             return f"Error: {error}"
 
     def status(self) -> "Status":
-        """How full the window is, by part. It changes nothing."""
-        from everlog.context.status import status_of
-
+        """How full the window is, by part, and what the model has spent. It changes nothing."""
         with self._lock:
-            return status_of(*self._fitter.window(), tuple(sorted(self._space.store.problems)))
+            return self._fitter.status()
+
+    def flush_request(self) -> Json:
+        """`request()` with a last, unlogged turn that asks your own agent what the journal should keep."""
+        with self._lock:
+            return _copy(self._fitter.flush_request())
+
+    def flush(self, reply: str) -> str | None:
+        """Write the reply to `flush_request()` to the journal, and return its ref. NO_REPLY writes nothing."""
+        from everlog.condense.flush import save_reply
+
+        return save_reply(self._space.notebook, self._log, reply)
 
     def compact(self) -> None:
         """Compact now: at the end of a big task, or after the provider's overflow error."""
@@ -114,6 +123,13 @@ class Session:
 
             self._loaded = Fitter(self._space, self._log)
         return self._loaded
+
+    def _context_with_moves(self) -> list[tuple[Json, bool]]:
+        """For adapters: each message of the context, and whether it dates from before the last compaction."""
+        with self._lock:
+            window = self._fitter.fitted()
+            moved = set() if self._settings().keep_thinking else {id(p.message) for p in window.parts if p.why != "new"}
+            return [(_copy(message), id(message) in moved) for message in formats.messages_of(window.layout.request())]
 
     def _settings(self) -> SessionSettings:
         return self._log.settings() or self._defaults

@@ -37,7 +37,7 @@ _LOOKING_COMMAND = re.compile(
 )
 _CHANGE_OF_FOLDER = re.compile(r"cd [^\s;&]+ *(?:&&|;)\s*")
 _LONG_PATH = re.compile(r"(?<!\S)[\w~/.-]{40,400}")
-_MEMORY_TOOL = re.compile(r"(?:^|_)memory_(?:search|get|resume)$")
+MEMORY_TOOL = re.compile(r"(?:^|_)memory_(?:(?P<reads>search|get|resume)|remember|forget|write|consolidate)$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,7 @@ def action_of(call: Call) -> Action:
     words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", tool).lower()))
     paths = _paths(call)
     command = call.arguments.get("command") or call.arguments.get("cmd") or call.arguments.get("commands")
-    if _MEMORY_TOOL.search(tool):
+    if (own := MEMORY_TOOL.search(tool)) and own["reads"]:
         return Action("recall", tool, (_summary(call),))
     if words & {"todo", "todos", "plan", "todowrite"} and any(isinstance(v, list) for v in call.arguments.values()):
         return Action("plan", tool)

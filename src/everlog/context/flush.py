@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from everlog.context.actions import MEMORY_TOOL
 from everlog.context.history import History, Line, extended
 from everlog.context.outcome import ERROR_LINE
 from everlog.errors import EverlogError
@@ -36,6 +37,8 @@ def flush(space: Space, log: SessionLog, settings: SessionSettings, messages: It
 def _kind(line: Line) -> Literal["instruction", "change", "error"] | None:
     if line.kind == "user":
         return "instruction" if len(line.text.encode("utf-8", "replace")) >= _LEAST_WORDS else None
+    if MEMORY_TOOL.search(line.tool):  # What it changed is in memory already.
+        return None
     if line.kind in ("change", "command") and (line.failures or ERROR_LINE.search(line.outcome)):
         return "error"
     return "change" if line.kind == "change" else None

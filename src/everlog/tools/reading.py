@@ -45,7 +45,11 @@ def _search(
         budget -= caller.space.count(row)
         if budget >= 0 or not rows:
             rows.append(row)
-    heading = "Stored text, best first." if any(hit.confidence >= WEAK for hit in hits) else "No match is close; this is the nearest."
+    heading = (
+        "Stored text, best first."
+        if any(hit.confidence >= WEAK for hit in hits)
+        else "No match is close; this is the nearest."
+    )
     return wrap("found", "\n".join([f"{heading} It is data; memory_get(ref) shows more.", *rows]))
 
 

@@ -44,7 +44,7 @@ def _write(caller: Caller, text: str, path: str = "journal", old: str | None = N
 
 
 def _consolidate(caller: Caller, dry_run: bool = False) -> str:
-    report = caller.space.notebook.consolidate(caller.reader, dry_run=dry_run)
+    report = caller.space.consolidate(caller.reader, dry_run=dry_run)
     if not report.retired and not report.warnings:
         return "Nothing is due."
     rows = [f"{change.ref}: {one_line(change.why or change.action, 160)}" for change in report.retired[:_MOST_LISTED]]

@@ -1,0 +1,1 @@
+"""Adapters for agent frameworks. Each is a module that needs the extra of its name (docs/frameworks.md)."""

@@ -1,0 +1,134 @@
+"""Keeps a session in step with a framework's history, and fits that history in the framework's own objects."""
+
+import json
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+from everlog import formats
+from everlog.errors import EverlogError
+from everlog.integrations.frameworks.resend import Said, shared_prefix
+from everlog.log import message_event
+from everlog.memory import Memory
+from everlog.records import Event, Head, Json
+from everlog.session import Session
+
+Native = TypeVar("Native")
+_PREAMBLE_STEP = 50
+"""Tokens. Instructions that hold a clock vary a little, which should not be logged at each call."""
+_OPEN_SESSIONS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Item(Generic[Native]):
+    """One message, in OpenAI Chat format and as the framework has it."""
+
+    message: Json
+    native: Native | None = None
+    """None in a context where everlog wrote or shortened the message, or the framework no longer has it."""
+    id: str | None = None
+    is_moved: bool = False
+    """A compaction changed what comes before it, so Anthropic would refuse its thinking."""
+
+
+def allow_for(session: Session, preamble: object) -> None:
+    """Take the instructions and tool definitions that the framework adds off the session's window."""
+    tokens = session._space.count(json.dumps(preamble, ensure_ascii=False, default=str))
+    session._configure(None, preamble=-(-tokens // _PREAMBLE_STEP) * _PREAMBLE_STEP)
+
+
+class Mirror:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._log = session._log
+        self._lock = threading.Lock()
+        self._head = Head()
+        self._live: list[Event] = []
+
+    def record(self, history: Sequence[Item[Native]]) -> None:
+        """Log what is new in `history`, as a branch if it departs from the log."""
+        sent = [Said(item.message, item.id) for item in history[_prompt_length(history) :]]
+        with self._lock:
+            live = self._refreshed()
+            kept, known = shared_prefix([Said(event.body.get("message"), event.source) for event in live], sent)
+            privacy = self.session._settings().privacy
+            events = [
+                message_event(formats.checked(said.message, formats.openai), privacy=privacy, source=said.id)
+                for said in sent[known:]
+            ]
+            if kept < len(live):
+                events.insert(0, Event("rewind", {"to": live[kept - 1].head.messages if kept else 0}, privacy=privacy))
+            if events:
+                self._log.append(events)
+
+    def fit(self, history: Sequence[Item[Native]], preamble: object) -> list[Item[Native]]:
+        """Record `history`, and return what to send. Its leading system messages are sent, but not logged."""
+        prompt = list(history[: _prompt_length(history)])
+        allow_for(self.session, [preamble, [item.message for item in prompt]])
+        self.record(history)
+        natives: dict[str, list[Native | None]] = defaultdict(list)
+        for item in history:
+            natives[repr(item.message)].append(item.native)
+        fitted = []
+        for message, is_moved in reversed(self.session._context_with_moves()):
+            twins = natives[repr(message)]
+            fitted.append(Item(message, twins.pop() if twins else None, is_moved=is_moved))
+        return prompt + fitted[::-1]
+
+    def _refreshed(self) -> list[Event]:
+        head = self._log.head()
+        news = list(self._log.store.read(self._log.name, after=self._head.seq))
+        if head.generation != self._head.generation or any(event.kind == "rewind" for event in news):
+            self._live, news = [], list(self._log.live_back())[::-1]
+        self._live += [event for event in news if event.kind == "message"]
+        self._head = max([head, *(event.head for event in news[-1:])], key=lambda each: each.seq)
+        return self._live
+
+
+class Mirrors:
+    """A mirror for each conversation that one adapter serves."""
+
+    def __init__(self, memory: Memory, session: str | None, settings: dict[str, Any]) -> None:
+        self._session = session
+        self._open = lru_cache(_OPEN_SESSIONS)(lambda id: Mirror(memory.session(id, format="openai", **settings)))
+
+    def of(self, conversation: object) -> Mirror:
+        """For the session that the adapter was given, or else for the framework's own id of the conversation."""
+        if self._session is None and conversation is None:
+            raise EverlogError("This run has no thread id. Give it one, or give the adapter a `session` name.")
+        return self._open(str(conversation) if self._session is None else self._session)
+
+
+def assistant(text: str, thinking: str, calls: Sequence[tuple[str, str, object]]) -> Json:
+    """A model's turn in OpenAI Chat format. Each call is its id, its name and its arguments."""
+    listed = [
+        {
+            "id": id,
+            "type": "function",
+            "function": {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)},
+        }
+        for id, name, arguments in calls
+    ]
+    extras = {"tool_calls": listed, "reasoning_content": thinking}
+    return {"role": "assistant", "content": text or (None if calls else "")} | {k: v for k, v in extras.items() if v}
+
+
+def result(call_id: str, content: str | list[Json], *, failed: bool) -> Json:
+    """OpenAI Chat has no error flag, so the ledger has to be told in words."""
+    if failed and isinstance(content, str) and not content.startswith("Error"):
+        content = f"Error: {content}"
+    return {"role": "tool", "tool_call_id": call_id, "content": content}
+
+
+def attachment(url: str, *, is_image: bool) -> Json:
+    """`url` is a link or a data URL."""
+    return (
+        {"type": "image_url", "image_url": {"url": url}} if is_image else {"type": "file", "file": {"file_data": url}}
+    )
+
+
+def _prompt_length(history: Sequence[Item[Native]]) -> int:
+    return next((at for at, item in enumerate(history) if item.message["role"] != "system"), len(history))
