@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
+from everlog.errors import EverlogError
 from everlog.fetch import fetch, paged
 from everlog.models import tokens
 from everlog.privacy import Reader, check_level
@@ -20,6 +21,7 @@ from everlog.store import open_store
 if TYPE_CHECKING:
     from everlog.notes import Change, LinkKind, Note, NoteKind, Report
     from everlog.search import Hit
+    from everlog.upkeep.erasure import Receipt
 
 _WARM_SESSIONS = 64
 
@@ -174,6 +176,17 @@ class Memory:
     def restore(self, ref: str, *, agent: str | None = None) -> "Note | Change":
         """Undo a `forget`, a replacement, or anything that `consolidate` retired."""
         return self._space.notebook.restore(ref, self._reader(agent=agent), author="user")
+
+    def erase(
+        self, text: str | None = None, *, ref: str | None = None, session: str | None = None, dry_run: bool = False
+    ) -> "Receipt":
+        """Destroy a text, a record or a session, and all that was derived from it. It cannot be undone."""
+        from everlog.upkeep.erasure import erase
+
+        receipt = erase(self._space, self._reader(), text, ref=ref, session=session, dry_run=dry_run)
+        if receipt.remaining and not dry_run:
+            raise EverlogError(f"The erase is not complete. {' '.join(receipt.remaining)}")
+        return receipt
 
     def notes(self, *, project: str | None = None, agent: str | None = None, archived: bool = False) -> "list[Note]":
         """The current notes, the strongest first. `archived` adds those that no longer are."""
