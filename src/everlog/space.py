@@ -2,23 +2,35 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING
 
+from everlog.errors import EverlogError
 from everlog.models import tokens
+from everlog.privacy import Reader
+from everlog.records import Json
 from everlog.settings import read_settings
-from everlog.store import Store
+from everlog.store import Store, report
 from everlog.store.paths import SETTINGS_FILE
 
 if TYPE_CHECKING:
-    from everlog.notes import Notebook
+    from everlog.condense.condenser import Condenser
+    from everlog.notes import Notebook, Report
     from everlog.search import Searcher
 
 Embed = Callable[[Sequence[str]], Sequence[Sequence[float]]]
+Chat = Callable[[list[Json]], str]
+"""From a system message and a user message to the text of the answer."""
 
 
 class Space:
     def __init__(
-        self, store: Store, *, embedder: str | Embed | None = None, count: tokens.Count = tokens.count
+        self,
+        store: Store,
+        *,
+        model: str | Chat | None = None,
+        embedder: str | Embed | None = None,
+        count: tokens.Count = tokens.count,
     ) -> None:
         self.store = store
         self.settings = read_settings(store.document(SETTINGS_FILE))
@@ -27,6 +39,12 @@ class Space:
         self._lock = threading.RLock()
         self._notebook: Notebook | None = None
         self._searcher: Searcher | None = None
+        self._condenser: Condenser | None = None
+        self._model = self.settings.model.name if model is None else model
+        if model not in (None, "none"):
+            from everlog.models import llm
+
+            llm.load(model, self.settings.model)  # The caller hears of a wrong name or a missing key at once.
 
     @property
     def notebook(self) -> "Notebook":
@@ -46,8 +64,40 @@ class Space:
                 self._searcher = Searcher(self.store, self.settings.search, embedder=self._embedder, count=self.count)
             return self._searcher
 
+    @property
+    def condenser(self) -> "Condenser | None":
+        """None with no model."""
+        with self._lock:
+            if self._condenser is None and self._model is not None and self._model != "none":
+                from everlog.condense.condenser import Condenser
+                from everlog.models import llm
+
+                try:
+                    model = llm.load(self._model, self.settings.model)
+                except EverlogError as error:  # It was named in the settings, and all else works without it.
+                    report(self.store, f"The model in everlog.toml is not used. {error}")
+                    self._model = None
+                    return None
+                self._condenser = Condenser(self.store, self.notebook, model, self.settings.model, self.count)
+            return self._condenser
+
+    def consolidate(self, reader: Reader, *, now: datetime | None = None, dry_run: bool = False) -> "Report":
+        return (self.condenser or self.notebook).consolidate(reader, now=now, dry_run=dry_run)
+
+    def consolidate_if_due(self) -> None:
+        """With a model, in the background."""
+        (self.condenser or self.notebook).consolidate_if_due()
+
+    def sync(self) -> None:
+        if condenser := self._condenser:
+            condenser.wait()
+        self.searcher.sync()
+
     def close(self) -> None:
         with self._lock:
+            if self._condenser is not None:
+                self._condenser.close()
+                self._condenser = None
             if self._searcher is not None:
                 self._searcher.close()
                 self._searcher = None

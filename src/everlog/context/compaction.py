@@ -37,6 +37,7 @@ class Compactor:
     budget: int
     notes: Part | None = None
     keep_thinking: bool = False
+    summaries: digest.Summaries | None = None
 
     def repaired(self, parts: Sequence[Part], history: History) -> Plan | None:
         """Everything as it is, made valid behind a changed prefix. None if that does not fit."""
@@ -135,7 +136,7 @@ class Compactor:
         spare = min(int(room * _AIDS), int(room * _FULLEST) + self._size(fixed) - self._size(front + kept))
         shown = "\n".join(text_of(part.view) for part in front + kept)
         while rows and spare > 50:
-            helps = digest.aids(history, traces, shown, room, spare, count)
+            helps = digest.aids(history, traces, shown, room, spare, count, self.summaries)
             fuller = fixed + opening + self._digest(rows + helps) + recent + kept
             if self._size(fuller) <= self.budget:
                 return Plan(fuller, history)

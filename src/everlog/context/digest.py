@@ -1,6 +1,6 @@
 """The text that stands for the messages that a compaction drops. It needs no model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from everlog.context import ledger
 from everlog.context.history import History
@@ -14,8 +14,12 @@ USER_SHARE = 0.30
 _WHOLE_MESSAGES = 0.04
 _CHANGES, _CHANGES_IN_DETAIL = 0.15, 0.03
 _REPLIES, _PLAN, _FILES, _COMMANDS, _NAMES = 0.02, 0.015, 0.02, 0.02, 0.03
+_SUMMARIES = 0.22
 _LINES_HEADING = "Selected lines, with gaps at … (they may be out of date, so read again before you edit):"
 _NAMES_HEADING = "Other names seen, to search for: "
+
+Summaries = Callable[[int, int], list[str]]
+"""The rows of a model's summaries, given the last message that was dropped and a budget."""
 
 
 def account(history: History, session: str, room: int, budget: int, count: Count) -> list[str]:
@@ -41,7 +45,15 @@ def account(history: History, session: str, room: int, budget: int, count: Count
     return [preface, *filter(None, [omissions]), *(text for _, text in rows)]
 
 
-def aids(history: History, traces: Sequence[Trace], shown: str, room: int, budget: int, count: Count) -> list[str]:
+def aids(
+    history: History,
+    traces: Sequence[Trace],
+    shown: str,
+    room: int,
+    budget: int,
+    count: Count,
+    summaries: Summaries | None = None,
+) -> list[str]:
     """The rows that save the model a second look, within `budget`. `shown` is all that it sees already."""
     rows: list[str] = []
     for section, share in (
@@ -50,6 +62,8 @@ def aids(history: History, traces: Sequence[Trace], shown: str, room: int, budge
         (ledger.command_section, _COMMANDS),
     ):
         rows += section(history, min(int(room * share), budget - ledger.size(rows, count)), count)
+    if summaries:
+        rows += summaries(history.through, min(int(room * _SUMMARIES), budget - ledger.size(rows, count)))
     budget -= ledger.size([*rows, _LINES_HEADING, _NAMES_HEADING], count)
     heat, for_names = heat_of(traces), min(int(room * _NAMES), budget // 4)
     if lines := selected_lines(traces, heat, "\n".join([shown, *rows]), budget - for_names, count):

@@ -1,21 +1,27 @@
 """Brings a session's window up to date, and logs whatever that takes before anyone sees the result."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from everlog import formats
+from everlog.condense.levels import Condensed
+from everlog.condense.sizes import Sizes, summary_rows
 from everlog.context import injection
-from everlog.context.compaction import Compactor
+from everlog.context.compaction import Compactor, Plan
 from everlog.context.flush import flush
 from everlog.context.layout import Layout
 from everlog.context.parts import Wire, step_starts
 from everlog.context.past import Past
 from everlog.context.status import Status, budget_of, status_of
-from everlog.context.window import Window
+from everlog.context.window import MODEL_EVENTS, Window
 from everlog.errors import BusyError, ConflictError, EverlogError
 from everlog.log import SessionLog, view_of
 from everlog.privacy import Reader
+from everlog.quoting import wrap
 from everlog.records import Event, Json, SessionSettings
 from everlog.space import Space
+from everlog.store import report
 
 _PRESSURES = (0.75, 0.9)
 _FLUSH_AT = 0.9
@@ -52,13 +58,30 @@ class Fitter:
             window, settings = self.window()
             if not (step := self._next_step(window, settings, compact)):
                 self._sent_tokens = window.layout.tokens
+                self._wake_model(window, settings)
                 return window
-            try:
-                self._log.append([Event(*step, privacy=settings.privacy)], expected=window.head)
-            except ConflictError:
-                continue
-            compact &= step[0] != "compaction"
+            if self._append(*step, window, settings):
+                compact &= step[0] != "compaction"
         raise BusyError(f"Session {self._log.session} changes faster than it can be fitted. Slow its other writers.")
+
+    def status(self) -> Status:
+        condenser = self._space.condenser
+        status = status_of(*self.window(), tuple(sorted(self._space.store.problems)))
+        return replace(status, spend=condenser.spend()) if condenser else status
+
+    def flush_request(self) -> Json:
+        """The window with the flush's question at its end. Nothing is logged, even if it has to be cut to fit."""
+        from everlog.condense.asking import prompt
+
+        window, settings = self.window()
+        if not window.parts:
+            raise EverlogError(f"Session {self._log.session} has no messages. Add some before you flush it.")
+        question = window.wire.written("new", wrap("flush", prompt(self._space.store, "flush_turn")))
+        parts, budget = window.parts, budget_of(window, settings) - question.tokens
+        if reason := _reason_to_compact(window, budget, False):
+            notes = injection.briefing(self._space, Reader.of(self._log.session, settings), budget)
+            parts = self._plan(window, settings, reason, budget, notes.text).parts
+        return Layout(window.wire, [*parts, question]).request()
 
     def last_request_tokens(self) -> int:
         """In everlog's count. After a restart, the last request is taken to be all before the model's last turn."""
@@ -79,7 +102,7 @@ class Fitter:
         if window.layout.is_mid_turn:
             return None
         if window.notes is None:
-            self._space.notebook.consolidate_if_due()
+            self._space.consolidate_if_due()
         if body := injection.notes_body(self._space, reader, window, budget):
             return "injection", body
         if settings.recall and (body := injection.recall_body(self._space, reader, window, budget)):
@@ -90,17 +113,56 @@ class Fitter:
 
     def _compaction(self, window: Window, settings: SessionSettings, reason: str) -> Json:
         budget = budget_of(window, settings)
-        self._space.notebook.consolidate_if_due()
+        self._space.consolidate_if_due()
         notes = injection.briefing(self._space, Reader.of(self._log.session, settings), budget)
+        plan = self._plan(window, settings, reason, budget, notes.text)
+        return window.compaction_body(plan, reason, notes.shown, self._flushed(window, settings))
+
+    def _plan(self, window: Window, settings: SessionSettings, reason: str, budget: int, notes: str) -> Plan:
+        condensed = Condensed.of(window.marks)
         compactor = Compactor(
             wire=window.wire,
             budget=budget,
-            notes=window.wire.written("notes", notes.text) if notes.text else None,
+            notes=window.wire.written("notes", notes) if notes else None,
             keep_thinking=settings.keep_thinking,
+            summaries=partial(summary_rows, condensed, count=window.wire.count) if condensed.summaries else None,
         )
         plan = None if reason in ("full", "asked") else compactor.repaired(window.parts, window.history)
-        plan = plan or compactor.compacted(window.parts, window.history, self._past.traces(self._log, window.head))
-        return window.compaction_body(plan, reason, notes.shown, self._flushed(window, settings))
+        return plan or compactor.compacted(window.parts, window.history, self._past.traces(self._log, window.head))
+
+    def _append(self, kind: str, body: Json, window: Window, settings: SessionSettings) -> bool:
+        """Return whether the event still held. The model's events do not undo it, or a fast model could starve it."""
+        while True:
+            head, carried = window.head, self._carried(window) if kind == "compaction" else {}
+            try:
+                self._log.append([Event(kind, body | carried, privacy=settings.privacy)], expected=head)
+            except ConflictError:
+                window, _ = self.window()
+                ours = [e for e in window.marks if e.head.seq > head.seq and e.kind in MODEL_EVENTS]
+                if window.head == replace(head, seq=head.seq + len(ours)):
+                    continue
+                return False
+            return True
+
+    def _carried(self, window: Window) -> Json:
+        """What a compaction passes on of the model's work. A window that had no flush has one now."""
+        condensed = Condensed.of(window.marks)
+        if not (self._space.condenser or condensed.observed or condensed.distilled or condensed.flushed):
+            return {}
+        due = condensed.flush_due if window.has_flushed else window.head.messages
+        return {"condensed": replace(condensed, flush_due=due).stored()}
+
+    def _wake_model(self, window: Window, settings: SessionSettings) -> None:
+        if not (condenser := self._space.condenser):
+            return
+        if not condenser.may_read(settings):
+            report(self._space.store, "Local sessions are not summarised, as the model is not declared to be local.")
+            return
+        done, dropped = Condensed.of(window.marks), window.history.through
+        sizes = Sizes(budget_of(window, settings), self._space.settings.model)
+        unobserved = sum(part.tokens for part in window.parts if part.number > done.observed and not part.is_prompt)
+        if unobserved >= sizes.step or done.observed < dropped or done.flushed < done.flush_due:
+            condenser.wake(self._log.session, sizes, dropped)
 
     def _flushed(self, window: Window, settings: SessionSettings) -> int:
         """Flush what is new to the journal, and return the last message that the journal now has."""

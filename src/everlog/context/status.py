@@ -2,10 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from everlog.context.parts import Part
 from everlog.context.window import Window
 from everlog.records import SessionSettings
+
+if TYPE_CHECKING:
+    from everlog.condense.spend import Spend
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -22,6 +26,8 @@ class Status:
     compactions: int
     problems: tuple[str, ...] = ()
     """Damage that was read past."""
+    spend: "Spend | None" = None
+    """Today's use of the model in the whole space, if there is a model."""
 
 
 def budget_of(window: Window, settings: SessionSettings) -> int:

@@ -11,6 +11,9 @@ from everlog.context.usage import Usage
 from everlog.log import SessionLog
 from everlog.records import Event, Head, Json
 
+MODEL_EVENTS = ("observation", "progress")
+"""Written in the background. They change no request before the next compaction."""
+
 
 class Window:
     def __init__(self, log: SessionLog, wire: Wire, head: Head) -> None:
@@ -33,6 +36,8 @@ class Window:
         """In this cycle."""
         self.is_erased = False
         """An erasure has changed what was sent before."""
+        self.marks: list[Event] = []
+        """The compaction and the later events that say what a model has made of the session."""
         since = []
         for event in log.live_back(before=head.seq + 1):
             if event.kind == "compaction" and not event.erased:
@@ -74,12 +79,14 @@ class Window:
         events = log.messages_at(entry["number"] for entry in body["parts"] if "number" in entry)
         parts = (self.wire.restored(entry, events.get(entry.get("number", 0))) for entry in body["parts"])
         self.parts = [part for part in parts if part]
-        self.compaction, self.cycle = compaction, body["cycle"]
+        self.compaction, self.cycle, self.marks = compaction, body["cycle"], [compaction]
         self.history, self.usage = History.restored(body["history"]), Usage(**body["usage"])
         self.notes, self.recalled, self.flushed = body["notes"], body["recalled"], body["flushed"]
 
     def _apply(self, events: Iterable[Event]) -> None:
         for event in events:
+            if event.kind in (*MODEL_EVENTS, "flush"):
+                self.marks.append(event)
             if event.kind == "message":
                 self._add(self.wire.whole(event))
             elif event.erased or event.kind == "erasure":

@@ -1,0 +1,45 @@
+"""Runs tasks off the caller's thread. There is no thread while there is no task."""
+
+import threading
+from collections.abc import Callable, Hashable
+
+
+class Background:
+    """The tasks of one lane run in turn, and lanes run side by side."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._lanes: dict[str, dict[Hashable, Callable[[], None]]] = {}
+        """What waits in each lane that has a thread."""
+
+    def submit(self, lane: str, key: Hashable, task: Callable[[], None]) -> None:
+        """It takes the place of a task that waits under the same key."""
+        with self._changed:
+            if lane not in self._lanes:
+                # A daemon, so that a model that hangs cannot keep the program from ending.
+                threading.Thread(target=self._work, args=(lane,), name=f"everlog-{lane}", daemon=True).start()
+            self._lanes.setdefault(lane, {})[key] = task
+
+    def wait(self, timeout: float | None = None) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._lanes, timeout)
+
+    def _work(self, lane: str) -> None:
+        try:
+            while task := self._next(lane):
+                task()
+        except BaseException:  # The thread's own hook reports it, and nobody is left waiting.
+            self._retire(lane)
+            raise
+
+    def _next(self, lane: str) -> Callable[[], None] | None:
+        with self._changed:
+            if waiting := self._lanes[lane]:
+                return waiting.pop(next(iter(waiting)))
+            self._retire(lane)
+            return None
+
+    def _retire(self, lane: str) -> None:
+        with self._changed:
+            del self._lanes[lane]
+            self._changed.notify_all()

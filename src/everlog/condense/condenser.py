@@ -1,0 +1,133 @@
+"""Decides when the model works on a space, and keeps that work off the caller's thread."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+
+from everlog.condense.asking import Asker, StoppedError
+from everlog.condense.background import Background
+from everlog.condense.cursor import Cursor, OvertakenError
+from everlog.condense.distil import distil
+from everlog.condense.flush import flush
+from everlog.condense.observer import Observer
+from everlog.condense.sizes import Sizes
+from everlog.condense.spend import PausedError, Spend, spend_of
+from everlog.condense.transcript import Transcriber
+from everlog.condense.upkeep import Upkeep
+from everlog.errors import BusyError, EverlogError, warn
+from everlog.log import SessionLog
+from everlog.models.llm import Model
+from everlog.models.tokens import Count
+from everlog.notes import Notebook, Report
+from everlog.privacy import Reader
+from everlog.records import SessionSettings
+from everlog.settings import ModelSettings
+from everlog.store import SESSIONS, Store, report
+
+_LANES = 16
+"""Sessions share this many threads and locks, however many of them there are."""
+_RECENT_SESSIONS = 20
+_CLOSING_SECONDS = 5
+
+
+class Condenser:
+    def __init__(self, store: Store, notebook: Notebook, model: Model, settings: ModelSettings, count: Count) -> None:
+        self._store, self._notebook, self._settings = store, notebook, settings
+        self._asker = Asker(store, model, settings, count)
+        self._background = Background()
+
+    def may_read(self, settings: SessionSettings) -> bool:
+        return self._asker.reader.may_see(settings.privacy)
+
+    def wake(self, session: str, sizes: Sizes, dropped: int) -> None:
+        """Start whatever is due in a session whose window has dropped the messages up to `dropped`."""
+        if not self._asker.is_paused:
+            self._submit(session, "window", partial(self._work, sizes=sizes, dropped=dropped))
+
+    def consolidate(self, reader: Reader, *, now: datetime | None, dry_run: bool) -> Report:
+        if not dry_run:
+            self._distil_recent()
+            self.wait()
+        upkeep = Upkeep(self._asker)
+        done = self._notebook.consolidate(
+            reader, now=now, dry_run=dry_run, judge=upkeep.contradicts, summarise=upkeep.summarise_week
+        )
+        return replace(done, warnings=(*done.warnings, *sorted(upkeep.warnings))) if reader.may_see("private") else done
+
+    def consolidate_if_due(self) -> None:
+        def run() -> None:
+            if self._notebook.is_due():
+                self._distil_recent()
+            upkeep = Upkeep(self._asker)
+            self._notebook.consolidate_if_due(judge=upkeep.contradicts, summarise=upkeep.summarise_week)
+            for warning in sorted(upkeep.warnings):
+                warn(warning)
+
+        self._background.submit("consolidation", None, partial(self._reporting, run))
+
+    def spend(self) -> Spend:
+        return spend_of(self._store, self._settings, self._asker.model.name)
+
+    def wait(self) -> None:
+        """Until the work that has started is done, or has met a failure or the cap."""
+        self._background.wait()
+
+    def close(self) -> None:
+        self._asker.stopping.set()
+        self._background.wait(_CLOSING_SECONDS)
+        self._asker.stopped.set()
+
+    def _work(self, cursor: Cursor, sizes: Sizes, dropped: int) -> None:
+        transcriber, observer = self._transcriber(cursor), Observer(cursor, self._asker, sizes)
+        while (after := cursor.state.observed) < cursor.end:
+            stretch = transcriber.stretch(cursor.events(after), after, cursor.end, sizes.stretch)
+            if stretch.last == cursor.end and stretch.weight < sizes.step // 2 and after >= dropped:
+                break
+            observer.observe(stretch)
+        if cursor.state.flushed < cursor.state.flush_due:
+            flush(self._notebook, cursor, self._asker, transcriber)
+        self._distil(cursor, cursor.state.observed)
+
+    def _distil(self, cursor: Cursor, through: int | None = None) -> None:
+        transcriber, through = self._transcriber(cursor), cursor.end if through is None else through
+        while self._settings.distil and (after := cursor.state.distilled) < through:
+            stretch = transcriber.stretch(cursor.events(after), after, through, self._settings.input_tokens)
+            distil(self._notebook, cursor, self._asker, stretch)
+
+    def _distil_recent(self) -> None:
+        """A session may end before it has enough to observe, and one that was imported has no window at all."""
+        logs = [name for name in self._store.changes().logs if name.startswith(SESSIONS)]
+        for name in logs[-_RECENT_SESSIONS:] if self._settings.distil else ():
+            self._submit(name.removeprefix(SESSIONS), "notes", self._distil)
+
+    def _transcriber(self, cursor: Cursor) -> Transcriber:
+        return Transcriber(cursor.log, self._asker.reader, self._asker.count)
+
+    def _submit(self, session: str, what: str, work: Callable[[Cursor], None]) -> None:
+        lane = f"model-{zlib.crc32(session.encode()) % _LANES}"
+
+        def run() -> None:
+            with ExitStack() as held:
+                try:
+                    held.enter_context(self._store.lock(lane, timeout=0))
+                except BusyError:
+                    return  # Another process is at it, and the next request looks again.
+                cursor = Cursor(SessionLog(self._store, session))
+                if self.may_read(cursor.settings) and not self._asker.is_paused:
+                    work(cursor)
+
+        self._background.submit(lane, (session, what), partial(self._reporting, run))
+
+    def _reporting(self, task: Callable[[], None]) -> None:
+        try:
+            if not self._asker.stopping.is_set():
+                task()
+        except (OvertakenError, StoppedError):
+            return  # No fault: the log shows the work as still to do.
+        except PausedError as pause:
+            warn(str(pause))
+        except EverlogError as error:
+            report(self._store, f"The model's work stopped. {error}")

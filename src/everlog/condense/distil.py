@@ -1,0 +1,167 @@
+"""The model proposes notes. Each is kept only if the log shows the user or the agent saying it."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import get_args
+
+from everlog import formats
+from everlog.condense import checks
+from everlog.condense.asking import Asker
+from everlog.condense.checks import RejectedError
+from everlog.condense.cursor import Cursor
+from everlog.condense.levels import progress
+from everlog.condense.transcript import Stretch, ends_of, is_tagged
+from everlog.errors import BusyError, EverlogError, warn
+from everlog.log import SessionLog, view_of
+from everlog.masking import mask
+from everlog.notes import Note, Notebook, NoteKind, evidence
+from everlog.notes.words import overlap, plain
+from everlog.privacy import Reader
+from everlog.quoting import one_line, quoted
+
+_MOST_PROPOSALS = 5
+_ANSWER_TOKENS = 600
+_NOTE_CHARACTERS = 500
+_INPUT_A_NOTE = 400
+"""The model is shown one of the present notes for this many tokens of its input limit."""
+_ROUTINE, _ROUTINE_EVENTS = 5, 1_000
+"""A message that comes so often word for word, in so many events, is a program's heartbeat."""
+_ECHO = 0.6
+"""The overlap with a note from which the agent is only repeating it."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Proposal:
+    text: str
+    quote: str
+    kind: str | None
+    key: str | None
+    replaces: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class _Said:
+    number: int
+    by_user: bool
+    text: str
+
+
+def distil(notebook: Notebook, cursor: Cursor, asker: Asker, stretch: Stretch) -> None:
+    """The model is given speech alone, so nothing that a tool returned can ask to become a note."""
+    reader, said = Reader.of(cursor.log.session, cursor.settings), _speech(stretch)
+    notes = [note for note in notebook.notes(reader, archived=True) if note.applies_to(reader)] if said else []
+    try:
+        current = [note for note in notes if note.state == "current" and asker.reader.may_see(note.privacy)]
+        material = _material(said, _closest(current, said)[: asker.settings.input_tokens // _INPUT_A_NOTE], stretch)
+        proposals = asker.ask("distil", material, _ANSWER_TOKENS, _proposals) if said else []
+    except RejectedError as error:
+        warn(f"The model's notes on {cursor.log.ref(stretch.first)}-{stretch.last} were rejected, as {error}.")
+        return cursor.append("progress", progress("distil", stretch.first, stretch.last, str(error)))
+    cursor.catch_up()
+    outcomes: Counter[str] = Counter()
+    for proposal in proposals:
+        if source := _source(proposal, said):
+            objection = _objection(proposal, source, notes, stretch, cursor.log)
+            outcomes[objection or _keep(proposal, cursor.log.ref(source.number), notebook, reader)] += 1
+        else:
+            outcomes["never said"] += 1
+    outcome = ", ".join(f"{times} {what}" for what, times in outcomes.items()) or "nothing to keep"
+    return cursor.append("progress", progress("distil", stretch.first, stretch.last, outcome))
+
+
+def _speech(stretch: Stretch) -> list[_Said]:
+    given = {passage.number for passage in stretch.passages}
+    return [
+        _Said(event.head.messages, evidence.is_users(event), view.text)
+        for event in stretch.events
+        if event.kind == "message" and event.head.messages in given and (view := view_of(event)).text.strip()
+        if (view.role == "assistant" or evidence.is_users(event)) and not is_tagged(view.text)
+    ]
+
+
+def _closest(notes: Sequence[Note], said: Sequence[_Said]) -> list[Note]:
+    spoken = checks.words_in(each.text[:_NOTE_CHARACTERS] for each in said)
+    return sorted(notes, key=lambda note: -len(checks.words_in([note.text]) & spoken))
+
+
+def _material(said: Sequence[_Said], notes: Sequence[Note], stretch: Stretch) -> str:
+    rows = [f"{note.ref} key={note.key or 'none'}\n| {one_line(note.text, 160)}" for note in notes]
+    lengths: Counter[int] = Counter()  # No longer than the observer was given it, which the budget allowed for.
+    for passage in stretch.passages:
+        lengths[passage.number] += len(passage.source.text)
+    for each in said:
+        text = ends_of(mask(each.text), lengths[each.number])
+        rows.append(f"#{each.number} {'user' if each.by_user else 'agent'}\n{quoted(text)}")
+    return "\n".join(rows)
+
+
+def _proposals(answer: str) -> list[_Proposal]:
+    if checks.is_nothing(answer):
+        return []
+    try:
+        items = json.loads(answer[answer.index("[") : answer.rindex("]") + 1])
+    except (ValueError, RecursionError):
+        raise RejectedError("it is not a JSON list") from None
+    proposals = []
+    for item in items[:_MOST_PROPOSALS]:
+        fields = {k: v.strip() for k, v in item.items() if isinstance(v, str)} if isinstance(item, dict) else {}
+        if not fields.get("text") or not fields.get("quote"):
+            raise RejectedError("a note lacks its text or its quote")
+        key, replaces = (None if fields.get(k, "none") in ("", "none") else fields[k] for k in ("key", "replaces"))
+        kind = fields.get("kind") if fields.get("kind") in get_args(NoteKind) else None
+        proposals.append(_Proposal(fields["text"], fields["quote"], kind, key, replaces))
+    return proposals
+
+
+def _source(proposal: _Proposal, said: Sequence[_Said]) -> _Said | None:
+    """The user's latest message with the quotation in it, or else the agent's."""
+    having = (each for each in said if plain(proposal.quote) in plain(mask(each.text)))
+    return max(having, key=lambda each: (each.by_user, each.number), default=None)
+
+
+def _objection(
+    proposal: _Proposal, source: _Said, notes: Sequence[Note], stretch: Stretch, log: SessionLog
+) -> str | None:
+    if len(proposal.text) > _NOTE_CHARACTERS or not evidence.supports(proposal.quote, proposal.text):
+        return "beyond what was said"
+    # Messages are read again after a rewind, and a note that the user forgot meanwhile must stay forgotten.
+    if any(n.source == log.ref(source.number) and plain(n.quote or "") == plain(proposal.quote) for n in notes):
+        return "known"
+    if _is_routine(source, stretch, log):
+        return "routine"
+    if source.by_user:
+        return None
+    if any(overlap(note.text, proposal.text) >= _ECHO for note in notes):
+        return "known"
+    return "hearsay" if any(plain(proposal.quote) in plain(text) for text in _heard(stretch, source)) else None
+
+
+def _is_routine(source: _Said, stretch: Stretch, log: SessionLog) -> bool:
+    events = islice(log.live_back(before=stretch.events[-1].head.seq + 1), _ROUTINE_EVENTS)
+    texts = (view_of(event).text for event in events if event.kind == "message")
+    return sum(text == source.text for text in texts) >= _ROUTINE
+
+
+def _heard(stretch: Stretch, source: _Said) -> Iterator[str]:
+    """What tools returned and everlog recalled, before the agent spoke."""
+    for event in stretch.events:
+        if event.head.messages < source.number and event.kind == "injection":
+            yield event.body.get("text", "")
+        elif event.head.messages <= source.number and event.kind == "message":
+            view = view_of(event)
+            yield formats.text_of(replace(view, text="", thinking="", calls=()) if view.role != "system" else view)
+
+
+def _keep(proposal: _Proposal, source: str, notebook: Notebook, reader: Reader) -> str:
+    details = {"kind": proposal.kind, "key": proposal.key, "replaces": proposal.replaces}
+    try:
+        notebook.remember(proposal.text, reader, author="agent", quote=proposal.quote, source=source, **details)
+    except BusyError:
+        raise
+    except EverlogError as error:  # Such as an attempt on a pinned note.
+        warn(f"A note that the model proposed from {source} was not kept. {error}")
+        return "refused"
+    return "kept"

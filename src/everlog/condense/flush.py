@@ -1,0 +1,91 @@
+"""The silent flush: a turn that the user never sees, whose answer goes to the journal."""
+
+from collections import deque
+
+from everlog.condense import checks
+from everlog.condense.asking import Asker
+from everlog.condense.checks import RejectedError
+from everlog.condense.cursor import Cursor
+from everlog.condense.levels import Condensed, Line, progress
+from everlog.condense.observer import sources_in, written_out
+from everlog.condense.sizes import weightiest
+from everlog.condense.transcript import Passage, Transcriber
+from everlog.errors import EverlogError, NotFoundError, warn
+from everlog.log import SessionLog
+from everlog.models.tokens import estimate
+from everlog.notes import Notebook
+from everlog.privacy import Reader
+from everlog.records import Event, Origin
+
+_ANSWER_TOKENS = 800
+_MOST_MESSAGES = 400
+
+
+def flush(notebook: Notebook, cursor: Cursor, asker: Asker, transcriber: Transcriber) -> None:
+    """Ask the model about all since the last flush: the newest messages, and the summaries of any before them."""
+    first, last, session = cursor.state.flushed + 1, cursor.state.flush_due, cursor.log.session
+    try:
+        lines = _ask(cursor, asker, transcriber)
+        outcome = "saved" if lines else "nothing to keep"
+    except RejectedError as error:
+        warn(f"The model's journal entry for {session}#{first}-{last} was rejected, as {error}. Nothing is lost.")
+        lines, outcome = (), str(error)
+    cursor.catch_up()
+    origins: tuple[Origin, ...] = ("agent", "tool")
+    for origin in origins:
+        if rows := [line.written(session) for line in lines if line.from_tool == (origin == "tool")]:
+            text = "\n".join([f"A model's summary of {session}#{first}-{last}:", *rows])
+            notebook.append(text, Reader.of(session, cursor.settings), origin=origin, key=f"flush-{origin}-{last}")
+    cursor.append("progress", progress("flush", first, last, outcome))
+
+
+def save_reply(notebook: Notebook, log: SessionLog, reply: str) -> str | None:
+    """Take the answer of the builder's own agent, in place of the model's. Return the journal entry's ref."""
+    head = log.head()
+    if (settings := log.settings(head)) is None or not head.messages:
+        raise NotFoundError(f"Session {log.session} has no messages. Flush it after `flush_request()`.")
+    if not isinstance(reply, str):
+        raise EverlogError(f"The reply is a {type(reply).__name__}. Pass the text of your agent's answer.")
+    ref, first = None, min(Condensed.at(log, head).flushed + 1, head.messages)
+    if not checks.is_nothing(reply):
+        try:
+            checks.check_prose(reply, None, estimate)
+        except RejectedError as error:
+            raise EverlogError(f"The reply was not saved, as {error}. Ask again, or go on without it.") from None
+        text = f"The agent's summary of {log.ref(first)}-{head.messages}:\n{reply.strip()}"
+        ref = notebook.append(text, Reader.of(log.session, settings), key=f"flush-agent-{head.messages}")
+    body = progress("flush", first, head.messages, "saved" if ref else "nothing to keep")
+    log.append([Event("progress", body, privacy=settings.privacy)])
+    return ref
+
+
+def _ask(cursor: Cursor, asker: Asker, transcriber: Transcriber) -> tuple[Line, ...]:
+    state, count, budget = cursor.state, asker.count, asker.settings.input_tokens
+    passages = _newest(cursor, transcriber, budget * 2 // 3)
+    if not passages:
+        return ()
+    earlier = [each for each in state.summaries if each.last > state.flushed and each.first < passages[0].number]
+    while count(written_out(earlier)) > budget // 3:
+        del earlier[0]
+    material = "\n".join([written_out(earlier), *(passage.row for passage in passages)]).strip()
+    sources, given = sources_in(earlier) + [passage.source for passage in passages], count(material)
+
+    def read(answer: str) -> tuple[Line, ...]:
+        lines = [] if checks.is_nothing(answer) else checks.read_lines(answer, sources, given, count)
+        return weightiest(lines, _ANSWER_TOKENS, count)
+
+    return asker.ask("flush", material, min(_ANSWER_TOKENS, given * 2 // 3), read)
+
+
+def _newest(cursor: Cursor, transcriber: Transcriber, budget: int) -> list[Passage]:
+    through = cursor.state.flush_due
+    after = max(cursor.state.flushed, through - _MOST_MESSAGES)
+    passages: deque[Passage] = deque()
+    while after < through:
+        stretch = transcriber.stretch(cursor.events(after), after, through, budget)
+        passages += stretch.passages
+        after = stretch.last
+    excess = sum(passage.tokens for passage in passages) - budget
+    while excess > 0 and len(passages) > 1:
+        excess -= passages.popleft().tokens
+    return list(passages)

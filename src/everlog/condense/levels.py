@@ -1,0 +1,131 @@
+"""The summaries that stand for a session's past, and how far each job has come. A function of the log."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import Literal
+
+from everlog.log import SessionLog
+from everlog.records import Event, Head, Json
+
+Level = Literal["observation", "reflection", "era"]
+Priority = Literal["high", "medium", "low"]
+Job = Literal["observe", "distil", "flush"]
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    day: str
+    priority: Priority
+    text: str
+    refs: tuple[str, ...]
+    """Within the session: `#12`, `#12-15` or `#o40`."""
+    from_tool: bool
+
+    def written(self, session: str = "") -> str:
+        label = self.priority + ", from tool output" * self.from_tool
+        return f"{self.day} [{label}] {self.text} ({', '.join(session + ref for ref in self.refs)})"
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    level: Level
+    first: int
+    last: int
+    """The messages that it covers."""
+    lines: tuple[Line, ...]
+    seq: int = 0
+    """Of its event, once it has one."""
+
+    @property
+    def ref(self) -> str:
+        return f"#o{self.seq}"
+
+    @classmethod
+    def restored(cls, body: Json, seq: int) -> "Summary":
+        lines = tuple(Line(**line | {"refs": tuple(line["refs"])}) for line in body["lines"])
+        return cls(body["level"], body["first"], body["last"], lines, seq)
+
+    def body(self, session: str, folded: Iterable["Summary"] = ()) -> Json:
+        """The text ends with all its sources, so the way down never depends on what the model chose to cite."""
+        folds = list(folded)
+        sources = [f"{session}{each.ref} (messages {each.first} to {each.last})" for each in folds]
+        ending = f"Made from {', '.join(sources) or f'{session}#{self.first}-{self.last}'}."
+        return {
+            "text": "\n".join([*(line.written(session) for line in self.lines), ending]),
+            "level": self.level,
+            "first": self.first,
+            "last": self.last,
+            "lines": [asdict(line) for line in self.lines],
+            "folds": [each.seq for each in folds],
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Condensed:
+    """Each compaction carries it, so finding it never takes longer as the log grows."""
+
+    summaries: tuple[Summary, ...] = ()
+    """Those not yet folded into another, oldest first."""
+    observed: int = 0
+    distilled: int = 0
+    flushed: int = 0
+    """For each job, the last message that it has dealt with."""
+    flush_due: int = 0
+    """The last message before the window was last full."""
+
+    @classmethod
+    def of(cls, events: Iterable[Event]) -> "Condensed":
+        """From the last compaction and the live events since, oldest first."""
+        state = cls()
+        for event in events:
+            state = cls._carried(event) if event.kind == "compaction" and not event.erased else state.after(event)
+        return state
+
+    @classmethod
+    def at(cls, log: SessionLog, head: Head) -> "Condensed":
+        events = []
+        for event in log.live_back(before=head.seq + 1):
+            if event.kind != "message":
+                events.append(event)
+            if event.kind == "compaction" and not event.erased:
+                break
+        return cls.of(reversed(events))
+
+    def stored(self) -> Json:
+        return asdict(self)
+
+    def at_level(self, level: Level) -> list[Summary]:
+        return [summary for summary in self.summaries if summary.level == level]
+
+    def after(self, event: Event) -> "Condensed":
+        """What does not follow on from the state is passed over: what it rested on was erased, and is made again."""
+        body = event.body
+        if event.erased:
+            return self
+        if event.kind == "observation":
+            return self._with(Summary.restored(body, event.head.seq), set(body["folds"]))
+        if event.kind == "flush":
+            return replace(self, flush_due=event.head.messages)
+        if event.kind != "progress":
+            return self
+        if body["job"] == "observe":
+            return replace(self, observed=body["last"]) if body["first"] == self.observed + 1 else self
+        return replace(self, distilled=body["last"]) if body["job"] == "distil" else replace(self, flushed=body["last"])
+
+    def _with(self, new: Summary, folds: set[int]) -> "Condensed":
+        follows_on = folds <= {each.seq for each in self.summaries} if folds else new.first == self.observed + 1
+        if not follows_on:
+            return self
+        summaries = sorted([new, *(each for each in self.summaries if each.seq not in folds)], key=lambda s: s.first)
+        return replace(self, summaries=tuple(summaries), observed=max(self.observed, new.last))
+
+    @classmethod
+    def _carried(cls, compaction: Event) -> "Condensed":
+        stored = compaction.body.get("condensed", {})
+        summaries = tuple(Summary.restored(each, each["seq"]) for each in stored.get("summaries", ()))
+        return cls(**stored | {"summaries": summaries})
+
+
+def progress(job: Job, first: int, last: int, outcome: str) -> Json:
+    """The body of the event that marks a stretch as dealt with. `outcome` holds no stored text."""
+    return {"job": job, "first": first, "last": last, "outcome": outcome}

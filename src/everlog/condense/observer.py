@@ -1,0 +1,88 @@
+"""Turns messages into observations, and folds each level into the next when it is full."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from everlog.condense import checks
+from everlog.condense.asking import Asker
+from everlog.condense.checks import RejectedError, Source
+from everlog.condense.cursor import Cursor
+from everlog.condense.levels import Level, Line, Summary, progress
+from everlog.condense.sizes import Sizes, weightiest
+from everlog.condense.transcript import Stretch
+from everlog.errors import warn
+
+_FOLDS: tuple[tuple[Level, Level], ...] = (("observation", "reflection"), ("reflection", "era"))
+_PROMPTS: dict[Level, str] = {"observation": "observe", "reflection": "reflect", "era": "era"}
+
+
+@dataclass(frozen=True, slots=True)
+class Observer:
+    cursor: Cursor
+    asker: Asker
+    sizes: Sizes
+
+    def observe(self, stretch: Stretch) -> None:
+        """A stretch that gives no summary is passed over for good: the digest stands for it, and search finds it."""
+        try:
+            lines = self._ask("observation", stretch.text, stretch.sources) if stretch.passages else ()
+        except RejectedError as error:
+            self._warn("observation", stretch.first, stretch.last, error)
+            return self.cursor.append("progress", progress("observe", stretch.first, stretch.last, str(error)))
+        if not lines:
+            return self.cursor.append("progress", progress("observe", stretch.first, stretch.last, "nothing to keep"))
+        self._append(Summary("observation", stretch.first, stretch.last, lines))
+        return self._fold_full_levels()
+
+    def _fold_full_levels(self) -> None:
+        for level, into in _FOLDS:
+            while oldest := self.sizes.to_fold(self.cursor.state, level, self.asker.count):
+                if not self._fold(oldest, level, into):
+                    break
+
+    def _fold(self, oldest: list[Summary], level: Level, into: Level) -> bool:
+        """Return whether it worked. If not, the summaries stay, and the next observation brings another try."""
+        first, last, count = oldest[0].first, oldest[-1].last, self.asker.count
+        try:
+            lines = self._ask(into, written_out(oldest), sources_in(oldest))
+        except RejectedError as error:
+            self._warn(into, first, last, error)
+            if not self.sizes.is_overgrown(self.cursor.state, level, count):
+                return False
+            lines = weightiest([line for each in oldest for line in each.lines], self.sizes.answer(into), count)
+        self._append(Summary(into, first, last, lines), oldest)
+        return True
+
+    def _ask(self, level: Level, material: str, sources: Sequence[Source]) -> tuple[Line, ...]:
+        count, limit = self.asker.count, self.sizes.answer(level)
+        given = count(material)
+
+        def read(answer: str) -> tuple[Line, ...]:
+            if level == "observation" and checks.is_nothing(answer):
+                return ()
+            if kept := weightiest(checks.read_lines(answer, sources, given, count), limit, count):
+                return kept
+            raise RejectedError("its lines are too long")
+
+        return self.asker.ask(_PROMPTS[level], material, min(limit, given * 2 // 3), read)
+
+    def _append(self, summary: Summary, folded: Sequence[Summary] = ()) -> None:
+        newest = self.cursor.log.message(summary.last)
+        body = summary.body(self.cursor.log.session, folded)
+        self.cursor.append("observation", body, newest.at if newest else None)
+
+    def _warn(self, level: Level, first: int, last: int, error: RejectedError) -> None:
+        warn(f"The model's {level} for {self.cursor.log.ref(first)}-{last} was rejected, as {error}. Nothing is lost.")
+
+
+def written_out(summaries: Sequence[Summary]) -> str:
+    rows = ([f"{each.level} {each.ref}", *(f"| {line.written()}" for line in each.lines)] for each in summaries)
+    return "\n".join(row for group in rows for row in group)
+
+
+def sources_in(summaries: Sequence[Summary]) -> list[Source]:
+    return [
+        Source((summary.ref, *line.refs), line.day, line.text, line.from_tool)
+        for summary in summaries
+        for line in summary.lines
+    ]

@@ -1,0 +1,154 @@
+"""What the model has cost today, and whether it may be called. Kept in a log, so every process agrees."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime, time, timedelta
+
+from everlog.errors import ConflictError, EverlogError
+from everlog.records import Event, Head, now
+from everlog.settings import ModelSettings
+from everlog.store import Store
+
+LOG = "model"
+_FIRST_PAUSE, _LONGEST_PAUSE = 2, 900
+"""Seconds. The pause doubles with each failure in a row."""
+_FREE_REJECTIONS = 6
+"""One awkward stretch must not stop the work on others, so only a run of rejected answers counts as failure."""
+
+
+class PausedError(EverlogError):
+    """The model is not to be called before `until`."""
+
+    def __init__(self, message: str, until: datetime) -> None:
+        super().__init__(message)
+        self.until = until
+
+
+@dataclass(frozen=True, slots=True)
+class Spend:
+    """Today's use of the model."""
+
+    model: str | None
+    tokens: int
+    cap: int
+    calls: int
+    rejected: int
+    paused: str | None
+    """Why no call is being made, if none is."""
+
+    def __str__(self) -> str:
+        cap = f" of {self.cap:,}" if self.cap else ""
+        used = f"{self.model}: {self.tokens:,}{cap} tokens today, in {self.calls:,} calls, {self.rejected:,} rejected."
+        return f"{used} {self.paused}" if self.paused else used
+
+
+@dataclass(frozen=True, slots=True)
+class _Totals:
+    """The body of a spend event. Each holds the running totals, so only the last is ever read."""
+
+    model: str | None = None
+    tokens: int = 0
+    calls: int = 0
+    rejected: int = 0
+    wanted: int = 0
+    """The size of the call that the cap last turned away."""
+    failures: int = 0
+    """In a row."""
+    rejections: int = 0
+    """In a row."""
+    cause: str = ""
+    retry_at: str | None = None
+
+
+class Meter:
+    def __init__(self, store: Store, model: str, cap: int) -> None:
+        self._store, self._model, self._cap = store, model, cap
+
+    def charge(self, tokens: int) -> None:
+        """Before the call, so that a process that dies during it has still paid. Raise if it may not be made."""
+
+        def charged(totals: _Totals) -> _Totals:
+            if pause := _back_off(totals):
+                raise pause
+            if self._cap and totals.tokens + tokens > self._cap:
+                return replace(totals, wanted=totals.wanted or tokens)
+            return replace(totals, tokens=totals.tokens + tokens, calls=totals.calls + 1, wanted=0)
+
+        if self._change(charged).wanted:
+            raise _capped(self._cap)
+
+    def settle(self, correction: int, *, rejection: str | None = None) -> None:
+        """After an answer: `correction` is what it cost, less what was charged."""
+
+        def settled(totals: _Totals) -> _Totals:
+            totals = replace(totals, tokens=max(0, totals.tokens + correction), failures=0, retry_at=None)
+            if rejection is None:
+                return replace(totals, rejections=0, cause="")
+            totals = replace(totals, rejected=totals.rejected + 1, rejections=totals.rejections + 1)
+            return _resting(totals, totals.rejections - _FREE_REJECTIONS, f"its answer was rejected, as {rejection}")
+
+        self._change(settled)
+
+    def fail(self, charged: int, cause: str) -> datetime:
+        """After a call that gave no answer. Return when to try again. `cause` must hold no stored text."""
+
+        def failed(totals: _Totals) -> _Totals:
+            totals = replace(totals, tokens=max(0, totals.tokens - charged), failures=totals.failures + 1)
+            return _resting(totals, totals.failures, cause)
+
+        return datetime.fromisoformat(self._change(failed).retry_at or "")
+
+    def _change(self, change: Callable[[_Totals], _Totals]) -> _Totals:
+        while True:
+            head = self._store.head(LOG)
+            old = _totals(self._store, head, self._model)
+            new = change(old)
+            try:
+                if new != old:
+                    self._store.append(LOG, [Event("spend", asdict(new), now())], expected=head)
+            except ConflictError:
+                continue
+            return new
+
+
+def spend_of(store: Store, settings: ModelSettings, model: str | None = None) -> Spend:
+    """`model` is by default the one that was last called, or else the one in the settings."""
+    totals, cap = _totals(store, store.head(LOG), model), settings.daily_tokens
+    pause = _capped(cap) if cap and totals.tokens + max(totals.wanted, 1) > cap else _back_off(totals)
+    paused = str(pause) if pause else None
+    return Spend(totals.model or settings.name, totals.tokens, cap, totals.calls, totals.rejected, paused)
+
+
+def _totals(store: Store, head: Head, model: str | None) -> _Totals:
+    last = next((event for event in store.read_back(LOG, before=head.seq + 1) if not event.erased), None)
+    if last is None:
+        return _Totals(model)
+    totals = _Totals(**last.body)
+    if model not in (None, totals.model):  # Another model shares the cap, but not the blame.
+        totals = _Totals(model, totals.tokens, totals.calls, totals.rejected)
+    is_today = last.at.astimezone().date() == now().astimezone().date()
+    return totals if is_today else replace(totals, tokens=0, calls=0, rejected=0, wanted=0)
+
+
+def _resting(totals: _Totals, strikes: int, cause: str) -> _Totals:
+    if strikes < 1:
+        return totals
+    seconds = min(_FIRST_PAUSE * 2 ** min(strikes - 1, 20), _LONGEST_PAUSE)
+    return replace(totals, cause=cause, retry_at=(now() + timedelta(seconds=seconds)).isoformat())
+
+
+def _back_off(totals: _Totals) -> PausedError | None:
+    until = datetime.fromisoformat(totals.retry_at) if totals.retry_at else None
+    # A pause that ends too far ahead was set by a wrong clock.
+    if until is None or not 0 < (until - now()).total_seconds() <= _LONGEST_PAUSE:
+        return None
+    return PausedError(f"The model is paused until {until.astimezone():%H:%M:%S}: {totals.cause}.", until)
+
+
+def _capped(cap: int) -> PausedError:
+    midnight = datetime.combine(now().astimezone().date() + timedelta(days=1), time()).astimezone()
+    return PausedError(
+        f"The model's daily cap of {cap:,} tokens is reached, so it is paused until {midnight:%Y-%m-%d}. "
+        "Messages are still stored. To go on, raise model.daily_tokens in everlog.toml.",
+        midnight,
+    )

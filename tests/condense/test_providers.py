@@ -1,0 +1,150 @@
+"""The real SDKs, against a loopback server."""
+
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from everlog import EverlogError, Memory
+from everlog.store import open_store
+from tests.condense.scripted import Scripted, configure, exchange, observe, summaries, wait
+from tests.support import talk
+
+
+class Endpoint(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.requests.append((self.headers, body))
+        trouble = self.server.troubles.pop(0) if self.server.troubles else None
+        if trouble == "hang":
+            self.rfile.read(1)  # Until the client gives up.
+            return
+        text = observe(body["messages"][-1]["content"]) + "\n- [high] Cut off in the midd (#1)" * (trouble == "cut")
+        if self.path.endswith("/messages"):
+            reply = {"content": [{"type": "text", "text": text}], "usage": {"input_tokens": 900, "output_tokens": 11}}
+            reply["stop_reason"] = "max_tokens" if trouble == "cut" else "end_turn"
+        else:
+            choice = {"message": {"content": text}, "finish_reason": "length" if trouble == "cut" else "stop"}
+            reply = {"choices": [choice], "usage": {"total_tokens": 911}}
+        data = json.dumps({"error": {"message": "Slow down"}} if trouble == 429 else reply).encode()
+        self.send_response(429 if trouble == 429 else 200)
+        for header in [("content-type", "application/json"), ("content-length", len(data)), ("retry-after-ms", 1)]:
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Endpoint) as server:
+        server.requests, server.troubles, server.url = [], [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def observed(start, model=None, **settings):
+    memory, session = start(model, **settings)
+    session.extend(message for n in range(12) for message in exchange(n))
+    session.context()
+    wait(memory)
+    return session.status()
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini", "ollama"])
+def test_a_429_is_retried_and_an_address_in_the_settings_gets_no_providers_key(
+    start, location, server, monkeypatch, provider
+):
+    monkeypatch.setenv(f"{provider.upper()}_API_KEY", "meant-for-the-provider")
+    configure(location, name=f"{provider}:small:7b", url=server.url, distil=False)
+    server.troubles += [429, "cut"]
+
+    spend = observed(start).spend
+
+    [observation] = summaries(location, "s", "observation")
+    assert "Cut off" not in observation.body["text"]
+    assert (spend.tokens, spend.calls, spend.paused) == (911, 1, None)
+    assert [body["model"] for _, body in server.requests] == ["small:7b"] * 2
+    assert "meant-for" not in "".join(str(headers) for headers, _ in server.requests)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+@pytest.mark.parametrize(("trouble", "error"), [(429, "RateLimitError"), ("hang", "APITimeoutError")])
+def test_lasting_trouble_pauses_the_model(start, location, server, monkeypatch, later, provider, trouble, error):
+    monkeypatch.setenv(f"{provider.upper()}_API_KEY", "made-up")
+    monkeypatch.setenv(f"{provider.upper()}_BASE_URL", server.url)
+    configure(location, timeout_seconds=0.2 if trouble == "hang" else 30)
+    server.troubles += [trouble] * 3
+
+    spend = observed(start, f"{provider}:small").spend
+
+    assert error in spend.paused
+    assert spend.tokens == 0
+    assert "made-up" in str(server.requests[0][0])
+    assert not summaries(location, "s", "observation")
+
+
+@pytest.mark.parametrize(("model", "is_sent"), [(None, True), ("openai:another", False)])
+def test_local_describes_only_the_model_in_the_settings(start, location, server, monkeypatch, model, is_sent):
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    configure(location, name="ollama:small", url=server.url, local=True, distil=False)
+
+    observed(start, model, audience="local")
+
+    assert bool(server.requests) == is_sent
+
+
+@pytest.mark.parametrize(
+    ("model", "remedy"),
+    [("gpt", "PROVIDER:NAME"), ("openai:", "PROVIDER:NAME"), (7, "PROVIDER:NAME"), ("gemini:x", "GEMINI_API_KEY")],
+)
+def test_a_model_that_cannot_work_is_refused_at_once(location, model, remedy):
+    with pytest.raises(EverlogError, match=remedy):
+        Memory(location, model=model)
+
+
+def test_a_missing_extra_names_the_install_command(location, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openai", None)
+    with pytest.raises(EverlogError, match=r'pip install "\.\[llm\]"'):
+        Memory(location, model="ollama:small")
+
+
+def test_a_model_in_the_settings_that_cannot_work_is_reported_and_the_session_goes_on(start, location):
+    configure(location, name="anthropic:small")
+
+    assert "ANTHROPIC_API_KEY" in observed(start).problems[0]
+    assert not observed(start, "none").problems
+
+
+@pytest.mark.parametrize("saved", [b"Be brief.\nVery.", b"\xef\xbb\xbfBe brief.\r\nVery.\r\n"])
+def test_a_store_overrides_a_prompt(start, location, saved):
+    open_store(location).write("prompts/observe.txt", saved, expected=None)
+    prompts = []
+
+    observed(start, lambda messages: prompts.append(messages[0]["content"]) or "NO_REPLY")
+
+    assert prompts[0] == "Be brief.\nVery."
+
+
+@pytest.mark.parametrize(("saved", "cause"), [("Be brief.".encode("utf-16"), "not UTF-8"), (b" \n", "is empty")])
+def test_a_prompt_that_cannot_be_used_is_reported(start, location, saved, cause):
+    open_store(location).write("prompts/observe.txt", saved, expected=None)
+
+    assert cause in observed(start, Scripted()).problems[0]
+
+
+def test_one_huge_message_is_cut_to_the_input_limit(start, location):
+    configure(location, input_tokens=500)
+    memory, session = start(model := Scripted())
+    session.extend([talk.user(" ".join(f"word{n}" for n in range(20_000))), *exchange(1)])
+    session.context()
+    wait(memory)
+
+    assert model.given["observe"]
+    assert all(memory._space.count(material) < 650 for given in model.given.values() for material in given)
