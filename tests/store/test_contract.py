@@ -121,3 +121,11 @@ def test_nothing_crosses_between_spaces(location, store):
         tenant.write("MEMORY.md", b"- a", expected=None)
         for outsider in (store, twin):
             assert (outsider.head(LOG), outsider.documents(), outsider.changes().logs) == (Head(), {}, {})
+
+
+def test_a_sweep_offers_neither_events_nor_documents(store):
+    store.append(LOG, [message("a")])
+    store.write("a.md", b"text", expected=None)
+    offered = []
+    store.sweep(lambda name, scrap: offered.append(name) or True)
+    assert (offered, store.head(LOG), store.document("a.md").data) == ([], Head(1, 1), b"text")

@@ -13,6 +13,8 @@ FORMAT_VERSION = 1
 HISTORY = "history"
 """The log of what happened to notes and files. A session's log is named `sessions/<id>`."""
 SESSIONS = "sessions/"
+ERASURES = "erasures"
+"""The log of when each erase began and ended. It says nothing of what was erased."""
 ARCHIVE = "records/archive/"
 """The one folder under records/ that holds documents."""
 MAX_DOCUMENT_BYTES = 16 * 2**20
@@ -55,11 +57,14 @@ class Store(Protocol):
     def rewrite(self, log: str, change: Callable[[Event], Event]) -> None:
         """Atomically pass every event through `change`, under a new generation. Numbering holds."""
 
+    def sweep(self, is_unwanted: Callable[[str, bytes], bool]) -> None:
+        """Offer each damaged line and unfinished write, with its log's or document's name. Destroy the unwanted."""
+
     def changes(self, cursor: str | None = None) -> Changes:
         """What changed since an earlier answer's cursor; with none, every log."""
 
     def documents(self, folder: str = "") -> dict[str, str]:
-        """Each Markdown and JSON path under `folder`, with a stamp that differs whenever its content does."""
+        """Each Markdown, JSON or prompt file under `folder`, with a stamp that differs whenever its content does."""
 
     def stamp(self, path: str) -> str | None:
         """One document's stamp, or None if there is no such document."""

@@ -53,11 +53,15 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def draft_of(path: Path) -> Path:
+    """One fixed name, so that the next writer clears away what a killed one left."""
+    return path.with_name(f".{path.name}.tmp")
+
+
 @contextmanager
 def replacing(path: Path, *, last_check: Callable[[], None] = lambda: None) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` if the block ends well. The caller holds the lock for `path`."""
-    # One fixed name, so that the next writer clears away what a killed one left.
-    draft = path.with_name(f".{path.name}.tmp")
+    draft = draft_of(path)
     draft.unlink(missing_ok=True)
     try:
         with open(draft, "xb", opener=private) as file:

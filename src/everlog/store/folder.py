@@ -4,9 +4,9 @@ import os
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import locket
@@ -73,6 +73,19 @@ class FolderStore:
         with self._writing(log) as file:
             file.rewrite(change)
 
+    def sweep(self, is_unwanted: Callable[[str, bytes], bool]) -> None:
+        for log in dict(self._logs()):
+            with explained("read", self._log_path(log)):
+                unwanted = sum(is_unwanted(log, scrap) for scrap in self._file(log).scraps())
+            if unwanted:
+                with self._writing(log) as file:
+                    file.rewrite(lambda event: event, partial(is_unwanted, log))
+        for path, draft in self._drafts():
+            with explained("remove", draft), suppress(FileNotFoundError):
+                if is_unwanted(path, draft.read_bytes()):
+                    with self.lock("documents"):
+                        draft.unlink()
+
     def changes(self, cursor: str | None = None) -> Changes:
         names = None
         with explained("read", self._records):
@@ -95,7 +108,7 @@ class FolderStore:
                 path = current + entry.name
                 if entry.is_dir(follow_symlinks=False):
                     folders += [] if path.casefold() == "records" or entry.name == "node_modules" else [path + "/"]
-                elif path.lower().endswith(SUFFIXES) and (stamp := self.stamp(path)):
+                elif _is_listed(path) and (stamp := self.stamp(path)):
                     found[path] = stamp
         return found
 
@@ -210,6 +223,16 @@ class FolderStore:
                 if entry.name.endswith(".jsonl"):
                     yield folder + decode_name(entry.name.removesuffix(".jsonl")), entry.stat()
 
+    def _drafts(self) -> Iterator[tuple[str, Path]]:
+        """What killed writers left of documents, each with the path that it was meant for."""
+        for top in (self.root, self.root / ARCHIVE):
+            for folder, folders, names in os.walk(top):
+                skipped = ("node_modules", "records" if folder == self.location else "")
+                folders[:] = [name for name in folders if not name.startswith(".") and name not in skipped]
+                for name in names:
+                    if name.startswith(".") and name.endswith(".tmp") and name[1:-4].lower().endswith(SUFFIXES):
+                        yield Path(folder, name[1:-4]).relative_to(self.root).as_posix(), Path(folder, name)
+
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         try:
             with os.scandir(self.root / folder) as entries:
@@ -219,3 +242,10 @@ class FolderStore:
         except PermissionError:
             report(self, f"The folder {self.root / folder} cannot be read, and is skipped. Check its permissions.")
             return []
+
+
+def _is_listed(path: str) -> bool:
+    if path.startswith("prompts/"):
+        with suppress(EverlogError):
+            return bool(check_path(path))
+    return path.lower().endswith(SUFFIXES)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -9,10 +10,11 @@ from typing import BinaryIO
 from everlog.errors import ConflictError
 from everlog.records import Event, Head
 from everlog.store import lines
-from everlog.store.disk import explained, private, replacing, stamp_of, sync_folder
+from everlog.store.disk import draft_of, explained, private, replacing, stamp_of, sync_folder
 
 _BLOCK = 4096
 _OPENING = 2 * _BLOCK
+_ERASED_LINE = b"A damaged line was erased here.\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +79,8 @@ class LogFile:
             sync_folder(self.path.parent)
         return placed
 
-    def rewrite(self, change: Callable[[Event], Event]) -> None:
+    def rewrite(self, change: Callable[[Event], Event], is_unwanted: Callable[[bytes], bool] = lambda _: False) -> None:
+        """An unwanted damaged line leaves another in its place, since it may count for a message."""
         with replacing(self.path) as new, self.path.open("rb") as old:
             tail = self._tail(old)
             for _, line in _lines(old, 0, tail.end):
@@ -85,7 +88,17 @@ class LogFile:
                     head = replace(decoded[0].head, generation=tail.head.generation + 1)
                     new.write(lines.encode(change(decoded[0]).placed(head)))
                 else:
-                    new.write(line)
+                    new.write(_ERASED_LINE if line.strip() and is_unwanted(line) else line)
+
+    def scraps(self) -> Iterator[bytes]:
+        """Each damaged line, a torn ending, and the draft of a rewrite that was cut short."""
+        with self.path.open("rb") as file:
+            end = self._tail(file).end
+            for offset, line in _lines(file, 0, os.fstat(file.fileno()).st_size):
+                if line.strip() and line != _ERASED_LINE and (offset >= end or not lines.decode(line)):
+                    yield line
+        with suppress(FileNotFoundError), draft_of(self.path).open("rb") as file:
+            yield from file
 
     def _tail(self, file: BinaryIO) -> _Tail:
         status = os.fstat(file.fileno())

@@ -12,7 +12,7 @@ from everlog.integrations.importing.results import Outcome, Run, UnknownFileErro
 from everlog.integrations.importing.transcripts import Progress, events_of, recognise, store_transcript
 from everlog.store import Store
 
-_SUFFIXES = (".jsonl", ".ndjson", ".json", ".zst", markdown.SUFFIX)
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".zst", ".zip", markdown.SUFFIX)
 
 
 def read_runs(path: str | os.PathLike[str]) -> Iterator[Run]:
@@ -75,7 +75,14 @@ def _refuse_compressed(path: Path) -> None:
 
 def _import_file(store: Store, path: Path, outcome: Outcome, progress: Progress) -> None:
     """Content decides the kind, not the name. Message lists come last, as they are the least distinct."""
+    from everlog.upkeep.archive import is_archive  # Imported late: hooks load this module, and never come here.
+    from everlog.upkeep.restoring import restore
+
     _refuse_compressed(path)
+    if is_archive(path):
+        outcome.kind = "archive"
+        outcome.sessions, outcome.added, outcome.files = restore(store, path)
+        return
     if transcript := recognise(path):
         store_transcript(store, path, transcript, outcome, progress=progress)
         return

@@ -1,0 +1,78 @@
+"""Reads every log and document of a space, and names what is damaged."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from everlog import formats
+from everlog.context.parts import Wire
+from everlog.context.window import Window
+from everlog.errors import EverlogError
+from everlog.log import SessionLog
+from everlog.notes import layout
+from everlog.notes.files import state
+from everlog.notes.history import History
+from everlog.notes.markdown.passages import Page
+from everlog.records import Head
+from everlog.space import Space
+from everlog.store import HISTORY, SESSIONS, Store
+from everlog.upkeep.overview import known_problems
+
+_RESTORE = "Restore it from a backup, or export the space and import it into a new store."
+
+
+def check(space: Space) -> list[str]:
+    """Each fault with its remedy. The index is only brought up to date, since it mends itself."""
+    store, faults = space.store, list[str]()
+
+    @contextmanager
+    def reading(name: str) -> Iterator[None]:
+        try:
+            yield
+        except EverlogError as error:
+            faults.append(str(error))
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            faults.append(f"{name} has an event that lacks what its kind needs ({error!r:.80}). {_RESTORE}")
+
+    for log in store.changes().logs:
+        with reading(log):
+            faults += _log_faults(store, log)
+    for path in sorted(store.documents()):
+        with reading(path):
+            faults += _document_faults(store, path)
+    faults += known_problems(store)
+    with reading("A session"):
+        space.searcher.sync(vectors=False)
+    return list(dict.fromkeys(faults))
+
+
+def _log_faults(store: Store, log: str) -> Iterator[str]:
+    head, known, is_fitted = Head(), len(store.problems), False
+    for event in store.read(log):
+        expected = head.after(event.kind)
+        is_explained, known = len(store.problems) > known, len(store.problems)  # By a damaged line, just reported.
+        if event.head.seq <= head.seq or event.head.messages < expected.messages:
+            yield f"In {log}, event {event.head.seq} follows event {head.seq}. Put its lines in order in an editor."
+        elif (event.head.seq, event.head.messages) != (expected.seq, expected.messages) and not is_explained:
+            yield f"{log} lacks what came between events {head.seq} and {event.head.seq}. {_RESTORE}"
+        head, is_fitted = event.head, is_fitted or event.kind in ("compaction", "injection")
+    if log == HISTORY:
+        History(store).known()
+    elif log.startswith(SESSIONS) and is_fitted:
+        session = SessionLog(store, log.removeprefix(SESSIONS))
+        if settings := session.settings():
+            Window(session, Wire(session.session, formats.named(settings.format), len), session.head())
+
+
+def _document_faults(store: Store, path: str) -> Iterator[str]:
+    is_state = state.privacy_of(path) is not None
+    document = store.document(path) if layout.is_markdown(path) or is_state else None
+    if document and layout.is_markdown(path):
+        for passage in Page(document).passages:
+            if "damaged" in passage.fields:
+                yield f"{passage.ref(path)} has a damaged everlog comment, so it counts as local. Mend or delete that."
+    elif document:
+        try:
+            json.loads(document.text)
+        except (ValueError, RecursionError) as error:
+            yield f"{path} is not valid JSON: {error}. Correct it."

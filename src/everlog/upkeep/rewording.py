@@ -1,0 +1,143 @@
+"""Passes the words of a record through a function, and leaves its structure sound. Erasing and masking both do."""
+
+import codecs
+import json
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from everlog import formats
+from everlog.notes import layout
+from everlog.notes.markdown.bullets import bullet_text, write_bullet
+from everlog.notes.markdown.outline import declared_privacy, line_ending, split_lines, with_privacy
+from everlog.notes.markdown.passages import Page, Passage
+from everlog.records import Document, Event, Json
+
+Reword = Callable[[str], str]
+
+WORDLESS = ("settings", "rewind", "usage", "flush", "retention", "erasure", "progress")
+"""The kinds of event in a session that hold nothing that was said."""
+
+_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+', re.S)
+_FORMAT_KEYS = frozenset(
+    "role type content text name id call_id tool_call_id tool_use_id tool_calls function custom arguments input output "
+    "is_error status phase refusal annotations citations thinking signature summary encrypted_content source data "
+    "media_type image_url url detail file filename file_data title action cache_control reasoning_content".split()
+)
+_VOCABULARY = ("role", "type", "status", "phase", "media_type", "detail")
+_OPAQUE = ("signature", "encrypted_content", "encrypted_index")
+_IDENTIFIERS = ("id", "call_id", "tool_call_id", "tool_use_id", "name")
+_NOTE_TEXTS = ("why", "quote", "key", "cause")
+
+
+def tombstone(event: Event) -> Event:
+    """The bookmark is where an import goes on from, and holds no text."""
+    return replace(event, body={"erased": True} | {key: event.body[key] for key in ("bookmark",) if key in event.body})
+
+
+def reworded_text(text: str, reword: Reword) -> str:
+    """JSON, such as a tool's arguments, stays JSON, and keeps its layout."""
+    if not _is_json(text):
+        return reword(text)
+
+    def scalar(found: re.Match[str]) -> str:
+        old = json.loads(found[0]) if found[0][0] == '"' else found[0]
+        new = reworded_text(old, reword)
+        return found[0] if new == old else json.dumps(new, ensure_ascii=found[0].isascii())
+
+    whole = reword(_SCALAR.sub(scalar, text))  # Again, for what spans a key and its value.
+    return whole if _is_json(whole) else json.dumps({"text": whole})
+
+
+def reworded_message(event: Event, reword: Reword) -> Event:
+    """`event` itself if nothing changes, and a tombstone if what is left is no message."""
+    body = {key: _value(value, key, reword) for key, value in event.body.items()}
+    if body == event.body:
+        return event
+    old, new = event.body["message"], body["message"]
+    if isinstance(new.get("content"), list):
+        # A signature seals a copy of its thinking, and is refused beside any other text.
+        new["content"] = [block for block in new["content"] if not _is_signed(block) or block in old["content"]]
+    format = formats.detect(old) or formats.named("openai")
+    is_broken = new.get("content") == [] != old.get("content") or (format.fault(new) and not format.fault(old))
+    return tombstone(event) if is_broken else replace(event, body=body)
+
+
+def reworded_step(event: Event, reword: Reword) -> Event:
+    """A step in the history of a note or a file."""
+    body: Json = event.body | {
+        key: reworded_text(event.body[key], reword) for key in ("text", "why") if key in event.body
+    }
+    body |= {"note": _fields(body["note"], reword)} if "note" in body else {}
+    return event if body == event.body else replace(event, body=body)
+
+
+def reworded_document(document: Document, reword: Reword) -> Document:
+    if not layout.is_markdown(document.path):
+        return with_text(document, reworded_text(document.text, reword))
+    page = Page(document)
+    pieces, done = [], 0
+    for passage in page.passages:
+        if passage.is_bullet and passage.fields and "damaged" not in passage.fields:
+            pieces += [reword("".join(page.lines[done : passage.start])), _bullet(page, passage, reword)]
+            done = passage.end
+    return with_text(document, "".join(pieces) + reword("".join(page.lines[done:])))
+
+
+def with_text(document: Document, text: str) -> Document:
+    """The document with other text, and with the byte order mark and the privacy that it had."""
+    if text == document.text:
+        return document
+    if layout.is_markdown(document.path) and (level := declared_privacy(split_lines(document.text))):
+        text = with_privacy(text, level)
+    mark = codecs.BOM_UTF8 if document.data.startswith(codecs.BOM_UTF8) else b""
+    return replace(document, data=mark + text.encode("utf-8", "backslashreplace"))
+
+
+def _value(value: Any, key: str, reword: Reword) -> Any:
+    if key in ("input", "arguments") and isinstance(value, dict):  # A tool's own, where no word is the format's.
+        return json.loads(reworded_text(json.dumps(value), reword))
+    if isinstance(value, list):
+        return [_value(item, key, reword) for item in value]
+    if isinstance(value, dict):
+        is_encoded = value.get("type") in ("base64", "redacted_thinking") or key == "input_audio"
+        named = ((name if name in _FORMAT_KEYS else reword(name), item) for name, item in value.items())
+        return {name: item if is_encoded and name == "data" else _value(item, name, reword) for name, item in named}
+    if not isinstance(value, str) or key in _VOCABULARY or key in _OPAQUE or _is_data_url(value, key):
+        return value
+    new = reworded_text(value, reword)
+    # Providers take only letters, digits, - and _ in these.
+    return re.sub(r"[\[\]]", "", new) if key in _IDENTIFIERS and new != value else new
+
+
+def _is_data_url(value: str, key: str) -> bool:
+    return key in ("url", "image_url", "file_data") and ";base64," in value[:200]
+
+
+def _is_signed(block: object) -> bool:
+    return isinstance(block, dict) and block.get("type") == "thinking"
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return text.lstrip()[:1] in ("{", "[") and json.loads(text) is not None
+    except (ValueError, RecursionError):
+        return False
+
+
+def _bullet(page: Page, passage: Passage, reword: Reword) -> str:
+    """Its comment stands in the middle of its text, and is JSON that has to stay readable."""
+    lines = page.lines[passage.start : passage.end]
+    text = bullet_text(lines)
+    new = reword(text), _fields(passage.fields, reword)
+    if new == (text, passage.fields):
+        return "".join(lines)
+    bullet = write_bullet(*new)
+    padding = "\n" * (len(lines) - bullet.count("\n"))  # Refs name the lines that follow.
+    return (bullet + padding).replace("\n", line_ending(lines[0]))
+
+
+def _fields(fields: Json, reword: Reword) -> Json:
+    texts: Json = {name: reword(fields[name]) for name in _NOTE_TEXTS if name in fields}
+    return fields | texts | ({"tags": [reword(tag) for tag in fields["tags"]]} if "tags" in fields else {})
