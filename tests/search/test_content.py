@@ -197,7 +197,10 @@ def test_recall_gives_only_confident_news(say, recall):
     reader = Reader(session="now")
     assert recall(question, reader) == [fact]
     assert recall(question, reader, skip=lambda hit: hit.ref == fact) == []
-    assert [recall(text) for text in ("ok thanks", "Write a poem on billing clerks who sail home", "")] == [[]] * 3
+    assert [
+        recall(text)
+        for text in ("ok thanks, that is all for today", "Write a poem on billing clerks who sail home", "")
+    ] == [[]] * 3
 
 
 def test_recall_stays_out_of_other_projects(memory, say, recall):

@@ -197,6 +197,15 @@ def test_indexing_that_ran_out_of_patience_goes_on_later(memory, say, recall, re
     assert refs("deploy") == [ref]
 
 
+def test_a_huge_text_does_not_hold_up_a_recall_in_a_hurry(folder, say, recall, refs, monkeypatch):
+    monkeypatch.setattr("everlog.search.indexer._CHARACTERS_A_SECOND", 10)
+    ref = say("The deploy script is ship.sh")
+    say("zeppelin " * 80)
+    (folder / "big.md").write_text("zeppelin and " * 50)
+    assert (recall("Where is the deploy script?", patience=20), recall("zeppelin", patience=20)) == ([ref], [])
+    assert len(refs("zeppelin")) == 2
+
+
 def test_recall_for_a_hook_loads_no_model(folder, say):
     ref = say("The deploy script is ship.sh")
     code = """

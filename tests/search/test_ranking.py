@@ -19,7 +19,15 @@ def test_the_identifier_asked_for_ranks_first_among_look_alikes(memory, say, ref
 
 
 @pytest.mark.parametrize(
-    "query", ["store/folder.py", "getUserName", "f148701", "connection reset by peer", 'who saw "reset by peer" here']
+    "query",
+    [
+        "store/folder.py",
+        "getUserName",
+        "f148701",
+        "connection reset by peer",
+        'who saw "reset by peer" here',
+        "did I get OSError: Connection reset by peer as a user?",
+    ],
 )
 def test_a_string_in_long_tool_output_beats_its_words_in_chat(memory, say, refs, query):
     lines = ["/srv/app/store/folder.py:12 in getUserName", "at f148701c0ffee1234", "OSError: Connection reset by peer"]
@@ -125,10 +133,10 @@ def test_asking_for_more_never_reorders_and_the_budget_holds(memory, refs):
 
 
 def test_a_question_that_nothing_bears_on_has_no_match(memory, refs):
-    memory.session("a").extend(users(["You have a point there.", *(f"ticket {n} is closed" for n in range(600))]))
+    memory.session("a").extend(users(f"ticket {n} is {'closed' if n % 100 else 'on point'}" for n in range(600)))
     assert refs("What is the boiling point of tungsten?") == []
     assert refs("tungsten") == []
-    assert refs("boiling point tungsten") == ["a#1"]
+    assert len(refs("boiling point tungsten")) == 6
 
 
 def test_confidence_compares_across_queries_and_signals_add_up(memory, say):

@@ -8,7 +8,7 @@ from everlog.search.matches import Matches, Term, Values
 from everlog.search.question import Question
 from everlog.search.terms import is_unspaced
 
-NO_MATCH = 0.12
+NO_MATCH = 0.08
 """A question whose best hit has less than this gets no hits."""
 WEAK = 0.25
 """If the best hit has less than this, the hits are only the closest that there are."""

@@ -22,7 +22,7 @@ PATIENCE = 30.0
 """Seconds to wait for a lock, unless the caller has fewer."""
 _FILES = "files/"
 _CHARACTERS_A_SECOND = 1_000_000
-"""A low estimate of the speed of indexing, by which a caller in a hurry leaves a huge message for later."""
+"""A low estimate of the speed of indexing, by which a caller in a hurry leaves a huge text for later."""
 
 
 @dataclass(slots=True)
@@ -62,20 +62,23 @@ def catch_up(
     due = [*(known.keys() - wanted.keys()), *(name for name, stamp in wanted.items() if known.get(name) != stamp)]
     if not due and cursor == changes.cursor:
         return revision
-    done = 0
+    done, is_whole = 0, True
     while True:
         with index.writing(_left(deadline)) as written:
             if written.identity != identity:
                 break
             batch = Batch(written)
-            while done < len(due) and _index_source(store, batch, due[done], wanted.get(due[done]), deadline):
-                done += 1
+            while done < len(due) and _left(deadline):
+                is_done = _index_source(store, batch, due[done], wanted.get(due[done]), deadline)
+                if batch.is_full and not is_done:
+                    break
+                done, is_whole = done + 1, is_whole and is_done
             batch.flush()
-            if done == len(due):
+            if done == len(due) and is_whole:
                 written.set_mark("feed", {"cursor": changes.cursor})
         if progress:
             progress("Indexing sessions and files", done, len(due))
-        if done == len(due) or not batch.is_full or not _left(deadline):
+        if done == len(due) or not _left(deadline):
             return None
     # Another process discarded the index meanwhile, so more is due than was thought.
     left = None if patience is None else _left(deadline)
@@ -92,18 +95,17 @@ def _left(deadline: float) -> float:
 
 
 def _index_source(store: Store, batch: Batch, name: str, stamp: str | None, deadline: float) -> bool:
-    """Whether the source is now done. If not, the batch is full or the time is up."""
-    if batch.is_full or not _left(deadline):
+    """Whether the source is now done. If not, the batch is full, or there is too little time for it."""
+    if batch.is_full:
         return False
     if batch.index.stamps([name]).get(name) == stamp:  # Another process was quicker.
         return True
     if name.startswith(_FILES):
-        _index_document(store, batch, name)
-        return True
+        return _index_document(store, batch, name, deadline)
     return _LogIndexer(SessionLog(store, name.removeprefix(SESSIONS)), batch).run(stamp, deadline)
 
 
-def _index_document(store: Store, batch: Batch, name: str) -> None:
+def _index_document(store: Store, batch: Batch, name: str, deadline: float) -> bool:
     from everlog.notes import entries  # Imported late: a hook with no changed file cannot spare the import.
 
     path = name.removeprefix(_FILES)
@@ -111,6 +113,8 @@ def _index_document(store: Store, batch: Batch, name: str) -> None:
     found: list[Entry] = []
     try:
         if document := stamp and store.document(path):
+            if time.monotonic() + len(document.data) / _CHARACTERS_A_SECOND > deadline:
+                return False
             found = entries(document)
     except EverlogError as error:
         report(store, f"Search skips a file. {error}")
@@ -123,6 +127,7 @@ def _index_document(store: Store, batch: Batch, name: str) -> None:
     if old:
         batch.flush()
     batch.index.set_mark(name, {"thread": thread} if stamp else None, stamp or "")
+    return True
 
 
 class _LogIndexer:

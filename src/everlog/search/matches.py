@@ -14,7 +14,7 @@ from everlog.store.index import Ids, Mask
 Values = NDArray[np.float32]
 Postings = dict[str, tuple[Ids, Values]]
 
-SEEDS = 110
+SEEDS = 160
 """How many passages become candidates for their own words. It is fixed, so that `limit` never changes the order."""
 _NAME_WEIGHT = 0.1
 """A speaker's name mostly says who spoke. As a word in the text it is usually someone greeting them."""
@@ -93,16 +93,14 @@ def seeds(matches: Matches, scope: Scope) -> Ids:
 
 def firsts(values: NDArray[np.uint64]) -> Ids:
     """The place of the first of each value, in order."""
-    places: Ids = np.unique(values, return_index=True)[1]
-    places.sort()
-    return places
+    return np.sort(np.unique(values, return_index=True)[1])
 
 
 def with_neighbours(ids: Ids, scope: Scope) -> Ids:
     """`ids` and the two passages on each side of each, in order of id."""
     before, after = scope.facts["previous"][ids], scope.following[ids]
     found = np.sort(np.concatenate([ids, before, after, scope.facts["previous"][before], scope.following[after]]))
-    return found[scope.readable[found] & (np.diff(found, prepend=0) > 0)]
+    return np.asarray(found[scope.readable[found] & (np.diff(found, prepend=0) > 0)])
 
 
 def best_of(ids: Ids, scores: Values, count: int) -> Ids:

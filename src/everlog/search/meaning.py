@@ -67,9 +67,9 @@ class Meaning:
 
     def sync(self, progress: Progress | None) -> None:
         if model := self._load():
-            done = 0
-            while step := self._embed_batch(model):
-                done += step[0]
+            done, is_first = 0, True
+            while step := self._embed_batch(model, take_over=is_first):
+                done, is_first = done + step[0], False
                 if progress:
                     progress("Embedding passages", done, done + step[1])
             self._retry_at, self.problem = 0, None
@@ -141,7 +141,7 @@ class Meaning:
                 ids = pending[-self._batch_size :]
                 passages = index.passages(ids.tolist())
             if not is_ours:
-                return self._take_over(model) if take_over else None
+                return self._take_over(model, from_another=take_over)
             if not passages:
                 self._settled = revision
                 return None
@@ -160,10 +160,12 @@ class Meaning:
                     index.set_vectors(ids, vectors)
             return len(ids), len(pending) - len(ids)
 
-    def _take_over(self, model: Model) -> tuple[int, int]:
+    def _take_over(self, model: Model, *, from_another: bool) -> tuple[int, int]:
         with self._index.writing(PATIENCE) as index:
             if not model.made(index):
                 if before := index.mark("embedder").get("name"):
+                    if not from_another:  # Or else the two would undo each other's work for ever.
+                        raise EverlogError(f"Another process embeds this store with {before}. Give both one embedder.")
                     report(
                         self._store,
                         f"The embedder has changed (it was {before}, and is {self.name}), so every passage is "

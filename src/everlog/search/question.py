@@ -21,7 +21,6 @@ _SMALL_TALK = frozenset(
     )
 )
 _ASKS_WHEN = re.compile(r"\b(?:when|how long|(?:what|which) (?:year|month|day|date))\b", re.I)
-_ASKS_AGENT = re.compile(r"\b(?:did you|you (?:[a-z]{2,}[^e ]ed|said|told|gave|wrote|made|ran|found))\b", re.I)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,8 +35,6 @@ class Question:
     is_sentence: bool
     """It is more than keywords, so its answer may share no word with it."""
     asks_when: bool
-    asks_agent: bool
-    """It is about what the agent itself said or did."""
 
 
 def read_question(text: str, now: datetime) -> Question:
@@ -58,7 +55,6 @@ def read_question(text: str, now: datetime) -> Question:
         if is_unspaced(text)
         else len(words) > 2 and (text.endswith("?") or not STOP_WORDS.isdisjoint(words)),
         asks_when=bool(_ASKS_WHEN.search(text)),
-        asks_agent=bool(_ASKS_AGENT.search(text)),
     )
 
 

@@ -140,7 +140,6 @@ def _prior_signals(question: Question, layout: Layout, held: Values, relevance: 
     priors = layout.priors
     return priors | {
         "tells when": priors["tells when"] * np.float32(1 if question.asks_when else 1 / 3),
-        "bulk": priors["bulk"] * np.float32(not question.asks_agent),
         "note": priors["note"] * relevance,
         "last word": _is_last_word(layout, held) * relevance,
     }

@@ -4,21 +4,19 @@ import numpy as np
 
 from everlog.models.embedder import unit
 from everlog.search.layout import layout_of
-from everlog.search.matches import Matches, Postings, Values, best_of, match, seeds, speakers, with_neighbours
+from everlog.search.literals import literal_shares
+from everlog.search.matches import Postings, Values, match, seeds, speakers, with_neighbours
 from everlog.search.model import Embedded, centred
 from everlog.search.passages import SPEAKER
 from everlog.search.question import Question, without
 from everlog.search.ranker import Candidates, Decay, Ranking, rank
 from everlog.search.scope import Scope
-from everlog.search.terms import fold, terms
 from everlog.store.index import Ids, Transaction
 
 _FEW = 1_200
 """Up to this many passages, all are candidates."""
-_NEAREST = 50
+_NEAREST = 80
 """How many passages become candidates for their meaning."""
-_READ_FOR_A_LITERAL = 100
-_OTHER_CASE = 0.8
 
 
 class Retriever:
@@ -44,7 +42,7 @@ class Retriever:
             self._centre = embedded[0].centre(index, np.flatnonzero(scope.readable))
         vector = embedded[1] if embedded and self._centre is not None else None
         matches = match(question, scope, self._postings(index, question))
-        literals = _literals(index, question, scope, matches)
+        literals = literal_shares(index, question, scope, matches)
         if (layout := self._everything) is None:
             found = [seeds(matches, scope), np.array(list(literals), np.intp)]
             found += [] if vector is None else [index.nearest(vector, scope.wanted, _NEAREST)]
@@ -72,31 +70,3 @@ class Retriever:
             self._all_vectors = rows if self._everything else None
         cosines: Values = np.einsum("ij,j->i", rows, unit(vector - self._centre))
         return None if np.isnan(cosines).all() else cosines
-
-
-def _literals(index: Transaction, question: Question, scope: Scope, matches: Matches) -> dict[int, float]:
-    """For each passage that holds one of the question's literals, its share of those that are found anywhere."""
-    holders = {term.text: term.ids for term in matches.terms}
-    found: list[dict[int, float]] = []
-    for literal in question.literals:
-        ids = _common([holders[term] for term in terms(literal) if term in holders])
-        if not len(ids := ids[scope.wanted[ids]]):
-            continue
-        typed = _plain(literal)
-        shares = {}
-        for passage in index.passages(best_of(ids, matches.words[ids], _READ_FOR_A_LITERAL).tolist()):
-            if typed.casefold() in (text := _plain(passage.entry.text)).casefold():
-                shares[passage.id] = 1 if typed in text else _OTHER_CASE
-        found += [shares] if shares else []
-    return {id: sum(shares.get(id, 0) for shares in found) / len(found) for each in found for id in each}
-
-
-def _common(lists: list[Ids]) -> Ids:
-    common, *others = sorted(lists, key=len) or [np.zeros(0, np.intp)]
-    for ids in others:
-        common = common[ids.take(ids.searchsorted(common), mode="clip") == common]
-    return common
-
-
-def _plain(text: str) -> str:
-    return " ".join(fold(text).split())

@@ -21,7 +21,7 @@ from everlog.search.hits import SUPERSEDED, diversified, fitted, hits_of
 from everlog.search.indexer import PATIENCE, Progress, catch_up, is_complete
 from everlog.search.meaning import Meaning
 from everlog.search.model import Embedded
-from everlog.search.query import Hit, Query
+from everlog.search.query import MAX_QUERY_CHARACTERS, Hit, Query
 from everlog.search.question import Question, read_question
 from everlog.search.ranker import Decay
 from everlog.search.retrieval import Retriever
@@ -72,7 +72,7 @@ class Searcher:
         self._thorough_at = 0.0
 
     def search(self, query: Query, reader: Reader) -> list[Hit]:
-        """The best hits within the query's limit and budget. None at all means that nothing bears on it."""
+        """The best hits within the query's limit and budget. No hit means that nothing bears on it."""
         if not (query.text if query.exact else query.text.strip()) or not self._index.exists():
             return []
         if not query.exact and not terms(query.text):  # Only stop words or signs, which are not indexed.
@@ -87,7 +87,7 @@ class Searcher:
         Within `patience` seconds it indexes what it can, and answers from what is indexed.
         """
         question = read_question(text, now())
-        has_subject = question.dates or not question.optional.issuperset(question.terms)
+        has_subject = (question.dates and "?" in text) or not question.optional.issuperset(question.terms)
         if budget < 1 or not has_subject or not self._index.exists():
             return []
         said = set(question.terms)
@@ -102,13 +102,13 @@ class Searcher:
     def sync(self, progress: Progress | None = None, *, vectors: bool = True) -> None:
         """Return once the index has caught up."""
 
-        def both() -> None:
+        def follow() -> None:
             self._catch_up(progress=progress)
             if vectors:
                 self._meaning.sync(progress)
 
         if self._index.exists():
-            self._repairing(both)
+            self._repairing(follow)
 
     def reindex(self, progress: Progress | None = None) -> None:
         """Build the index again, without opening the old one."""
@@ -119,18 +119,18 @@ class Searcher:
     def purge(self) -> None:
         """Leave nothing in the index that the logs and files no longer hold."""
 
-        def both() -> None:
+        def scrub() -> None:
             self._catch_up()
             self._index.scrub(PATIENCE)
 
         if self._index.exists():
-            self._repairing(both)
+            self._repairing(scrub)
 
     def traces(self, text: str) -> list[str]:
         """Where the index holds `text` as it stands: refs, and terms that lead to a passage without them."""
 
         def look() -> list[str]:
-            query, everyone = Query(text, exact=True), Reader("local")
+            query, everyone = Query(text[:MAX_QUERY_CHARACTERS], exact=True), Reader("local")
             with self._index.reading(PATIENCE) as index:
                 facts = index.facts()
                 exists = facts["kind"] > 0
@@ -204,10 +204,13 @@ class Searcher:
         return diversified(hits_of(index, ranking, query, reader), diversity) if ranking else ()
 
     def _recall(self, question: Question, reader: Reader, patience: float | None) -> list[Hit]:
+        start = time.monotonic()
         with suppress(BusyError):  # Whoever holds the lock is indexing the same things.
             catch_up(self._store, self._index, thorough=False, patience=patience)
         query, model = Query(question.text, _RECALL_DEPTH), self._meaning.model_at_once()
-        with self._index.reading(PATIENCE if patience is None else patience) as index:
+        with self._index.reading(
+            PATIENCE if patience is None else max(0, start + patience - time.monotonic())
+        ) as index:
             retriever = Retriever(recall_scope(index.facts(), reader, _itself(index, question, reader)))
             embedded = self._meaning.embedded(model, retriever.topic(index, question), reader) if model else None
             ranking = retriever.ranking(index, question, embedded, self._decay(query))

@@ -26,6 +26,7 @@ from everlog.store.sqlite.tables import SCHEMA, Tables
 _PATH = ".index/search.sqlite"
 _RETRY_SECONDS = 0.001
 _LONG_SECONDS = 0.1
+_CACHE_KB = 64_000
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 _DISK_TROUBLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PERM, sqlite3.SQLITE_CANTOPEN)
 
@@ -50,8 +51,7 @@ class SqliteIndex:
             self._prepare(patience)
             state = None
         with self._translated(patience), self._idle.lend(state, lambda: _connect(self._path, patience)) as db:
-            db.execute(f"PRAGMA busy_timeout = {int(1000 * patience)}")
-            db.execute("BEGIN")
+            db.executescript(f"PRAGMA busy_timeout = {int(1000 * patience)}; PRAGMA cache_size = -{_CACHE_KB}; BEGIN")
             yield self._tables(db)
             db.execute("COMMIT")
 
