@@ -111,14 +111,14 @@ DAMAGE = {
 def test_a_damaged_index_rebuilds_itself_under_a_running_process(folder, memory, damage):
     memory.session("a").extend({"role": "user", "content": f"kiwi crate {n}"} for n in range(50))
     before = memory.search("kiwi crate 7")
-    DAMAGE[damage](folder / ".index/search.sqlite")
+    DAMAGE[damage](*folder.glob(".index/*.sqlite"))
     assert memory.search("kiwi crate 7") == before
 
 
 def test_reindex_needs_no_working_index(folder, say, memory, cli):
     say("kiwi")
     memory.sync()
-    DAMAGE["scrambled"](folder / ".index/search.sqlite")
+    DAMAGE["scrambled"](*folder.glob(".index/*.sqlite"))
     code, out, _ = cli("reindex", "--store", folder, "--json")
     assert (code, json.loads(out)["passages"]) == (0, 1)
 

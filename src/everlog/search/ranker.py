@@ -19,7 +19,6 @@ WEIGHTS = {
     "reply": 0.6,
     "session words": 1.5,
     "meaning": 3.0,
-    "session meaning": 0.75,
     "speaker": 2.75,
     "date": 1.4,
     "tells when": 1.3,
@@ -75,7 +74,7 @@ def rank(question: Question, scope: Scope, matches: Matches, candidates: Candida
     signals |= _prior_signals(question, layout, held, signals["nearby words"])
     signals["literal"] = candidates.literals
     if cosines is not None:
-        signals |= _meaning_signals(layout, cosines, signals["words"])
+        signals["meaning"] = _meaning(layout, cosines, signals["words"])
     signals["recency"] = _freshness(layout, decay.half_life_days * 86_400)
     weights = {name: weight for name, weight in (WEIGHTS | {"recency": decay.weight}).items() if name in signals}
     shares = np.array([signals[name] for name in weights], np.float32) * np.array([[*weights.values()]], np.float32).T
@@ -125,15 +124,12 @@ def _keyword_signals(layout: Layout, scope: Scope, matches: Matches, held: Value
     return signals
 
 
-def _meaning_signals(layout: Layout, cosines: Values, words: Values) -> dict[str, Values]:
+def _meaning(layout: Layout, cosines: Values, words: Values) -> Values:
     # A passage that is not embedded yet is taken to be as near in meaning as it is in words.
-    is_missing, threads = np.isnan(cosines), layout.facts["thread"]
+    is_missing = np.isnan(cosines)
     own = np.where(is_missing, words, scaled(np.where(is_missing, 0, cosines)))
     weights = (layout.around >= 0) * _MEANING_AROUND
-    window = (layout.spread(own) * weights).sum(axis=0) / weights.sum(axis=0)
-    best = np.zeros(threads.max() + 1, np.float32)
-    np.maximum.at(best, threads, own)
-    return {"meaning": scaled(window), "session meaning": np.where(threads > 0, best[threads], own)}
+    return scaled((layout.spread(own) * weights).sum(axis=0) / weights.sum(axis=0))
 
 
 def _prior_signals(question: Question, layout: Layout, held: Values, relevance: Values) -> dict[str, Values]:

@@ -1,7 +1,8 @@
 """The index file: making, locking and discarding it.
 
 There is no write-ahead log, and a connection is used again only while the file is unchanged. So the file can be
-deleted or replaced under a running process, and no side file keeps what was removed.
+deleted under a running process, and no side file keeps what was removed. Each new file has a new name: SQLite pairs
+a file with its journal by name, and a reader of the old file would take the new one's journal for a crashed writer's.
 """
 
 import os
@@ -23,7 +24,6 @@ from everlog.store.sqlite.idle import Idle
 from everlog.store.sqlite.rows import LAYOUT
 from everlog.store.sqlite.tables import SCHEMA, Tables
 
-_PATH = ".index/search.sqlite"
 _RETRY_SECONDS = 0.001
 _LONG_SECONDS = 0.1
 _CACHE_KB = 64_000
@@ -35,7 +35,8 @@ class SqliteIndex:
     def __init__(self, store: FolderStore, version: int) -> None:
         self._store = store
         self._version = f"{version}.{LAYOUT}"
-        self._path = store.root / _PATH
+        self._folder = store.root / ".index"
+        self._last_seen: Path | None = None
         self._idle = Idle()
         self._temporary: Callable[[], object] | None = None
         self._facts, self._signs = Columns("facts"), Columns("signs")
@@ -45,21 +46,23 @@ class SqliteIndex:
 
     @contextmanager
     def reading(self, patience: float) -> Iterator[Tables]:
+        path, state, db = self._open_for_reading(patience)
         try:
-            state = self._state()
-        except OSError:
-            self._prepare(patience)
-            state = None
-        with self._translated(patience), self._idle.lend(state, lambda: _connect(self._path, patience)) as db:
-            db.executescript(f"PRAGMA busy_timeout = {int(1000 * patience)}; PRAGMA cache_size = -{_CACHE_KB}; BEGIN")
-            yield self._tables(db)
-            db.execute("COMMIT")
+            with self._translated(path, patience):
+                db.executescript(
+                    f"PRAGMA busy_timeout = {int(1000 * patience)}; PRAGMA cache_size = -{_CACHE_KB}; BEGIN"
+                )
+                yield self._tables(db)
+                db.execute("COMMIT")
+        except BaseException:
+            db.close()
+            raise
+        self._idle.keep(state, db)
 
     @contextmanager
     def writing(self, patience: float) -> Iterator[Tables]:
-        self._prepare(patience)
         start = time.monotonic()
-        with self._locked(patience), self._connected(patience) as db:
+        with self._locked(patience), self._connected(self._found() or self._create(), patience) as db:
             # Spilling would shut readers out for the rest of the transaction.
             db.executescript("PRAGMA cache_spill = OFF; PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL")
             db.execute("BEGIN IMMEDIATE")
@@ -72,29 +75,42 @@ class SqliteIndex:
 
     def discard(self, patience: float) -> None:
         self._idle.close()
-        self._prepare(patience)
         with self._locked(patience):
-            self._create(patience)
+            self._create()
 
     def scrub(self, patience: float) -> None:
-        self._prepare(patience)
-        with self._locked(patience), self._connected(patience) as db:
+        with self._locked(patience), self._connected(self._found() or self._create(), patience) as db:
             db.execute("VACUUM")
 
     def size(self) -> int:
-        with explained("read", self._path):
-            return self._path.stat().st_size
+        with explained("read", self._folder):
+            return path.stat().st_size if (path := self._found()) else 0
 
     def close(self) -> None:
         self._idle.close()
         self._facts, self._signs = Columns("facts"), Columns("signs")
         if self._temporary:
             self._temporary()
-            self._path, self._temporary = self._store.root / _PATH, None
+            self._folder, self._temporary = self._store.root / ".index", None
 
-    def _state(self) -> object:
-        status = self._path.stat()
-        return os.getpid(), status.st_ino, stamp_of(status)
+    def _open_for_reading(self, patience: float) -> tuple[Path, object, sqlite3.Connection]:
+        while True:
+            if (path := self._last_seen) is None:
+                self._prepare_folder()
+                if (path := self._found()) is None:
+                    with self._locked(patience):
+                        path = self._found() or self._create()
+            try:
+                with self._translated(path, patience):
+                    state = os.getpid(), path, stamp_of(path.stat())
+                    db = self._idle.take(state) or _connect(path, patience)
+            except (FileNotFoundError, DamagedIndexError):
+                self._last_seen = None
+                if os.path.lexists(path):
+                    raise DamagedIndexError("its file cannot be opened") from None
+            else:
+                self._last_seen = path
+                return path, state, db
 
     def _tables(self, db: sqlite3.Connection) -> Tables:
         state = db.execute("SELECT identity, revision FROM state WHERE version = ?", [self._version]).fetchone()
@@ -103,41 +119,42 @@ class SqliteIndex:
         identity, revision = state
         return Tables(db, identity, revision, self._facts, self._signs)
 
-    def _prepare(self, patience: float) -> None:
-        folder = self._path.parent
-        if not os.access(folder if os.path.exists(folder) else self._store.root, os.W_OK):
+    def _found(self) -> Path | None:
+        return max(self._folder.glob("search*.sqlite"), default=None)
+
+    def _prepare_folder(self) -> None:
+        if not os.access(self._folder if os.path.exists(self._folder) else self._store.root, os.W_OK):
             import shutil
             import tempfile
             import weakref
 
-            folder = Path(tempfile.mkdtemp(prefix="everlog-"))
-            self._path, self._temporary = folder / self._path.name, weakref.finalize(self, shutil.rmtree, folder)
+            self._folder = Path(tempfile.mkdtemp(prefix="everlog-"))
+            self._temporary = weakref.finalize(self, shutil.rmtree, self._folder)
             report(self._store, f"{self._store.root} is read-only, so it is indexed anew each time it is opened.")
-        if not self._path.exists():
-            with explained("create", folder):
-                folder.mkdir(0o700, exist_ok=True)
-                (folder / ".gitignore").write_bytes(b"*\n")
-            with self._locked(patience):
-                if not self._path.exists():
-                    self._create(patience)
+        with explained("create", self._folder):
+            self._folder.mkdir(0o700, exist_ok=True)
 
-    def _create(self, patience: float) -> None:
-        """Put an empty index in place in one step, so that a reader never finds half of one."""
-        draft = self._path.with_suffix(".new")
-        with explained("create", self._path):
+    def _create(self) -> Path:
+        """Put an empty index in the place of any other, in one step, so that a reader never finds half of one."""
+        identity = os.urandom(8).hex()
+        draft, path = self._folder / "search.new", self._folder / f"search-{identity}.sqlite"
+        with explained("create", path):
+            (self._folder / ".gitignore").write_bytes(b"*\n")
+            for old in sorted(self._folder.glob("search*")):
+                old.unlink(missing_ok=True)
             open(draft, "wb", opener=private).close()
-            with self._connected(patience, draft) as db:
+            with self._connected(draft, 0) as db:
                 db.executescript(f"PRAGMA journal_mode = OFF; BEGIN; {SCHEMA}")
-                db.execute("INSERT INTO state VALUES (?, ?, 0)", [self._version, os.urandom(8).hex()])
+                db.execute("INSERT INTO state VALUES (?, ?, 0)", [self._version, identity])
                 db.execute("COMMIT")
-            Path(f"{self._path}-journal").unlink(missing_ok=True)
-            draft.replace(self._path)
+            return draft.replace(path)
 
     @contextmanager
     def _locked(self, patience: float) -> Iterator[None]:
-        lock = locket.lock_file(str(self._path.with_name("lock")), timeout=patience, retry_period=_RETRY_SECONDS)
+        self._prepare_folder()
+        lock = locket.lock_file(str(self._folder / "lock"), timeout=patience, retry_period=_RETRY_SECONDS)
         try:
-            with explained("lock", self._path):
+            with explained("lock", self._folder):
                 lock.acquire()
         except locket.LockError:
             raise self._busy(patience) from None
@@ -147,26 +164,26 @@ class SqliteIndex:
             lock.release()
 
     @contextmanager
-    def _connected(self, patience: float, path: Path | None = None) -> Iterator[sqlite3.Connection]:
-        with self._translated(patience), closing(_connect(path or self._path, patience)) as db:
+    def _connected(self, path: Path, patience: float) -> Iterator[sqlite3.Connection]:
+        with self._translated(path, patience), closing(_connect(path, patience)) as db:
             yield db
 
     @contextmanager
-    def _translated(self, patience: float) -> Iterator[None]:
+    def _translated(self, path: Path, patience: float) -> Iterator[None]:
         try:
             yield
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             if code in _BUSY:
                 raise self._busy(patience) from None
-            if code in _DISK_TROUBLE and self._path.exists():
+            if code in _DISK_TROUBLE and path.exists():
                 raise EverlogError(
-                    f"Cannot use {self._path}: {error}. Free some disk space, or delete the file: it is rebuilt."
+                    f"Cannot use {path}: {error}. Free some disk space, or delete the file: it is rebuilt."
                 ) from error
             raise DamagedIndexError(str(error)) from error
 
     def _busy(self, patience: float) -> BusyError:
-        return BusyError(f"The index {self._path} is busy: another writer held it for {patience:g} s. Try again.")
+        return BusyError(f"The index in {self._folder} is busy: another writer held it for {patience:g} s. Try again.")
 
 
 def _connect(path: Path, patience: float) -> sqlite3.Connection:

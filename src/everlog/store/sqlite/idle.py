@@ -3,40 +3,38 @@
 import sqlite3
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+
+_Kept = tuple[object, sqlite3.Connection] | None
 
 
 class Idle:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._kept: tuple[object, sqlite3.Connection] | None = None
+        self._kept: _Kept = None
 
-    @contextmanager
-    def lend(self, state: object, connect: Callable[[], sqlite3.Connection]) -> Iterator[sqlite3.Connection]:
-        """The kept connection if its file was last seen in `state`, or else a new one."""
-        with self._lock:
-            kept, self._kept = self._kept, None
-        if kept and kept[0] != state:
-            kept[1].close()
-        db = kept[1] if kept and kept[0] == state else connect()
-        try:
-            yield db
-        except BaseException:
-            db.close()
-            raise
-        if state is None or sys.platform == "win32":  # There, an open file cannot be deleted or replaced.
-            db.close()
-        else:
-            self._keep((state, db))
+    def take(self, state: object) -> sqlite3.Connection | None:
+        """The kept connection, if its file was last seen in `state`."""
+        kept = self._swap(None)
+        if kept and kept[0] == state:
+            return kept[1]
+        _close(kept)
+        return None
+
+    def keep(self, state: object, db: sqlite3.Connection) -> None:
+        # On Windows, a file that is open cannot be deleted.
+        _close((state, db) if sys.platform == "win32" else self._swap((state, db)))
 
     def close(self) -> None:
-        self._keep(None)
+        _close(self._swap(None))
 
     __del__ = close
 
-    def _keep(self, new: tuple[object, sqlite3.Connection] | None) -> None:
+    def _swap(self, new: _Kept) -> _Kept:
         with self._lock:
             old, self._kept = self._kept, new
-        if old:
-            old[1].close()
+        return old
+
+
+def _close(kept: _Kept) -> None:
+    if kept:
+        kept[1].close()
