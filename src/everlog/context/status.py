@@ -31,7 +31,7 @@ class Status:
 
 
 def budget_of(window: Window, settings: SessionSettings) -> int:
-    return window.usage.budget(settings.window, settings.reserve)
+    return window.usage.budget(settings.window, settings.reserve + settings.preamble)
 
 
 def group_of(part: Part) -> str:
