@@ -100,10 +100,10 @@ def check_rule_is_the_users(store):
 
 
 def test_a_decision_in_claude_code_survives_compaction_and_reaches_codex(clients, store):
-    clients.claude(DECISION)
     clients.provider.calls = [("memory_remember", {"text": "Sign each release with the amber key.", "quote": RULE})]
-    clients.claude(RULE, "--continue")
+    clients.claude(RULE)
     check_rule_is_the_users(store)
+    clients.claude(DECISION, "--continue")
     clients.claude("/compact", "--continue")
     request = clients.claude("Go on.", "--continue")
     assert DECISION in inside("history", request)

@@ -1,7 +1,5 @@
 """`everlog mcp`"""
 
-from contextlib import closing
-
 from everlog.records import Privacy
 from everlog.space import Space
 from everlog.store import open_store
@@ -21,5 +19,4 @@ def mcp(*, store: str | None = None, space: str | None = None, audience: Privacy
     """
     from everlog.server.mcp import serve_stdio  # Imported late: the SDK takes a second, which `--help` does not need.
 
-    with closing(Space(open_store(store, space))) as opened:
-        serve_stdio(opened, audience)
+    serve_stdio(lambda: Space(open_store(store, space)), audience)

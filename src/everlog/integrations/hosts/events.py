@@ -90,6 +90,14 @@ class Visit:
             if (deadline is None or time.monotonic() < deadline) and (transcript := recognise(path)):
                 self._store_transcript(path, transcript, deadline)
 
+    def check_transcript(self, *, may_be_absent: bool) -> None:
+        """For an event that follows a message. A host that has changed its format must not go unnoticed."""
+        if self._path and not self._transcript and (not may_be_absent or self._path.exists()):
+            raise EverlogError(
+                f"{self._path} is missing or holds no message that everlog can read, so nothing was stored. "
+                "Check that the host keeps transcripts, and update everlog."
+            )
+
     def inject(self, text: str, refs: Sequence[str] = (), *, compacted: bool = False) -> None:
         """The log keeps the text too, which is how a later hook knows what the host has in view."""
         self.answer.context = _capped(text)
@@ -145,6 +153,7 @@ def _prompt(visit: Visit) -> None:
 
 
 def _pre_compact(visit: Visit) -> None:
+    visit.check_transcript(may_be_absent=False)
     visit.capture(None, subagents=True)
     if visit.log.head().messages:
         from everlog.integrations.hosts.compacting import prepare
@@ -156,7 +165,12 @@ def _step(visit: Visit) -> None:
     visit.capture(_CAPTURE_SECONDS)
 
 
-def _pause(visit: Visit) -> None:
+def _stop(visit: Visit) -> None:
+    visit.check_transcript(may_be_absent=True)  # A host can be told to keep none.
+    visit.capture(_CAPTURE_SECONDS, subagents=True)
+
+
+def _end(visit: Visit) -> None:
     visit.capture(_CAPTURE_SECONDS, subagents=True)
 
 
@@ -164,9 +178,9 @@ HANDLERS: dict[str, Callable[[Visit], None]] = {
     "SessionStart": _session_start,
     "UserPromptSubmit": _prompt,
     "PostToolUse": _step,
-    "Stop": _pause,
+    "Stop": _stop,
     "PreCompact": _pre_compact,
-    "SessionEnd": _pause,
+    "SessionEnd": _end,
 }
 
 

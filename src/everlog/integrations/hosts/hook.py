@@ -33,8 +33,8 @@ def run(arguments: Sequence[str]) -> None:
     worker = _started(hook.work)
     while worker.is_alive() and (left := hook.deadline - time.monotonic()) > 0:
         worker.join(left)
-    stall = [f"It ran out of time while {hook.doing}. The next hook goes on from there."] if worker.is_alive() else []
-    problems = list(dict.fromkeys([*hook.answer.problems, *stall]))
+    stall = f"It ran out of time while {hook.doing}. The next hook catches up, and so does `everlog import`."
+    problems = list(dict.fromkeys([*hook.answer.problems, *([stall] if worker.is_alive() else [])]))
     output: Json = {}
     if hook.answer.context:
         output["hookSpecificOutput"] = {"hookEventName": hook.event, "additionalContext": hook.answer.context}

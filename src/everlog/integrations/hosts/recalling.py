@@ -1,5 +1,6 @@
 """Recall for a host's prompt: what clearly bears on it, less what the host's model can see already."""
 
+import time
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
@@ -10,9 +11,11 @@ from everlog.log import SessionLog, view_of
 from everlog.privacy import Reader
 from everlog.search import Hit
 from everlog.space import Space
+from everlog.store import Store
 
-_INDEXING_SECONDS = 0.1
-"""The rest of a backlog is left to later prompts, and to the MCP server."""
+_INDEXING_SECONDS, _FINISHING_SECONDS = 0.04, 0.5
+"""A small store gets the longer time too, which is enough for all of it. A large one is left to the MCP server."""
+_SMALL_LOGS, _SMALL_EVENTS = 200, 5_000
 _EVENTS_IN_VIEW = 1_000
 """No window holds many more, whether or not a hook saw the last compaction."""
 
@@ -31,16 +34,27 @@ def recall(space: Space, log: SessionLog, reader: Reader, prompt: str, most: int
         """The host's own notices count too: it sends them again itself, and its summaries repeat earlier recall."""
         return hit.origin == "system" or hit.ref in in_view().refs or _bare(hit.text) in in_view().text
 
-    try:
-        hits = space.searcher.recall(prompt, reader, budget=budget, skip=is_known, patience=_INDEXING_SECONDS)
-    except BusyError as error:  # Another process is building the index, which is no fault.
-        warn(f"Recall was skipped. {error}")
-        hits = []
+    def found(patience: float) -> list[Hit]:
+        try:
+            return space.searcher.recall(prompt, reader, budget=budget, skip=is_known, patience=patience)
+        except BusyError as error:  # Another process is building the index, which is no fault.
+            warn(f"Recall was skipped. {error}")
+            return []
+
+    start = time.monotonic()
+    hits = found(_INDEXING_SECONDS)
+    if time.monotonic() - start >= _INDEXING_SECONDS and _is_small(space.store):
+        hits = found(_FINISHING_SECONDS)
     if not hits:
         return "", []
     from everlog.context.injection import recalled  # Imported late: most prompts recall nothing.
 
     return recalled(hits, budget, space)
+
+
+def _is_small(store: Store) -> bool:
+    logs = store.changes().logs
+    return len(logs) <= _SMALL_LOGS and sum(store.head(log).seq for log in logs) <= _SMALL_EVENTS
 
 
 def _in_view(log: SessionLog) -> _InView:

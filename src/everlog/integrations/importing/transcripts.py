@@ -17,6 +17,7 @@ from everlog.errors import ConflictError, EverlogError
 from everlog.formats.content import mapping
 from everlog.integrations.importing.claude_code import ClaudeCode
 from everlog.integrations.importing.codex import Codex
+from everlog.integrations.importing.forks import as_erased_elsewhere
 from everlog.integrations.importing.host import Transcript
 from everlog.integrations.importing.names import project_of
 from everlog.integrations.importing.reading import Line, json_lines, modified
@@ -38,7 +39,8 @@ def recognise(path: Path) -> Transcript | None:
     """A reader for the file, or None if it is not a transcript, or not one yet."""
     for line in islice(json_lines(path, Outcome(str(path))), 10_000):
         fields = mapping(line.value)
-        if fields.keys() & {"role", "messages", "input"} or isinstance(line.value, list):
+        is_bookkeeping = fields.keys() >= {"type", "sessionId"}  # Claude Code's may come first, and have an `input`.
+        if (fields.keys() & {"role", "messages", "input"} and not is_bookkeeping) or isinstance(line.value, list):
             break
         for host in _HOSTS:
             if transcript := host.opened_by(fields, modified(path)):
@@ -175,7 +177,8 @@ class _Capture:
             return
         stored = self._log.settings(self._head)
         settings = self._settings(stored)
-        events = [replace(event, privacy=settings.privacy) for event in self._batch]
+        batch = as_erased_elsewhere(self._log.store, self._path, self._batch)
+        events = [replace(event, privacy=settings.privacy) for event in batch]
         if bookmarked:
             events[-1] = replace(
                 events[-1], body=events[-1].body | {"bookmark": [bookmarked.offset, bookmarked.number]}

@@ -1,0 +1,38 @@
+"""Keeps erased words from coming back in a fork.
+
+Claude Code starts a fork's file, beside its parent's, with a copy of the parent's messages under the same ids.
+Nothing in the file names the parent.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from everlog.integrations.importing.names import usable_name
+from everlog.log import SessionLog
+from everlog.records import Event
+from everlog.store import Store
+
+_ERASURES = "erasures"
+
+
+def as_erased_elsewhere(store: Store, path: Path, events: list[Event]) -> list[Event]:
+    """`events` of the transcript at `path`, each as an erase left it in a neighbouring session, if one did."""
+    erasure = next(store.read_back(_ERASURES), None)
+    older = {event.source: event.at for event in events if erasure and event.at <= erasure.written}
+    if not older:
+        return events
+    bodies = {
+        stored.source: {key: value for key, value in stored.body.items() if key != "bookmark"}
+        for log in _rewritten_neighbours(store, path)
+        if (first := log.message(1)) and first.at <= max(older.values())
+        if (last := log.message(log.head().messages)) and last.at >= min(older.values())
+        for stored in store.read(log.name)
+        if older.get(stored.source) == stored.at
+    }
+    return [replace(event, body=bodies.get(event.source, event.body)) for event in events]
+
+
+def _rewritten_neighbours(store: Store, path: Path) -> Iterator[SessionLog]:
+    logs = (SessionLog(store, usable_name(other.stem)) for other in path.parent.glob("*.jsonl") if other != path)
+    return (log for log in logs if log.head().generation)

@@ -1,0 +1,183 @@
+import pytest
+
+from everlog import Memory
+from everlog.integrations.importing import capture
+from everlog.log import SessionLog
+from everlog.store import open_store
+from tests.importing.samples import claude, codex, codex_header, said, write
+
+FACT = "The staging database is called heron and listens on port 7741."
+QUESTION = "Which port does the staging database listen on?"
+TASK = "Move the billing service to the new queue."
+RULE = "Never touch the ledger tables."
+
+
+@pytest.fixture
+def earlier(new_host):
+    """Another session of the project, whose fact is too far back to be in a handoff."""
+    other = new_host("earlier")
+    other.says(FACT, "Rename the helper.", "Tidy the imports.", "Update the changelog.")
+    other.hook("Stop")
+    return other
+
+
+@pytest.mark.parametrize("event", ["PostToolUse", "Stop", "SessionEnd", "PreCompact"])
+def test_a_capture_stores_what_is_new_and_prints_nothing(host, event):
+    for text in ("one", "two"):
+        host.says(text)
+        assert host.answer(event) == {}
+    store = open_store(host.store)
+    assert said(store) == ["one", "two"]
+    assert SessionLog(store, "s1").settings().project == "billing app"
+
+
+def test_a_tool_call_that_is_noted_before_the_first_prompt_does_not_hide_the_transcript(host):
+    write(host.path, [{"type": "call-started", "sessionId": "s1", "toolUseId": "t1", "input": {"command": "ls"}}])
+    host.says(TASK)
+    host.hook("Stop")
+    assert said(open_store(host.store)) == [TASK]
+
+
+def test_a_subagent_is_captured_with_its_parents_project(host):
+    host.says(TASK)
+    write(host.path.with_suffix("") / "subagents/agent-a.jsonl", [claude(1, "Look", isSidechain=True, agentId="a")])
+    host.hook("Stop")
+    store = open_store(host.store)
+    assert said(store, "s1-agent-a") == ["Look"]
+    assert SessionLog(store, "s1-agent-a").settings().project == "billing app"
+
+
+def test_a_first_start_says_nothing_and_creates_nothing(host, folder):
+    assert host.answer("SessionStart", source="startup") == {}
+    assert not folder.exists()
+
+
+def test_a_start_hands_over_this_projects_notes_and_last_session(host, earlier, memory):
+    memory.remember("Indent with tabs.", project="billing app")
+    memory.remember("Deploy on Fridays.", project="another")
+    memory.remember("The door code is 1234.", privacy="local")
+    handoff = host.hook("SessionStart", source="startup")
+    assert "Indent with tabs." in handoff and "Update the changelog." in handoff
+    assert "Fridays" not in handoff and "door code" not in handoff
+
+
+def test_a_local_session_stays_local(host, memory):
+    memory.remember("The door code is 1234.", privacy="local")
+    assert "door code" in host.hook("SessionStart", "--audience", "local")
+    host.says("So the door code is 1234.", role="assistant")
+    host.hook("Stop")
+    assert memory.search("door code") == []
+
+
+def test_a_private_session_is_not_shown_local_records_later(host, memory):
+    memory.remember("The door code is 1234.", privacy="local")
+    host.hook("UserPromptSubmit", prompt="Hello")
+    assert host.hook("SessionStart", "--audience", "local") == ""
+
+
+def test_compaction_restores_the_users_words_the_notes_and_the_work(host, memory, folder):
+    memory.remember("Indent with tabs.", pin=True)
+    host.says(TASK, RULE)
+    host.uses("Edit", {"file_path": "queue.py"}, "Done")
+    host.compact()
+    host.says("A summary by the host.", isCompactSummary=True)
+    host.says("Now the tests.")
+    host.uses("Bash", {"command": "pytest -q"}, "3 passed")
+    restored = host.compact()
+    for words in (TASK, RULE, "Now the tests.", "Indent with tabs.", "Edit queue.py", "3 passed"):
+        assert restored.count(words) == 1
+    assert "summary by the host" not in restored
+    assert "".join(day.read_text("utf-8") for day in folder.glob("memory/*.md")).count(RULE) == 1
+
+
+def test_a_long_session_keeps_its_opening_task_and_standing_rule_within_the_cap(host):
+    chatter = [f"Шаг {number}: переименуй модуль и запусти тесты." for number in range(3_000)]
+    host.says(TASK, *chatter[:500], RULE, *chatter[500:])
+    hurried = host.hook("SessionStart", source="compact")
+    assert TASK in hurried and "not shown, so search" in hurried
+    restored = host.compact()
+    assert TASK in restored and RULE in restored and chatter[-1] in restored
+    assert max(len(hurried.encode()), len(restored.encode())) <= 10_000
+
+
+@pytest.mark.parametrize("source", ["startup", "compact"])
+def test_more_pinned_notes_than_fit_are_cut_inside_their_wrapper(host, memory, source):
+    for number in range(6):
+        memory.remember(f"Rule {number}: " + "界" * 900, pin=True)
+    host.says(TASK)
+    text = host.hook("SessionStart", source=source)
+    assert len(text.encode()) <= 10_000
+    assert text.endswith("Cut short: call memory_resume for the rest.\n</everlog-notes>")
+    assert (TASK in text) == (source == "compact")
+
+
+def test_erased_words_are_not_restored(host, cli):
+    host.says(TASK, "Always greet Marigold first.")
+    assert "Marigold" in host.compact()
+    assert cli("erase", "Marigold", "--store", host.store)[0] == 0
+    restored = host.compact()
+    assert TASK in restored and "Marigold" not in restored
+
+
+def test_erased_words_do_not_come_back_in_a_fork(host, new_host, cli):
+    host.says(TASK, "Always greet Marigold first.")
+    host.hook("Stop")
+    assert cli("erase", "Marigold", "--store", host.store)[0] == 0
+    fork = new_host("fork")
+    for words in ([TASK, "Always greet Marigold first."], ["Go on."]):
+        fork.says(*words)
+        fork.hook("Stop")
+    store = open_store(host.store)
+    assert said(store, "fork") == [*said(store), "Go on."]
+    assert "Marigold" not in str(said(store, "fork"))
+
+
+def test_a_fact_is_recalled_once_until_the_host_compacts(host, earlier):
+    earlier.compact()  # The journal's copy is no second hit.
+    assert host.hook("UserPromptSubmit", prompt=QUESTION).count(FACT) == 1
+    host.says(QUESTION)
+    assert host.hook("UserPromptSubmit", prompt=QUESTION) == ""
+    host.compact()
+    assert FACT in host.hook("UserPromptSubmit", prompt=QUESTION)
+
+
+def test_an_unrelated_prompt_recalls_nothing(host, earlier):
+    assert host.answer("UserPromptSubmit", prompt="Write a poem about autumn.") == {}
+
+
+def test_recall_can_be_turned_off(host, earlier, folder):
+    (folder / "everlog.toml").write_text("[recall]\nenabled = false\n")
+    assert host.answer("UserPromptSubmit", prompt=QUESTION) == {}
+
+
+def test_the_sessions_own_message_is_recalled_only_once_it_has_left_the_view(host):
+    host.says(TASK)
+    host.uses("Read", {"file_path": "db.txt"}, FACT)
+    assert host.hook("UserPromptSubmit", prompt=QUESTION) == ""
+    assert FACT not in host.compact()
+    assert FACT in host.hook("UserPromptSubmit", prompt=QUESTION)
+
+
+def test_what_a_handoff_or_a_search_showed_is_not_recalled(host, new_host, memory):
+    memory.remember(FACT)
+    assert FACT in host.hook("SessionStart")
+    assert host.hook("UserPromptSubmit", prompt=QUESTION) == ""
+    other = new_host("other")
+    other.uses(
+        "mcp__everlog__memory_search", {"query": "db"}, memory.session("x").call("memory_search", {"query": FACT})
+    )
+    assert other.hook("UserPromptSubmit", prompt=QUESTION) == ""
+    assert FACT in new_host("third").hook("UserPromptSubmit", prompt=QUESTION)
+
+
+def test_injected_text_is_not_stored_again(host, earlier, tmp_path):
+    recalled = host.hook("UserPromptSubmit", prompt=QUESTION)
+    assert FACT in recalled
+    for _ in range(50):
+        host.says(f"<system-reminder>\nUserPromptSubmit hook additional context: {recalled}\n</system-reminder>")
+        host.uses("mcp__everlog__memory_search", {"query": FACT}, recalled)
+    host.compact()
+    rollout = write(tmp_path / "rollout.jsonl", [codex_header(id="c1"), codex(1, recalled, role="developer")])
+    capture(open_store(host.store), rollout)
+    with Memory(host.store) as memory:
+        assert [hit.ref for hit in memory.search("heron", exact=True)] == ["earlier#1"]
