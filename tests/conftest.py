@@ -10,6 +10,26 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+POSTGRES = os.environ.get("EVERLOG_TEST_POSTGRES")
+"""If set, as by `make test-postgres`, the tests that take a store run on this server, and no others run."""
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_wanted(item):
+        needs_server = "postgres_admin" in item.fixturenames
+        return (needs_server or "location" in item.fixturenames) if POSTGRES else not needs_server
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if POSTGRES and report.skipped:
+        report.outcome, report.longrepr = "failed", f"On PostgreSQL a skip is a failure: {report.longrepr}"
+    return report
+
 
 @pytest.fixture(autouse=True)
 def scratch_home(tmp_path_factory, monkeypatch):
@@ -24,9 +44,31 @@ def scratch_home(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def location(tmp_path):
+def location(request, tmp_path):
     """Where a behaviour test's store is, on any back end. A test that is about files uses `folder`."""
-    return str(tmp_path / "store")
+    return request.getfixturevalue("postgres") if POSTGRES else str(tmp_path / "store")
+
+
+@pytest.fixture
+def postgres(postgres_admin):
+    """The URL of an empty store in a schema of its own."""
+    from everlog.store.postgres import disconnect
+
+    schema = f"test_{os.urandom(6).hex()}"
+    postgres_admin.execute(f"CREATE SCHEMA {schema}")
+    yield f"{POSTGRES}{'&' if '?' in POSTGRES else '?'}options=-csearch_path%3D{schema},public"
+    disconnect()
+    postgres_admin.execute(f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture(scope="session")
+def postgres_admin():
+    import psycopg
+
+    with psycopg.connect(POSTGRES, autocommit=True) as connection:
+        with connection.transaction():  # Else the first test's schema would get the extension, and take it away.
+            connection.execute("SELECT pg_advisory_xact_lock(0); CREATE EXTENSION IF NOT EXISTS vector SCHEMA public")
+        yield connection
 
 
 @pytest.fixture

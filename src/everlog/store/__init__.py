@@ -1,21 +1,42 @@
 """Storage: logs and documents behind one seam."""
 
 import os
+import re
 from pathlib import Path
 
+from everlog.errors import EverlogError, needs_extra
 from everlog.refs import check_name, encode_name
 from everlog.store.base import ARCHIVE, HISTORY, SESSIONS, Changes, Store, report
 from everlog.store.folder import FolderStore
 
-__all__ = ["ARCHIVE", "HISTORY", "SESSIONS", "Changes", "Store", "open_store", "report"]
+__all__ = ["ARCHIVE", "HISTORY", "SESSIONS", "Changes", "Store", "open_server_records", "open_store", "report"]
+
+_URL = re.compile(r"([A-Za-z][\w+.-]+)://")
+_SERVER_SPACE = " server"
+"""No tenant can have this name, as it begins with a space."""
+
+Location = str | os.PathLike[str] | None
 
 
-def open_store(
-    location: str | os.PathLike[str] | None = None, space: str | None = None, *, patience: float = 30
-) -> Store:
-    """Open a store without changing it. `patience` is the seconds that a writer waits for a lock."""
-    root = Path(location or os.environ.get("EVERLOG_STORE") or "~/.everlog").expanduser().resolve()
-    store = FolderStore(root, patience=patience)
+def open_store(location: Location = None, space: str | None = None, *, patience: float = 30) -> Store:
+    """Open a store without changing what it holds. `patience` is the seconds that a writer waits for a lock."""
+    return _open(location, None if space is None else check_name(space, "space"), patience)
+
+
+def open_server_records(location: Location = None, *, patience: float = 30) -> Store:
+    """Where the servers of a store keep their tokens: beside the spaces, and out of the reach of each."""
+    return _open(location, _SERVER_SPACE, patience)
+
+
+def _open(location: Location, space: str | None, patience: float) -> Store:
+    place = os.fspath(location or os.environ.get("EVERLOG_STORE") or "~/.everlog")
+    if url := _URL.match(place):
+        if url[1] not in ("postgresql", "postgres"):
+            raise EverlogError(f"A store cannot be at a {url[0]} URL. Name a folder, or a postgresql:// URL.")
+        with needs_extra("postgres"):
+            from everlog.store.postgres import PostgresStore
+        return PostgresStore(place, space, patience=patience)
+    store = FolderStore(Path(place).expanduser().resolve(), patience=patience)
     if space is None:
         return store
-    return FolderStore(root / "records/spaces" / encode_name(check_name(space, "space")), store, patience=patience)
+    return FolderStore(store.root / "records/spaces" / encode_name(space), store, patience=patience)

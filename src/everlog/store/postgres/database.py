@@ -1,0 +1,128 @@
+"""The connections that all the spaces of one database share within a process."""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TypeVar
+
+import psycopg
+from psycopg_pool import ConnectionPool, PoolTimeout
+
+from everlog.errors import BusyError, EverlogError
+from everlog.store.postgres.connecting import Connection, configure, explained, is_lost, location_of, options_of
+from everlog.store.postgres.locks import Locks
+from everlog.store.postgres.migrations import migrate
+
+T = TypeVar("T")
+
+_POOL_SIZE = 10
+_TURN_SECONDS = 0.5
+"""The longest wait for a connection before asking again, which makes the pool try the server again."""
+
+_opening = threading.Lock()
+_databases: dict[tuple[int, str], "Database"] = {}
+
+
+def database(url: str) -> "Database":
+    """The process's one `Database` for `url`. A forked child gets its own."""
+    key = os.getpid(), url
+    if key not in _databases:
+        with _opening:
+            if key not in _databases:
+                _databases[key] = Database(url)
+    return _databases[key]
+
+
+@atexit.register
+def disconnect() -> None:
+    """Close this process's connections. A store that is used again opens new ones."""
+    with _opening:
+        for key in [key for key in _databases if key[0] == os.getpid()]:
+            _databases.pop(key).close()
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        options, size = options_of(url), _pool_size()
+        self.location = location_of(options)
+        try:  # Not through the pool, which would keep trying a wrong password and never say why.
+            with psycopg.connect(**options) as connection:
+                configure(connection)
+                migrate(connection, self.location)
+        except psycopg.Error as error:
+            raise explained(error, self.location) from None
+        self.locks = Locks(options, self.location)
+        self._pool: ConnectionPool[Connection] = ConnectionPool(
+            kwargs=options, configure=configure, min_size=1, max_size=size, reconnect_timeout=_TURN_SECONDS, open=True
+        )
+        # Whoever has a transaction open may also need a connection for a statement, so those never get them all.
+        self._transactions = threading.BoundedSemaphore(size // 2)
+
+    def run(self, attempt: Callable[[Connection, bool], T], patience: float) -> T:
+        """Call `attempt`, and again with True if its connection is lost. So it must be harmless to repeat."""
+        connection, answer = self._borrow(attempt, patience)
+        self._pool.putconn(connection)
+        return answer
+
+    @contextmanager
+    def transaction(self, begin: str, patience: float) -> Iterator[Connection]:
+        """A connection on which `begin` has run. It commits if the block ends well, and is never repeated."""
+        if not self._transactions.acquire(timeout=patience):
+            raise self._exhausted()
+        try:
+            connection, _ = self._borrow(lambda each, _: each.execute(begin, prepare=False), patience)
+            try:
+                yield connection
+                connection.commit()
+            except psycopg.Error as error:
+                raise explained(error, self.location, was_cut=is_lost(error)) from error
+            finally:
+                self._give_back(connection)
+        finally:
+            self._transactions.release()
+
+    def close(self) -> None:
+        self._pool.close()
+        self.locks.close()
+
+    def _borrow(self, attempt: Callable[[Connection, bool], T], patience: float) -> tuple[Connection, T]:
+        """A connection on which `attempt` has worked, and its answer."""
+        deadline, losses = time.monotonic() + patience, list[psycopg.Error]()
+        while True:
+            try:
+                with ExitStack() as on_failure:
+                    connection = self._pool.getconn(_TURN_SECONDS)
+                    on_failure.callback(self._give_back, connection)
+                    answer = attempt(connection, bool(losses))
+                    on_failure.pop_all()
+                    return connection, answer
+            except PoolTimeout:
+                if time.monotonic() > deadline:
+                    raise explained(losses[0], self.location, was_cut=True) if losses else self._exhausted() from None
+            except psycopg.Error as error:
+                # After a restart every connection in the pool is dead, which is no reason to give up.
+                is_late = time.monotonic() > deadline and len(losses) >= self._pool.max_size
+                if is_late or not is_lost(error):
+                    raise explained(error, self.location, was_cut=bool(losses)) from error
+                losses.append(error)
+
+    def _give_back(self, connection: Connection) -> None:
+        with suppress(psycopg.OperationalError):  # It is lost, which ends its transaction too. The pool replaces it.
+            connection.rollback()
+        self._pool.putconn(connection)
+
+    def _exhausted(self) -> BusyError:
+        return BusyError(
+            f"No connection to {self.location} could be had: the server is down, or all of them are busy. "
+            "Check the server or raise EVERLOG_POOL_SIZE, and try again."
+        )
+
+
+def _pool_size() -> int:
+    size = os.environ.get("EVERLOG_POOL_SIZE") or str(_POOL_SIZE)
+    if not size.isdecimal() or not 2 <= int(size[:9]) <= 1000:
+        raise EverlogError(f"EVERLOG_POOL_SIZE is {size[:20]!r}. It must be a whole number from 2 to 1000.")
+    return int(size)

@@ -1,0 +1,100 @@
+"""Named locks, as advisory locks on one connection outside the pool. So holding one for minutes costs nothing."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import psycopg
+
+from everlog.errors import BusyError, EverlogError
+from everlog.store.postgres.connecting import Connection, configure, explained, is_lost
+
+# Advisory locks belong to the whole database, where another schema may hold another store.
+_KEY = "hashtextextended(current_schema() || ' ' || %s, 0)"
+_FIRST_PAUSE, _LAST_PAUSE = 0.001, 0.02
+
+Name = tuple[str, str]
+"""A space, and a lock of it."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Holder:
+    thread: int
+    connection: Connection
+
+
+class Locks:
+    def __init__(self, options: dict[str, Any], location: str) -> None:
+        self._options, self._location = options, location
+        self._guard = threading.Lock()
+        self._connection: Connection | None = None
+        self._held: dict[Name, _Holder] = {}
+        """The server lets one connection take a lock twice, so threads are kept apart here."""
+
+    @contextmanager
+    def hold(self, name: Name, timeout: float) -> Iterator[None]:
+        self._acquire(name, timeout)
+        try:
+            yield
+        finally:
+            with self._guard:
+                self._ask(self._held.pop(name).connection, f"SELECT pg_advisory_unlock({_KEY})", repr(name))
+
+    def check(self) -> None:
+        """Before a write. A lock ends with its connection, and its holder must not go on as if it were alone."""
+        thread = threading.get_ident()
+        for connection in {holder.connection for holder in list(self._held.values()) if holder.thread == thread}:
+            with self._guard:
+                is_held = self._ask(connection, "SELECT true")
+            if not is_held:
+                raise EverlogError(
+                    f"The connection to {self._location} was lost, and a lock with it, so the work stopped partway. "
+                    "What it had stored is whole. Try again."
+                )
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def _acquire(self, name: Name, timeout: float) -> None:
+        deadline, pause = time.monotonic() + timeout, _FIRST_PAUSE
+        while True:
+            is_last_try = time.monotonic() >= deadline
+            try:
+                if name not in self._held and self._take(name):
+                    return
+            except psycopg.Error as error:
+                if is_last_try or not is_lost(error):
+                    raise explained(error, self._location) from None
+            if is_last_try:
+                raise BusyError(
+                    f"The store at {self._location} is busy: another writer held its lock for {timeout:g} s. Try again."
+                )
+            time.sleep(pause := min(2 * pause, _LAST_PAUSE))
+
+    def _take(self, name: Name) -> bool:
+        query = f"SELECT pg_try_advisory_lock({_KEY})", repr(name)
+        with self._guard:
+            if name in self._held:
+                return False
+            is_taken = self._ask(self._connection, *query) if self._connection else None
+            if self._connection is None or is_taken is None:
+                self._connection = psycopg.connect(**self._options)
+                configure(self._connection)
+                is_taken = self._ask(self._connection, *query)
+            if is_taken:
+                self._held[name] = _Holder(threading.get_ident(), self._connection)
+            return bool(is_taken)
+
+    def _ask(self, connection: Connection, query: str, *values: str) -> bool | None:
+        """None if the connection is lost, and all its locks with it."""
+        try:
+            return connection.execute(query, values).fetchone() == (True,)
+        except psycopg.Error as error:
+            if not is_lost(error):
+                raise explained(error, self._location) from error
+            connection.close()
+            return None

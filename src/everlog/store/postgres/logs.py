@@ -1,0 +1,169 @@
+"""A space's logs as rows. Each row holds the line that a folder's log would."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+
+from everlog.errors import BusyError, ConflictError
+from everlog.records import Event, Head
+from everlog.store import lines
+from everlog.store.base import Changes
+from everlog.store.postgres.connecting import lock_timeout
+from everlog.store.postgres.tenant import Rows, Statements, Tenant
+
+_LAST = 2**62
+_FIRST_PAGE, _GROWTH, _LARGEST_PAGE = 2, 8, 1024
+"""Events in a page. Most readers want one, and the rest soon get large pages."""
+_PAGE_BYTES = 4 * 2**20
+_ERASED_LINE = "A damaged line was erased here.\n"
+
+_OF_LOG = "space = %(space)s AND log = %(log)s"
+_HEAD = f"SELECT seq, messages, settings, generation FROM everlog_logs WHERE {_OF_LOG}"
+# The count of a space's writes orders its logs. Its row is locked until the commit, so a reader of `changes` never
+# sees a revision before an earlier one. Every writer takes this lock first, which rules out a deadlock.
+_NEXT_REVISION = """
+INSERT INTO everlog_spaces SELECT %(space)s, 1 FROM set_config('lock_timeout', %(wait)s, true)
+ON CONFLICT (space) DO UPDATE SET revision = everlog_spaces.revision + 1 RETURNING revision
+"""
+# One statement that does nothing unless the log stands where it did, so sending it twice cannot add twice.
+_APPEND = f"""
+WITH counted AS ({_NEXT_REVISION}), moved AS (
+    INSERT INTO everlog_logs AS old
+    SELECT %(space)s, %(log)s, %(seq)s, %(messages)s, %(settings)s, %(generation)s, revision FROM counted
+    ON CONFLICT (space, log) DO UPDATE
+    SET seq = excluded.seq, messages = excluded.messages, settings = excluded.settings, revision = excluded.revision
+    WHERE old.seq = %(after)s AND old.generation = excluded.generation RETURNING 1
+), added AS (
+    INSERT INTO everlog_events SELECT %(space)s, %(log)s, %(after)s + place, nullif(message, 0), %(batch)s, line
+    FROM moved, unnest(%(numbers)b::bigint[], %(lines)b::text[]) WITH ORDINALITY AS new (message, line, place)
+)
+SELECT 1 FROM moved
+"""
+_PAGE = f"""
+SELECT seq, line, (SELECT seq FROM everlog_logs WHERE {_OF_LOG}) AS head FROM (
+    SELECT seq, line, sum(octet_length(line)) OVER (ORDER BY seq {{order}}) - octet_length(line) AS bytes_before
+    FROM everlog_events WHERE {_OF_LOG} AND seq BETWEEN {{first}} AND %(last)s ORDER BY seq {{order}} LIMIT %(count)s
+) AS page WHERE bytes_before < {_PAGE_BYTES} ORDER BY seq {{order}}
+"""
+_FORWARD, _BACKWARD = (_PAGE.format(first="%(first)s", order=order) for order in ("ASC", "DESC"))
+_FROM_MESSAGE = _PAGE.format(
+    first=f"(SELECT seq FROM everlog_events WHERE {_OF_LOG} AND message = %(first)s)", order="ASC"
+)
+_REPLACE = """
+INSERT INTO everlog_events (space, log, batch, seq, line)
+SELECT %(space)s, %(log)s, 0, * FROM unnest(%(seqs)b::bigint[], %(lines)b::text[])
+ON CONFLICT (space, log, seq) DO UPDATE SET line = excluded.line
+"""
+
+
+class Logs:
+    def __init__(self, tenant: Tenant, report: Callable[[str], None]) -> None:
+        self._tenant, self._report = tenant, report
+
+    def head(self, log: str) -> Head:
+        found = self._tenant.read(_HEAD, log=log)
+        return Head(*found[0]) if found else Head()
+
+    def read(self, log: str, after: int) -> Iterator[Event]:
+        return self._events(log, _forward(self._tenant.read, log, after + 1))
+
+    def read_from_message(self, log: str, number: int) -> Iterator[Event]:
+        return self._events(log, _forward(self._tenant.read, log, number, _FROM_MESSAGE if number > 0 else _FORWARD))
+
+    def read_back(self, log: str, before: int | None) -> Iterator[Event]:
+        return self._events(log, _backward(self._tenant.read, log, _LAST if before is None else before - 1))
+
+    def append(self, log: str, events: Sequence[Event], expected: Head | None) -> list[Event]:
+        deadline = time.monotonic() + self._tenant.patience
+        while True:
+            start = head = self.head(log)
+            if expected not in (None, start):
+                raise ConflictError(f"{log} in {self._tenant.location} changed while it was being read. Read it again.")
+            placed = [event.placed(head := head.after(event.kind)) for event in events]
+            if not placed or self._try_append(log, placed):
+                return placed
+            if expected is None and time.monotonic() > deadline:
+                raise BusyError(
+                    f"{log} in {self._tenant.location} is busy: other writers kept coming first. Try again."
+                )
+
+    def rewrite(
+        self, log: str, change: Callable[[Event], Event], is_unwanted: Callable[[bytes], bool] = lambda _: False
+    ) -> None:
+        def rewritten(line: str, generation: int) -> str:
+            if decoded := lines.decode(line.encode()):
+                head = replace(decoded[0].head, generation=generation)
+                return lines.encode(change(decoded[0]).placed(head)).decode()
+            return _ERASED_LINE if is_unwanted(line.encode()) else line
+
+        with self._tenant.transaction(self._tenant.patience) as sql:
+            ((revision,),) = sql(_NEXT_REVISION, wait=lock_timeout(self._tenant.patience))
+            raised = "UPDATE everlog_logs SET generation = generation + 1, revision = %(revision)s"
+            for (generation,) in sql(f"{raised} WHERE {_OF_LOG} RETURNING generation", log=log, revision=revision):
+                for page in _forward(sql, log, 1):
+                    new = [rewritten(line, generation) for _, line, _ in page]
+                    sql(_REPLACE, log=log, seqs=[seq for seq, _, _ in page], lines=new)
+
+    def sweep(self, is_unwanted: Callable[[str, bytes], bool]) -> None:
+        """No write is ever left unfinished, but a row can be damaged by hand."""
+        for log in self.changes(None).logs:
+            found = (line.encode() for page in _forward(self._tenant.read, log, 1) for _, line, _ in page)
+            if sum(
+                is_unwanted(log, line) for line in found if line != _ERASED_LINE.encode() and not lines.decode(line)
+            ):
+                self.rewrite(log, lambda event: event, partial(is_unwanted, log))
+
+    def changes(self, cursor: str | None) -> Changes:
+        since = int(cursor or 0)
+        rows = self._tenant.read(
+            "SELECT log, generation, seq, revision FROM everlog_logs"
+            " WHERE space = %(space)s AND revision > %(since)s ORDER BY revision",
+            since=since,
+        )
+        stamps = {log: f"{generation}:{seq}" for log, generation, seq, _ in rows}
+        return Changes(str(rows[-1][-1] if rows else since), stamps, complete=not since)
+
+    def _try_append(self, log: str, placed: list[Event]) -> bool:
+        """Whether the events are stored. If not, another writer came first."""
+        after, batch = placed[0].head.seq - 1, int.from_bytes(os.urandom(8), signed=True)
+        values = asdict(placed[-1].head) | {
+            "numbers": [event.head.messages * (event.kind == "message") for event in placed],
+            "lines": [lines.encode(event).decode() for event in placed],
+            "wait": lock_timeout(self._tenant.patience),
+        }
+        ours = f"SELECT 1 FROM everlog_events WHERE {_OF_LOG} AND seq = %(after)s + 1 AND batch = %(batch)s"
+
+        def attempt(sql: Statements, is_repeat: bool) -> bool:
+            run = partial(sql, log=log, after=after, batch=batch)
+            return bool(run(_APPEND, **values) or (is_repeat and run(ours)))
+
+        return self._tenant.write(attempt)
+
+    def _events(self, log: str, pages: Iterator[Rows]) -> Iterator[Event]:
+        for page in pages:
+            for seq, line, _ in page:
+                if decoded := lines.decode(line.encode()):
+                    yield decoded[0]
+                else:
+                    self._report(
+                        f"Event {seq} of {log} in {self._tenant.location} is damaged, and is skipped. "
+                        "Repair its row in everlog_events or restore it from a backup; the others are unaffected."
+                    )
+
+
+def _forward(fetch: Callable[..., Rows], log: str, first: int, query: str = _FORWARD) -> Iterator[Rows]:
+    """Pages up to where the log ended when the first was read. No connection is held between them."""
+    last, count = _LAST, _FIRST_PAGE
+    while first <= last and (page := fetch(query, log=log, first=first, last=last, count=count)):
+        yield page
+        seq, _, end = page[-1]
+        query, first, last, count = _FORWARD, seq + 1, min(last, end), min(count * _GROWTH, _LARGEST_PAGE)
+
+
+def _backward(fetch: Callable[..., Rows], log: str, last: int) -> Iterator[Rows]:
+    count = _FIRST_PAGE
+    while last > 0 and (page := fetch(_BACKWARD, log=log, first=1, last=last, count=count)):
+        yield page
+        last, count = page[-1][0] - 1, min(count * _GROWTH, _LARGEST_PAGE)
