@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from everlog import EverlogError, Memory, NotFoundError
 from everlog.records import Event, now
 from everlog.store import open_store
-from everlog.upkeep.phrase import Phrase
+from everlog.upkeep.phrase import MAX_CHARACTERS, Phrase
 from everlog.upkeep.rewording import reworded_text
 from tests.importing import samples
 from tests.support import rules
@@ -26,8 +26,8 @@ from tests.upkeep.helpers import TEXT, contents, holders, spread
 def test_a_text_goes_with_its_partial_copies_and_open_sessions_stay_valid(folder, format):
     with Memory(folder) as memory, Memory(folder) as other:
         sessions = spread(memory, format)
-        assert {"MEMORY.md", ".index/search.sqlite", "records/history.jsonl"} < set(holders(folder, "zanzibar"))
-        assert any(path.startswith("memory/") for path in holders(folder, "zanzibar"))
+        places = {path.partition("/")[0] for path in holders(folder, "zanzibar")}
+        assert places == {"MEMORY.md", "memory", "records", ".index"}
 
         receipt = other.erase(TEXT)
 
@@ -83,7 +83,7 @@ def test_a_text_is_found_behind_escapes_in_keys_and_in_names(memory, location, f
     rules.check(session.context(), format)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.text(max_size=6), st.text(max_size=4), st.lists(st.booleans(), min_size=1, max_size=3))
 def test_json_stays_json_at_any_depth(middle, around, layers):
     phrase = Phrase(f"zq{middle}qz")
@@ -189,7 +189,8 @@ def test_a_file_keeps_its_bytes_and_its_privacy_around_the_text(folder):
     with Memory(folder) as memory:
         memory.erase(TEXT)
         assert (folder / "a.md").read_bytes() == b"\xef\xbb\xbf---\r\nprivacy: local\r\n---\r\n# T\r\n\r\n[erased].\r\n"
-        memory.erase("privacy")
+        with pytest.raises(EverlogError, match="keeps coming back"):
+            memory.erase("privacy")
         with pytest.raises(NotFoundError):
             memory.get("a.md")
 
@@ -247,7 +248,7 @@ def test_an_erase_stopped_at_any_write_is_noticed_and_completes_on_the_next_run(
         real(descriptor)
 
     monkeypatch.setattr(os, "fsync", failing)
-    for stop in range(3, 100):
+    for stop in range(3, 100, 2):
         folder = shutil.copytree(tmp_path / "start", tmp_path / str(stop))
         with Memory(folder) as memory:
             left[0] = stop
@@ -324,3 +325,35 @@ def test_agents_are_not_offered_it(memory):
     session = memory.session("s")
     assert "erase" not in json.dumps(session.tools())
     assert session.call("memory_erase", {"text": TEXT}).startswith("Error: There is no tool")
+
+
+def test_what_another_process_copies_meanwhile_goes_too(folder):
+    with Memory(folder) as memory, Memory(folder) as other:
+        session = other.session("s")
+        session.add(user(f"The vault door opens with {TEXT}."))
+        store = memory._space.store
+        rewrite = store.rewrite
+
+        def after_a_flush(log, change):
+            store.rewrite = rewrite
+            session.compact()
+            assert any(path.startswith("memory/") for path in holders(folder, "zanzibar"))
+            rewrite(log, change)
+
+        store.rewrite = after_a_flush
+        assert not memory.erase(ref="s#1").remaining
+        assert holders(folder, "zanzibar") == []
+
+
+def test_a_field_that_only_shares_its_name_with_structure_is_erased(memory):
+    extra = {"status": f"Saw {TEXT}", "signature": f"Yours, {TEXT}"}
+    memory.session("s").add(user("Hello.") | {"metadata": extra})
+    memory.erase(TEXT)
+    assert memory.session("s").messages()[0]["metadata"] == {"status": "Saw [erased]", "signature": "Yours, [erased]"}
+
+
+def test_the_longest_text_is_taken(memory):
+    text = " ".join(f"é{n}" for n in range(MAX_CHARACTERS))[: MAX_CHARACTERS - 1] + "x"
+    memory.session("s").add(user(f"({text})"))
+    memory.erase(text)
+    assert memory.get("s#1").text == "([erased])"

@@ -47,17 +47,17 @@ def erase(
     if json:
         say_json(receipt)
     else:
-        _show(receipt)
+        _show(receipt, sees_all=reader.is_person)
     return 1 if receipt.remaining and not dry_run else 0
 
 
-def _show(receipt: erasure.Receipt) -> None:
+def _show(receipt: erasure.Receipt, *, sees_all: bool) -> None:
     is_found = bool(receipt.erased or receipt.derived)
     _listed("Would erase from:" if receipt.dry_run else "Erased from:", receipt.erased)
     if receipt.derived:
         say(f"Summaries, recalled copies and steps of history{' that would go' * receipt.dry_run}: {receipt.derived:,}")
     if not is_found:
-        say("Nothing matched.")
+        say("Nothing matched." if sees_all else "Nothing matched, of what this audience may see.")
     _listed("Kept, and may say it in other words:", receipt.kept)
     _listed("Still in these imported files, which everlog never changes:", receipt.sources, most=sys.maxsize)
     _listed("Out of reach:" if receipt.dry_run else "NOT fully erased:", receipt.remaining, most=sys.maxsize)

@@ -12,7 +12,6 @@ from everlog.log import SessionLog
 from everlog.notes.files.documents import retrying
 from everlog.privacy import Reader
 from everlog.records import Event
-from everlog.search.query import MAX_QUERY_CHARACTERS
 from everlog.space import Space
 from everlog.store import HISTORY, SESSIONS, Store
 from everlog.store.base import ERASURES
@@ -24,6 +23,7 @@ from everlog.upkeep.target import Target
 
 _ROUNDS = 3
 """Another process may copy the text while it is being erased."""
+_COMES_BACK = "It keeps coming back, from another process or as a file's privacy label. Stop that, and erase again."
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -95,12 +95,13 @@ def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], 
         store.append(ERASURES, [Event("begun", {})])
     while not surveys[-1].is_clean and len(surveys) <= _ROUNDS:
         _apply(store, target, surveys[-1])
-        surveys.append(Survey(store, target, reader))
+        # Only once: a session in use goes on citing the records, and by now it cites what is left of them.
+        surveys.append(Survey(store, target, reader, surveys[0].affected if len(surveys) == 1 else None))
     space.searcher.purge()  # Even if nothing was found: the index may have text that an editor has removed since.
     last, remaining = surveys[-1], list(surveys[-1].obstacles)
     if not last.is_clean:
-        remaining.append(Line("Another process keeps writing it. Stop that, and erase again.", True))
-    elif target.phrase and len(target.phrase.text) <= MAX_QUERY_CHARACTERS:
+        remaining.append(Line(_COMES_BACK, True))
+    elif target.phrase:
         traces = space.searcher.traces(target.phrase.text)
         # A term is a piece of the text, which a receipt must not show.
         places = ("its terms" if trace.startswith("term:") else trace for trace in traces)

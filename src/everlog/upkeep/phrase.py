@@ -8,11 +8,12 @@ import re2
 from everlog.errors import EverlogError
 from everlog.records import ERASED
 
-MAX_CHARACTERS = 20_000
+MAX_CHARACTERS = 5_000
+"""Room for a private key. The pattern for a much longer text is more than RE2 compiles."""
 _LEAST_BYTES = 3
 _UNIT = re.compile(r"\s+|\\+|.", re.S)
 _SHORT_ESCAPES = dict(zip('"/\b\f\n\r\t', '"/bfnrt', strict=True))
-_SPACES = " \t\n\r\v\f\x1c\x1d\x1e\x1f\x85\xa0\u2009\u2028\u2029\u202f\u3000"
+_SPACES = " \t\n\r\f\x85\xa0\u2009\u2028\u202f\u3000"
 
 
 class Phrase:

@@ -104,14 +104,19 @@ def _value(value: Any, key: str, reword: Reword) -> Any:
         is_encoded = value.get("type") in ("base64", "redacted_thinking") or key == "input_audio"
         named = ((name if name in _FORMAT_KEYS else reword(name), item) for name, item in value.items())
         return {name: item if is_encoded and name == "data" else _value(item, name, reword) for name, item in named}
-    if not isinstance(value, str) or key in _VOCABULARY or key in _OPAQUE or _is_data_url(value, key):
+    if not isinstance(value, str) or _is_structure(value, key):
         return value
     new = reworded_text(value, reword)
     # Providers take only letters, digits, - and _ in these.
     return re.sub(r"[\[\]]", "", new) if key in _IDENTIFIERS and new != value else new
 
 
-def _is_data_url(value: str, key: str) -> bool:
+def _is_structure(value: str, key: str) -> bool:
+    """A word of the format, or encoded data, which a short text could match by chance."""
+    if key in _VOCABULARY:
+        return re.fullmatch("[a-z0-9_./+]{1,60}", value) is not None
+    if key in _OPAQUE:
+        return " " not in value
     return key in ("url", "image_url", "file_data") and ";base64," in value[:200]
 
 

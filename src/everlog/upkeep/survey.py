@@ -1,6 +1,7 @@
 """Reads a whole space to find what an erase has to change. It writes nothing, so it also verifies."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import NamedTuple
 
 from everlog.errors import EverlogError
@@ -30,9 +31,10 @@ class Line(NamedTuple):
 
 
 class Survey:
-    def __init__(self, store: Store, target: Target, reader: Reader) -> None:
+    def __init__(self, store: Store, target: Target, reader: Reader, earlier: Affected | None = None) -> None:
+        """With what an `earlier` survey found, it also finds copies of records that are clean by now."""
         self._store, self._target, self._reader = store, target, reader
-        self.affected = Affected()
+        self.affected = Affected(**asdict(earlier)) if earlier else Affected()
         self.copying_logs: list[str] = []
         self.documents: list[str] = []
         """Weekly digests come first, since the journal tells which of their lines have to go."""
@@ -52,7 +54,7 @@ class Survey:
         self._read_notes()
         self._read_documents()
         self._read_history()
-        if self.erased or self.affected.observations or self.affected.notes:
+        if self.affected != Affected():
             self.copying_logs = [log for log in logs if self._count(log, without_copies(self.affected))]
         store.sweep(self._note_scrap)
 

@@ -83,6 +83,8 @@ def _import_file(store: Store, path: Path, outcome: Outcome, progress: Progress)
         outcome.kind = "archive"
         outcome.sessions, outcome.added, outcome.files = restore(store, path)
         return
+    if path.suffix.lower() == ".zip" and os.access(path, os.R_OK):
+        raise UnknownFileError(f"{path} is not an archive from `everlog export`. Unpack it, and import the result.")
     if transcript := recognise(path):
         store_transcript(store, path, transcript, outcome, progress=progress)
         return
