@@ -58,7 +58,7 @@ def _goes(target: Target, affected: Affected, page: Page, entry: Passage) -> boo
     # An entry goes whole, or what was left of it would lose the comment that keeps it private.
     if _overlaps(entry, _named_lines(target, page)) or (target.session and fields.get("session") == target.session):
         return True
-    if "flush" in fields and affected.has_message_in(entry.text.partition("): ")[0]):
+    if affected.has_message_in(_label(entry)):
         return True
     if not page.path.startswith(layout.DIGESTS):
         return False
@@ -66,6 +66,13 @@ def _goes(target: Target, affected: Affected, page: Page, entry: Passage) -> boo
         return fields["source"] in affected.entries
     days = filter(None, (layout.day_of(file_of(ref)) for ref in affected.entries))
     return page.path in map(layout.digest_path, days)  # A model's summary of the week.
+
+
+def _label(entry: Passage) -> str:
+    """The start of a copied line or of a model's summary, which names the messages that it stands for."""
+    if "flush" in entry.fields:
+        return entry.text.partition("): ")[0]
+    return entry.text.partition("\n")[0] if entry.fields.get("key", "").rpartition(":")[2].startswith("flush-") else ""
 
 
 def _named_lines(target: Target, page: Page) -> range:
