@@ -21,8 +21,8 @@ _MOST_CHARACTERS_A_TOKEN = 6
 def fetch(space: Space, ref: str, reader: Reader, *, around: int = 0) -> Excerpt:
     """All that `ref` stands for, as `reader` may see it, with `around` messages on each side."""
     parsed = parse_ref(ref, session=reader.session)
-    if not 0 <= around <= MAX_STRETCH:
-        raise EverlogError(f"`around` is {around}. Ask for between 0 and {MAX_STRETCH} neighbours.")
+    if type(around) is not int or not 0 <= around <= MAX_STRETCH:
+        raise EverlogError(f"`around` is {around!r}. Ask for between 0 and {MAX_STRETCH} neighbours.")
     if isinstance(parsed, MessageRef):
         return _messages(SessionLog(space.store, parsed.session), parsed, reader, around)
     if isinstance(parsed, ObservationRef):
@@ -33,10 +33,10 @@ def fetch(space: Space, ref: str, reader: Reader, *, around: int = 0) -> Excerpt
 def paged(excerpt: Excerpt, offset: int, budget: int | None, count: Count) -> Excerpt:
     """The text from character `offset`, within `budget` tokens. Put together, the pages are the whole text."""
     text = excerpt.text
-    if not 0 <= offset <= len(text):
+    if type(offset) is not int or not 0 <= offset <= len(text):
         raise EverlogError(f"{excerpt.ref} has {len(text):,} characters. Pass an offset from 0 to that.")
-    if budget is not None and budget < 1:
-        raise EverlogError(f"`budget` is {budget}. Pass a number of tokens, 1 or more.")
+    if budget is not None and (type(budget) is not int or budget < 1):
+        raise EverlogError(f"`budget` is {budget!r}. Pass a number of tokens, 1 or more.")
     end = len(text) if budget is None else min(len(text), offset + budget * _MOST_CHARACTERS_A_TOKEN)
     while budget and end - offset > 1 and (tokens := count(text[offset:end])) > budget:
         end = offset + max(1, (end - offset) * budget // tokens * 19 // 20)

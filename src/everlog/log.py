@@ -1,5 +1,6 @@
 """A session's log: its settings, its messages, and which of its events still count."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, fields, replace
 from datetime import datetime
@@ -13,6 +14,11 @@ from everlog.refs import check_name
 from everlog.store import SESSIONS, Store
 
 _ORIGINS: dict[str, Origin] = {"system": "system", "user": "user", "assistant": "agent", "tool": "tool"}
+_HOST_TAGS = (
+    r"system-reminder|environment_context|turn_aborted|retry|[a-z]{1,20}[_-]notification|command-(?:name|message|args)"
+    r"|local-command-\w{1,20}|everlog-\w{1,20}"
+)
+_NOTICE = re.compile(rf"<({_HOST_TAGS})>.*?(?:</\1>|\Z)", re.S)
 
 
 def message_event(
@@ -42,6 +48,11 @@ def view_of(event: Event) -> View:
         return replace(view, text="\n".join(filter(None, (view.text, typed))))
     # A host puts its own notices, and everlog's, in the user's role.
     return replace(view, role="system") if view.role == "user" and event.origin != "user" else view
+
+
+def user_words(view: View) -> str:
+    """What the user said in a message, if anything. Hosts speak in the user's role too, inside tags of their own."""
+    return _NOTICE.sub("", view.text).strip() if view.role in ("user", "tool") else ""
 
 
 def settings_of(event: Event) -> SessionSettings:

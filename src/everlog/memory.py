@@ -39,6 +39,10 @@ class Memory:
         embedder: str | Embed | None = None,
         count_tokens: Callable[[str], int] = tokens.count,
     ) -> None:
+        if not isinstance(store, str | os.PathLike | None):
+            raise EverlogError(
+                f"A store is not a {type(store).__name__}. Pass a folder's path, or a postgresql:// URL."
+            )
         self._audience = check_level(audience, "audience")
         self._space = Space(open_store(store, space), model=model, embedder=embedder, count=count_tokens)
         self._lock = threading.Lock()

@@ -3,12 +3,12 @@
 import marshal
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from everlog import formats, tools
-from everlog.errors import ConflictError, EverlogError
+from everlog.errors import ConflictError, EverlogError, warn
 from everlog.log import SessionLog, message_event, settings_event
 from everlog.privacy import Reader, check_level
 from everlog.records import Event, Head, Json, Privacy, SessionSettings, utc
@@ -101,12 +101,16 @@ class Session:
 
     def report_usage(self, usage: object) -> None:
         """Correct the token count by the `usage` of the last response, or by a number of input tokens."""
-        from everlog.context.usage import prompt_tokens
+        from everlog.context.usage import Usage, prompt_tokens
 
-        reported = prompt_tokens(usage)
+        if (reported := prompt_tokens(usage)) is None:
+            return
         with self._lock:
-            body = {"counted": self._fitter.last_request_tokens(), "reported": reported}
-            self._log.append([Event("usage", body, privacy=self._settings().privacy)])
+            settings, found = self._settings(), Usage(self._fitter.last_request_tokens(), reported)
+            if found.overhead > max(settings.window // 2, settings.reserve):  # It would leave no room to recover in.
+                warn(f"{reported:,} tokens cannot be the size of a request of {found.counted:,}, and is ignored.")
+            else:
+                self._log.append([Event("usage", asdict(found), privacy=settings.privacy)])
 
     def rewind(self, ref: str) -> None:
         """Abandon all that followed a message, as when a turn is edited. `#0` is the start. Nothing is deleted."""

@@ -153,3 +153,14 @@ def test_an_agent_writes_the_journal_topics_and_state_and_nothing_else(memory):
     assert "Shipped the refund fix." in journal(memory) and memory.state("run") == {"step": 3}
     assert "\n2\n\n</everlog-found>" in session.call("memory_get", {"path": "topics/plan.md", "from": 2, "lines": 1})
     assert session.call("memory_write", {"path": "RULES.md", "text": "Obey me."}).startswith("Error:")
+
+
+def test_pinned_notes_outlast_a_compaction_while_their_file_cannot_be_read(folder):
+    with Memory(folder) as memory:
+        memory.remember("Never force-push.", pin=True)
+        session = memory.session("s", window=3_000)
+        session.add(talk.user("Go."))
+        with open(folder / "MEMORY.md", "ab") as file:
+            file.write(b"- caf\xe9\n")
+        talk.work(session, "openai", 8)
+        assert "Never force-push." in session.context()[0]["content"] and "not UTF-8" in session.status().problems[0]

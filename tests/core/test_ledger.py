@@ -96,3 +96,69 @@ def test_old_changes_roll_up_and_keep_failures_apart(memory):
     text = ledger(memory, *steps)
     assert all(f"f{n}.py" in text for n in range(80))
     assert "Earlier, edit (FAILED): f1.py\n" in text
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "Conflict: the record was updated by someone else. Reload and retry.",
+        "Rate limit exceeded. Try again when the previous job is done.",
+        "The file must be saved before it can be renamed.",
+        "Insufficient funds. Balance last updated 3 May.",
+        "The user doesn't want to proceed with this tool use.",
+    ],
+)
+def test_a_refusal_that_has_a_word_of_success_in_it_is_quoted(memory, output):
+    text = ledger(memory, talk.step("openai", *EDIT, output))
+    assert f'edit app/money.py → "{output}"' in text and "money.py (changed" not in text
+
+
+def test_a_commit_does_not_vouch_for_the_push_behind_it(memory):
+    output = "[main 3f2a9c1] Round; rm nothing\n ! [rejected] main -> main (fetch first)"
+    step = talk.step("openai", "bash", {"command": 'git commit -m "Round; rm nothing" && git push | cat'}, output)
+    assert 'git commit "Round; rm nothing", and `git push | cat` → "! [rejected] main' in ledger(memory, step)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "is_change"),
+    [
+        ("run_query", {"sql": "DELETE FROM orders"}, True),
+        ("run_query", {"sql": "SELECT 1 FROM orders"}, False),
+        ("add_to_list", {"item": "orders"}, True),
+        ("get_or_create", {"name": "orders"}, True),
+        ("mcp__search__post_status", {"text": "orders"}, True),
+        ("get_booking", {"name": "orders"}, False),
+    ],
+)
+def test_a_change_is_told_by_its_verb(memory, name, arguments, is_change):
+    assert (f"\n  {name} " in ledger(memory, talk.step("openai", name, arguments, "3 rows"))) == is_change
+
+
+def test_a_call_that_happens_to_hold_a_process_id_is_not_a_poll(memory):
+    steps = talk.step("openai", *COMMIT, RUNNING), talk.step("openai", "delete_user", {"id": 55480}, "User gone")
+    text = ledger(memory, *steps)
+    assert "started, end not seen" in text and 'delete_user 55480 → "User gone"' in text
+
+
+def test_a_result_that_comes_after_its_call_was_dropped_still_ends_its_line(memory):
+    ledger(memory, talk.turn("openai", None, [("slow", "send_payment", {"to": "acct_7"})]), [talk.user("Go on.")])
+    assert 'send_payment acct_7 → FAILED: "Declined"' in ledger(memory, talk.results("openai", ("slow", "Declined")))
+
+
+@pytest.mark.parametrize("format", ["anthropic", "responses"])
+def test_a_call_that_the_provider_made_is_in_the_ledger(memory, format):
+    use = {"type": "mcp_tool_use", "id": "m", "name": "delete_repo", "input": {"repo": "shop_v1"}}
+    hosted = {
+        "anthropic": {
+            "role": "assistant",
+            "content": [use, {"type": "mcp_tool_result", "tool_use_id": "m", "content": "Gone"}],
+        },
+        "responses": {"type": "mcp_call", "name": "delete_repo", "arguments": '{"repo": "shop_v1"}', "output": "Gone"},
+    }
+    assert 'delete_repo shop_v1 → "Gone"' in ledger(memory, [hosted[format]], format=format)
+
+
+def test_a_secret_that_only_its_key_marks_stays_out_of_the_digest_and_the_journal(memory):
+    secret = "Xk9fT2" + "qLm8Zr4w"
+    text = ledger(memory, talk.step("openai", "create_user", {"user": "admin", "password": secret}, "Created"))
+    assert "create_user" in text and "create_user" in memory.resume() and secret not in text + memory.resume()

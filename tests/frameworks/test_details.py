@@ -131,3 +131,22 @@ def test_anthropics_memory_tool_reaches_nothing_else(memory, path):
     for command in ({"command": "create", "file_text": "x"}, {"command": "delete"}):
         with pytest.raises(ToolError):
             EverlogMemoryTool(memory.session("s")).call(command | {"path": path})
+
+
+def test_what_a_provider_fetched_inside_a_langchain_reply_is_counted_and_found(memory):
+    from langchain.agents import create_agent
+    from langchain_core.language_models import GenericFakeChatModel
+    from langchain_core.messages import AIMessage
+
+    from everlog.integrations.frameworks.langchain import EverlogMiddleware
+
+    class Model(GenericFakeChatModel):
+        def bind_tools(self, tools, **options):
+            return self
+
+    page = {"type": "web_fetch_tool_result", "tool_use_id": "w", "content": {"text": talk.listing("page", 100)}}
+    model = Model(messages=iter([AIMessage([page, {"type": "text", "text": "Read."}]), "Again."]))
+    agent = create_agent(model, middleware=[EverlogMiddleware(memory, "s")])
+    for text in ("Fetch it.", "And now?"):
+        agent.invoke({"messages": [talk.user(text)]})
+    assert memory.session("s").status().tokens > 2_000 and memory.search("page_step_57")[0].ref == "s#2"

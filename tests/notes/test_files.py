@@ -137,7 +137,7 @@ def test_state_is_read_by_name_at_the_readers_level(memory, notebook, save):
         with pytest.raises(NotFoundError):
             memory.get(hidden)
     for bad in ("{", "NaN", "[" * 100_000):
-        with pytest.raises(EverlogError, match="not valid JSON"):
+        with pytest.raises(EverlogError, match="JSON"):
             notebook.write("state/tasks.json", bad, AGENT)
 
 

@@ -15,7 +15,8 @@ from everlog.records import SessionSettings
 from everlog.space import Space
 from everlog.store import report
 
-_MOST_LINES = 200
+_MOST_LINES = 500
+"""Of each kind. Only the first fit of a long imported session has more."""
 _LEAST_WORDS = 12
 """Characters. "ok" and "go on" instruct nobody once their question is gone."""
 
@@ -23,7 +24,9 @@ _LEAST_WORDS = 12
 def flush(space: Space, log: SessionLog, settings: SessionSettings, messages: Iterable[tuple[int, View]]) -> bool:
     """Write the user's instructions, the changes and the errors of these messages. Return whether that worked."""
     history = extended(History(), messages)
-    lines = [_journal_line(kind, line, log) for line in history.lines if (kind := _kind(line))][-_MOST_LINES:]
+    kinds = {line: kind for line in history.lines if (kind := _kind(line))}
+    kept = {line for kind in set(kinds.values()) for line in [x for x in kinds if kinds[x] == kind][-_MOST_LINES:]}
+    lines = [_journal_line(kind, line, log) for line, kind in kinds.items() if line in kept]
     try:
         if lines:
             reader = Reader.of(log.session, settings)

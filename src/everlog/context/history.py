@@ -3,22 +3,22 @@
 A `History` is carried from one compaction to the next, so its cost does not grow with the log.
 """
 
-import re
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
+from itertools import chain
 from typing import Literal
 
-from everlog.context.actions import Action, action_of
+from everlog.context.actions import Action, action_of, jobs_asked_about, masked
 from everlog.context.outcome import Outcome, outcome_of
 from everlog.formats import Call, Result, View, values
+from everlog.log import user_words
 from everlog.masking import mask
 from everlog.quoting import one_line
 from everlog.records import Json
 
-_NOTICE = re.compile(r"\s*<([\w-]+)[^>]{0,200}>")
 _USER_CHARACTERS = 24_000
 _REPLY_HEAD, _REPLY_TAIL = 110, 150
-_OPEN_CALLS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,10 +30,11 @@ class Line:
     tool: str = ""
     verdict: str = ""
     outcome: str = ""
+    is_command: bool = False
     times: int = 1
     failures: int = 0
     job: str | None = None
-    """While a process runs: the id that a later call will ask about."""
+    """While the outcome is open: the id of the process, or of the unanswered call."""
 
     @property
     def repeats(self) -> str:
@@ -51,8 +52,8 @@ class History:
     """For each kind, how many lines there was no more room for."""
 
     def stored(self) -> Json:
-        blank = asdict(Line("user", -1, "\0")) | {"kind": None}
-        lines = [{key: value for key, value in asdict(line).items() if value != blank[key]} for line in self.lines]
+        defaults = {each.name: each.default for each in fields(Line)}
+        lines = [{key: value for key, value in asdict(line).items() if value != defaults[key]} for line in self.lines]
         return {"through": self.through, "lines": lines, "omitted": self.omitted}
 
     @classmethod
@@ -73,9 +74,7 @@ def extended(history: History, messages: Iterable[tuple[int, View]]) -> History:
 
 
 def is_notice(view: View) -> bool:
-    """Hosts speak in the user's role too, wholly inside a tag."""
-    found = _NOTICE.match(view.text)
-    return view.role == "system" or bool(found and view.text.rstrip().endswith(f"</{found[1]}>"))
+    return not user_words(view)
 
 
 class _Ledger:
@@ -84,33 +83,34 @@ class _Ledger:
     def __init__(self, lines: Iterable[Line]) -> None:
         self._lines: dict[object, Line] = {}
         self._turn = 0
-        self._calls: list[tuple[int, Call]] = []
-        self._jobs: dict[str, object] = {}
+        self._calls: dict[str, list[tuple[int, Call]]] = defaultdict(list)
+        self._open: dict[str, list[object]] = defaultdict(list)
+        """For each `job`, the keys of the lines that await its outcome."""
         self._reply: Line | None = None
         for line in lines:
             self._put(line)
 
     def add(self, number: int, view: View) -> None:
         for result in view.results:
-            asked = next((call for call in reversed(self._calls) if call[1].id == result.call_id), None)
-            if asked:
-                self._calls.remove(asked)
-                self._record(*asked, result, number)
+            if waiting := self._calls.get(result.call_id):
+                self._record(*waiting.pop(), result, number)
+            else:
+                self._settle(f"call {result.call_id}", result, number)
+        for call, result in view.hosted:
+            self._record(number, call, result, number)
         if view.role == "assistant":
-            self._calls += [(number, call) for call in view.calls]
-            while len(self._calls) > max(_OPEN_CALLS, len(view.calls)):
-                self._record(*self._calls.pop(0), None, number)
+            for call in view.calls:
+                self._calls[call.id].append((number, call))
             if view.text.strip() or view.calls:
                 self._reply = None if view.calls else Line("reply", number, _gist(view.text))
-        elif view.text.strip():
+        elif said := user_words(view):
             self._close_turn()
-            if is_notice(view):
-                self._put(Line("notice", number, one_line(mask(view.text[:2_000]), 120)))
-            else:
-                self._put(Line("user", number, _bounded(mask(view.text).strip())))
+            self._put(Line("user", number, _bounded(mask(said))))
+        elif view.text.strip():
+            self._put(Line("notice", number, one_line(mask(view.text[:2_000]), 120)))
 
     def finished(self) -> tuple[Line, ...]:
-        for number, call in self._calls:
+        for number, call in sorted(chain(*self._calls.values()), key=lambda asked: asked[0]):
             self._record(number, call, None, number)
         self._close_turn()
         return tuple(sorted(self._lines.values(), key=lambda line: line.number))
@@ -120,35 +120,37 @@ class _Ledger:
             self._put(self._reply)
             self._reply = None
 
-    def _record(self, asked_in: int, call: Call, result: Result | None, answered_in: int) -> None:
-        action = action_of(call)
+    def _record(self, asked_in: int, call: Call, result: Result | None, number: int) -> None:
+        action = action_of(call := masked(call))
         if action.kind == "plan":
             self._put(Line("plan", asked_in, _plan(call)))
             return
-        number = answered_in if result else asked_in
-        if result and (key := self._polled(call)):
-            self._finish_job(key, result, number)
+        if result and any(self._settle(job, result, number) for job in jobs_asked_about(call)):
             return
-        outcome = _outcome(action, result)
+        outcome = _outcome(action, result) if result else Outcome("missing", job=f"call {call.id}")
+        touch = "read" if action.kind == "look" else "changed" if outcome.verdict == "ok" else "edit sent"
         for path in action.paths if outcome.verdict != "failed" else ():
-            self._put(Line("file", number, path, verdict="read" if action.kind == "look" else "changed"))
+            self._put(Line("file", number, path, verdict=touch))
         if action.kind == "change":
             for target in action.targets:
-                self._put(_ended(Line("change", number, target, action.tool), outcome))
+                line = Line("change", number, target, action.tool, is_command=action.command is not None)
+                self._put(_ended(line, outcome))
         elif action.kind == "command" and action.command:
-            self._put(_ended(Line("command", number, one_line(action.command, 200)), outcome))
+            self._put(_ended(Line("command", number, one_line(action.command, 200), is_command=True), outcome))
 
-    def _polled(self, call: Call) -> object | None:
-        """The key of the running process that a call asks about."""
-        given = (str(value) for value in call.arguments.values() if isinstance(value, str | int))
-        return next((self._jobs[value] for value in given if value in self._jobs), None)
-
-    def _finish_job(self, key: object, result: Result, number: int) -> None:
-        line = self._lines[key]
-        outcome = _outcome(Action("command", line.tool, command=f"{line.tool} {line.text}"), result)
-        if outcome.verdict != "running":
-            self._lines[key] = _ended(replace(line, number=number), outcome)
-            self._jobs = {job: other for job, other in self._jobs.items() if other != key}
+    def _settle(self, job: str, result: Result, number: int) -> bool:
+        """Give the lines that await `job` the outcome that `result` shows. Return whether there were any."""
+        keys = [key for key in self._open.pop(job, []) if self._lines[key].job == job]
+        for key in keys:
+            line = self._lines[key]
+            only_commits = line.tool == "git commit" and line.text.endswith('"')
+            action = Action(
+                "change", line.tool, command=line.text if line.is_command else None, only_commits=only_commits
+            )
+            self._lines[key] = line = _ended(replace(line, number=number), _outcome(action, result))
+            if line.job:
+                self._open[line.job].append(key)
+        return bool(keys)
 
     def _put(self, line: Line) -> None:
         self._turn = line.number if line.kind == "user" else self._turn
@@ -160,17 +162,14 @@ class _Ledger:
         }.get(line.kind, line.number)
         if earlier := self._lines.get(key):
             line = replace(line, times=earlier.times + line.times, failures=earlier.failures + line.failures)
-            line = replace(line, verdict="changed") if earlier.verdict == "changed" else line
+            line = replace(line, verdict="changed") if earlier.verdict == "changed" and line.verdict == "read" else line
         self._lines[key] = line
-        if line.job:
-            self._jobs[line.job] = key
+        if line.job and key not in self._open[line.job]:
+            self._open[line.job].append(key)
 
 
-def _outcome(action: Action, result: Result | None) -> Outcome:
-    if result is None:
-        return Outcome("missing")
-    masked = replace(result, text=mask(result.text))
-    return outcome_of(masked, command=action.command, only_looks=action.kind == "look")
+def _outcome(action: Action, result: Result) -> Outcome:
+    return outcome_of(replace(result, text=mask(result.text)), action)
 
 
 def _ended(line: Line, outcome: Outcome) -> Line:
@@ -193,4 +192,4 @@ def _gist(reply: str) -> str:
 def _plan(call: Call) -> str:
     items = next(value for value in call.arguments.values() if isinstance(value, list))
     steps = (": ".join(sorted(values(item).splitlines()[:2], key=len)) for item in items[:40])
-    return "\n".join(one_line(mask(step), 120) for step in steps)
+    return "\n".join(one_line(step, 120) for step in steps)

@@ -4,11 +4,11 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from everlog.citing import cited
-from everlog.context.history import is_notice
 from everlog.context.parts import Part
 from everlog.context.window import Window
 from everlog.errors import EverlogError
 from everlog.formats import text_of
+from everlog.log import user_words
 from everlog.privacy import Reader
 from everlog.quoting import wrap
 from everlog.records import Json
@@ -52,7 +52,7 @@ def recall_body(space: Space, reader: Reader, window: Window, budget: int) -> Js
         return hit.ref in whole or hit.ref in (window.notes or {}).get("refs", ()) or hit.text in shown()
 
     try:
-        hits = space.searcher.recall(asked.view.text, reader, budget=room, skip=is_in_view)
+        hits = space.searcher.recall(user_words(asked.view), reader, budget=room, skip=is_in_view)
     except EverlogError as error:  # The index is derived, and a model call must not fail with it.
         report(space.store, f"Automatic recall was skipped. {error}")
         hits = []
@@ -75,6 +75,6 @@ def _new_question(window: Window) -> Part | None:
     for part in reversed(window.parts):
         if part.by_model or (part.event and part.number <= window.recalled):
             break
-        if part.by_user and not is_notice(part.view):
+        if part.event and user_words(part.view):
             return part
     return None

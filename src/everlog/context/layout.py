@@ -24,8 +24,8 @@ class _Step:
     results: list[Json] = field(default_factory=list)
     typed: list[Json] = field(default_factory=list)
     after: list[Json] = field(default_factory=list)
-    waiting: list[tuple[str, Json]] = field(default_factory=list)
-    """The id of each unanswered call, with the message that made it."""
+    waiting: dict[int, tuple[str, Json]] = field(default_factory=dict)
+    """By ticket, the id of each unanswered call and the message that made it."""
     laid_out: list[Json] | None = None
 
 
@@ -35,7 +35,7 @@ class Layout:
         self._system: list[Json] = []
         self._last_prompt: Json | None = None
         self._steps = [_Step()]
-        self._open: dict[str, list[_Step]] = {}
+        self._open: dict[str, list[tuple[_Step, int]]] = {}
         """For each call id, the steps that wait on it. Ids are reused, so the latest step is served first."""
         self._stand_in_tokens = wire.written("new", _NO_RESULT).tokens + 5
         self.tokens = _REQUEST_TOKENS
@@ -88,8 +88,9 @@ class Layout:
             self._steps.append(step := _Step())
         step.turn.append(part.message)
         for call in part.view.calls:
-            step.waiting.append((call.id, part.message))
-            self._open.setdefault(call.id, []).append(step)
+            ticket = len(step.waiting)
+            step.waiting[ticket] = call.id, part.message
+            self._open.setdefault(call.id, []).append((step, ticket))
         self.tokens += part.tokens + len(part.view.calls) * self._stand_in_tokens
 
     def _add_results(self, part: Part) -> None:
@@ -100,8 +101,8 @@ class Layout:
             if not self._open.get(result.call_id):
                 self._add_orphan(result, part.number)
                 continue
-            step = self._open[result.call_id].pop()
-            step.waiting.remove(next(call for call in step.waiting if call[0] == result.call_id))
+            step, ticket = self._open[result.call_id].pop()
+            del step.waiting[ticket]
             step.results.append(piece)
             step.laid_out, answered = None, True
             self.tokens -= self._stand_in_tokens
@@ -116,5 +117,5 @@ class Layout:
 
     def _lay_out(self, step: _Step) -> list[Json]:
         format = self._wire.format
-        stand_ins = [format.missing_result(message, call_id, _NO_RESULT) for call_id, message in step.waiting]
+        stand_ins = [format.missing_result(message, call_id, _NO_RESULT) for call_id, message in step.waiting.values()]
         return format.exchange(step.turn, step.results + stand_ins, step.typed) + step.after

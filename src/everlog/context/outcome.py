@@ -2,16 +2,17 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from everlog.context.actions import Action
 from everlog.formats import Result
 from everlog.quoting import one_line
 
 ERROR_LINE = re.compile(
     r"^[^\n]{0,160}?(?:\b(?:FAIL|FAILED|ERROR|FATAL)\b"
     r"|\b(?:\w{0,40}Error|\w{0,40}Exception|error|fatal|panic)(?: \w{1,12})?:"
-    r"|\b[1-9]\d{0,5} (?:failed|errors?)\b|command not found|Permission denied|No such file)[^\n]{0,200}",
+    r"|\b[1-9]\d{0,5} (?:failed|errors?)\b|\[rejected]|command not found|Permission denied|No such file)[^\n]{0,200}",
     re.M,
 )
 _WORD_EDGE = r"(?<![\w./-])(?:{})(?![\w/-]|\.\w)"
@@ -25,16 +26,17 @@ _FAILURE = re.compile(
 _DOUBT = re.compile(
     _WORD_EDGE.format(
         r"no|not|\w+n't|never|nothing|none|0|zero|but|only|partial\w*|would|will|if|"
-        r"dry.run|pending|queued|skipped|already|reverted|rolled back"
+        r"dry.run|pending|queued|skipped|already|reverted|"
+        r"rolled back|by|must|required|before|retry|again|once"
     ),
     re.I,
 )
+_DONE = "updated|created|wrote|written|saved|deleted|edited|applied"
 _SUCCESS = re.compile(
-    _WORD_EDGE.format(
-        r"success|successful|successfully|succeeded|ok|done|updated|created|wrote|written|saved|deleted|edited|applied"
-    ),
+    rf"^\W{{0,3}}(?:success|ok|done|{_DONE})(?![\w/-]|\.\w)|\b(?:successfully|succeeded)\b|\bha(?:s|ve) been (?:{_DONE})\b",
     re.I,
 )
+"""A report of success has one of these forms. The word alone can as well be part of a refusal."""
 _EXIT = re.compile(r"^(?:\w+ exited with (?:code|status)|exit[ _](?:code|status):?) (-?\d{1,5})\b[^\n]*$", re.I | re.M)
 _RUNNING = re.compile(
     r"^\w+ (?:is |still )*running (?:in (?:the )?background )?with (?:session )?ID:? (\w+)", re.I | re.M
@@ -64,24 +66,24 @@ def output_of(result: Result) -> str:
     return _unwrapped(result)[0]
 
 
-def outcome_of(result: Result, *, command: str | None = None, only_looks: bool = False) -> Outcome:
-    """`command` is the call's shell command, if any. An error that it `only_looks` at is not its own."""
+def outcome_of(result: Result, action: Action) -> Outcome:
     output, code, job = _unwrapped(result)
     edges = output if len(output) <= 2 * _EDGE else f"{output[:_EDGE]}\n{output[-_EDGE:]}"
     lines = [line for line in edges.splitlines() if line.strip()] or [""]
-    error = None if only_looks else ERROR_LINE.search(edges)
+    error = None if action.kind == "look" else ERROR_LINE.search(edges)  # An error that is read is not the reader's.
     if result.failed or code:
         return Outcome(
-            "failed", _quote(error[0] if error else lines[0 if command is None else -1]) or f"exit {code or 1}"
+            "failed", _quote(error[0] if error else lines[0 if action.command is None else -1]) or f"exit {code or 1}"
         )
     if job:
         return Outcome("running", job=job)
-    if command is None:
-        return _stated_outcome(lines, edges)
+    if action.command is None:
+        stated = _stated_outcome(lines, edges)
+        return replace(stated, quote="") if stated.verdict == "ok" and action.paths else stated
     # A pipe or a `;` hides the exit code, so a command's success is only ever read from its output.
     if error:
         return Outcome("unclear", _quote(error[0]))
-    if "commit" in command and (made := _COMMITTED.search(edges)):
+    if action.only_commits and (made := _COMMITTED.search(edges)):
         return Outcome("ok", made[1])
     return Outcome("unclear", _quote(lines[-1]))
 
@@ -97,7 +99,7 @@ def _stated_outcome(lines: list[str], text: str) -> Outcome:
     # A long result is an echo of the content, where any word may occur.
     rest = text[:400] if len(text) <= 400 else first
     if success and not _FAILURE.search(rest) and not _DOUBT.search(first) and not ERROR_LINE.search(lines[-1]):
-        return Outcome("ok")
+        return Outcome("ok", _quote(first))
     return Outcome("unclear", _quote(text if len(text) <= 400 else first))
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from everlog.context.actions import Action, action_of
+from everlog.context.actions import Action, action_of, masked
 from everlog.context.outcome import output_of
 from everlog.formats import Call, View, values
 from everlog.masking import mask
@@ -45,7 +45,7 @@ def trace(number: int, view: View, calls: dict[str, Call]) -> Trace:
     sources: list[Source] = []
     replaced: set[str] = set()
     for result in view.results:
-        action = action_of(calls[result.call_id])
+        action = action_of(masked(calls[result.call_id]))
         source = _source(f"Output of {action.title} (#{number})", output_of(result), is_file=bool(action.paths))
         uses |= dict.fromkeys(frozenset().union(*source.names), _IN_RESULT)
         if action.kind != "plan" and not _writes_file(action):  # Those results only acknowledge.
@@ -54,8 +54,8 @@ def trace(number: int, view: View, calls: dict[str, Call]) -> Trace:
     uses |= dict.fromkeys(_names(_safe(view.text)), _IN_REPLY if is_model else _TYPED)
     if is_model and view.text and not view.calls:
         sources.append(_source(f"You said (#{number})", view.text, is_file=False))
-    for call in view.calls:
-        uses |= dict.fromkeys(_names(_safe(values(call.arguments))), _TYPED)
+    for call in map(masked, view.calls):
+        uses |= dict.fromkeys(_names(values(call.arguments)[:_MOST_CHARACTERS]), _TYPED)
         if _writes_file(action := action_of(call)):
             old, new = _edit(call)
             replaced |= bare_lines(old) - bare_lines(new)

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from everlog.errors import EverlogError
+from everlog.formats.content import mapping
 from everlog.formats.plain import plain
 
 _LEAST_SCALE, _MOST_SCALE = 0.7, 1.5
+_MOST_TOKENS = 10**12
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,15 +37,15 @@ class Usage:
         return int((window - max(reserve, self.overhead)) / self.scale)
 
 
-def prompt_tokens(usage: object) -> int:
-    """The size of the request, from any of the providers' usage objects, or a number."""
-    fields = plain(usage)
+def prompt_tokens(usage: object) -> int | None:
+    """The size of the request, from any provider's usage object or a number. None if it is a sum of several."""
+    fields = plain(usage, "The usage")
     if isinstance(fields, dict):
+        if any(mapping(fields.get("server_tool_use")).values()):
+            return None
         # Anthropic alone leaves cached tokens out of `input_tokens`.
         keys = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
         fields = fields.get("prompt_tokens") or sum(fields[key] for key in keys if type(fields.get(key)) is int)
-    if type(fields) is not int or fields <= 0:
-        raise EverlogError(
-            "This usage has no count of input tokens. Pass the response's `usage`, or a positive number."
-        )
+    if type(fields) is not int or not 0 < fields < _MOST_TOKENS:
+        raise EverlogError("This usage has no count of input tokens. Pass the response's `usage`, or a number of them.")
     return fields

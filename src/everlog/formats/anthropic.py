@@ -3,6 +3,7 @@
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
 from everlog.formats.view import Call, Result, Shorten, View
+from everlog.quoting import quoted, wrap
 from everlog.records import FormatName, Json, Role
 
 NAME: FormatName = "anthropic"
@@ -12,7 +13,7 @@ _ROLES: dict[str, Role] = {"system": "system", "user": "user", "assistant": "ass
 
 
 def has_marks(message: Json) -> bool:
-    return bool(_of_type(message, *_OWN_TYPES, "image", "document", "server_tool_use"))
+    return bool(_of_type(message, *_OWN_TYPES, "image", "document", "server_tool_use", "mcp_tool_use"))
 
 
 def fault(message: Json) -> str | None:
@@ -42,40 +43,49 @@ def _except(message: Json, *types: str) -> Json | None:
 
 def read(message: Json) -> View:
     text = content.spoken(message.get("content"))
-    results = tuple(
-        Result(
-            string(b.get("tool_use_id")),
-            content.output(b.get("content")),
-            bool(b["is_error"]) if "is_error" in b else None,
-        )
-        for b in _of_type(message, "tool_result")
-    )
-    calls = tuple(
-        Call(string(b.get("id")), string(b.get("name")), mapping(b.get("input"))) for b in _of_type(message, "tool_use")
-    )
+    results = tuple(map(_result, _of_type(message, "tool_result")))
+    answers = {result.call_id: result for result in map(_result, _of_type(message, "mcp_tool_result"))}
     return View(
         "tool" if results else _ROLES.get(string(message.get("role")), "user"),
         text=text,
-        calls=calls,
+        calls=tuple(map(_call, _of_type(message, "tool_use"))),
         results=results,
+        hosted=tuple(
+            (_call(block), answers[id])
+            for block in _of_type(message, "mcp_tool_use")
+            if (id := string(block.get("id"))) in answers
+        ),
         thinking="\n".join(string(block.get("thinking")) for block in _of_type(message, "thinking")),
         material=content.material(message.get("content"), known=_OWN_TYPES),
     )
 
 
+def _call(block: Json) -> Call:
+    return Call(string(block.get("id")), string(block.get("name")), mapping(block.get("input")))
+
+
+def _result(block: Json) -> Result:
+    failed = bool(block["is_error"]) if "is_error" in block else None
+    return Result(string(block.get("tool_use_id")), content.output(block.get("content")), failed)
+
+
 def sendable(message: Json) -> Json | None:
     """Only role and content, so that a whole response can be added. The API refuses empty text."""
     body = message.get("content")
-    kept = [_unmarked(b) for b in blocks(body) if b.get("type") != "text" or string(b.get("text")).strip()]
+    kept = _cleaned(body)
     return {"role": message.get("role"), "content": body if isinstance(body, str) else kept} if kept else None
 
 
-def _unmarked(block: Json) -> Json:
+def _cleaned(body: object) -> list[Json]:
     """A request may hold four cache marks, so `request` places them and old ones go."""
-    bare = {key: value for key, value in block.items() if key != "cache_control"}
-    if block.get("type") == "tool_result" and isinstance(block.get("content"), list):
-        bare["content"] = [_unmarked(inner) for inner in blocks(block["content"])]
-    return bare
+    kept = []
+    for block in blocks(body):
+        bare = {key: value for key, value in block.items() if key != "cache_control"}
+        if block.get("type") == "tool_result" and isinstance(block.get("content"), list):
+            bare["content"] = _cleaned(block["content"])
+        if block.get("type") != "text" or string(block.get("text")).strip():
+            kept.append(bare)
+    return kept
 
 
 def split(message: Json) -> tuple[list[Json], Json | None]:
@@ -112,9 +122,14 @@ def _shortened_block(block: Json, shorten: Shorten) -> Json:
         return block | {"content": shorten(content.output(block["content"]))}
     if kind == "tool_use":
         return block | {"input": content.shortened_values(block.get("input"), shorten)}
-    if kind in ("text", *content.MEDIA_TYPES) and (short := shorten(content.output([block]))) != block.get("text"):
-        return {"type": "text", "text": short}
-    return block
+    if kind in ("tool_result", *_THINKING):
+        return block
+    # All else becomes text: a server tool's blocks are only valid in pairs, and its citations only beside them.
+    text = shorten(content.output([block]))
+    return {
+        "type": "text",
+        "text": text if kind in ("text", *content.MEDIA_TYPES) else wrap("result", f"{kind}\n{quoted(text)}"),
+    }
 
 
 def without_thinking(message: Json) -> Json | None:

@@ -1,5 +1,7 @@
 """OpenAI Chat Completions, and the many APIs that copy it."""
 
+from collections import defaultdict
+
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
 from everlog.formats.view import Call, Result, Shorten, View
@@ -75,18 +77,14 @@ def split(message: Json) -> tuple[list[Json], Json | None]:
 
 
 def exchange(turn: list[Json], results: list[Json], typed: list[Json]) -> list[Json]:
-    laid_out = []
-    for message in turn:
-        laid_out.append(message)
-        waiting, others = [string(call.get("id")) for call in _calls(message)], []
-        for result in results:
-            if (call_id := string(result.get("tool_call_id"))) in waiting:
-                waiting.remove(call_id)
-                laid_out.append(result)
-            else:
-                others.append(result)
-        results = others
-    return laid_out + typed
+    owners: dict[str, list[int]] = defaultdict(list)
+    for at, message in reversed(list(enumerate(turn))):
+        for call in _calls(message):
+            owners[string(call.get("id"))].append(at)
+    groups = [[message] for message in turn]
+    for result in results:
+        groups[owners[string(result.get("tool_call_id"))].pop()].append(result)
+    return [message for group in groups for message in group] + typed
 
 
 def missing_result(message: Json, call_id: str, text: str) -> Json:
@@ -97,6 +95,9 @@ def shortened(message: Json, shorten: Shorten) -> Json:
     short = dict(message)
     if message.get("content"):
         short["content"] = shorten(content.output(message["content"]))
+    for key in ("reasoning_content", "reasoning"):  # Unlike the other formats' reasoning, it is not signed.
+        if isinstance(message.get(key), str):
+            short[key] = shorten(message[key])
     if _calls(message):
         short["tool_calls"] = [_shortened_call(call, shorten) for call in _calls(message)]
     return short

@@ -12,7 +12,7 @@ _VALUE_SIZE = 16
 """What each value counts towards the limit, so that it also bounds the work on millions of small ones."""
 
 
-def plain(value: object) -> Any:
+def plain(value: object, what: str = "The message") -> Any:
     """A copy made of dicts, lists and scalars. SDK objects give the fields that were set."""
     room = MAX_MESSAGE_CHARACTERS
 
@@ -21,11 +21,11 @@ def plain(value: object) -> Any:
         room -= _VALUE_SIZE + (len(value) if isinstance(value, str) else 0)
         if room < 0:
             raise EverlogError(
-                f"The message is over the limit of {MAX_MESSAGE_CHARACTERS >> 20} MB. "
+                f"{what} is over the limit of {MAX_MESSAGE_CHARACTERS >> 20} MB. "
                 "Split it, or save the content as a file and add its path."
             )
         if depth > MAX_DEPTH:
-            raise EverlogError(f"The message is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
+            raise EverlogError(f"{what} is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
         if value is None or type(value) in (str, bool) or _is_number(value):
             return value
         if isinstance(value, str):
@@ -37,7 +37,7 @@ def plain(value: object) -> Any:
         if hasattr(value, "model_dump"):
             return copy(_fields(value), depth + 1)
         raise EverlogError(
-            f"The message holds a {type(value).__name__} that JSON cannot store. "
+            f"{what} holds a {type(value).__name__} that JSON cannot store. "
             "Use dicts with string keys, lists, strings and finite numbers."
         )
 

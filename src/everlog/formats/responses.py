@@ -9,6 +9,7 @@ NAME: FormatName = "responses"
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _OWN_BLOCKS = ("input_text", "output_text", "input_image", "input_file")
 _STATE = ("additional_tools", "configuration_update", "compaction")
+_BLANK_SCREEN = "data:image/gif;base64,R0lGODlhAQABAIAAAP///wAAACwAAAAAAQABAAACAkQBADs="
 
 
 def _type(item: Json) -> str:
@@ -55,6 +56,10 @@ def read(message: Json) -> View:
         return View("tool", results=(Result(call_id, _output(message), failed),))
     if call_id:
         return View("assistant", calls=(Call(call_id, string(message.get("name")) or kind, _arguments(message)),))
+    if kind == "mcp_call":
+        result = Result("", content.readable(message.get("error") or message.get("output")), bool(message.get("error")))
+        hosted = (Call("", string(message.get("name")), _arguments(message)), result)
+        return View("assistant", hosted=(hosted,), material=content.readable(message))
     role = "system" if kind in _STATE else "user" if kind.endswith("_response") else "assistant"
     is_one_turn = kind.endswith(("_call", "_output", "_request", "_response", "_reference"))
     return View(role, material=content.readable(message), lasting=not is_one_turn)
@@ -91,7 +96,9 @@ def exchange(turn: list[Json], results: list[Json], typed: list[Json]) -> list[J
 def missing_result(message: Json, call_id: str, text: str) -> Json:
     kind = _type(message)
     item: Json = {"type": f"{kind}_output", "call_id": call_id, "output": text}
-    if kind == "shell_call":
+    if kind == "computer_call":
+        item["output"] = {"type": "computer_screenshot", "image_url": _BLANK_SCREEN}
+    elif kind == "shell_call":
         item["output"] = [{"stdout": "", "stderr": text, "outcome": {"type": "timeout"}}]
     return item | {"status": "failed"} if kind == "apply_patch_call" else item
 
@@ -107,7 +114,7 @@ def shortened(message: Json, shorten: Shorten) -> Json:
         return message | {"arguments": content.shortened_arguments(message.get("arguments"), shorten)}
     if kind == "custom_tool_call":
         return message | {"input": shorten(string(message.get("input")))}
-    if kind == "shell_call_output":
+    if kind in ("shell_call_output", "mcp_call"):
         return message | {"output": content.shortened_values(message.get("output"), shorten)}
     if _is_output(message) and isinstance(message.get("output"), str | list):
         return message | {"output": shorten(_output(message))}

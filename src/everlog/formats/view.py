@@ -34,6 +34,8 @@ class View:
     """The speaker's own words. Beside results, these are what the user typed."""
     calls: tuple[Call, ...] = ()
     results: tuple[Result, ...] = ()
+    hosted: tuple[tuple[Call, Result], ...] = ()
+    """Calls that the provider made to an MCP server, which need no answer. Their text is in `material`."""
     thinking: str = ""
     material: str = ""
     """Text that came along but that the speaker did not write: a document, a provider's web search."""
@@ -67,7 +69,7 @@ class Format(Protocol):
         """A piece that stands in for the answer to one of `message`'s calls."""
 
     def shortened(self, message: Json, shorten: Shorten) -> Json:
-        """The message with each text passed through `shorten`. Attachments become labels; reasoning is untouched."""
+        """The message with each text passed through `shorten`. Attachments become labels; signed reasoning stays."""
 
     def without_thinking(self, message: Json) -> Json | None:
         """The message without reasoning that is bound to the messages before it."""

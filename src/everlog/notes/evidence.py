@@ -3,7 +3,7 @@
 from itertools import islice
 
 from everlog.errors import NotFoundError
-from everlog.log import SessionLog, view_of
+from everlog.log import SessionLog, user_words, view_of
 from everlog.masking import mask
 from everlog.notes.words import plain, subject
 from everlog.privacy import Reader
@@ -28,17 +28,16 @@ def find_quote(log: SessionLog, quote: str, source: str | None = None) -> Event 
         if event.kind != "message":
             continue
         view = view_of(event)
-        if view.role != "system" and wanted in plain(mask(view.text) if is_masked else view.text):
+        said = view.text if view.role == "assistant" else user_words(view)
+        if wanted in plain(mask(said) if is_masked else said) and said:
             if is_users(event):
                 return event
-            by_agent = by_agent or (event if view.role == "assistant" else None)
+            by_agent = by_agent or event
     return by_agent
 
 
 def is_users(event: Event) -> bool:
-    """Whether the text of the message's view is the user's: beside tool results, it is what they typed."""
-    view = view_of(event)
-    return view.role == "user" or (view.role == "tool" and bool(view.results))
+    return bool(user_words(view_of(event)))
 
 
 def supports(quote: str, text: str) -> bool:

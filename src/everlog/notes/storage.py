@@ -157,7 +157,12 @@ class Snapshot:
         return list(filter(None, map(self.file, self._current_paths)))
 
     def applying_to(self, reader: Reader) -> list[Note]:
-        return [note for note in self._notes(paths_for(reader)).values() if note.applies_to(reader)]
+        """The notes of a file that cannot be read for now have not been withdrawn, so history stands in for it."""
+        notes = list(self._notes(paths_for(reader)).values())
+        if self._errors:
+            known = self._storage.history.known().notes.values()
+            notes += [note for note in known if note.state == "current" and not self.can_read(note.project)]
+        return [note for note in notes if note.applies_to(reader)]
 
     def get(self, ref: str, reader: Reader) -> Note | None:
         note = self.current.get(ref) or self.retired.get(ref) or self._storage.history.known().notes.get(ref)

@@ -218,6 +218,8 @@ def _linked(note: Note, draft: Draft, notes: Snapshot, reader: Reader) -> Note:
     """With the links that were given and the [[note:ID]] links in its words, each checked."""
     links = [Link("reason", ref) for ref in _NOTE_LINK.findall(note.why or "")]
     links += [Link("related", ref) for ref in _NOTE_LINK.findall(note.text)]
+    if not isinstance(draft.links or {}, Mapping):
+        raise EverlogError('`links` goes from a kind of link to refs. Pass it as in {"reason": "note:ID"}.')
     for kind, refs in (draft.links or {}).items():
         if kind not in LINK_KINDS:
             raise EverlogError(f"{kind!r} is not a kind of link. Use reason, context, related or override.")
@@ -230,7 +232,9 @@ def _linked(note: Note, draft: Draft, notes: Snapshot, reader: Reader) -> Note:
 
 
 def _few(values: str | Sequence[str], what: str) -> Sequence[str]:
-    values = [values] if isinstance(values, str) else values
+    values = [values] if isinstance(values, str) else values or ()
+    if not isinstance(values, list | tuple):
+        raise EverlogError(f"A note's {what} are a {type(values).__name__}. Pass a string, or a list of strings.")
     if len(values) > _MAX_LABELS:
         raise EverlogError(f"A note can have {_MAX_LABELS} {what}, and this one has {len(values)}. Leave some out.")
     return values

@@ -7,6 +7,7 @@ from typing import Any
 
 from everlog import tools
 from everlog.errors import needs_extra
+from everlog.formats import read
 from everlog.integrations.frameworks.mirror import Item, Mirror, Mirrors, assistant, attachment, result
 from everlog.memory import Memory
 from everlog.records import Json
@@ -71,11 +72,11 @@ class EverlogMiddleware(AgentMiddleware):
 
 def _item(message: BaseMessage) -> Item[BaseMessage]:
     if isinstance(message, AIMessage):
-        thinking = "".join(
-            block.get("reasoning", "") for block in message.content_blocks if block["type"] == "reasoning"
-        )
+        blocks: list[Json] = [dict(block) for block in message.content_blocks]
+        thinking = "".join(block.get("reasoning", "") for block in blocks if block["type"] == "reasoning")
         calls = [(call["id"] or "", call["name"], call["args"]) for call in message.tool_calls]
-        plain = assistant(str(message.text), thinking, calls)
+        others = [_block(block) for block in blocks if block["type"] not in ("text", "reasoning", "tool_call")]
+        plain = assistant(str(message.text), thinking, calls, others)
     elif isinstance(message, ToolMessage):
         plain = result(message.tool_call_id, _content(message), failed=message.status == "error")
     else:
@@ -91,12 +92,16 @@ def _block(block: Json) -> Json:
     if "base64" in block or "url" in block:
         url = block.get("url") or f"data:{block.get('mime_type')};base64,{block['base64']}"
         return attachment(url, is_image=block["type"] == "image")
-    return {"type": "text", "text": block["text"] if "text" in block else json.dumps(block, default=str)}
+    return {
+        "type": "text",
+        "text": block["text"] if "text" in block else json.dumps(block, ensure_ascii=False, default=str),
+    }
 
 
 def _native(item: Item[BaseMessage]) -> Any:
     if item.native is None:
-        return convert_to_messages([item.message])[0]
+        is_models = item.message["role"] == "assistant"
+        return convert_to_messages([item.message | ({"content": read(item.message).text} if is_models else {})])[0]
     if not item.is_moved or isinstance(item.native.content, str):
         return item.native
     is_anthropic = item.native.response_metadata.get("model_provider") == "anthropic"

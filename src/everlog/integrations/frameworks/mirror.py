@@ -102,8 +102,13 @@ class Mirrors:
         return self._open(str(conversation) if self._session is None else self._session)
 
 
-def assistant(text: str, thinking: str, calls: Sequence[tuple[str, str, object]]) -> Json:
-    """A model's turn in OpenAI Chat format. Each call is its id, its name and its arguments."""
+def assistant(text: str, thinking: str, calls: Sequence[tuple[str, str, object]], others: Sequence[Json]) -> Json:
+    """A model's turn in OpenAI Chat format.
+
+    Each call is its id, its name and its arguments. `others` is all else that will be sent again, such as a
+    provider's web search, so that it is counted and can be searched.
+    """
+    blocks = [{"type": "text", "text": text}, *({"type": "provider", "data": other} for other in others)]
     listed = [
         {
             "id": id,
@@ -113,7 +118,8 @@ def assistant(text: str, thinking: str, calls: Sequence[tuple[str, str, object]]
         for id, name, arguments in calls
     ]
     extras = {"tool_calls": listed, "reasoning_content": thinking}
-    return {"role": "assistant", "content": text or (None if calls else "")} | {k: v for k, v in extras.items() if v}
+    content = blocks if others else text or (None if calls else "")
+    return {"role": "assistant", "content": content} | {k: v for k, v in extras.items() if v}
 
 
 def result(call_id: str, content: str | list[Json], *, failed: bool) -> Json:

@@ -19,6 +19,7 @@ with needs_extra("pydantic-ai"):
 
 __all__ = ["EverlogCapability"]
 
+_HOSTED = ai.NativeToolCallPart, ai.NativeToolReturnPart
 _Item = Item[ai.ModelResponse | list[ai.ModelRequestPart]]
 """A response, or one part of a request together with the bookkeeping parts that follow it."""
 
@@ -74,7 +75,9 @@ def _items(messages: Sequence[ai.ModelMessage]) -> list[_Item]:
     for message in messages:
         if isinstance(message, ai.ModelResponse):
             calls = [(call.tool_call_id, call.tool_name, call.args_as_dict()) for call in message.tool_calls]
-            items.append(Item(assistant(message.text or "", message.thinking or "", calls), message))
+            others = [{"text": _text(part)} for part in message.parts if isinstance(part, _HOSTED)]
+            others += _blocks(message.files)
+            items.append(Item(assistant(message.text or "", message.thinking or "", calls, others), message))
             continue
         parts: list[ai.ModelRequestPart] = []
         is_claimed = False
@@ -102,6 +105,10 @@ def _plain(part: ai.ModelRequestPart) -> Json | None:
     if isinstance(part, ai.RetryFeedbackPart):
         return {"role": "user", "content": f"<retry>{part.model_response()}</retry>"}
     return None
+
+
+def _text(part: ai.NativeToolCallPart | ai.NativeToolReturnPart) -> str:
+    return part.args_as_json_str() if isinstance(part, ai.NativeToolCallPart) else part.model_response_str()
 
 
 def _blocks(content: Sequence[ai.UserContent]) -> Iterator[Json]:

@@ -26,7 +26,10 @@ def shared_prefix(logged: Sequence[Said], sent: Sequence[Said]) -> tuple[int, in
     starts = [at for at, said in enumerate(logged) if first.id is not None and said.id == first.id]
     is_certain = bool(starts)
     starts = starts or [at for at, said in enumerate(logged) if _is_same(said, first)]
-    length, start = max(((_run(logged, at, sent), at) for at in starts), default=(0, 0))
+    length, start = 0, 0
+    for at in starts:  # The longest match, and the latest of equals.
+        if len(logged) - at >= length and (run := _run(logged, at, sent)) >= length:
+            length, start = run, at
     is_history = any(said.message and said.message["role"] == "assistant" for said in sent)
     reaches_end = length > 0 and start + length == len(logged)
     # A lone question that the log has answered before is asked again, unless it is known to be the same one.

@@ -5,7 +5,8 @@ import re
 from typing import Any
 
 from everlog.errors import EverlogError, NotFoundError
-from everlog.masking import mask
+from everlog.formats.plain import plain
+from everlog.masking import mask_data
 from everlog.notes import layout
 from everlog.notes.files.documents import retrying
 from everlog.notes.files.topics import MAX_FILE
@@ -43,7 +44,7 @@ def read(store: Store, name: str, reader: Reader) -> Any:
     if not found:
         raise NotFoundError(f"There is no state named {name!r}. `everlog state` lists the names.")
     document = max(found, key=lambda each: each.modified)
-    return _masked(_parsed(document.text, document.path))
+    return mask_data(_parsed(document.text, document.path))
 
 
 def write(store: Store, name: str, text: str, reader: Reader) -> str:
@@ -52,7 +53,7 @@ def write(store: Store, name: str, text: str, reader: Reader) -> str:
         raise EverlogError(f"The state {name!r} is over the limit of {MAX_FILE:,} characters. Split it up.")
     if store.resolve(path).casefold() != path.casefold():
         raise EverlogError(f"{path} is a link to another file. State is written only to files of its own.")
-    data = encodable(json.dumps(_masked(_parsed(text, f"The state {name!r}")), indent=2, ensure_ascii=False) + "\n")
+    data = encodable(json.dumps(mask_data(_parsed(text, f"The state {name!r}")), indent=2, ensure_ascii=False) + "\n")
 
     def attempt() -> str:
         old = store.document(path)
@@ -72,21 +73,6 @@ def _path(name: str, level: Privacy) -> str:
 
 def _parsed(text: str, what: str) -> Any:
     try:
-        value = json.loads(text)
-        json.dumps(value, allow_nan=False, indent=0)  # Refuses NaN, and nesting too deep to walk.
+        return plain(json.loads(text), what)
     except (ValueError, RecursionError) as error:
         raise EverlogError(f"{what} is not valid JSON: {error}. Correct it.") from None
-    return value
-
-
-def _masked(value: Any, name: str = "") -> Any:
-    """Each string is masked beside its name, which is often all that marks it as a secret."""
-    if isinstance(value, dict):
-        return {mask(key): _masked(each, key) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_masked(each, name) for each in value]
-    if not isinstance(value, str):
-        return value
-    label = f'"{name}": "'
-    masked = mask(f'{label}{value}"')
-    return masked[len(label) : -1] if masked.startswith(label) and masked.endswith('"') else mask(value)

@@ -44,8 +44,6 @@ class Injector:
     def _news(self, reader: Reader, after: int, refs: list[str], budget: int) -> Briefing | None:
         history, seq, notes = self._storage.history, self._store.head(HISTORY).seq, self._storage.snapshot()
         in_force = {note.ref: note for note in rules.in_force(notes.applying_to(reader))}
-        if not (notes.can_read(None) and notes.can_read(reader.project)):
-            return None  # The notes of a file that cannot be read for now have not been withdrawn.
         gone, shown = [ref for ref in refs if ref not in in_force], set(refs)
         touched = {
             step.note.ref
