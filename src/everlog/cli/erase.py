@@ -66,7 +66,7 @@ def _show(receipt: erasure.Receipt, *, sees_all: bool) -> None:
     if receipt.dry_run:
         say("Nothing was changed.")
     elif is_found and not receipt.remaining:
-        say("Verified: no log, file or index of this space holds it. Backups and exports are out of reach.")
+        say("Verified: it is gone from the logs, files and index. Other spaces, backups and exports are untouched.")
 
 
 def _listed(title: str, rows: tuple[str, ...], most: int = _MOST_LISTED) -> None:
