@@ -187,6 +187,18 @@ def test_no_reply_saves_nothing_and_tool_output_keeps_its_origin(start):
     assert [entry.origin for entry in journal(memory)] == ["tool"]
 
 
+def test_erasing_a_message_takes_the_journal_entry_that_summarised_it(start):
+    memory, session = start(Scripted(flush="- Known: a preserve opens the safe. (#1)"))
+    session.extend([talk.user("Marmalade is the password."), *exchange(0)])
+    session.compact()
+    wait(memory)
+    assert journal(memory)
+
+    memory.erase("Marmalade")
+
+    assert not journal(memory)
+
+
 @pytest.mark.parametrize("format", rules.FORMATS)
 def test_a_builder_runs_the_flush_through_their_own_agent(start, format):
     requests = []

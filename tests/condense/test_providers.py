@@ -75,7 +75,7 @@ def test_a_429_is_retried_and_an_address_in_the_settings_gets_no_providers_key(
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
 @pytest.mark.parametrize(("trouble", "error"), [(429, "RateLimitError"), ("hang", "APITimeoutError")])
-def test_lasting_trouble_pauses_the_model(start, location, server, monkeypatch, later, provider, trouble, error):
+def test_lasting_trouble_pauses_the_model(start, location, server, monkeypatch, provider, trouble, error):
     monkeypatch.setenv(f"{provider.upper()}_API_KEY", "made-up")
     monkeypatch.setenv(f"{provider.upper()}_BASE_URL", server.url)
     configure(location, timeout_seconds=0.2 if trouble == "hang" else 30)

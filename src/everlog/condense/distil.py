@@ -13,14 +13,15 @@ from everlog.condense.asking import Asker
 from everlog.condense.checks import RejectedError
 from everlog.condense.cursor import Cursor
 from everlog.condense.levels import progress
-from everlog.condense.transcript import Stretch, ends_of, is_tagged
+from everlog.condense.transcript import Stretch, ends_of
 from everlog.errors import BusyError, EverlogError, warn
-from everlog.log import SessionLog, view_of
+from everlog.log import SessionLog, user_words, view_of
 from everlog.masking import mask
 from everlog.notes import Note, Notebook, NoteKind, evidence
 from everlog.notes.words import overlap, plain
 from everlog.privacy import Reader
 from everlog.quoting import one_line, quoted
+from everlog.records import Event
 
 _MOST_PROPOSALS = 5
 _ANSWER_TOKENS = 600
@@ -75,11 +76,15 @@ def distil(notebook: Notebook, cursor: Cursor, asker: Asker, stretch: Stretch) -
 def _speech(stretch: Stretch) -> list[_Said]:
     given = {passage.number for passage in stretch.passages}
     return [
-        _Said(event.head.messages, evidence.is_users(event), view.text)
+        _Said(event.head.messages, evidence.is_users(event), words)
         for event in stretch.events
-        if event.kind == "message" and event.head.messages in given and (view := view_of(event)).text.strip()
-        if (view.role == "assistant" or evidence.is_users(event)) and not is_tagged(view.text)
+        if event.kind == "message" and event.head.messages in given and (words := _words_of(event))
     ]
+
+
+def _words_of(message: Event) -> str:
+    view = view_of(message)
+    return view.text.strip() if view.role == "assistant" else user_words(view)
 
 
 def _closest(notes: Sequence[Note], said: Sequence[_Said]) -> list[Note]:
@@ -141,8 +146,7 @@ def _objection(
 
 def _is_routine(source: _Said, stretch: Stretch, log: SessionLog) -> bool:
     events = islice(log.live_back(before=stretch.events[-1].head.seq + 1), _ROUTINE_EVENTS)
-    texts = (view_of(event).text for event in events if event.kind == "message")
-    return sum(text == source.text for text in texts) >= _ROUTINE
+    return sum(event.kind == "message" and _words_of(event) == source.text for event in events) >= _ROUTINE
 
 
 def _heard(stretch: Stretch, source: _Said) -> Iterator[str]:

@@ -1,11 +1,12 @@
 """A stretch of messages, as the model is given it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from everlog.condense.checks import Source
-from everlog.log import SessionLog
+from everlog.formats import View
+from everlog.log import SessionLog, user_words
 from everlog.models.tokens import Count, estimate
 from everlog.privacy import Reader
 from everlog.quoting import quoted
@@ -50,7 +51,7 @@ class Stretch:
 
 @dataclass(frozen=True, slots=True)
 class Transcriber:
-    """It gives the model what search can find: never everlog's own text, or what passed through its tools."""
+    """The model never gets prompts, a host's notices, everlog's own text, or what passed through its tools."""
 
     log: SessionLog
     reader: Reader
@@ -78,8 +79,10 @@ class Transcriber:
 
     def _entries(self, event: Event, own_calls: set[str]) -> Iterator[Entry]:
         if event.kind == "message" and self.reader.may_see(event.privacy):
-            found = (entry for entry, _ in entries_of(self.log.session, event, own_calls))
-            yield from (entry for entry in found if entry.origin in _VOICES)
+            for entry, _ in entries_of(self.log.session, event, own_calls):
+                text = user_words(View("user", entry.text)) if entry.origin == "user" else entry.text
+                if text and entry.origin in _VOICES:
+                    yield replace(entry, text=text)
 
     def _open_calls(self, after: int) -> set[str]:
         own_calls: set[str] = set()
@@ -91,8 +94,7 @@ class Transcriber:
         return own_calls
 
     def _passage(self, event: Event, entry: Entry, budget: int) -> Passage:
-        number, at = event.head.messages, entry.at.astimezone()
-        voice = "tool" if is_tagged(entry.text) and entry.origin == "user" else entry.origin
+        number, at, voice = event.head.messages, entry.at.astimezone(), entry.origin
         text = ends_of(entry.text, _CHARACTERS[voice])
         if (tokens := self.count(text)) > budget:
             text = ends_of(text, len(text) * budget // tokens)
@@ -104,11 +106,6 @@ class Transcriber:
 def _identity(entry: Entry) -> object:
     """What a repeat has in common. A "yes" answers a new question each time, so it is never one."""
     return entry.origin, entry.text, entry.ref if len(entry.text) <= _ANSWER_CHARACTERS else None
-
-
-def is_tagged(text: str) -> bool:
-    """Hosts speak in the user's role too, inside a tag."""
-    return text.lstrip().startswith("<") and text.rstrip().endswith(">")
 
 
 def ends_of(text: str, characters: int) -> str:
