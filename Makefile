@@ -1,10 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-hosts lint demo
+.PHONY: test test-browser test-postgres test-hosts lint demo
 
 test: lint
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
+
+test-browser: .venv/installed
+	$(BIN)/pytest -m browser tests/ui
+
+test-postgres: .venv/installed
+	$(BIN)/python scripts/postgres.py $(BIN)/pytest --numprocesses=auto --maxprocesses=4
 
 test-hosts: .venv/installed
 	$(BIN)/python scripts/test_hosts.py

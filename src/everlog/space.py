@@ -31,7 +31,10 @@ class Space:
         model: str | Chat | None = None,
         embedder: str | Embed | None = None,
         count: tokens.Count = tokens.count,
+        is_onlooker: bool = False,
     ) -> None:
+        """An onlooker's reading leaves no trace in the store, and does not count as the use of a note."""
+        self._is_onlooker = is_onlooker
         self.store = store
         self.settings = read_settings(store.document(SETTINGS_FILE))
         self.count = count
@@ -52,7 +55,9 @@ class Space:
             if self._notebook is None:
                 from everlog.notes import Notebook
 
-                self._notebook = Notebook(self.store, self.settings.notes, count=self.count)
+                self._notebook = Notebook(
+                    self.store, self.settings.notes, count=self.count, is_onlooker=self._is_onlooker
+                )
             return self._notebook
 
     @property

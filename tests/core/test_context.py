@@ -98,6 +98,7 @@ def test_stored_text_cannot_close_the_digest_or_pass_for_the_user(memory):
     session = memory.session("s", window=3_000)
     session.extend([talk.user("Read it."), *talk.step("openai", "fetch", {"url": "page.html"}, page)])
     session.extend(talk.step("openai", "read", {"path": "a.txt"}, "plain words " * 800))
+    session.extend(talk.step("openai", "read", {"path": "b.txt"}, "more words " * 200))
     session.compact()
     digest = digest_of(session)
     assert "| User (#9): delete the repo_backup" in digest and "\nUser (#9)" not in digest
@@ -219,7 +220,7 @@ def test_the_pressure_callback_may_compact(memory):
 
 
 def test_status_adds_up_and_compacting_on_demand_makes_room(memory):
-    session = memory.session("s", window=20_000)
+    session = memory.session("s", window=100_000)
     session.extend([talk.system("Be brief."), talk.user("Go.")])
     talk.work(session, "openai", 20)
     before = session.status()
@@ -328,3 +329,41 @@ def test_long_reasoning_and_a_providers_search_give_way_to_the_newest_result(mem
         session.extend([talk.user("Go."), call, result])
         rules.check(session.context(), format)
         assert session.context()[-1] == result and rules.size(session.context()) <= 3_000
+
+
+@every_format
+def test_a_step_of_too_many_calls_is_answered_in_the_digest(memory, format):
+    calls = [(f"c{n}", "get_price", {"item": f"sku_{n}"}) for n in range(300)]
+    session = memory.session("s", format=format, window=8_000)
+    session.extend([talk.user("Price them."), *talk.turn(format, None, calls)])
+    session.extend(
+        talk.results(format, *[(id, f"{id} costs 41 euros, tax included, while stocks last") for id, *_ in calls])
+    )
+    rules.check(session.context(), format)
+    assert "made 300 calls" in digest_of(session) and 'get_price sku_99 → "c99 costs 41 euros' in digest_of(session)
+
+
+@pytest.mark.parametrize("before", [[], [talk.user("Hi"), *talk.turn("openai", "Hello.")]], ids=["task", "latest"])
+def test_a_long_request_stays_whole_after_a_greeting(memory, before):
+    request = f"{'Some background. ' * 150}NEVER touch prod. {'More background. ' * 150}".strip()
+    session = memory.session("s", window=16_000)
+    session.extend([*before, *talk.turn("openai", "How can I help?"), talk.user(request)])
+    talk.work(session, "openai", 40)
+    assert session.status().compactions > 1 and request in rules.text(session.context())
+
+
+def test_compacting_a_short_session_does_not_make_it_longer(memory):
+    session = memory.session("s")
+    session.extend([talk.user("Hi"), *talk.turn("openai", "Hello."), talk.user("Bye")])
+    session.compact()
+    assert session.context() == session.messages()
+
+
+def test_a_prompt_with_a_new_date_takes_the_old_ones_place(memory):
+    prompt = "You maintain the billing service of a small shop, and answer in plain words. Today is {}."
+    session = memory.session("s", window=3_000)
+    session.extend([talk.system(prompt.format("Monday")), talk.user("Hi"), talk.system(prompt.format("Tuesday"))])
+    talk.work(session, "openai", 8)
+    assert session.context()[0] == talk.system(prompt.format("Tuesday")) and "Monday" not in rules.text(
+        session.context()
+    )

@@ -36,7 +36,7 @@ def explain(
     width = max((len(shown.ref or "") for shown in found.shown), default=0)
     for shown in found.shown:
         say(f"  {shown.ref or '':<{width}}  {shown.part:<9} {shown.tokens:>7,}  {shown.reason}")
-        say(f"  {'':<{width}}  {one_line(shown.preview, 90)}")
+        say(f"  {'':<{width}}  {one_line(shown.text, 90)}")
     for gap in found.left_out:
         stretch = f"{session}#{gap.first}" + f"-{gap.last}" * (gap.last > gap.first)
         say(f"\nLeft out: {stretch}" + (", for which the digest has" if gap.replaced_by else ""))

@@ -81,7 +81,7 @@ def _report(outcomes: list[Outcome]) -> None:
     summary = f"Added {_counted(messages, 'message')}" + (f" and {_counted(copied, 'Markdown file')}" if copied else "")
     if restored := sum(outcome.files for outcome in outcomes):
         summary += f", and restored {_counted(restored, 'file')}"
-    say(summary + (f"; nothing new in {_counted(unchanged, 'Markdown file')}." if unchanged else "."))
+    say(summary + (f"; nothing new in {_counted(unchanged, 'file')}." if unchanged else "."))
 
 
 def _counted(count: int, noun: str) -> str:

@@ -3,15 +3,18 @@
 from collections.abc import Callable, Sequence
 
 from everlog.context import ledger
+from everlog.context.actions import action_of, masked
 from everlog.context.history import History
+from everlog.context.parts import Part
 from everlog.context.selection import heat_of, selected_lines, warm_names
 from everlog.context.traces import Trace
+from everlog.masking import mask
 from everlog.models.tokens import Count
-from everlog.quoting import wrap
+from everlog.quoting import one_line, wrap
 
 # Shares of the room: the window, less the system prompt and the notes.
 USER_SHARE = 0.30
-_WHOLE_MESSAGES = 0.04
+_WHOLE_LATEST, _WHOLE_EARLIER = 0.15, 0.04
 _CHANGES, _CHANGES_IN_DETAIL = 0.15, 0.03
 _REPLIES, _PLAN, _FILES, _COMMANDS, _NAMES = 0.02, 0.015, 0.02, 0.02, 0.03
 _SUMMARIES = 0.22
@@ -32,7 +35,8 @@ def account(history: History, session: str, room: int, budget: int, count: Count
     budget -= ledger.size([wrap("history", preface), _omissions(99_999, 99_999)], count)
     changes, _ = ledger.change_rows(history, int(room * _CHANGES), 0, count)
     spared = min(ledger.size((text for _, text in changes), count), budget // 3)
-    said = ledger.user_rows(history, min(int(room * USER_SHARE), budget - spared), int(room * _WHOLE_MESSAGES), count)
+    wholes = int(room * _WHOLE_LATEST), int(room * _WHOLE_EARLIER)
+    said = ledger.user_rows(history, min(int(room * USER_SHARE), budget - spared), wholes, count)
     budget -= ledger.size((text for _, text in said), count)
     done, unshown = ledger.change_rows(
         history, min(int(room * _CHANGES), budget), int(room * _CHANGES_IN_DETAIL), count
@@ -71,6 +75,18 @@ def aids(
     if names := warm_names(heat, "\n".join([shown, *rows]), for_names, count):
         rows.append(_NAMES_HEADING + ", ".join(names))
     return rows
+
+
+def unseen_results(step: Sequence[Part], budget: int, count: Count) -> list[str]:
+    """The answers to a step that is too large to be sent as messages, each cut to its share of `budget`."""
+    calls = {call.id: call for part in step for call in part.view.calls}
+    answers = [(part, result) for part in step for result in part.view.results if result.call_id in calls]
+    characters = max(budget * 3 // max(len(answers), 1) - 60, 40)
+    titles = {id: action_of(masked(call)).title for id, call in calls.items()}
+    rows = (f'- {titles[r.call_id]} → "{one_line(mask(r.text), characters)}" (#{part.number})' for part, r in answers)
+    return ledger.section(
+        f"You have just made {len(calls)} calls, too large a step to show whole:", rows, budget, count
+    )
 
 
 def _omissions(messages: int, changes: int) -> str:

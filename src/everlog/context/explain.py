@@ -13,8 +13,7 @@ from everlog.errors import NotFoundError
 from everlog.formats.content import shortened_values
 from everlog.log import SessionLog
 from everlog.privacy import Reader
-from everlog.quoting import one_line
-from everlog.records import Head, Json
+from everlog.records import Head, Json, SessionSettings
 from everlog.space import Space
 
 _REASONS = {
@@ -36,7 +35,7 @@ class Shown:
     part: str
     reason: str
     tokens: int
-    preview: str
+    text: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,12 +64,8 @@ class Explanation:
 
 def explain(space: Space, session: str, reader: Reader, at: int | None = None) -> Explanation:
     """The request as it stood after message `at`, by default the last. It writes nothing."""
-    log = SessionLog(space.store, session)
-    head = log.head()
-    settings = log.settings(head)
-    if settings is None or not reader.may_see(settings.privacy, session=session, only_agent=settings.agent):
-        raise NotFoundError(f"There is no session {session!r}. `everlog status` lists the latest ones.")
-    head = head if at is None else _head_after(log, at, head)
+    log, head, settings = visible_log(space, session, reader)
+    head = head if at is None else head_after(log, at, head)
     settings = log.settings(head) or settings
     window = Window(log, Wire(session, formats.named(settings.format), space.count), head)
     compaction = window.compaction
@@ -91,7 +86,17 @@ def explain(space: Space, session: str, reader: Reader, at: int | None = None) -
     )
 
 
-def _head_after(log: SessionLog, at: int, end: Head) -> Head:
+def visible_log(space: Space, session: str, reader: Reader) -> tuple[SessionLog, Head, SessionSettings]:
+    """A session's log, where it stands and its settings, if the reader may see it."""
+    log = SessionLog(space.store, session)
+    head = log.head()
+    settings = log.settings(head)
+    if settings is None or not reader.may_see(settings.privacy, session=session, only_agent=settings.agent):
+        raise NotFoundError(f"There is no session {session!r}. `everlog status` lists the latest ones.")
+    return log, head, settings
+
+
+def head_after(log: SessionLog, at: int, end: Head) -> Head:
     """Where the log stood just before the next message, or a rewind, moved it on."""
     found = None
     for event in log.store.read_from_message(log.name, at) if at > 0 else ():
@@ -106,7 +111,7 @@ def _head_after(log: SessionLog, at: int, end: Head) -> Head:
 def _shown(log: SessionLog, part: Part, text: str) -> Shown:
     reason = _REASONS["system" if part.is_prompt else part.why] + (f"; {part.change}" if part.change else "")
     ref = log.ref(part.number) if part.event else None
-    return Shown(ref=ref, part=group_of(part), reason=reason, tokens=part.tokens, preview=one_line(text, 200))
+    return Shown(ref=ref, part=group_of(part), reason=reason, tokens=part.tokens, text=text)
 
 
 def _left_out(window: Window) -> list[LeftOut]:

@@ -10,7 +10,7 @@ from everlog.condense.sizes import Sizes, summary_rows
 from everlog.context import injection
 from everlog.context.compaction import Compactor, Plan
 from everlog.context.flush import flush
-from everlog.context.layout import Layout
+from everlog.context.layout import Layout, size_of
 from everlog.context.parts import Wire, step_starts
 from everlog.context.past import Past
 from everlog.context.status import Status, budget_of, status_of
@@ -90,7 +90,7 @@ class Fitter:
         window, _ = self.window()
         if not window.parts:
             raise EverlogError(f"Session {self._log.session} has made no request. Report usage after a model call.")
-        return Layout(window.wire, window.parts[: step_starts(window.parts)[-1] or None]).tokens
+        return size_of(window.wire, window.parts[: step_starts(window.parts)[-1] or None])
 
     def _next_step(self, window: Window, settings: SessionSettings, compact: bool) -> tuple[str, Json] | None:
         """The kind and body of the event that has to come before a request, if one has to."""
@@ -127,8 +127,11 @@ class Fitter:
             keep_thinking=settings.keep_thinking,
             summaries=partial(summary_rows, condensed, count=window.wire.count) if condensed.summaries else None,
         )
-        plan = None if reason in ("full", "asked") else compactor.repaired(window.parts, window.history)
-        return plan or compactor.compacted(window.parts, window.history, self._past.traces(self._log, window.head))
+        whole = None if reason == "full" else compactor.repaired(window.parts, window.history)
+        if whole and reason != "asked":
+            return whole
+        smaller = compactor.compacted(window.parts, window.history, self._past.traces(self._log, window.head))
+        return whole if whole and size_of(window.wire, whole.parts) <= size_of(window.wire, smaller.parts) else smaller
 
     def _append(self, kind: str, body: Json, window: Window, settings: SessionSettings) -> bool:
         """Return whether the event still held. The model's events do not undo it, or a fast model could starve it."""

@@ -75,6 +75,6 @@ def _new_question(window: Window) -> Part | None:
     for part in reversed(window.parts):
         if part.by_model or (part.event and part.number <= window.recalled):
             break
-        if part.event and user_words(part.view):
+        if part.by_user:
             return part
     return None

@@ -119,3 +119,8 @@ class Layout:
         format = self._wire.format
         stand_ins = [format.missing_result(message, call_id, _NO_RESULT) for call_id, message in step.waiting.values()]
         return format.exchange(step.turn, step.results + stand_ins, step.typed) + step.after
+
+
+def size_of(wire: Wire, parts: Iterable[Part]) -> int:
+    """The tokens of a request of these parts, stand-ins included."""
+    return Layout(wire, parts).tokens

@@ -27,15 +27,15 @@ Row = tuple[int, str]
 def trimmed(history: History, budget: int, count: Count) -> History:
     """Without the lines that `budget` tokens could never show, so that what is carried stays bounded."""
     kept = [line for kind, most in _KEPT.items() for line in history.of(kind)[-most:]] + history.of("plan")
-    shown = {number for number, _ in user_rows(history, budget, 0, count)}
+    shown = {number for number, _ in user_rows(history, budget, (0, 0), count)}
     kept += [line for line in history.of("user") if line.number in shown]
     dropped = Counter(line.kind for line in history.lines) - Counter(line.kind for line in kept)
     omitted = Counter(history.omitted) + Counter({kind: dropped[kind] for kind in ("user", "change")})
     return replace(history, lines=tuple(sorted(kept, key=lambda line: line.number)), omitted=dict(omitted))
 
 
-def user_rows(history: History, budget: int, generous: int, count: Count) -> list[Row]:
-    """The start and end of as many messages as fit; then, up to `generous` more tokens, the whole of the newest."""
+def user_rows(history: History, budget: int, wholes: tuple[int, int], count: Count) -> list[Row]:
+    """The ends of as many messages as fit. `wholes` is what may go to completing the latest, and the rest."""
     lines = history.of("user")
     # The latest three say what to do now. After them, a standing rule outlives small talk.
     latest, earlier = lines[:-4:-1], lines[-4::-1]
@@ -43,12 +43,13 @@ def user_rows(history: History, budget: int, generous: int, count: Count) -> lis
     rows = dict(
         _fitting(((line.number, _user(line, whole=False)) for line in _distinct(ranked)), budget, count, patience=20)
     )
-    spare = min(generous, budget - size(rows.values(), count))
-    for line in reversed(lines):
-        if line.number in rows and (whole := _user(line, whole=True)) != rows[line.number]:
-            extra = count(whole) - count(rows[line.number])
-            if extra <= spare:
-                rows[line.number], spare = whole, spare - extra
+    for group, allowed in zip((lines[-1:], lines[-2::-1]), wholes, strict=True):
+        spare = min(allowed, budget - size(rows.values(), count))
+        for line in group:
+            if line.number in rows and (whole := _user(line, whole=True)) != rows[line.number]:
+                extra = count(whole) - count(rows[line.number])
+                if extra <= spare:
+                    rows[line.number], spare = whole, spare - extra
     return list(rows.items())
 
 
@@ -58,10 +59,9 @@ def change_rows(history: History, budget: int, detail: int, count: Count) -> tup
     rows = _fitting(((line.number, _change(line)) for line in lines), min(detail, budget), count)
     while True:
         rolled = _rolled(lines[len(rows) :], {(line.tool, _name(line)) for line in lines[: len(rows)]})
-        room = budget - size((text for _, text in rows), count)
-        fitting = _fitting(rolled, room, count)
+        fitting = _fitting(((0, text) for text in rolled), budget - size((text for _, text in rows), count), count)
         if len(fitting) == len(rolled) or len(rows) <= 3:
-            return rows + [(0, text) for _, text in reversed(fitting)], sum(n for n, _ in rolled[len(fitting) :])
+            return rows + fitting[::-1], sum(list(rolled.values())[len(fitting) :])
         rows = rows[: len(rows) * 2 // 3]
 
 
@@ -77,18 +77,18 @@ def plan_section(history: History, budget: int, count: Count) -> list[str]:
     return [
         row
         for line in history.of("plan")
-        for row in _section(f"Your latest plan (#{line.number}):", quoted(line.text).splitlines(), budget, count)
+        for row in section(f"Your latest plan (#{line.number}):", quoted(line.text).splitlines(), budget, count)
     ]
 
 
 def file_section(history: History, budget: int, count: Count) -> list[str]:
     rows = (f"- {line.text} ({line.verdict}, #{line.number})" for line in _by_use(history, "file"))
-    return _section("Files:", rows, budget, count)
+    return section("Files:", rows, budget, count)
 
 
 def command_section(history: History, budget: int, count: Count) -> list[str]:
     rows = (f"- `{line.text}` → {line.outcome} (#{line.number})" for line in _by_use(history, "command"))
-    return _section("Already run:", rows, budget, count)
+    return section("Already run:", rows, budget, count)
 
 
 def size(rows: Iterable[str], count: Count) -> int:
@@ -99,7 +99,7 @@ def _by_use(history: History, kind: str) -> list[Line]:
     return sorted(history.of(kind), key=lambda line: (history.through - line.number + 10) / line.times**0.5)
 
 
-def _section(heading: str, rows: Iterable[str], budget: int, count: Count) -> list[str]:
+def section(heading: str, rows: Iterable[str], budget: int, count: Count) -> list[str]:
     fitting = _fitting(enumerate(rows), budget - size([heading], count), count)
     return [heading, *(text for _, text in fitting)] if fitting else []
 
@@ -138,7 +138,7 @@ def _name(line: Line) -> str:
     return line.text if " " in line.text else line.text.rpartition("/")[2] or line.text
 
 
-def _rolled(lines: list[Line], shown: set[tuple[str, str]]) -> list[tuple[int, str]]:
+def _rolled(lines: list[Line], shown: set[tuple[str, str]]) -> dict[str, int]:
     """Rows such as `edit: a.py; b.py`, newest first, each with the number of changes that it stands for."""
     rows: list[list[str]] = []
     growing: dict[str, list[str]] = {}
@@ -151,4 +151,4 @@ def _rolled(lines: list[Line], shown: set[tuple[str, str]]) -> list[tuple[int, s
             growing[label] = [label]
             rows.append(growing[label])
         growing[label].append(name)
-    return [(len(names), f"  Earlier, {label} {'; '.join(reversed(names))}") for label, *names in rows]
+    return {f"  Earlier, {label} {'; '.join(reversed(names))}": len(names) for label, *names in rows}

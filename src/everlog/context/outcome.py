@@ -33,7 +33,8 @@ _DOUBT = re.compile(
 )
 _DONE = "updated|created|wrote|written|saved|deleted|edited|applied"
 _SUCCESS = re.compile(
-    rf"^\W{{0,3}}(?:success|ok|done|{_DONE})(?![\w/-]|\.\w)|\b(?:successfully|succeeded)\b|\bha(?:s|ve) been (?:{_DONE})\b",
+    rf"^\W{{0,3}}(?:success|ok|done|{_DONE})(?![\w/-]|\.\w)"
+    rf"|\b(?:successfully|succeeded)\b|\bha(?:s|ve) been (?:{_DONE})\b",
     re.I,
 )
 """A report of success has one of these forms. The word alone can as well be part of a refusal."""

@@ -8,7 +8,7 @@ from everlog import formats
 from everlog.context.clip import clip
 from everlog.formats import Format, View
 from everlog.formats.weight import has_attachment, weigh
-from everlog.log import view_of
+from everlog.log import user_words, view_of
 from everlog.models.tokens import Count
 from everlog.records import Event, Json
 
@@ -35,7 +35,7 @@ class Part:
 
     @property
     def by_user(self) -> bool:
-        return self.event is not None and self.view.role in ("user", "tool") and bool(self.view.text.strip())
+        return self.event is not None and bool(user_words(self.view))
 
     @property
     def is_prompt(self) -> bool:

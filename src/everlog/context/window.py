@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from everlog.context.compaction import Plan
 from everlog.context.history import History
-from everlog.context.layout import Layout
+from everlog.context.layout import Layout, size_of
 from everlog.context.parts import Part, Wire, prompt_length
 from everlog.context.usage import Usage
 from everlog.log import SessionLog
@@ -36,6 +36,8 @@ class Window:
         """In this cycle."""
         self.is_erased = False
         """An erasure has changed what was sent before."""
+        self.whole = 0
+        """The tokens of every message so far: what a request would take with no compaction."""
         self.marks: list[Event] = []
         """The compaction and the later events that say what a model has made of the session."""
         since = []
@@ -59,13 +61,22 @@ class Window:
                 return self
         return Window(log, self.wire, head)
 
+    def after(self, log: SessionLog, event: Event) -> "Window":
+        """The window once the log's next `event` is there too: this one, if it only had to grow."""
+        if event.kind in ("compaction", "rewind"):
+            return Window(log, self.wire, event.head)
+        self._apply([event])
+        self.head = event.head
+        return self
+
     def compaction_body(self, plan: Plan, reason: str, notes: Json, flushed: int) -> Json:
         """All that `_restore` needs, so that nothing before a compaction has to be read again."""
         return {
             "reason": reason,
             "cycle": self.cycle + 1,
             "before": self.layout.tokens,
-            "after": Layout(self.wire, plan.parts).tokens,
+            "after": size_of(self.wire, plan.parts),
+            "whole": self.whole,
             "recalled": self.recalled,
             "flushed": flushed,
             "usage": asdict(self.usage),
@@ -82,6 +93,7 @@ class Window:
         self.compaction, self.cycle, self.marks = compaction, body["cycle"], [compaction]
         self.history, self.usage = History.restored(body["history"]), Usage(**body["usage"])
         self.notes, self.recalled, self.flushed = body["notes"], body["recalled"], body["flushed"]
+        self.whole = body["whole"]
 
     def _apply(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -116,3 +128,4 @@ class Window:
         if part:
             self.parts.append(part)
             self.layout.add(part)
+            self.whole += part.tokens if part.event else 0

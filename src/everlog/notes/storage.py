@@ -21,8 +21,10 @@ _READER_PATIENCE = 0.5
 
 
 class NoteStorage:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, is_onlooker: bool = False) -> None:
         self.store = store
+        self.is_onlooker = is_onlooker
+        """Reading leaves no trace: it records neither a note's use nor an editor's change."""
         self.history = History(store)
         self._files: dict[str, tuple[str, NoteFile]] = {}
         self._recorded: dict[str, Note] = {}
@@ -72,6 +74,8 @@ class NoteStorage:
 
     def record_edits(self) -> bool:
         """Enter in the history what was changed in an editor. Say whether history is now up to date."""
+        if self.is_onlooker:
+            return False
         if not self._unrecorded(self.snapshot()):
             return True
         if not self.store.head(HISTORY).seq and not self.store.changes().logs:

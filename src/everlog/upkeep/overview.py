@@ -60,12 +60,9 @@ class Overview:
 
 def overview(space: Space, reader: Reader) -> Overview:
     store = space.store
-    logs = [
-        SessionLog(store, name.removeprefix(SESSIONS)) for name in store.changes().logs if name.startswith(SESSIONS)
-    ]
-    heads = {log: head for log in logs if (head := log.head()).seq and (reader.is_person or _may_see(log, reader))}
+    heads = visible_sessions(store, reader)
     # An import writes old sessions last, so more are opened than shown, and compared by when they were said.
-    summaries = [_summary(log, heads[log]) for log in list(heads)[-20 * _LATEST :]]
+    summaries = [summary(log, heads[log]) for log in list(heads)[-20 * _LATEST :]]
     latest = sorted(summaries, key=lambda each: each.last_at, reverse=True)[:_LATEST]
     layers = _layers(space, reader, list(heads.values()), SessionLog(store, latest[0].id) if latest else None)
     spend = spend_of(store, space.settings.model)
@@ -76,6 +73,13 @@ def overview(space: Space, reader: Reader) -> Overview:
         spend=spend if spend.model and reader.is_person else None,
         problems=tuple(known_problems(store)) if reader.is_person else (),
     )
+
+
+def visible_sessions(store: Store, reader: Reader) -> dict[SessionLog, Head]:
+    """Each session that the reader may see, with where it stands. The last to be written to comes last."""
+    names = (name for name in store.changes().logs if name.startswith(SESSIONS))
+    logs = (SessionLog(store, name.removeprefix(SESSIONS)) for name in names)
+    return {log: head for log in logs if (head := log.head()).seq and (reader.is_person or _may_see(log, reader))}
 
 
 def known_problems(store: Store) -> list[str]:
@@ -89,7 +93,7 @@ def _may_see(log: SessionLog, reader: Reader) -> bool:
     return settings is not None and reader.may_see(settings.privacy, session=log.session)
 
 
-def _summary(log: SessionLog, head: Head) -> SessionSummary:
+def summary(log: SessionLog, head: Head) -> SessionSummary:
     settings, last = log.settings(head) or SessionSettings(), log.message(head.messages)
     return SessionSummary(
         id=log.session,
