@@ -8,6 +8,14 @@ import pytest
 from everlog.integrations.hosts import hook
 from tests.importing.samples import as_bytes, claude
 
+PATIENT = """
+from everlog.__main__ import main
+from everlog.integrations.hosts import hook
+hook._WORK_SECONDS = 60
+main()
+"""
+"""The command, with time to spare on a busy machine."""
+
 
 class Host:
     """Writes a transcript as Claude Code does, and runs hooks on it."""
@@ -46,8 +54,15 @@ class Host:
         assert self.answer("PreCompact") == {}
         return self.hook("SessionStart", source="compact")
 
-    def process(self, *arguments, **options):
-        command = [sys.executable, "-m", "everlog", "hook", *arguments, "--store", self.store]
+    def process(self, *arguments, patient=False, **options):
+        command = [
+            sys.executable,
+            *(["-c", PATIENT] if patient else ["-m", "everlog"]),
+            "hook",
+            *arguments,
+            "--store",
+            self.store,
+        ]
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options)
 
 
@@ -55,7 +70,7 @@ class Host:
 def run_here(monkeypatch, capsys):
     """Runs a hook in this process, with time to spare on a busy machine."""
     monkeypatch.setattr(hook, "_WORK_SECONDS", 60)
-    monkeypatch.setattr(hook, "_RECORD_SECONDS", 60)
+    monkeypatch.setattr("everlog.integrations.hosts.events._CAPTURE_SECONDS", 60)
     monkeypatch.setattr("everlog.integrations.hosts.events._HURRIED_SECONDS", 60)
     monkeypatch.setattr("everlog.integrations.hosts.recalling._FINISHING_SECONDS", 60)
 

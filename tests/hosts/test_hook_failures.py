@@ -42,7 +42,7 @@ def test_fields_of_the_wrong_type_count_as_absent(host, event):
 
 @pytest.mark.parametrize("arguments", [["Stop", "--colour"], ["Halt"], [], ["Stop", "--audience", "all"]])
 def test_a_wrong_command_does_not_block_the_prompt(host, arguments):
-    assert "systemMessage" in finished(host.process(*arguments), host.given())
+    assert "systemMessage" in finished(host.process(*arguments, patient=True), host.given())
     assert len(recorded(host)) == 1
 
 
@@ -121,7 +121,7 @@ def test_text_survives_a_legacy_console_and_a_colon_in_the_session_id(new_host, 
     host, environment = new_host("s1"), os.environ | {"PYTHONIOENCODING": encoding, "PYTHONUTF8": "0"}
     host.session, host.path = "chat:1", host.path.with_name(f"{WORDS}.jsonl")
     host.says(WORDS)
-    answer = finished(host.process("SessionStart", env=environment), host.given(source="compact"))
+    answer = finished(host.process("SessionStart", patient=True, env=environment), host.given(source="compact"))
     assert WORDS in answer["hookSpecificOutput"]["additionalContext"]
     assert said(open_store(host.store), "chat:1") == [WORDS]
 

@@ -179,10 +179,7 @@ def test_the_server_indexes_unasked_and_prints_only_json_rpc(folder, memory):
 
         assert ask("initialize", client)["instructions"]
         deadline = time.monotonic() + 60
-        while (
-            not (folder / ".index/search.sqlite").exists()
-            or b"amber" not in (folder / ".index/search.sqlite").read_bytes()
-        ):
+        while not any(b"amber" in index.read_bytes() for index in folder.glob(".index/*.sqlite")):
             assert time.monotonic() < deadline
             time.sleep(0.05)
         assert [ask("tools/call", search)["isError"] for search in searches] == [False, True]

@@ -39,7 +39,7 @@ def run(arguments: Sequence[str]) -> None:
     if hook.answer.context:
         output["hookSpecificOutput"] = {"hookEventName": hook.event, "additionalContext": hook.answer.context}
     if problems:
-        _started(lambda: hook.record(problems)).join(_RECORD_SECONDS)
+        _started(lambda: hook.record(problems)).join(max(hook.deadline - time.monotonic(), 0) + _RECORD_SECONDS)
         output["systemMessage"] = f"everlog's {hook.event} hook: {problems[0]} See `everlog status`."
     if output:
         print(json.dumps(output), flush=True)

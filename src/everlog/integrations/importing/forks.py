@@ -12,13 +12,12 @@ from everlog.integrations.importing.names import usable_name
 from everlog.log import SessionLog
 from everlog.records import Event
 from everlog.store import Store
-
-_ERASURES = "erasures"
+from everlog.store.base import ERASURES
 
 
 def as_erased_elsewhere(store: Store, path: Path, events: list[Event]) -> list[Event]:
     """`events` of the transcript at `path`, each as an erase left it in a neighbouring session, if one did."""
-    erasure = next(store.read_back(_ERASURES), None)
+    erasure = next(store.read_back(ERASURES), None)
     older = {event.source: event.at for event in events if erasure and event.at <= erasure.written}
     if not older:
         return events
