@@ -141,11 +141,12 @@ class Searcher:
 
         return self._repairing(look) if text and self._index.exists() else []
 
-    def status(self) -> IndexStatus:
-        """The index's size, once it has caught up on keywords. No model is loaded."""
+    def status(self, *, patience: float | None = None) -> IndexStatus:
+        """The index's size, once it has had `patience` seconds to catch up on keywords. No model is loaded."""
 
         def look() -> IndexStatus:
-            self._catch_up()
+            with suppress(BusyError):  # Whoever holds the lock is indexing the same things.
+                catch_up(self._store, self._index, thorough=True, patience=patience)
             with self._index.reading(PATIENCE) as index:
                 passages = int(np.count_nonzero(index.facts()["kind"]))
                 is_current = index.mark("embedder").get("name") == self._meaning.name

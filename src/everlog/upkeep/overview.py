@@ -174,7 +174,7 @@ def _retrieval(space: Space, reader: Reader) -> Layer:
     policy = "Derived, and safe to delete."
     if not reader.is_person:  # The index's figures count every record.
         return Layer(name="retrieval", size={}, policy=policy)
-    index = space.searcher.status()
+    index = space.searcher.status(patience=_INDEXING_SECONDS)
     due = [f"Passages without a vector: {index.pending:,}." if index.pending else "", index.problem or ""]
     return Layer(
         name="retrieval",
