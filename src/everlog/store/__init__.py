@@ -6,10 +6,20 @@ from pathlib import Path
 
 from everlog.errors import EverlogError, needs_extra
 from everlog.refs import check_name, encode_name
-from everlog.store.base import ARCHIVE, HISTORY, SESSIONS, Changes, Store, report
+from everlog.store.base import ARCHIVE, ERASURES, HISTORY, SESSIONS, Changes, Store, report
 from everlog.store.folder import FolderStore
 
-__all__ = ["ARCHIVE", "HISTORY", "SESSIONS", "Changes", "Store", "open_server_records", "open_store", "report"]
+__all__ = [
+    "ARCHIVE",
+    "ERASURES",
+    "HISTORY",
+    "SESSIONS",
+    "Changes",
+    "Store",
+    "open_server_records",
+    "open_store",
+    "report",
+]
 
 _URL = re.compile(r"([A-Za-z][\w+.-]+)://")
 _SERVER_SPACE = " server"

@@ -144,7 +144,12 @@ class Index(Protocol):
 
 def open_index(store: Store, version: int) -> Index:
     """The index of `store`. One that was built under another `version` counts as damaged."""
-    from everlog.store.sqlite import SqliteIndex
+    if isinstance(store, FolderStore):
+        from everlog.store.sqlite import SqliteIndex
 
-    assert isinstance(store, FolderStore)
-    return SqliteIndex(store, version)
+        return SqliteIndex(store, version)
+    from everlog.store.postgres import PostgresStore
+    from everlog.store.postgres.index import PostgresIndex
+
+    assert isinstance(store, PostgresStore)
+    return PostgresIndex(store, version)

@@ -19,9 +19,9 @@ from everlog.store.base import report
 from everlog.store.disk import explained, private, stamp_of
 from everlog.store.folder import FolderStore
 from everlog.store.index import DamagedIndexError
-from everlog.store.sqlite.columns import Columns
+from everlog.store.packing.columns import Columns
+from everlog.store.packing.rows import LAYOUT
 from everlog.store.sqlite.idle import Idle
-from everlog.store.sqlite.rows import LAYOUT
 from everlog.store.sqlite.tables import SCHEMA, Tables
 
 _RETRY_SECONDS = 0.001
@@ -39,7 +39,7 @@ class SqliteIndex:
         self._last_seen: Path | None = None
         self._idle = Idle()
         self._temporary: Callable[[], object] | None = None
-        self._facts, self._signs = Columns("facts"), Columns("signs")
+        self._facts, self._signs = Columns(), Columns()
 
     def exists(self) -> bool:
         return self._store.root.is_dir()
@@ -88,7 +88,7 @@ class SqliteIndex:
 
     def close(self) -> None:
         self._idle.close()
-        self._facts, self._signs = Columns("facts"), Columns("signs")
+        self._facts, self._signs = Columns(), Columns()
         if self._temporary:
             self._temporary()
             self._folder, self._temporary = self._store.root / ".index", None

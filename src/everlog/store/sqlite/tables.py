@@ -3,7 +3,6 @@
 import json
 import sqlite3
 import zlib
-from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -11,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from everlog.records import Json
-from everlog.store.index import FACTS, MAX_COUNT, DamagedIndexError, Facts, Ids, Mask, Passage
-from everlog.store.sqlite.columns import Columns, checked, padded
-from everlog.store.sqlite.rows import decode, encode, passage_of, row_of
+from everlog.store.index import FACTS, Facts, Ids, Mask, Passage
+from everlog.store.packing import postings, rows
+from everlog.store.packing.columns import Columns, checked, padded, write_records
+from everlog.store.packing.rows import decode, encode
 
 SCHEMA = """
 CREATE TABLE state (version TEXT, identity TEXT, revision INTEGER);
@@ -28,16 +28,11 @@ CREATE TABLE signs (block INTEGER PRIMARY KEY, revision INTEGER, crc INTEGER, da
 CREATE INDEX signs_by_revision ON signs (revision);
 """
 
-# A posting is 32 bits: the passage's id, then its count of the term. A term has a row for each block of ids, so adding
-# a passage appends to a few short rows, and nothing is ever merged. A row's `total`, the sum of its postings, is a
-# checksum that an append can keep up.
-_COUNT_BITS = MAX_COUNT.bit_length()
-_BLOCK_BITS = 14
-_POSTING = np.dtype("<u4")
 _APPEND = """
 INSERT INTO postings VALUES (?, ?, ?, ?)
 ON CONFLICT (block, term) DO UPDATE SET data = CAST(data || excluded.data AS BLOB), total = total + excluded.total
 """
+_POSTINGS = "block, term, data, total FROM postings"
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _NO_VECTOR, _ZEROS, _SIGNS = range(3)
 
@@ -47,6 +42,7 @@ class Tables:
         self.revision = f"{identity}:{revision}"
         self._db, self.identity, self._number = db, identity, revision
         self._facts, self._signs = facts, signs
+        self._fact_blocks, self._sign_blocks = _Blocks(db, "facts"), _Blocks(db, "signs")
 
     def mark(self, name: str) -> Json:
         row = self._db.execute("SELECT value, crc FROM marks WHERE name = ?", [encode(name)]).fetchone()
@@ -66,74 +62,51 @@ class Tables:
             self._db.execute("REPLACE INTO marks VALUES (?, ?, ?, ?)", [encode(name), stamp, data, zlib.crc32(data)])
 
     def facts(self) -> Facts:
-        return self._facts.read(self._db, FACTS, self.identity, self._number)
+        return self._facts.read(self._fact_blocks, FACTS, self.identity, self._number)
 
     def postings(self, terms: Collection[str]) -> dict[str, tuple[Ids, NDArray[np.float32]]]:
-        blocks = list(range((len(self.facts()["kind"]) >> _BLOCK_BITS) + 1))
-        rows = defaultdict(list)
-        for _, term, *row in sorted(self._among("block, term, data, total FROM postings", block=blocks, term=[*terms])):
-            rows[term].append(row)
-        return {
-            term: ((packed >> _COUNT_BITS).astype(np.intp), (packed & MAX_COUNT).astype(np.float32))
-            for term in rows
-            for packed in [_unpacked(rows[term])]
-        }
+        blocks = list(range((len(self.facts()["kind"]) >> postings.BLOCK_BITS) + 1))
+        return postings.by_term(self._among(_POSTINGS, block=blocks, term=[*terms]))
 
     def passages(self, ids: Sequence[int]) -> list[Passage]:
-        found = {row[0]: passage_of(*row) for row in self._among("id, text, details, crc FROM passages", id=ids)}
-        if found.keys() != set(ids):
-            raise DamagedIndexError("a passage is missing")
-        return [found[id] for id in ids]
+        return rows.passages_by_id(self._among("id, text, details, crc FROM passages", id=ids), ids)
 
     def passages_of(self, source: str, first: int = 0, last: int | None = None) -> list[Passage]:
-        rows = self._db.execute(
+        found = self._db.execute(
             "SELECT id, text, details, crc FROM passages WHERE source = ? AND seq BETWEEN ? AND ?",
             [encode(source), first, 2**62 if last is None else last],
         )
-        return sorted((passage_of(*row) for row in rows), key=lambda passage: (passage.seq, passage.offset))
+        return rows.passages_in_order(found)
 
     def containing(self, text: str) -> Ids:
-        rows = self._db.execute("SELECT id FROM passages WHERE instr(text, ?)", [encode(text)])
-        return np.fromiter((id for (id,) in rows), np.intp)
+        found = self._db.execute("SELECT id FROM passages WHERE instr(text, ?)", [encode(text)])
+        return np.fromiter((id for (id,) in found), np.intp)
 
     def add(self, passages: Sequence[Passage], facts: NDArray[np.void]) -> None:
         self.amend(passages, facts)
-        self._db.executemany(
-            _APPEND,
-            (
-                (block, term, np.array(packed, _POSTING).tobytes(), sum(packed))
-                for block, by_term in _postings_of(passages).items()
-                for term, packed in sorted(by_term.items())
-            ),
-        )
+        self._db.executemany(_APPEND, postings.rows_of(postings.postings_of(passages)))
 
     def amend(self, passages: Sequence[Passage], facts: NDArray[np.void]) -> None:
-        self._db.executemany("REPLACE INTO passages VALUES (?, ?, ?, ?, ?, ?)", map(row_of, passages))
-        self._facts.write(self._db, _ids(passages), facts, self._number + 1)
+        self._db.executemany("REPLACE INTO passages VALUES (?, ?, ?, ?, ?, ?)", map(rows.row_of, passages))
+        write_records(self._fact_blocks, rows.ids_of(passages), facts, self._number + 1)
 
     def remove(self, passages: Sequence[Passage]) -> None:
-        for block, by_term in _postings_of(passages).items():
-            for term, *row in list(self._among("term, data, total FROM postings", block=[block], term=list(by_term))):
-                gone = set(by_term[term])
-                self._db.execute("DELETE FROM postings WHERE block = ? AND term = ?", [block, term])
-                if kept := [posting for posting in _unpacked([row]).tolist() if posting not in gone]:
-                    self._db.execute(_APPEND, [block, term, np.array(kept, _POSTING).tobytes(), sum(kept)])
-        ids = _ids(passages)
+        gone, ids = postings.postings_of(passages), rows.ids_of(passages)
+        for block, by_term in gone.items():
+            taken = self._among(_POSTINGS, block=[block], term=list(by_term)).fetchall()
+            self._db.executemany("DELETE FROM postings WHERE block = ? AND term = ?", (row[:2] for row in taken))
+            self._db.executemany(_APPEND, postings.rows_without(taken, gone))
         for table in ("passages", "vectors"):
             self._db.execute(f"DELETE FROM {table} WHERE id {_AMONG}", [json.dumps(ids.tolist())])
-        self._facts.write(self._db, ids, np.zeros(len(ids), FACTS), self._number + 1)
+        write_records(self._fact_blocks, ids, np.zeros(len(ids), FACTS), self._number + 1)
         if words := self.mark("signs").get("words"):
-            self._signs.write(self._db, ids, np.zeros(len(ids), _signs_type(words)), self._number + 1)
+            write_records(self._sign_blocks, ids, np.zeros(len(ids), _signs_type(words)), self._number + 1)
 
     def embedded(self) -> Ids:
         return np.flatnonzero(self._sign_columns()["has"] != _NO_VECTOR)
 
     def vectors(self, ids: Ids, size: int) -> NDArray[np.int8]:
-        found, zeros = dict(self._among("id, data FROM vectors", id=ids.tolist())), bytes(size)
-        try:
-            return np.frombuffer(b"".join([found.get(id, zeros) for id in ids.tolist()]), np.int8).reshape(-1, size)
-        except (TypeError, ValueError):
-            raise DamagedIndexError("a vector is malformed") from None
+        return rows.vectors_by_id(self._among("id, data FROM vectors", id=ids.tolist()), ids, size)
 
     def nearest(self, vector: NDArray[np.float32], among: Mask, count: int) -> Ids:
         columns = self._sign_columns()
@@ -154,9 +127,9 @@ class Tables:
             records[str(place)] = column
         if not self.mark("signs"):
             self.set_mark("signs", {"words": words.shape[1], "since": self._number})
-        self._signs.write(self._db, ids, records, self._number + 1)
-        rows = zip(ids[is_real].tolist(), map(np.ndarray.tobytes, vectors[is_real]), strict=True)
-        self._db.executemany("REPLACE INTO vectors VALUES (?, ?)", rows)
+        write_records(self._sign_blocks, ids, records, self._number + 1)
+        real = zip(ids[is_real].tolist(), map(np.ndarray.tobytes, vectors[is_real]), strict=True)
+        self._db.executemany("REPLACE INTO vectors VALUES (?, ?)", real)
 
     def drop_vectors(self) -> None:
         for table in ("vectors", "signs"):
@@ -167,34 +140,28 @@ class Tables:
         if not (mark := self.mark("signs")):
             return {"has": np.zeros(1, np.uint8)}
         # `since` differs after `drop_vectors`, so that no process keeps the signs of the model before.
-        return self._signs.read(self._db, _signs_type(mark["words"]), f"{self.identity}:{mark['since']}", self._number)
+        identity = f"{self.identity}:{mark['since']}"
+        return self._signs.read(self._sign_blocks, _signs_type(mark["words"]), identity, self._number)
 
     def _among(self, selection: str, **choices: Sequence[object]) -> sqlite3.Cursor:
         condition = " AND ".join(f"{column} {_AMONG}" for column in choices)
         return self._db.execute(f"SELECT {selection} WHERE {condition}", list(map(json.dumps, choices.values())))
 
 
-def _ids(passages: Sequence[Passage]) -> Ids:
-    return np.array([passage.id for passage in passages], np.intp)
+class _Blocks:
+    def __init__(self, db: sqlite3.Connection, table: str) -> None:
+        self._db, self._table = db, table
 
+    def changed(self, since: int, until: int) -> list[int]:
+        query = f"SELECT block FROM {self._table} INDEXED BY {self._table}_by_revision"
+        return [block for (block,) in self._db.execute(f"{query} WHERE revision > ? AND revision <= ?", [since, until])]
 
-def _postings_of(passages: Sequence[Passage]) -> dict[int, dict[str, list[int]]]:
-    blocks: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for passage in passages:
-        by_term, shifted = blocks[passage.id >> _BLOCK_BITS], passage.id << _COUNT_BITS
-        for term, count in Counter(passage.terms.split()).items():
-            by_term[term].append(shifted | (count if count < MAX_COUNT else MAX_COUNT))
-    return blocks
+    def read(self, numbers: Sequence[int]) -> sqlite3.Cursor:
+        query = f"SELECT block, data, crc FROM {self._table} WHERE block {_AMONG}"
+        return self._db.execute(query, [json.dumps(numbers)])
 
-
-def _unpacked(rows: Sequence[Sequence[Any]]) -> NDArray[np.uint32]:
-    try:
-        packed = np.frombuffer(b"".join(data for data, _ in rows), _POSTING)
-        if int(packed.sum(dtype=np.uint64)) == sum(total for _, total in rows):
-            return packed
-    except (TypeError, ValueError):
-        raise DamagedIndexError("postings are malformed") from None
-    raise DamagedIndexError("the checksum of some postings is wrong")
+    def write(self, number: int, data: bytes, crc: int, revision: int) -> None:
+        self._db.execute(f"REPLACE INTO {self._table} VALUES (?, ?, ?, ?)", [number, revision, crc, data])
 
 
 def _signs_type(words: int) -> np.dtype[np.void]:
