@@ -17,7 +17,7 @@ from everlog import tools
 from everlog.errors import EverlogError
 from everlog.integrations.hosts.sessions import Callers
 from everlog.quoting import encodable
-from everlog.records import Privacy
+from everlog.records import Json, Privacy
 from everlog.server.background import in_background
 from everlog.space import Space
 
@@ -34,14 +34,16 @@ _INSTRUCTIONS = (
 
 
 def build(
-    caller_for: Callable[[Request], tools.Caller], may_write: Callable[[Request], bool] = lambda _: True
+    caller_for: Callable[[Request], tools.Caller],
+    may_write: Callable[[Request], bool] = lambda _: True,
+    run: Callable[[tools.Caller, str, Json | None], str] = tools.call,
 ) -> Server[Any]:
     """`caller_for` runs in a worker thread for each call, and may raise `EverlogError` to refuse it."""
 
     def answer(request: Request, call: types.CallToolRequestParams) -> str:
         if any(tool.name == call.name and not tool.only_reads for tool in tools.TOOLS) and not may_write(request):
             raise EverlogError("This connection may only read. Call memory_search, memory_get or memory_resume.")
-        return tools.call(caller_for(request), call.name, call.arguments)
+        return run(caller_for(request), call.name, call.arguments)
 
     async def list_tools(request: Request, _: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_listed(t) for t in tools.TOOLS if t.only_reads or may_write(request)])
