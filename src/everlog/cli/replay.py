@@ -7,11 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from everlog.cli.common import AsJson, say, say_json
-from everlog.errors import EverlogError
+from everlog.context.timeline import CACHED_PRICE, FRESH_PRICE
 from everlog.integrations import replay as replaying
 from everlog.integrations.importing import read_runs
 from everlog.log import SessionLog
-from everlog.records import SessionSettings
 from everlog.space import Space
 from everlog.store import open_store
 
@@ -31,16 +30,14 @@ def replay(file: Path, /, *, window: int = 16_000, json: AsJson = False, store: 
     store
         Keep the replay in this store, to look into with `explain`. The default is a scratch folder.
     """
-    if window < 1:
-        raise EverlogError(f"A window of {window} leaves no room. Pass a number of tokens, such as --window 16000.")
     results = []
-    with TemporaryDirectory() as scratch, closing(Space(open_store(store or scratch), embedder="none")) as space:
+    with (
+        TemporaryDirectory() as scratch,
+        closing(Space(open_store(store or scratch), model="none", embedder="none")) as space,
+    ):
         names = (name for n in count(1) if not SessionLog(space.store, name := f"replay-{n}").head().seq)
         for run in read_runs(file):
-            # Without recall, so that one run of a file does not lean on the others.
-            settings = SessionSettings(
-                format=run.format, window=window, recall=False, imported_from=str(file.resolve())
-            )
+            settings = replaying.settings_for(run.format, window, str(file.resolve()))
             results.append(replaying.replay(space, next(names), settings, run.events))
             if not json:
                 _show(file.name, results[-1], store)
@@ -57,7 +54,7 @@ def _show(name: str, result: replaying.Replay, store: str | None) -> None:
     say(f"\n  Largest request   {result.largest:,} of {result.window:,} tokens; the whole history reached {whole:,}")
     say(f"  Compactions       {result.compactions:,}")
     say(f"  Cache reuse       {result.cache_reuse:.0%} of the tokens sent")
-    prices = f"cached tokens at {replaying.CACHED_PRICE}x, new ones at {replaying.FRESH_PRICE}x"
+    prices = f"cached tokens at {CACHED_PRICE}x, new ones at {FRESH_PRICE}x"
     say(f"  Input cost        {result.cost:.0%} of sending everything ({prices})\n")
     if store:
         say(f"  Look at any step: everlog explain {result.session} --at N --store {store}\n")

@@ -1,97 +1,113 @@
 """Plays a recorded run through a session, and measures each request against sending everything."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
+from itertools import takewhile
+from tempfile import TemporaryDirectory
 
-from everlog import formats
+from everlog.context.explain import visible_log
 from everlog.context.fitter import Fitter
-from everlog.formats.weight import weigh
+from everlog.context.timeline import Step, Totals, steps_of
+from everlog.errors import EverlogError
+from everlog.formats.content import shortened_values
 from everlog.log import SessionLog, settings_event, view_of
-from everlog.records import Event, Head, Json, SessionSettings
+from everlog.privacy import Reader
+from everlog.records import Event, FormatName, Head, SessionSettings
 from everlog.space import Space
+from everlog.store import open_store
 
-CACHED_PRICE, FRESH_PRICE = 0.1, 1.25
-"""For a token of a repeated prefix and for a new one, relative to the plain input price."""
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    after: int
-    """The number of the message that it followed."""
-    tokens: int
-    cached: int
-    whole_history: int
-    is_compacted: bool
+MOST_REPLAYED = 2_000
+"""How many messages of a stored session are played."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Replay:
+class Replay(Totals):
     session: str
     format: str
     window: int
     messages: int
-    compactions: int
-    largest: int
-    cache_reuse: float
-    """The share of the tokens sent that repeated the start of the request before."""
-    cost: float
-    """Of the input, as a share of sending the whole history each time with the same cache."""
-    requests: tuple[Request, ...]
+    requests: tuple[Step, ...]
+
+
+def settings_for(format: FormatName, window: int, source: str | None = None) -> SessionSettings:
+    """Without recall, so that one replay does not lean on the others."""
+    if window < 1:
+        raise EverlogError(f"A window of {window} leaves no room. Give a number of tokens, such as 16000.")
+    return SessionSettings(format=format, window=window, recall=False, imported_from=source)
 
 
 def replay(space: Space, session: str, settings: SessionSettings, events: Iterable[Event]) -> Replay:
     """`session` must be new. A request is made wherever the recorded model was called."""
-    log = SessionLog(space.store, session)
-    log.append([settings_event(settings)], expected=Head())
-    requests = tuple(_requests(space, log, events))
-    sent, cached = sum(r.tokens for r in requests), sum(r.cached for r in requests)
-    whole = [request.whole_history for request in requests]
+    log = _play(space, session, settings, events)
+    requests = tuple(steps_of(space, log, settings, log.store.read(log.name)))
     return Replay(
         session=session,
         format=settings.format,
         window=settings.window,
         messages=log.head().messages,
-        compactions=sum(request.is_compacted for request in requests),
-        largest=max((request.tokens for request in requests), default=0),
-        cache_reuse=cached / (sent or 1),
-        cost=_price(sent, cached) / (_price(sum(whole), sum(whole[:-1])) or 1),
         requests=requests,
+        **asdict(Totals.of(requests)),
     )
 
 
-def _requests(space: Space, log: SessionLog, events: Iterable[Event]) -> Iterator[Request]:
-    fitter = Fitter(space, log)
-    previous: list[Json] = []
+@contextmanager
+def replayed(space: Space, session: str, reader: Reader, window: int, last: int) -> Iterator[Space]:
+    """A scratch space where a stored session was played through `window`, up to message `last`.
+
+    Messages keep their numbers, and secrets are masked. The session's own store is only read.
+    """
+    _, head, settings = visible_log(space, session, reader)
+    events = _played_copy(space, session, head.generation, reader, settings_for(settings.format, window), last)
+    with _scratch() as scratch:
+        SessionLog(scratch.store, session).append(events)
+        yield scratch
+
+
+def _play(space: Space, session: str, settings: SessionSettings, events: Iterable[Event]) -> SessionLog:
+    log = SessionLog(space.store, session)
+    log.append([settings_event(settings)], expected=Head())
+    fitter, is_models_turn = Fitter(space, log), False
     waiting: list[Event] = []
-    whole, cycle, is_models_turn = 0, 0, False
     for event in events:
-        role = view_of(event).role
-        if role == "assistant" and is_models_turn:
+        is_answer = event.kind == "message" and view_of(event).role == "assistant"
+        if is_answer and is_models_turn:
             log.append(waiting)
             waiting = []
-            window = fitter.fitted()
-            request = _in_order(window.layout.request())
-            same = next(
-                (at for at, pair in enumerate(zip(request, previous, strict=False)) if pair[0] != pair[1]),
-                len(previous),
-            )
-            fresh = sum(weigh(message, space.count) for message in request[same:])
-            tokens = window.layout.tokens
-            yield Request(
-                window.head.messages, tokens, max(tokens - fresh, 0) if same else 0, whole, window.cycle > cycle
-            )
-            previous, cycle = request, window.cycle
-        is_models_turn = role != "assistant"
+            fitter.fitted()
+        is_models_turn = not is_answer
         waiting.append(event)
-        whole += weigh(event.body["message"], space.count)
     if waiting:
         log.append(waiting)
+    return log
 
 
-def _in_order(request: Json) -> list[Json]:
-    system = [{"role": "system", "content": request["system"]}] if "system" in request else []
-    return system + formats.messages_of(request)
+@lru_cache(maxsize=2)
+def _played_copy(
+    space: Space, session: str, generation: int, reader: Reader, settings: SessionSettings, last: int
+) -> list[Event]:
+    """Kept in memory, where no file outlives an erase. An erase changes `generation`, so it is played again."""
+    with _scratch() as scratch:
+        log = _play(scratch, session, settings, _copied(SessionLog(space.store, session), reader, last))
+        return list(log.store.read(log.name))
 
 
-def _price(tokens: int, cached: int) -> float:
-    return cached * CACHED_PRICE + (tokens - cached) * FRESH_PRICE
+def _copied(log: SessionLog, reader: Reader, last: int) -> Iterator[Event]:
+    """Tombstones hold the places of the messages that are too early, or damaged."""
+    onward = log.store.read_from_message(log.name, max(1, last - MOST_REPLAYED + 1))
+    tombstone, number = Event("message", {"erased": True}), 0
+    for event in takewhile(lambda event: event.head.messages <= last, onward):
+        if event.kind == "rewind":
+            yield replace(event, privacy="private")
+        elif event.kind == "message" and reader.may_see(event.privacy, session=log.session):
+            yield from [tombstone] * (event.head.messages - number - 1)
+            yield replace(event, body=shortened_values(event.body, reader.shown), privacy="private")
+            number = event.head.messages
+    yield from [tombstone] * (last - number)
+
+
+@contextmanager
+def _scratch() -> Iterator[Space]:
+    with TemporaryDirectory() as folder, closing(Space(open_store(folder), model="none", embedder="none")) as space:
+        yield space

@@ -1,0 +1,80 @@
+"""The inspector's routes. Ids and refs may hold any character, so they travel as fields and never in a path."""
+
+import mimetypes
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from everlog.errors import BusyError, ConflictError, EverlogError, NotFoundError
+from everlog.privacy import Reader
+from everlog.server.ui.guard import Guard
+from everlog.server.ui.pages import finding, notes, overview, session
+from everlog.server.ui.rendering import problem
+from everlog.server.ui.visit import Visit
+from everlog.space import Space
+
+Page = Callable[[Visit], Response]
+
+_PAGES: dict[str, Page] = {
+    "/": overview.overview,
+    "/sessions": overview.sessions,
+    "/session": session.transcript,
+    "/session/step": session.step,
+    "/session/request": session.request,
+    "/session/version": session.version,
+    "/search": finding.search,
+    "/ref": finding.ref,
+    "/notes": notes.notes,
+    "/note": notes.note,
+    "/journal": notes.journal,
+    "/retired": notes.retired,
+}
+_ACTIONS: dict[str, Page] = {"/edit": notes.edit, "/forget": notes.forget, "/restore": notes.restore}
+_MAX_FORM_BYTES = 2**18
+_STATUSES = {NotFoundError: 404, BusyError: 409, ConflictError: 409}
+_REMEDIES = {
+    404: "There is no such page. Start again from the overview.",
+    405: "This address is not used in that way. Go back, and use the page's own links and buttons.",
+}
+
+
+def inspector(space: Space, reader: Reader, token: str) -> ASGIApp:
+    """The pages of `space`, for the one browser that first opens `/?token=TOKEN`."""
+
+    def route(path: str, page: Page, method: str) -> Route:
+        async def endpoint(request: Request) -> Response:
+            fields = await _form(request) if method == "POST" else dict(request.query_params)
+            return await run_in_threadpool(page, Visit(space, reader, fields))
+
+        return Route(path, endpoint, methods=[method])
+
+    mimetypes.add_type("text/javascript", ".js")  # Windows may call it plain text, which a browser would not run.
+    routes = [
+        *(route(path, page, "GET") for path, page in _PAGES.items()),
+        *(route(path, action, "POST") for path, action in _ACTIONS.items()),
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    ]
+    return Guard(Starlette(routes=routes, exception_handlers={EverlogError: _refused, HTTPException: _refused}), token)
+
+
+async def _form(request: Request) -> dict[str, str]:
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > _MAX_FORM_BYTES:
+            raise HTTPException(413, f"The form is over {_MAX_FORM_BYTES >> 10} KB. Go back, and shorten the text.")
+    return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+
+
+def _refused(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return problem(error.status_code, _REMEDIES.get(error.status_code, error.detail))
+    return problem(next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400), str(error))

@@ -1,0 +1,45 @@
+"""The shapes of a session's chart. A step is one unit wide, and the plot is 100 high."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from everlog.context.timeline import Step
+
+PARTS = ("system", "notes", "task", "digest", "recall", "user", "assistant", "tool")
+"""From the bottom up, much as they stand in a request."""
+_HEADROOM = 1.08
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Chart:
+    areas: dict[str, str]
+    """The outline of each part that any step has, as SVG points."""
+    cache: str
+    """The outline of each step's cache reuse."""
+    levels: dict[int, float]
+    """Some sizes in tokens, the window first, with how far down the plot each is."""
+
+
+def chart_of(steps: Sequence[Step], window: int) -> Chart:
+    top = _HEADROOM * max(window, *(step.tokens for step in steps))
+    # Parts are in everlog's own count, so they are scaled to fill the corrected total.
+    scales = [step.tokens / top / (sum(step.parts.values()) or 1) for step in steps]
+    areas, below = {}, [0.0] * len(steps)
+    for part in PARTS:
+        above = [low + step.parts.get(part, 0) * scale for low, step, scale in zip(below, steps, scales, strict=True)]
+        if above != below:
+            areas[part] = _outline(below, above)
+        below = above
+    return Chart(
+        areas=areas,
+        cache=_outline([0] * len(steps), [step.cached / (step.tokens or 1) for step in steps]),
+        levels={tokens: round(100 - 100 * tokens / top, 2) for tokens in (window, window // 2)},
+    )
+
+
+def _outline(below: Sequence[float], above: Sequence[float]) -> str:
+    return " ".join([*_stairs(above), *reversed(_stairs(below))])
+
+
+def _stairs(shares: Sequence[float]) -> list[str]:
+    return [f"{x},{100 - 100 * share:.2f}" for at, share in enumerate(shares) for x in (at, at + 1)]

@@ -1,0 +1,57 @@
+"""Search, and the page that any ref opens."""
+
+from typing import cast, get_args
+
+from starlette.responses import RedirectResponse, Response
+
+from everlog.fetch import fetch, paged
+from everlog.records import EntryKind, Role
+from everlog.refs import FileRef, MessageRef, NoteRef, parse_ref
+from everlog.search import WEAK, Query
+from everlog.server.ui.rendering import render, url
+from everlog.server.ui.visit import Visit
+
+_HITS, _MOST_HITS, _TOKENS_A_HIT = 20, 200, 400
+_PAGE_TOKENS = 8_000
+
+
+def search(visit: Visit) -> Response:
+    fields, limit = visit.fields, min(visit.number("limit") or _HITS, _MOST_HITS)
+    query = Query(  # It checks the role and the kind.
+        fields.get("q", ""),
+        limit,
+        limit * _TOKENS_A_HIT,
+        exact="exact" in fields,
+        archived="archived" in fields,
+        session=fields.get("session") or None,
+        role=cast("Role | None", fields.get("role") or None),
+        kind=cast("EntryKind | None", fields.get("kind") or None),
+    )
+    hits = visit.space.searcher.search(query, visit.reader) if query.text.strip() else None
+    has_more = hits is not None and len(hits) == limit < _MOST_HITS
+    return render(
+        "search",
+        query=query,
+        hits=hits,
+        is_weak=all(hit.confidence < WEAK for hit in hits or ()),
+        more=url("/search", **{**fields, "limit": 2 * limit}) if has_more else None,
+        choices={"kind": get_args(EntryKind), "role": get_args(Role)},
+    )
+
+
+def ref(visit: Visit) -> Response:
+    space, reader, parsed = visit.space, visit.reader, parse_ref(visit.text("ref"))
+    if isinstance(parsed, NoteRef):
+        return RedirectResponse(url("/note", ref=parsed), 303)
+    if isinstance(parsed, MessageRef) and parsed.last:
+        return RedirectResponse(url("/session", id=parsed.session, at=parsed.first) + f"#m{parsed.first}", 303)
+    is_message = isinstance(parsed, MessageRef)
+    whole = fetch(space, str(parsed), reader, around=int(is_message))
+    return render(
+        "ref",
+        parsed=parsed,
+        kind="file" if isinstance(parsed, FileRef) else "message" if is_message else "summary",
+        excerpt=paged(whole, visit.number("offset") or 0, _PAGE_TOKENS, space.count),
+        length=len(whole.text),
+        history=space.notebook.history(parsed, reader) if isinstance(parsed, FileRef) else [],
+    )

@@ -1,0 +1,31 @@
+"""The store at a glance, and the list of its sessions."""
+
+from starlette.responses import Response
+
+from everlog.condense.spend import spend_of
+from everlog.integrations.hosts import failures
+from everlog.server.ui.rendering import render
+from everlog.server.ui.visit import Visit
+from everlog.upkeep import overview as upkeep
+
+_SESSIONS = 50
+
+
+def overview(visit: Visit) -> Response:
+    space, reader = visit.space, visit.reader
+    return render(
+        "overview",
+        found=upkeep.overview(space, reader),
+        reader=reader,
+        failures=failures(space.store) if reader.is_person else None,
+        spend=spend_of(space.store, space.settings.model),
+    )
+
+
+def sessions(visit: Visit) -> Response:
+    wanted = visit.fields.get("name", "")
+    heads = upkeep.visible_sessions(visit.space.store, visit.reader)
+    page = visit.paged([log for log in reversed(heads) if wanted.casefold() in log.session.casefold()], _SESSIONS)
+    return render(
+        "sessions", page=page, wanted=wanted, sessions=[upkeep.summary(log, heads[log]) for log in page.items]
+    )

@@ -1,0 +1,44 @@
+"""What a page is given: the store, who is reading, and the fields of the address or the form."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from everlog.errors import EverlogError, NotFoundError
+from everlog.privacy import Reader
+from everlog.space import Space
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Paged(Generic[T]):
+    items: Sequence[T]
+    number: int
+    pages: int
+    total: int
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    space: Space
+    reader: Reader
+    fields: Mapping[str, str]
+
+    def text(self, name: str) -> str:
+        if name not in self.fields:
+            raise EverlogError(f"This page needs a value for `{name}`. Go back, and follow a link or fill in the form.")
+        return self.fields[name]
+
+    def number(self, name: str) -> int | None:
+        value = self.fields.get(name, "").strip()
+        if value and not re.fullmatch("[0-9]{1,12}", value):
+            raise EverlogError(f"`{name}` is {value[:40]!r}. Give a whole number, in digits alone.")
+        return int(value) if value else None
+
+    def paged(self, items: Sequence[T], length: int) -> Paged[T]:
+        number, pages = self.number("page") or 1, max(1, -(-len(items) // length))
+        if number > pages:
+            raise NotFoundError(f"There is no page {number}. The last is page {pages}.")
+        return Paged(items[(number - 1) * length : number * length], number, pages, len(items))
