@@ -72,7 +72,7 @@ def _excerpt(log: SessionLog, event: Event, reader: Reader) -> Excerpt:
         text=reader.shown(formats.text_of(view), session=log.session),
         at=event.at,
         role=view.role,
-        speaker=one_line(speaker, 80) if speaker else None,
+        speaker=one_line(reader.shown(speaker, session=log.session), 80) if speaker else None,
         remarks=("This message was erased.",) if event.erased else (),
     )
 

@@ -1,7 +1,7 @@
 """The frozen records that the layers pass to each other."""
 
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import MAXYEAR, MINYEAR, UTC, datetime
 from typing import Any, Literal
 
 from everlog.errors import EverlogError
@@ -23,11 +23,12 @@ def now() -> datetime:
 def utc(moment: datetime | str) -> datetime:
     """The same instant in UTC. A time with no zone is local."""
     try:
-        return (datetime.fromisoformat(moment) if isinstance(moment, str) else moment).astimezone(UTC)
+        instant = (datetime.fromisoformat(moment) if isinstance(moment, str) else moment).astimezone(UTC)
     except (AttributeError, ValueError, OverflowError, OSError):
-        raise EverlogError(
-            f"{moment!r} is not a usable time. Pass a datetime, or ISO text such as 2026-03-01T09:30."
-        ) from None
+        instant = None
+    if instant is None or not MINYEAR < instant.year < MAXYEAR:  # At the ends, local time overflows.
+        raise EverlogError(f"{moment!r} is not a usable time. Pass a datetime, or ISO text such as 2026-03-01T09:30.")
+    return instant
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from everlog import EverlogError, Memory
-from tests.support import talk
+from tests.support import rules, talk
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions, limits or signals")
 
@@ -67,6 +67,28 @@ def test_a_damaged_line_is_reported_and_the_rest_keep_their_refs(folder, log, ca
         assert all(memory.get(f"s#{n}").text == f"message {n}" for n in range(1, 6) if n != line)
         assert "damaged line" in session.status().problems[0] and "s.jsonl" in caplog.text
     assert garbage in log.read_bytes()
+
+
+def test_damage_that_leaves_valid_json_is_reported_and_the_context_is_made_again(folder):
+    with Memory(folder) as memory:
+        memory.session("s", window=2_000).add(talk.user("Never push to main."))
+        talk.work(memory.session("s"), "openai", 5)
+    log = folder / "records/sessions/s.jsonl"
+    log.write_bytes(log.read_bytes().replace(b'"parts"', b'"pbrts"'))
+    with Memory(folder) as memory:
+        assert memory.session("s").context()[0] == talk.user("Never push to main.")
+        assert "damaged line" in memory.session("s").status().problems[0]
+
+
+@pytest.mark.parametrize("edit", [(b'"role":"tool"', b'"role":"toll"'), (b'"function":{', b'"functio":{')])
+def test_a_message_that_was_edited_out_of_shape_is_sent_as_text(folder, edit):
+    with Memory(folder) as memory:
+        memory.session("s").extend([talk.user("Go."), *talk.step("openai", "read", {}, "the output")])
+    log = folder / "records/sessions/s.jsonl"
+    log.write_bytes(log.read_bytes().replace(*edit))
+    with Memory(folder) as memory:
+        rules.check(request := memory.session("s").context(), "openai")
+        assert "is malformed" in rules.text(request) and "| the output" in rules.text(request)
 
 
 def test_a_log_that_passed_through_windows_reads_the_same(folder, log):

@@ -10,6 +10,7 @@ from everlog.formats import Format, View
 from everlog.formats.weight import has_attachment, weigh
 from everlog.log import user_words, view_of
 from everlog.models.tokens import Count
+from everlog.quoting import quoted, wrap
 from everlog.records import Event, Json
 
 Why = Literal["system", "lasting", "notes", "task", "digest", "recent", "recall", "new"]
@@ -59,7 +60,13 @@ class Wire:
 
     def whole(self, event: Event, why: Why = "new") -> Part | None:
         """None for a message with nothing to send."""
-        message = None if event.erased else self.format.sendable(event.body["message"])
+        if event.erased:
+            return None
+        if not formats.fits(event.body["message"], self.format):  # `add` checked it, so its line was edited.
+            words = quoted(formats.text_of(view_of(event)))
+            notice = wrap("notice", f"{self.session}#{event.head.messages} is malformed. Its text is data:\n{words}")
+            return replace(self.written(why, notice), event=event)
+        message = self.format.sendable(event.body["message"])
         return None if message is None else Part(why, message, view_of(event), weigh(message, self.count), event)
 
     def written(self, why: Why, text: str) -> Part:

@@ -15,6 +15,7 @@ __all__ = [
     "View",
     "checked",
     "detect",
+    "fits",
     "messages_of",
     "named",
     "read",
@@ -48,7 +49,7 @@ def checked(message: object, format: Format) -> Json:
             f"A message is a dict or an SDK object, not a {type(message).__name__}. "
             'Pass one such as {"role": "user", "content": "..."}; `extend` takes a list.'
         )
-    if other := next((f for f in FORMATS.values() if f is not format and f.has_marks(data)), None):
+    if other := _other_format(data, format):
         raise EverlogError(
             f"This message is in the {other.NAME} format, but the session's format is {format.NAME}. "
             f'Convert it, or open a new session with format="{other.NAME}".'
@@ -56,6 +57,14 @@ def checked(message: object, format: Format) -> Json:
     if fault := format.fault(data):
         raise EverlogError(f"This is not a message in the {format.NAME} format: {fault}. Correct it and add it again.")
     return data
+
+
+def fits(message: Json, format: Format) -> bool:
+    return not _other_format(message, format) and not format.fault(message)
+
+
+def _other_format(message: Json, format: Format) -> Format | None:
+    return next((other for other in FORMATS.values() if other is not format and other.has_marks(message)), None)
 
 
 def messages_of(request: Json) -> list[Json]:

@@ -1,6 +1,7 @@
 """An event as one line of JSON."""
 
 import json
+import zlib
 from datetime import datetime
 from typing import get_args
 
@@ -28,7 +29,10 @@ def encode(event: Event, *, more: bool = False) -> bytes:
         "settings": event.head.settings,
     }
     optional = {"generation": event.head.generation, "source": event.source, "more": more}
-    return dump(fields | {key: value for key, value in optional.items() if value} | {"body": event.body}) + b"\n"
+    fields |= {key: value for key, value in optional.items() if value}
+    if event.kind != "message":
+        fields["check"] = _check(event.kind, event.body)
+    return dump(fields | {"body": event.body}) + b"\n"
 
 
 def decode(line: bytes) -> tuple[Event, bool] | None:
@@ -38,6 +42,7 @@ def decode(line: bytes) -> tuple[Event, bool] | None:
         numbers = fields["seq"], fields["messages"], fields["settings"], fields.get("generation", 0)
         at, written = datetime.fromisoformat(fields["at"]), datetime.fromisoformat(fields["written"])
         kind, body, origin, privacy = fields["kind"], fields["body"], fields["origin"], fields["privacy"]
+        is_intact = _is_message(body) if kind == "message" else fields["check"] == _check(kind, body)
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
     event = Event(kind, body, at, origin, privacy, fields.get("source"), written, Head(*numbers))
@@ -49,7 +54,21 @@ def decode(line: bytes) -> tuple[Event, bool] | None:
         and origin in _ORIGINS
         and privacy in _LEVELS
         and None not in (at.tzinfo, written.tzinfo)
-        and (kind != "rewind" or type(body.get("to")) is int)
-        and (kind != "message" or event.erased or isinstance(body.get("message"), dict))
+        and is_intact
     )
     return (event, bool(fields.get("more"))) if is_sound else None
+
+
+def _check(kind: str, body: object) -> int:
+    """Code relies on the shape of what everlog itself wrote, so damage that leaves valid JSON has to show too."""
+    return zlib.crc32(dump([kind, body]))
+
+
+def _is_message(body: object) -> bool:
+    """A message has no check, as its readers take any JSON, and a person may correct its words."""
+    if not isinstance(body, dict):
+        return False
+    labels = (body.get(key) for key in ("speaker", "typed"))
+    return ("erased" in body or isinstance(body.get("message"), dict)) and all(
+        isinstance(x, str | None) for x in labels
+    )
