@@ -184,6 +184,16 @@ def test_the_chart_starts_at_the_compaction_that_ended_a_backlog(memory, space, 
     assert "no request to show" in visit("/session/step", id="s", at=900).text
 
 
+def test_a_damaged_message_does_not_block_the_transcript(start, folder):
+    with Memory(folder) as memory:
+        memory.session("s").extend(chat(3))
+    log = folder / "records/sessions/s.jsonl"
+    log.write_bytes(log.read_bytes().replace(b"Question 1?", b'"'))
+    client = start(store=folder)
+    client.get("/?token=once")
+    assert "Question 2?" in client.get("/session?id=s&at=3").text and "damaged line" in client.get("/").text
+
+
 def test_a_long_message_is_read_a_page_at_a_time(memory, visit):
     memory.session("s").add(talk.user(talk.listing("big", 700)))
     first = visit("/ref", ref="s#1")

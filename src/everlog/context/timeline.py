@@ -11,6 +11,7 @@ from everlog.context.explain import head_after, visible_log
 from everlog.context.parts import Wire
 from everlog.context.status import status_of
 from everlog.context.window import Window
+from everlog.errors import NotFoundError
 from everlog.formats.weight import MESSAGE_TOKENS, weigh
 from everlog.log import SessionLog, view_of
 from everlog.privacy import Reader
@@ -90,8 +91,8 @@ def stretch_of(at: int, end: int, length: int) -> tuple[int, int]:
 def timeline(space: Space, session: str, reader: Reader, at: int | None = None, *, patient: bool = False) -> Timeline:
     """The stretch that holds message `at`, by default the last. Its cost does not grow with the log."""
     log, head, settings = visible_log(space, session, reader)
-    if at is not None:
-        head_after(log, at, head)
+    if at is not None and not 1 <= at <= head.messages:
+        raise NotFoundError(f"There is no message {log.ref(at)}. Name one from 1 to {head.messages}.")
     first, last = stretch_of(at or head.messages, head.messages, _STRETCH)
     onward = log.store.read_from_message(log.name, max(1, first - _LEAD_IN))
     events = list(takewhile(lambda event: event.head.messages <= last, onward))

@@ -44,7 +44,7 @@ def _row(log: SessionLog, event: Event, reader: Reader) -> Row | None:
     if event.kind == "message":
         view = view_of(event)
         said = row("erased" if event.erased else view.role, formats.text_of(view), log.ref(number))
-        speaker = reader.shown(body.get("speaker", ""), session=log.session)
+        speaker = reader.shown(body.get("speaker") or "", session=log.session)
         is_call = bool(view.calls) and not (view.text or view.thinking)
         return replace(said, is_message=True, speaker=speaker, is_call=is_call)
     if event.erased:
