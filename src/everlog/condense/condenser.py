@@ -9,6 +9,7 @@ from functools import partial
 
 from everlog.condense.asking import Asker, StoppedError
 from everlog.condense.background import Background
+from everlog.condense.consolidation import Adviser
 from everlog.condense.cursor import Cursor, OvertakenError
 from everlog.condense.distil import distil
 from everlog.condense.flush import flush
@@ -16,7 +17,6 @@ from everlog.condense.observer import Observer
 from everlog.condense.sizes import Sizes
 from everlog.condense.spend import PausedError, Spend, spend_of
 from everlog.condense.transcript import Transcriber
-from everlog.condense.upkeep import Upkeep
 from everlog.errors import BusyError, EverlogError, warn
 from everlog.log import SessionLog
 from everlog.models.llm import Model
@@ -51,19 +51,21 @@ class Condenser:
         if not dry_run:
             self._distil_recent()
             self.wait()
-        upkeep = Upkeep(self._asker)
+        adviser = Adviser(self._asker)
         done = self._notebook.consolidate(
-            reader, now=now, dry_run=dry_run, judge=upkeep.contradicts, summarise=upkeep.summarise_week
+            reader, now=now, dry_run=dry_run, judge=adviser.contradicts, summarise=adviser.summarise_week
         )
-        return replace(done, warnings=(*done.warnings, *sorted(upkeep.warnings))) if reader.may_see("private") else done
+        return (
+            replace(done, warnings=(*done.warnings, *sorted(adviser.warnings))) if reader.may_see("private") else done
+        )
 
     def consolidate_if_due(self) -> None:
         def run() -> None:
             if self._notebook.is_due():
                 self._distil_recent()
-            upkeep = Upkeep(self._asker)
-            self._notebook.consolidate_if_due(judge=upkeep.contradicts, summarise=upkeep.summarise_week)
-            for warning in sorted(upkeep.warnings):
+            adviser = Adviser(self._asker)
+            self._notebook.consolidate_if_due(judge=adviser.contradicts, summarise=adviser.summarise_week)
+            for warning in sorted(adviser.warnings):
                 warn(warning)
 
         self._background.submit("consolidation", None, partial(self._reporting, run))

@@ -4,7 +4,7 @@ from everlog.notes.files.journal import JournalLine
 from everlog.notes.indexing import entries
 from everlog.notes.note import Author, Change, LinkKind, Note, NoteKind, Report, Scope
 from everlog.notes.notebook import Notebook
-from everlog.notes.prompts.briefing import Briefing
+from everlog.notes.telling.briefing import Briefing
 
 __all__ = [
     "Author",

@@ -10,13 +10,13 @@ from everlog.notes import layout, lookup, rules, writing
 from everlog.notes.files import journal, state
 from everlog.notes.files.journal import JournalLine
 from everlog.notes.files.topics import Topics
+from everlog.notes.forgetting.schedule import Schedule
 from everlog.notes.graph import Edge, Graph
 from everlog.notes.note import Author, Change, Judge, Note, Report, Summarise
-from everlog.notes.prompts import handoff
-from everlog.notes.prompts.briefing import Briefing
-from everlog.notes.prompts.injection import Injector
 from everlog.notes.storage import NoteStorage
-from everlog.notes.upkeep.schedule import Schedule
+from everlog.notes.telling import handoff
+from everlog.notes.telling.briefing import Briefing
+from everlog.notes.telling.injection import Injector
 from everlog.privacy import Reader
 from everlog.records import Entry, Excerpt, Json, Origin, Privacy
 from everlog.records import now as current_time
@@ -63,7 +63,7 @@ class Notebook:
 
     def restore(self, ref: str, reader: Reader, *, author: Author) -> Note | Change:
         """Bring back a note, an archived file, or the retired session of a message."""
-        from everlog.notes.upkeep.restoring import restore_file, restore_session
+        from everlog.notes.forgetting.restoring import restore_file, restore_session
 
         parsed = parse_ref(ref)
         if isinstance(parsed, NoteRef):
@@ -195,7 +195,7 @@ class Notebook:
     def state_names(self, reader: Reader) -> list[str]:
         return state.names(self._store, reader)
 
-    # Upkeep
+    # Forgetting
 
     def consolidate(
         self,
@@ -207,7 +207,7 @@ class Notebook:
         summarise: Summarise | None = None,
     ) -> Report:
         """It works on the whole store. `reader` only decides what the report shows."""
-        from everlog.notes.upkeep.consolidation import Consolidation
+        from everlog.notes.forgetting.consolidation import Consolidation
 
         at = now or current_time()
         return Consolidation(self._storage, self._settings, reader, at, judge, summarise, dry_run=dry_run).run()
@@ -223,7 +223,7 @@ class Notebook:
         """For a caller that has just written. It never waits for another run, and only reports a failure."""
 
         def run() -> None:
-            from everlog.notes.upkeep.consolidation import Consolidation
+            from everlog.notes.forgetting.consolidation import Consolidation
 
             at = current_time()
             Consolidation(self._storage, self._settings, Reader(), at, judge, summarise, is_asked_for=False).run()

@@ -10,9 +10,9 @@ from everlog.models.tokens import Count
 from everlog.notes import rules
 from everlog.notes.files import journal, state
 from everlog.notes.files.documents import read_page
-from everlog.notes.prompts import briefing
-from everlog.notes.prompts.last_session import last_session
 from everlog.notes.storage import Snapshot, paths_for
+from everlog.notes.telling import briefing
+from everlog.notes.telling.last_session import last_session
 from everlog.privacy import Reader
 from everlog.quoting import one_line, quoted, wrap
 from everlog.store import Store

@@ -10,13 +10,13 @@ from everlog.masking import mask
 from everlog.notes import layout
 from everlog.notes.files import journal
 from everlog.notes.files.documents import read_page, retrying
+from everlog.notes.forgetting.decay import PROTECTED_TAGS
 from everlog.notes.graph import file_of
 from everlog.notes.indexing import passage_entry
 from everlog.notes.markdown.bullets import storable, write_bullet
 from everlog.notes.markdown.outline import front_matter_end
 from everlog.notes.markdown.passages import Page, Passage
 from everlog.notes.note import Summarise
-from everlog.notes.upkeep.decay import PROTECTED_TAGS
 from everlog.privacy import Reader
 from everlog.quoting import one_line
 from everlog.records import Document, Json

@@ -3,10 +3,10 @@
 from everlog.errors import EverlogError, NotFoundError
 from everlog.log import SessionLog
 from everlog.notes import layout, lookup
+from everlog.notes.forgetting import digests
 from everlog.notes.history import change_in, file_event
 from everlog.notes.markdown.passages import Page
 from everlog.notes.note import Author, Change
-from everlog.notes.upkeep import digests
 from everlog.privacy import Reader
 from everlog.records import Event
 from everlog.store import ARCHIVE, HISTORY, Store

@@ -9,10 +9,10 @@ from everlog.errors import ConflictError
 from everlog.log import SessionLog
 from everlog.masking import mask
 from everlog.notes import rules
+from everlog.notes.forgetting import decay, digests
 from everlog.notes.history import Step, change_in, file_event
 from everlog.notes.note import Judge, Note, Report, Summarise
 from everlog.notes.storage import NoteStorage, Snapshot
-from everlog.notes.upkeep import decay, digests
 from everlog.privacy import Reader
 from everlog.records import Event
 from everlog.settings import NotesSettings

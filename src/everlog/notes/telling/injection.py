@@ -2,9 +2,9 @@
 
 from everlog.models.tokens import Count
 from everlog.notes import rules
-from everlog.notes.prompts import briefing
-from everlog.notes.prompts.briefing import Briefing
 from everlog.notes.storage import NoteStorage, paths_for
+from everlog.notes.telling import briefing
+from everlog.notes.telling.briefing import Briefing
 from everlog.privacy import Reader
 from everlog.records import Json
 from everlog.store import HISTORY

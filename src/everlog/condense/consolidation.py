@@ -19,7 +19,7 @@ _LEAST_ENTRY = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Upkeep:
+class Adviser:
     """Consolidation goes on without an answer, and `warnings` says why there was none."""
 
     asker: Asker
