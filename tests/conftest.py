@@ -11,13 +11,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 POSTGRES = os.environ.get("EVERLOG_TEST_POSTGRES")
-"""If set, as by `make test-postgres`, the tests that take a store run on this server, and no others run."""
+"""If set, as by `make test-postgres`, the tests that take a store and no `folder` run on this server, and no others."""
 
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
         needs_server = "postgres_admin" in item.fixturenames
-        return (needs_server or "location" in item.fixturenames) if POSTGRES else not needs_server
+        suits_any_store = "location" in item.fixturenames and "folder" not in item.fixturenames
+        return (needs_server or suits_any_store) if POSTGRES else not needs_server
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)

@@ -75,7 +75,7 @@ def test_a_private_session_is_not_shown_local_records_later(host, memory):
     assert host.hook("SessionStart", "--audience", "local") == ""
 
 
-def test_compaction_restores_the_users_words_the_notes_and_the_work(host, memory, folder):
+def test_compaction_restores_the_users_words_the_notes_and_the_work(host, memory, location):
     memory.remember("Indent with tabs.", pin=True)
     host.says(TASK, RULE)
     host.uses("Edit", {"file_path": "queue.py"}, "Done")
@@ -87,7 +87,8 @@ def test_compaction_restores_the_users_words_the_notes_and_the_work(host, memory
     for words in (TASK, RULE, "Now the tests.", "Indent with tabs.", "Edit queue.py", "3 passed"):
         assert restored.count(words) == 1
     assert "summary by the host" not in restored
-    assert "".join(day.read_text("utf-8") for day in folder.glob("memory/*.md")).count(RULE) == 1
+    store = open_store(location)
+    assert "".join(store.document(day).text for day in store.documents("memory")).count(RULE) == 1
 
 
 def test_a_long_session_keeps_its_opening_task_and_standing_rule_within_the_cap(host):
@@ -145,8 +146,8 @@ def test_an_unrelated_prompt_recalls_nothing(host, earlier):
     assert host.answer("UserPromptSubmit", prompt="Write a poem about autumn.") == {}
 
 
-def test_recall_can_be_turned_off(host, earlier, folder):
-    (folder / "everlog.toml").write_text("[recall]\nenabled = false\n")
+def test_recall_can_be_turned_off(host, earlier, location):
+    open_store(location).write("everlog.toml", b"[recall]\nenabled = false\n", expected=None)
     assert host.answer("UserPromptSubmit", prompt=QUESTION) == {}
 
 

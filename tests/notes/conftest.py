@@ -28,3 +28,14 @@ def save(folder):
         return file
 
     return write
+
+
+@pytest.fixture
+def put(store):
+    """Put a document in a store of either kind, behind the notebook's back."""
+
+    def write(path, content):
+        old = store.document(path)
+        store.write(path, content if isinstance(content, bytes) else content.encode(), expected=old and old.data)
+
+    return write

@@ -44,8 +44,8 @@ def test_consolidate_explains_itself(run):
     assert run("consolidate") == "Nothing is due.\n"
 
 
-def test_state_is_listed_and_printed(run, cli, save, location):
-    save("state/tasks.json", '\ufeff{"open": 2}\r\n')
+def test_state_is_listed_and_printed(run, cli, put, location):
+    put("state/tasks.json", '\ufeff{"open": 2}\r\n')
 
     assert run("state") == "tasks\n"
     assert json.loads(run("state", "tasks")) == {"open": 2}

@@ -22,8 +22,8 @@ def texts(records):
     return sorted(record.text for record in records)
 
 
-def test_only_notes_that_went_unused_and_unprotected_decay(memory, notebook, save):
-    save("MEMORY.md", "- Typed.\n")
+def test_only_notes_that_went_unused_and_unprotected_decay(memory, notebook, put):
+    put("MEMORY.md", "- Typed.\n")
     kept = [
         memory.remember("Pinned.", pin=True, at=START),
         memory.remember("Tagged.", tags=["legal"], at=START),
@@ -45,10 +45,10 @@ def test_only_notes_that_went_unused_and_unprotected_decay(memory, notebook, sav
     assert texts(memory.notes()) == sorted([*texts(kept), "Typed."])
 
 
-def test_fetching_a_note_is_a_use_and_is_written_once(memory, store):
+def test_fetching_a_note_is_a_use_and_is_written_once(memory, store, location):
     note = memory.remember("The printer is upstairs.", at=START)
     for _ in range(3):
-        with Memory(store.location) as reopened:
+        with Memory(location) as reopened:
             reopened.get(note.ref)
 
     assert [event.kind for event in store.read(HISTORY)] == ["note", "use"]
@@ -113,8 +113,8 @@ def test_a_session_past_its_age_is_retired_once_and_can_be_restored(memory, stor
     assert [hit.ref for hit in memory.search("kiln")] == [ref]
 
 
-def test_a_file_that_only_a_person_can_shorten_is_named(store, save):
-    save("MEMORY.md", "".join(f"- Typed fact number {number}.\n" for number in range(100)))
+def test_a_file_that_only_a_person_can_shorten_is_named(store, put):
+    put("MEMORY.md", "".join(f"- Typed fact number {number}.\n" for number in range(100)))
 
     report = Notebook(store, NotesSettings(file_kilobytes=1)).consolidate(READER)
 

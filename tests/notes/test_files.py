@@ -126,10 +126,10 @@ def test_a_file_takes_its_writers_privacy_and_others_cannot_overwrite_it(noteboo
             attempt()
 
 
-def test_state_is_read_by_name_at_the_readers_level(memory, notebook, save):
+def test_state_is_read_by_name_at_the_readers_level(memory, notebook, put):
     notebook.write("state/tasks.json", '{"open": ["é"]}', AGENT)
     notebook.write("state/tasks.json", '{"open": ["mine"]}', Reader("local"))
-    save("config.json", "{}")
+    put("config.json", "{}")
 
     assert memory.state("tasks") == {"open": ["é"]}
     assert notebook.state("tasks", Reader("local")) == {"open": ["mine"]}
@@ -141,14 +141,14 @@ def test_state_is_read_by_name_at_the_readers_level(memory, notebook, save):
             notebook.write("state/tasks.json", bad, AGENT)
 
 
-def test_get_follows_headings_and_lists_links_both_ways(memory, save):
-    save(
+def test_get_follows_headings_and_lists_links_both_ways(memory, put):
+    put(
         "topics/Café Plan.md", "---\naliases: [menu]\n---\n# Plan\n## Costs\nLow.\n### Rent\nHigh.\n## Staff\n[[NOW]]\n"
     )
-    save("NOW.md", "See [[cafe\u0301 plan#Costs|the costs]].\n")
-    save("a.md", "The [[Menu]].\n")
-    save("code.md", "`[[menu]]`\n")
-    save("hidden.md", "---\nprivacy: local\n---\n[[menu]]\n")
+    put("NOW.md", "See [[cafe\u0301 plan#Costs|the costs]].\n")
+    put("a.md", "The [[Menu]].\n")
+    put("code.md", "`[[menu]]`\n")
+    put("hidden.md", "---\nprivacy: local\n---\n[[menu]]\n")
     note = memory.remember("Follow [[topics/Café Plan]].")
 
     excerpt = memory.get("topics/Café Plan.md#costs")
@@ -162,9 +162,9 @@ def test_get_follows_headings_and_lists_links_both_ways(memory, save):
     }
 
 
-def test_a_few_lines_of_a_typed_key_are_masked_too(memory, save):
+def test_a_few_lines_of_a_typed_key_are_masked_too(memory, put):
     body = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj\n"
-    save("keys.md", f"-----BEGIN {'PRIVATE'} KEY-----\n{body * 3}-----END PRIVATE KEY-----\nAfter.\n")
+    put("keys.md", f"-----BEGIN {'PRIVATE'} KEY-----\n{body * 3}-----END PRIVATE KEY-----\nAfter.\n")
 
     assert "MIIE" not in memory.get("keys.md:3").text
     assert memory.get("keys.md:6").text == "After.\n"

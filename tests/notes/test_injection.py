@@ -41,9 +41,9 @@ def test_the_notes_that_apply_come_in_order_of_precedence(memory, notebook):
 
 
 @pytest.mark.parametrize("budget", [0, 60, 150, 400])
-def test_the_budget_cuts_everything_but_pinned_notes(memory, notebook, save, budget):
-    save("MEMORY.md", "".join(f"- Typed fact number {number}.\n" for number in range(200)))
-    save("topics/plan.md", "A plan.")
+def test_the_budget_cuts_everything_but_pinned_notes(memory, notebook, put, budget):
+    put("MEMORY.md", "".join(f"- Typed fact number {number}.\n" for number in range(200)))
+    put("topics/plan.md", "A plan.")
     assert tokens.count(notebook.briefing(READER, budget=budget).text) <= budget
     pinned = memory.remember("Never push to main.\nNot even to fix a typo. " + "Really. " * 50, pin=True)
 
@@ -54,9 +54,9 @@ def test_the_budget_cuts_everything_but_pinned_notes(memory, notebook, save, bud
     assert "more did not fit" in briefing.text
 
 
-def test_the_briefing_lists_the_files_to_open(notebook, save):
+def test_the_briefing_lists_the_files_to_open(notebook, put):
     for path in ("RULES.md", "topics/Café plan.md", *(f"vault/{number}.md" for number in range(40))):
-        save(path, "Text.")
+        put(path, "Text.")
 
     text = notebook.briefing(READER).text
 
@@ -95,7 +95,7 @@ def test_an_edit_too_long_for_the_budget_still_withdraws_the_old_words(memory, n
 
 
 @pytest.fixture
-def stopped(memory, notebook, save):
+def stopped(memory, notebook, put):
     """A store whose last session in the project stopped halfway."""
     todos = [{"content": "Write the migration", "status": "completed"}, {"content": "Backfill", "status": "pending"}]
     calls = [
@@ -113,8 +113,8 @@ def stopped(memory, notebook, save):
     memory.session("elsewhere", project="web").add({"role": "user", "content": "Restyle the footer."})
     memory.remember("Never push to main.", pin=True)
     notebook.append("Found that the old table has no index.", Reader(project="api"))
-    save("RULES.md", "Ask before deleting.\n")
-    save("NOW.md", "* [ ] Ship invoices\n* [x] Ship receipts\n")
+    put("RULES.md", "Ask before deleting.\n")
+    put("NOW.md", "* [ ] Ship invoices\n* [x] Ship receipts\n")
 
 
 def test_the_handoff_says_where_things_stand(stopped, memory):
@@ -130,9 +130,9 @@ def test_the_handoff_says_where_things_stand(stopped, memory):
 
 
 @pytest.mark.parametrize("budget", [150, 300, 1000, 2000])
-def test_the_handoff_keeps_to_its_budget(stopped, memory, notebook, save, budget):
-    save("TOOLS.md", "A very long paragraph about tools. " * 5000)
-    save("projects/api.md", "".join(f"- Typed fact number {number}.\n" for number in range(500)))
+def test_the_handoff_keeps_to_its_budget(stopped, memory, notebook, put, budget):
+    put("TOOLS.md", "A very long paragraph about tools. " * 5000)
+    put("projects/api.md", "".join(f"- Typed fact number {number}.\n" for number in range(500)))
     for number in range(40):
         notebook.append(f"Step {number} went well, and there is much to say about it.", Reader())
 

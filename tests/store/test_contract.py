@@ -94,6 +94,13 @@ def test_a_document_is_replaced_only_if_it_is_as_expected(store, other):
     assert other.documents() == {}
 
 
+def test_every_document_but_the_settings_is_listed(store):
+    listed = ["a.MD", "prompts/observe.txt", "records/archive/a.md", "state/a.json", "topics/a.md", "topics2/a.md"]
+    for path in [*listed, "everlog.toml"]:
+        store.write(path, b"", expected=None)
+    assert (sorted(store.documents()), list(store.documents("topics"))) == (listed, ["topics/a.md"])
+
+
 def test_a_copy_can_keep_the_time_of_its_original(store):
     then = datetime(2020, 5, 17, tzinfo=UTC)
     store.write("a.md", b"x", expected=None, modified=then)

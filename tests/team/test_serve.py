@@ -123,7 +123,7 @@ def test_a_token_sees_only_its_space_and_its_audience(start, token, location):
     assert open_store(location).documents() == {}, "The tokens are in no tenant's space."
 
 
-def test_a_reading_token_changes_nothing(start, token, location):
+def test_a_reading_token_cannot_call_the_tools_that_write(start, token, location):
     copy, reader = start(), token()
     for name, arguments in [("remember", {"text": "x"}), ("write", {"text": "x"}), ("forget", {}), ("consolidate", {})]:
         assert copy.call(reader, name, **arguments).startswith("ERROR This connection may only read")
@@ -207,6 +207,15 @@ def test_odd_arguments_get_a_tools_answer(start, token):
         calls += [("write", {"text": odd}), ("write", {"text": odd, "path": odd, "append": True})]
         for name, arguments in calls:
             assert "server's log" not in copy.call(bearer, name, **arguments)
+
+
+def test_a_store_that_cannot_be_used_is_a_503_that_does_not_name_it(start, token, postgres, postgres_admin):
+    copy, bearer = start(), token()
+    schema = re.search(r"test_\w+", postgres)[0]
+    for table in ("everlog_logs", "everlog_documents"):
+        postgres_admin.execute(f"ALTER TABLE {schema}.{table} RENAME space TO broken")
+    for answer in (copy.client.get("/health"), copy.post(bearer)):
+        assert (answer.status_code, answer.text) == (503, "The store cannot be reached. Try again.")
 
 
 def test_a_port_that_is_taken_is_named(cli, folder):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from everlog.errors import ConflictError, EverlogError
 from everlog.records import Document, Event, Head, now
 from everlog.store.base import Changes, check_size, report
-from everlog.store.paths import SUFFIXES, check_path
+from everlog.store.paths import SETTINGS_FILE, check_path
 from everlog.store.postgres.logs import Logs
 from everlog.store.postgres.tenant import Statements, Tenant
 
@@ -61,7 +61,7 @@ class PostgresStore:
     def documents(self, folder: str = "") -> dict[str, str]:
         start = folder and folder.rstrip("/") + "/"
         rows = self.tenant.read(_LIST, start=start, end=start + "\U0010ffff")
-        return {path: stamp for path, stamp in rows if path.lower().endswith(SUFFIXES)}
+        return {path: stamp for path, stamp in rows if path != SETTINGS_FILE}
 
     def stamp(self, path: str) -> str | None:
         rows = [] if _UNSTORABLE.search(path) else self.tenant.read(_STAMP, path=path)
