@@ -3,13 +3,15 @@
 import errno
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from everlog.errors import EverlogError
 
+_READERS_SECONDS = 5
 _FREE_SPACE = "Free some disk space and try again"
 _GET_ACCESS = "Make it readable and writable by this user, or choose another store"
 _REMEDIES = {
@@ -71,10 +73,21 @@ def replacing(path: Path, *, last_check: Callable[[], None] = lambda: None) -> I
         if path.exists():
             draft.chmod(path.stat().st_mode)
         last_check()
-        draft.replace(path)
+        _replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def _replace(draft: Path, path: Path) -> None:
+    """Windows refuses while anyone has the file open, as a reader or a virus scanner does for a moment."""
+    deadline = time.monotonic() + (_READERS_SECONDS if sys.platform == "win32" else 0)
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(0.01)
+    draft.replace(path)
 
 
 def stamp_of(status: os.stat_result) -> str:

@@ -5,6 +5,7 @@ and looks at every log once.
 """
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from everlog.store.disk import private
@@ -23,7 +24,8 @@ def announce(feed: Path, name: str) -> None:
     except OSError:
         is_sound = False  # The event is already durable, so its write must not be reported as failed.
     if not is_sound:
-        feed.unlink(missing_ok=True)
+        with suppress(OSError):  # On Windows a reader may have it open. Search looks at every log once a minute.
+            feed.unlink()
 
 
 def follow(feed: Path, cursor: str | None) -> tuple[str, set[str] | None]:
