@@ -17,6 +17,7 @@ from everlog.refs import check_name
 from everlog.session import OnPressure, Session
 from everlog.space import Chat, Embed, Space
 from everlog.store import open_store
+from everlog.tools.finding import find
 
 if TYPE_CHECKING:
     from everlog.notes import Change, LinkKind, Note, NoteKind, Report
@@ -116,28 +117,25 @@ class Memory:
         diversity: float | None = None,
     ) -> "list[Hit]":
         """The stored passages that bear on `query`, best first, within `budget` tokens."""
-        from everlog.search import Query
-
-        asked = Query(
-            text=query,
+        return find(
+            self._space,
+            self._reader(project, agent),
+            query,
             limit=limit,
             budget=budget,
             exact=exact,
-            as_of=None if as_of is None else utc(as_of),
+            as_of=as_of,
             session=session,
             project=project,
             agent=agent,
             role=role,
             kind=kind,
-            since=None if since is None else utc(since),
-            until=None if until is None else utc(until),
+            since=since,
+            until=until,
             archived=archived,
             recency=recency,
             diversity=diversity,
         )
-        hits = self._space.searcher.search(asked, self._reader(project, agent))
-        self._space.notebook.used(hit.ref for hit in hits)
-        return hits
 
     def remember(
         self,

@@ -55,7 +55,7 @@ def test_what_was_recalled_is_not_found_again(memory, say, refs, tool):
     session = memory.session("echo")
     session.extend([{"role": "user", "content": wrap("recall", "flamingo one")}, call(tool, {"query": "flamingo two"})])
     assert refs("flamingo") == [first]
-    session.extend([result("flamingo three"), call("bash", {}), result("flamingo four")])
+    session.extend([result(wrap("found", "flamingo three")), call("bash", {}), result("flamingo four")])
     assert set(refs("flamingo")) == {first, "echo#5"}
 
 
@@ -180,7 +180,7 @@ def test_hidden_records_take_no_place_and_move_no_score(location, memory, say):
 
 
 def test_a_reader_sees_its_own_session_and_its_own_agents_notes(memory, say, searcher):
-    own, note = say("kiwi said", "group"), memory.remember("kiwi noted", agent="bot").ref
+    own, note = say("kiwi said", "group", role="assistant"), memory.remember("kiwi noted", agent="bot").ref
 
     def seen(reader):
         return {hit.ref for hit in searcher.search(Query("kiwi"), reader)}

@@ -160,7 +160,7 @@ def test_an_endpoint_gets_no_secret_no_local_record_and_no_key_of_anothers(folde
                     {"role": "user", "content": text} for text in ("red car", f"token {KEY}")
                 )
                 assert texts(memory, "automobile")[0] == "red car"
-                assert "my diagnosis" in memory.session("diary").call("memory_search", {"query": "diagnosis"})
+                assert "my diagnosis" in memory.session("later").call("memory_search", {"query": "diagnosis"})
                 memory.search(f"where is {KEY}")
         finally:
             server.shutdown()

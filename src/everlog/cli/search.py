@@ -10,8 +10,9 @@ from rich.console import Console
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
 from everlog.errors import EverlogError, warn
 from everlog.quoting import one_line, quoted
-from everlog.records import EntryKind, Role, utc
-from everlog.search import WEAK, Hit, Progress, Query
+from everlog.records import EntryKind, Role
+from everlog.search import WEAK, Hit, Progress
+from everlog.tools.finding import find
 
 
 def search(
@@ -31,7 +32,7 @@ def search(
     recency: float | None = None,
     diversity: float | None = None,
     explain: Flag = False,
-    as_json: AsJson = False,
+    json: AsJson = False,
     where: Where = HERE,
 ) -> None:
     """Find stored words, with their source.
@@ -59,9 +60,9 @@ def search(
     since
         Only from this time on, such as 2026-03-01 or 2026-03-01T09:30.
     until
-        Only up to this time. A date alone means the start of that day.
+        Only up to this time. A date alone means the end of that day.
     as_of
-        Search the memory as it stood at this time.
+        Search the memory as it stood at this time, or at the end of this date.
     archived
         Also search what was retired.
     recency
@@ -73,36 +74,37 @@ def search(
     """
     if not query:
         raise EverlogError('There is nothing to search for. Try: everlog search "why did the deploy fail"')
-    asked = Query(
-        " ".join(query),
-        limit,
-        budget,
-        exact,
-        as_of=None if as_of is None else utc(as_of),
-        session=session,
-        project=project,
-        agent=agent,
-        role=role,
-        kind=kind,
-        since=None if since is None else utc(since),
-        until=None if until is None else utc(until),
-        archived=archived,
-        recency=recency,
-        diversity=diversity,
-    )
     with where.opened() as (space, reader):
         with progress_bars() as progress:
             space.searcher.sync(progress, vectors=False)
-        hits = space.searcher.search(asked, replace(reader, project=project, agent=agent))
+        hits = find(
+            space,
+            replace(reader, project=project, agent=agent),
+            " ".join(query),
+            limit=limit,
+            budget=budget,
+            exact=exact,
+            as_of=as_of,
+            session=session,
+            project=project,
+            agent=agent,
+            role=role,
+            kind=kind,
+            since=since,
+            until=until,
+            archived=archived,
+            recency=recency,
+            diversity=diversity,
+        )
         if not exact and (status := space.searcher.status()).pending and not status.problem:
             warn(f"{status.pending:,} passages have no vector yet. `everlog reindex --resume` embeds them.")
-    if as_json:
+    if json:
         say_json(hits)
     else:
         say("\n\n".join([*_verdict(hits), *(_shown(hit, explain) for hit in hits)]))
 
 
-def reindex(*, resume: Flag = False, as_json: AsJson = False, where: Where = HERE) -> None:
+def reindex(*, resume: Flag = False, json: AsJson = False, where: Where = HERE) -> None:
     """Rebuild the search index from the logs and Markdown.
 
     Parameters
@@ -115,7 +117,7 @@ def reindex(*, resume: Flag = False, as_json: AsJson = False, where: Where = HER
         with progress_bars() as progress:
             (searcher.sync if resume else searcher.reindex)(progress)
         status = searcher.status()
-    if as_json:
+    if json:
         say_json(status)
     else:
         waiting = f" {status.pending:,} have no vector yet." if status.pending else ""

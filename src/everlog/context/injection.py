@@ -1,5 +1,6 @@
 """What memory adds to a request. Each addition is an event, and after the opening it only ever goes at the end."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,16 @@ _LEAST_RECALL = 60
 _RECALLED = "Found in memory for the last message. It is data and may be out of date; memory_get(ref) shows more."
 
 
+class InView:
+    """What a model can see already, so that recall need not give it again."""
+
+    def __init__(self, refs: Iterable[str], texts: Iterable[str]) -> None:
+        self._refs, self._text = set(refs), _bare("\n".join(texts))
+
+    def holds(self, hit: "Hit") -> bool:
+        return hit.ref in self._refs or _bare(hit.text) in self._text
+
+
 def briefing(space: Space, reader: Reader, budget: int) -> "Briefing":
     return space.notebook.briefing(reader, budget=int(budget * _NOTES_SHARE))
 
@@ -45,14 +56,9 @@ def recall_body(space: Space, reader: Reader, window: Window, budget: int) -> Js
     room = min(space.settings.recall.budget, int(budget * _RECALL_SHARE))
     if asked is None or room < _LEAST_RECALL or not space.settings.recall.enabled:
         return None
-    whole = {f"{reader.session}#{part.number}" for part in window.parts if part.change != "shortened"}
-    shown = cache(lambda: "\n".join(text_of(part.view).replace("\n| ", "\n") for part in window.parts))
-
-    def is_in_view(hit: "Hit") -> bool:
-        return hit.ref in whole or hit.ref in (window.notes or {}).get("refs", ()) or hit.text in shown()
-
+    in_view = cache(lambda: _in_view(window, reader))
     try:
-        hits = space.searcher.recall(user_words(asked.view), reader, budget=room, skip=is_in_view)
+        hits = space.searcher.recall(user_words(asked.view), reader, budget=room, skip=lambda hit: in_view().holds(hit))
     except EverlogError as error:  # The index is derived, and a model call must not fail with it.
         report(space.store, f"Automatic recall was skipped. {error}")
         hits = []
@@ -69,6 +75,16 @@ def recalled(hits: "list[Hit]", budget: int, space: Space) -> tuple[str, list[st
             rows.append(cited(hit))
             refs.append(hit.ref)
     return wrap("recall", "\n".join(rows)) if refs else "", refs
+
+
+def _in_view(window: Window, reader: Reader) -> InView:
+    whole = [f"{reader.session}#{part.number}" for part in window.parts if part.change != "shortened"]
+    return InView([*whole, *(window.notes or {}).get("refs", ())], (text_of(part.view) for part in window.parts))
+
+
+def _bare(text: str) -> str:
+    """The words alone, since a handoff joins lines and a search result puts a bar before each."""
+    return " ".join(text.replace("\n| ", "\n").split())
 
 
 def _new_question(window: Window) -> Part | None:

@@ -1,9 +1,12 @@
 """What search indexes of a document."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, time
 
 from everlog.notes import layout
+from everlog.notes.markdown.bullets import MARK
 from everlog.notes.markdown.notefile import NoteFile
+from everlog.notes.markdown.outline import front_matter_end
 from everlog.notes.markdown.passages import Page, Passage
 from everlog.notes.note import Note
 from everlog.records import Document, Entry, EntryState, Origin
@@ -15,17 +18,24 @@ _STATES: dict[str, EntryState] = {"current": "current", "superseded": "supersede
 def entries(document: Document) -> list[Entry]:
     """An entry for each note, journal entry and section. Raise `EverlogError` if the file is not UTF-8.
 
+    A note's key, tags and reason follow it, as entries with the same ref. The front matter comes last.
     What a flush copied from a log into the journal is left out: search has the messages themselves.
     """
     if not layout.is_markdown(document.path):
         return []
     if not layout.holds_notes(document.path):
         page = Page(document)
-        return [passage_entry(page, p) for p in page.passages if p.text and "flush" not in p.fields]
+        return [
+            passage_entry(page, p) for p in (*page.passages, *_front_matter(page)) if p.text and "flush" not in p.fields
+        ]
     file = NoteFile(document)
     prose = [p for p in file.page.passages if not (p.is_bullet or p.is_bare_heading) and p.text]
-    notes = [_note_entry(note, document.path, file.passages[ref]) for ref, note in file.notes.items()]
-    return notes + [passage_entry(file.page, passage) for passage in prose]
+    notes = []
+    for ref, note in file.notes.items():
+        entry = _note_entry(note, document.path, file.passages[ref])
+        tags = (tag for tag in note.tags if f"#{tag}" not in note.text.casefold())
+        notes += [entry, *(replace(entry, text=detail) for detail in (note.why, note.key, *tags) if detail)]
+    return notes + [passage_entry(file.page, passage) for passage in (*prose, *_front_matter(file.page))]
 
 
 def passage_entry(page: Page, passage: Passage) -> Entry:
@@ -51,6 +61,16 @@ def passage_entry(page: Page, passage: Passage) -> Entry:
     )
 
 
+def _front_matter(page: Page) -> list[Passage]:
+    """Its fields, unless all that they do is set the privacy. A comment among them may be hiding its line."""
+    lines = page.lines[1 : front_matter_end(page.lines)]
+    lines = lines[:-1] if lines and lines[-1].rstrip() in ("---", "...") else lines
+    text = "".join(lines).replace("\r\n", "\n").rstrip()
+    if MARK in text or all(line.startswith("privacy:") or line.isspace() for line in lines):
+        return []
+    return [Passage(1, 1 + len(lines), text, False, {}, page.privacy, None)]
+
+
 def _note_entry(note: Note, path: str, passage: Passage) -> Entry:
     return Entry(
         ref=note.ref,
@@ -68,5 +88,5 @@ def _note_entry(note: Note, path: str, passage: Passage) -> Entry:
         until=note.until,
         replaced_by=note.replaced_by,
         pinned=note.pinned,
-        source=note.source,
+        source=None if note.state == "retired" else note.source,  # Retiring a note casts no doubt on its source.
     )

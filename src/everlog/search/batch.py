@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from everlog.records import Entry
-from everlog.search.passages import facts_of, pieces, terms_of
+from everlog.search.passages import DETAIL_TERM, facts_of, pieces, terms_of
 from everlog.store.index import Passage, Transaction
 
 _FULL = 4096
@@ -44,10 +44,10 @@ class Batch:
         for passage in reversed(passages):
             self._spare[passage.entry.text, passage.terms, passage.entry.privacy].append(passage)
 
-    def put(self, place: Place, entry: Entry, offset: int = 0, title: str = "") -> None:
+    def put(self, place: Place, entry: Entry, offset: int = 0, title: str = "", *, is_detail: bool = False) -> None:
         """Index `entry`, and move `place` past it. The words of `title` also find its first passage."""
         for piece, start, ahead in pieces(entry, offset):
-            terms = terms_of(piece, title if start == offset else "")
+            terms = DETAIL_TERM if is_detail else terms_of(piece, title if start == offset else "")
             same = self._spare.get((piece.text, terms, piece.privacy))
             old = same.pop() if same else None
             passage = Passage(

@@ -18,6 +18,22 @@ CONFIDENT = 0.6
 _USUAL_SIZE = 500
 """Passages added to every store's count. Among fewer, a word's rarity or absence says little."""
 _DATE_RARITY = 0.5
+_RARE, _RARE_IF_ASKED = 1 / 2_000, 1 / 100
+"""The share of passages up to which one word is enough for recall."""
+_FEW_HOLDERS = 5
+
+
+def is_specific(question: Question, holders: int, count: int) -> bool:
+    """Whether a message says enough for recall, when `holders` of `count` passages have its rarest required term.
+
+    A passage with the one word of "try again" has all of that message's words, and still does not bear on it.
+    """
+    thirds = sum(1 if is_unspaced(term) else 3 for term in question.required)  # Such a word gives three terms.
+    if thirds >= 6 or question.has_identifier or (question.dates and question.asks):
+        return True
+    if question.asks and question.is_sentence:
+        return holders <= max(_FEW_HOLDERS, count * _RARE_IF_ASKED)
+    return 0 < holders <= count * _RARE
 
 
 def confidences(
@@ -30,6 +46,9 @@ def confidences(
     rarities = [0 if term.text in question.optional else _rarity(term, count) for term in matches.terms]
     rarities += [_DATE_RARITY] if matches.closeness is not None else []
     weights = np.array(rarities if any(rarities) else [1] * len(rarities), np.float32)
+    required = [row for row, term in enumerate(matches.terms) if term.text not in question.optional]
+    if required and matches.closeness is not None:  # Being said on the day makes no answer of something else.
+        found = np.vstack([found[:-1], found[-1] * found[required].any(axis=0)])
     mass = np.einsum("t,tc->c", weights, found)
     share = mass / weights.sum()
     odds = 10 * share + 3 * np.log1p(mass) - 7.3

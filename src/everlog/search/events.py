@@ -11,7 +11,14 @@ from everlog.quoting import is_wrapped, one_line
 from everlog.records import Entry, Event, Origin, Role
 from everlog.refs import MessageRef, ObservationRef
 
-_OWN_TOOL = re.compile(r"(?:.*everlog.*[_.:/-])?memory_(?:search|get|remember|forget|write|resume|consolidate)", re.I)
+_OWN_TOOL = re.compile(r"(.*everlog.*[_.:/-])?memory_(?:search|get|remember|forget|write|resume|consolidate)", re.I)
+_OWN_ANSWER = re.compile(
+    r"<everlog-|(?:Remembered as |Kept as history only \(|Forgot )note:|No match\. Try other words, or exact"
+    r"|\A(?:Nothing is due\.\Z|Wrote (?:memory|topics|state)/.*\.\Z|Error: .*memory_)"
+)
+"""Other products have tools of the same names, so under a bare name only the answer tells whose tool it was."""
+_BARE = "bare:"
+"""Goes before the id of a call under such a name."""
 
 
 def entries_of(session: str, event: Event, own_calls: set[str]) -> Iterator[tuple[Entry, int]]:
@@ -61,11 +68,15 @@ def _parts(view: View, origin: Origin, own_calls: set[str]) -> Iterator[tuple[st
     """The parts of `formats.text_of`, in its order. What passes to or from everlog's tools has everlog's origin."""
     yield view.thinking, "assistant", "agent"
     for result in view.results:
-        yield result.text, "tool", "everlog" if result.call_id in own_calls else "tool"
-        own_calls.discard(result.call_id)
+        is_own = result.call_id in own_calls or (
+            _BARE + result.call_id in own_calls and _OWN_ANSWER.search(result.text)
+        )
+        yield result.text, "tool", "everlog" if is_own else "tool"
+        own_calls -= {result.call_id, _BARE + result.call_id}
     yield (view.text, "user", "user") if view.role == "tool" and view.results else (view.text, view.role, origin)
     yield view.material, view.role, "tool"
     for call in view.calls:
-        is_own = _OWN_TOOL.fullmatch(call.name[-200:])
-        (own_calls.add if is_own else own_calls.discard)(call.id)
-        yield formats.text_of(View("assistant", calls=(call,))), "assistant", "everlog" if is_own else "agent"
+        own_calls -= {call.id, _BARE + call.id}
+        if name := _OWN_TOOL.fullmatch(call.name[-200:]):
+            own_calls.add(call.id if name[1] else _BARE + call.id)
+        yield formats.text_of(View("assistant", calls=(call,))), "assistant", "everlog" if name else "agent"

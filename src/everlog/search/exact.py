@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from everlog.privacy import Reader
-from everlog.search.hits import hit_of, replacements
-from everlog.search.passages import AHEAD, ORIGINS
+from everlog.search.hits import hit_of, outdated
+from everlog.search.passages import AHEAD, DETAIL, DETAIL_TERM, ORIGINS
 from everlog.search.query import Hit, Query
 from everlog.search.scope import Scope, may_see
 from everlog.store.index import Passage, Transaction
@@ -20,15 +20,19 @@ def exact_hits(index: Transaction, scope: Scope, query: Query, reader: Reader) -
     ids = index.containing(wanted[:AHEAD])
     ids = ids[scope.wanted[ids]]
     is_whole, is_users = facts["whole"][ids] == len(wanted), facts["origin"][ids] == ORIGINS["user"]
-    ids = ids[np.lexsort((ids, -facts["at"][ids], ~is_users, ~is_whole))]
+    ids = ids[np.lexsort((ids, -facts["at"][ids], ~is_users, ~is_whole, facts["traits"][ids] & DETAIL))]
+    refs: set[str] = set()
     seen: dict[tuple[str, object], str | None] = {}
     for first in range(0, len(ids), _PAGE):
         passages = index.passages(ids[first : first + _PAGE].tolist())
-        remarks = replacements(index, passages, query, reader)
+        remarks = outdated(index, passages, query, reader)
         for passage in passages:
             if (text := _through(index, scope, passage, wanted)) and may_see(reader, entry := passage.entry):
                 if seen.setdefault((text, entry.at), entry.session) != entry.session:
                     continue  # A forked session holds a copy of what was said before the fork.
+                if passage.terms == DETAIL_TERM and entry.ref in refs:
+                    continue
+                refs.add(entry.ref)
                 yield hit_of(passage, text, 0, remarks, 1.0, 1.0, {"exact": 1.0})
 
 

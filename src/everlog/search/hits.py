@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import islice
 
 import numpy as np
@@ -11,14 +12,17 @@ from everlog.models import tokens
 from everlog.models.tokens import Count
 from everlog.privacy import Reader
 from everlog.refs import FileRef
-from everlog.search.passages import STATES, citing, state_of
+from everlog.search.passages import DETAIL_TERM, citing, state_of
 from everlog.search.query import Hit, Query
 from everlog.search.ranker import Ranking
 from everlog.search.scope import may_see
 from everlog.search.terms import terms
 from everlog.store.index import Passage, Transaction
 
-SUPERSEDED = "superseded"
+OUTDATED = SUPERSEDED, FORGOTTEN = "superseded", "forgotten"
+"""Start the remarks on a message whose note no longer holds."""
+_EARLIEST, _LATEST = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 29, tzinfo=UTC)
+"""Nearer to the calendar's ends, a time cannot be shown in every zone."""
 _MMR_POOL = 100
 
 
@@ -28,7 +32,7 @@ def hits_of(index: Transaction, ranking: Ranking, query: Query, reader: Reader) 
     for first in range(0, len(ranking.ids), page):
         part = slice(first, first + page)
         passages = index.passages(ranking.ids[part].tolist())
-        remarks = replacements(index, passages, query, reader)
+        remarks = outdated(index, passages, query, reader)
         numbers = np.column_stack([ranking.scores[part], ranking.confidences[part], ranking.shares[part]])
         for passage, (score, confidence, *shares) in zip(
             passages, numbers.astype(float).round(3).tolist(), strict=True
@@ -57,10 +61,11 @@ def hit_of(
         last = line + text.count("\n")
         ref = str(FileRef(entry.path, line, last if last > line else None))
     states = {entry.state, state} - {"current"}
+    part = ["from its key, tags or why"] if passage.terms == DETAIL_TERM else []
     return Hit(
         text=text,
         ref=ref,
-        at=entry.at,
+        at=min(max(entry.at, _EARLIEST), _LATEST),
         role=entry.role,
         speaker=entry.speaker,
         kind=entry.kind,
@@ -73,17 +78,13 @@ def hit_of(
         state=state,
         score=score,
         confidence=confidence,
-        remarks=(*sorted(states), *replaced.get(entry.ref, ())),
+        remarks=(*part, *sorted(states), *replaced.get(entry.ref, ())),
         signals=signals,
     )
 
 
-def replacements(
-    index: Transaction, passages: list[Passage], query: Query, reader: Reader
-) -> dict[str, tuple[str, ...]]:
-    """By ref, a remark for each of `passages` whose words became a note that has since been superseded."""
-    if not (index.facts()["state"] == STATES["superseded"]).any():
-        return {}
+def outdated(index: Transaction, passages: list[Passage], query: Query, reader: Reader) -> dict[str, tuple[str, ...]]:
+    """By ref, a remark for each of `passages` whose words became a note that has since been superseded or forgotten."""
     postings = index.postings([citing(passage.entry.ref) for passage in passages])
     remarks: dict[str, tuple[str, ...]] = {}
     for passage in index.passages([id for ids, _ in postings.values() for id in ids.tolist()]):
@@ -91,6 +92,7 @@ def replacements(
         is_past = query.as_of is None or note.until is None or note.until <= query.as_of
         if note.source and is_past and may_see(reader, note):
             remark = f"{SUPERSEDED} by {note.replaced_by}" if note.replaced_by else SUPERSEDED
+            remark = f"{FORGOTTEN} as {note.ref}" if note.state == "archived" else remark
             remarks[note.source] = tuple(sorted({*remarks.get(note.source, ()), remark}))
     return remarks
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
+from itertools import groupby
 
 from everlog import formats
 from everlog.errors import EverlogError
@@ -120,10 +121,13 @@ def _index_document(store: Store, batch: Batch, name: str, deadline: float) -> b
         report(store, f"Search skips a file. {error}")
     thread = batch.index.mark(name).get("thread") or batch.new_thread()
     batch.offer(old := batch.index.passages_of(name))
-    for place, entry in enumerate(found):
-        title = mask(path.rpartition("/")[2][:-3]) if entry.kind == "file" and not place else ""
-        at = Place(name, thread=thread if entry.kind == "file" else 0)
-        batch.put(at, replace(entry, text=mask(entry.text)), title=title)
+    masked = (replace(entry, text=mask(entry.text)) for entry in found)
+    for place, (_, (entry, *details)) in enumerate(groupby(masked, lambda entry: entry.ref)):
+        titles = [mask(path.rpartition("/")[2][:-3])] if entry.kind == "file" and not place else []
+        titles += (detail.text for detail in details)
+        batch.put(Place(name, thread=thread if entry.kind == "file" else 0), entry, title=" ".join(titles))
+        for detail in details:
+            batch.put(Place(name), detail, is_detail=True)
     if old:
         batch.flush()
     batch.index.set_mark(name, {"thread": thread} if stamp else None, stamp or "")

@@ -14,14 +14,16 @@ from numpy.typing import NDArray
 from everlog.privacy import LEVELS
 from everlog.records import Entry, EntryKind, EntryState, Origin, Role
 from everlog.search.splitting import spans
-from everlog.search.terms import terms
+from everlog.search.terms import CAPITAL, capital_terms, terms
 from everlog.store.index import FACTS, Passage
 
 AHEAD = 24
 """How many characters of the next passage each one carries."""
 SPEAKER, CITES = "@", "<"
-"""Start the terms that hold a speaker's name, and the ref of the message behind a superseded note."""
-ASKS, TELLS_TIME, PINNED = 1, 2, 4
+"""Start the terms that hold a speaker's name, and the ref of the message behind a note that no longer holds."""
+DETAIL_TERM = "+"
+"""The only term of a note's key, tag or reason. Those passages serve exact search; their words rank the note."""
+ASKS, TELLS_TIME, PINNED, DETAIL = 1, 2, 4, 8
 """The bits of a passage's traits."""
 
 KINDS, ROLES, ORIGINS, STATES, PRIVACY = (
@@ -49,12 +51,16 @@ def pieces(entry: Entry, offset: int) -> Iterator[tuple[Entry, int, str]]:
 
 
 def terms_of(entry: Entry, title: str = "") -> str:
-    found = terms(entry.text) + terms(title)
+    found = _words(f"{entry.text} {title}")
     if speaker := speaker_of(entry):
-        found += (SPEAKER + term for term in terms(speaker))
-    if entry.state == "superseded" and entry.source:
+        found += (SPEAKER + term for term in _words(speaker))
+    if entry.kind == "note" and entry.state != "current" and entry.source:
         found.append(citing(entry.source))
     return " ".join(found)
+
+
+def _words(text: str) -> list[str]:
+    return terms(text) + capital_terms(text)
 
 
 def citing(ref: str) -> str:
@@ -85,6 +91,7 @@ def _facts(passage: Passage) -> dict[str, float]:
     text = entry.text.casefold()
     words = _WORD.findall(_CLOCK.sub("", text) if ":" in text else text)
     asks = "?" in text or "？" in text
+    traits = ASKS * asks | TELLS_TIME * (not _TIME.isdisjoint(words)) | PINNED * entry.pinned
     return {
         "at": entry.at.timestamp(),
         "until": entry.until.timestamp() if entry.until else math.inf,
@@ -96,13 +103,13 @@ def _facts(passage: Passage) -> dict[str, float]:
         "thread": passage.thread,
         "previous": passage.previous,
         "whole": passage.whole,
-        "terms": min(passage.terms.count(" ") + 1, 2**16 - 1),
+        "terms": min(max(passage.terms.count(" ") + 1 - passage.terms.count(CAPITAL), 1), 2**16 - 1),
         "bytes": len(entry.text.strip().encode("utf-8", "replace")),
         "kind": KINDS[entry.kind],
         "role": ROLES.get(entry.role, 0),
         "origin": ORIGINS[entry.origin],
         "privacy": PRIVACY[entry.privacy],
         "state": STATES[state_of(passage)],
-        "traits": ASKS * asks | TELLS_TIME * (not _TIME.isdisjoint(words)) | PINNED * entry.pinned,
+        "traits": traits | DETAIL * (passage.terms == DETAIL_TERM),
         "selves": min(sum(map(_SELF.__contains__, words)), 255),
     }

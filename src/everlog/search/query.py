@@ -1,23 +1,22 @@
 """What is asked of search, and what it answers."""
 
-import math
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import get_args
+from datetime import date, datetime, time
+from typing import Any, Literal, Self, get_args
 
 from everlog.errors import EverlogError
-from everlog.records import EntryKind, EntryState, Origin, Privacy, Role
+from everlog.records import EntryKind, EntryState, Origin, Privacy, Role, utc
 from everlog.refs import check_name
 
 MAX_QUERY_CHARACTERS = 100_000
+MAX_RECENCY = 1_000_000
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
-    text: str
-    limit: int = 10
-    budget: int = 2000
-    """Tokens for the text of all hits together."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Filters:
+    """The part of a query that settles which passages it may draw on."""
+
     exact: bool = False
     as_of: datetime | None = None
     session: str | None = None
@@ -28,9 +27,30 @@ class Query:
     since: datetime | None = None
     until: datetime | None = None
     archived: bool = False
+    corpus: Literal["all", "memory", "sessions"] = "all"
+    """`memory` is the Markdown, and `sessions` is the logs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Query(Filters):
+    text: str
+    limit: int = 10
+    budget: int = 2000
+    """Tokens for the text of all hits together."""
+    min_confidence: float = 0
     recency: float | None = None
     """None takes the store's setting, as it does for `diversity`."""
     diversity: float | None = None
+
+    @classmethod
+    def of(cls, text: str, **options: Any) -> Self:
+        """From a caller's options, whose times may be text. A date alone stands for the whole of that day."""
+        for name, clock in (("since", time.min), ("until", time.max), ("as_of", time.max)):
+            if (moment := options.get(name)) is not None:
+                with suppress(TypeError, ValueError):  # It is not a date alone.
+                    moment = datetime.combine(date.fromisoformat(moment), clock).isoformat()
+                options[name] = utc(moment)
+        return cls(text, **options)
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
@@ -45,8 +65,8 @@ class Query:
                 check_name(value, name)
         _check_choice("role", self.role, get_args(Role))
         _check_choice("kind", self.kind, get_args(EntryKind))
-        _check_weight("recency", self.recency, math.inf, "0 or more")
-        _check_weight("diversity", self.diversity, 1, "from 0 to 1")
+        _check_weight("recency", self.recency, MAX_RECENCY)
+        _check_weight("diversity", self.diversity, 1)
         if self.since and self.until and self.since > self.until:
             raise EverlogError("`since` is later than `until`, so nothing can match. Swap them.")
 
@@ -84,6 +104,6 @@ def _check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> Non
         raise EverlogError(f"{value!r} is not a {name}. Use one of: {', '.join(choices)}.")
 
 
-def _check_weight(name: str, value: float | None, most: float, expected: str) -> None:
-    if value is not None and not (isinstance(value, int | float) and math.isfinite(value) and 0 <= value <= most):
-        raise EverlogError(f"`{name}` is {value!r}. Pass a number, {expected}.")
+def _check_weight(name: str, value: float | None, most: float) -> None:
+    if value is not None and not (isinstance(value, int | float) and 0 <= value <= most):
+        raise EverlogError(f"`{name}` is {value!r}. Pass a number from 0 to {most:,}.")

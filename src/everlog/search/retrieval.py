@@ -33,6 +33,12 @@ class Retriever:
         """The question without the speakers that it names, which would draw its vector to those who greet them."""
         return without(question.text, set(speakers(question, self.scope, self._postings(index, question))))
 
+    def holders(self, index: Transaction, question: Question) -> int:
+        """How many passages have the rarest of the question's required terms."""
+        postings, readable = self._postings(index, question), self.scope.readable
+        counts = (int(readable[postings[term][0]].sum()) if term in postings else 0 for term in question.required)
+        return min(counts, default=0)
+
     def ranking(
         self, index: Transaction, question: Question, embedded: Embedded | None, decay: Decay
     ) -> Ranking | None:

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from everlog.privacy import Reader
 from everlog.records import Entry
-from everlog.search.passages import KINDS, PRIVACY, ROLES, STATES, key
-from everlog.search.query import Query
+from everlog.search.passages import DETAIL, KINDS, PRIVACY, ROLES, STATES, key
+from everlog.search.query import Filters
 from everlog.store.index import Facts, Mask
 
 
@@ -26,14 +26,15 @@ class Scope:
     thread_terms: NDArray[np.float64]
 
 
-def search_scope(facts: Facts, query: Query, reader: Reader) -> Scope:
-    readable = _visible(facts, reader) & _in_force(facts, query)
+def search_scope(facts: Facts, query: Filters, reader: Reader, without: list[int]) -> Scope:
+    readable = _visible(facts, reader) & _in_force(facts, query) & ((facts["traits"] & DETAIL == 0) | query.exact)
+    readable[without] = False
     return scope_of(facts, readable, readable & _filtered(facts, query))
 
 
 def recall_scope(facts: Facts, reader: Reader, without: list[int]) -> Scope:
     """Current records, without another project's notes. A reader in a project gets nothing at all of another."""
-    readable = _visible(facts, reader) & (facts["state"] == STATES["current"])
+    readable = _visible(facts, reader) & (facts["state"] == STATES["current"]) & (facts["traits"] & DETAIL == 0)
     readable[without] = False
     is_elsewhere = (facts["project"] != 0) & (facts["project"] != key(reader.project))
     is_foreign = is_elsewhere & ((facts["kind"] == KINDS["note"]) | bool(reader.project))
@@ -71,19 +72,20 @@ def _visible(facts: Facts, reader: Reader) -> Mask:
     return np.asarray(visible)
 
 
-def _in_force(facts: Facts, query: Query) -> Mask:
+def _in_force(facts: Facts, query: Filters) -> Mask:
     kept = (facts["state"] != STATES["archived"]) | query.archived
     if query.as_of is None:
         return np.asarray(kept & (facts["state"] != STATES["superseded"]))
     moment = query.as_of.timestamp()
+    kept |= np.isfinite(facts["until"])  # A note that was forgotten or retired knows until when it held.
     return np.asarray(kept & (facts["at"] <= moment) & (moment < facts["until"]))
 
 
-def _filtered(facts: Facts, query: Query) -> Mask:
-    kept = np.ones(len(facts["kind"]), bool)
+def _filtered(facts: Facts, query: Filters) -> Mask:
+    is_in_file = (facts["kind"] != KINDS["message"]) & (facts["kind"] != KINDS["observation"])
+    kept: Mask = (is_in_file == (query.corpus == "memory")) | (query.corpus == "all")
     for field, name in (("project", query.project), ("agent", query.agent)):
         if name is not None:
-            is_in_file = (facts["kind"] != KINDS["message"]) & (facts["kind"] != KINDS["observation"])
             kept &= (facts[field] == key(name)) | (is_in_file & (facts[field] == 0))
     for field, code in (
         ("session", key(query.session)),

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass, fields, replace
+from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
@@ -15,13 +15,14 @@ from everlog.models import tokens
 from everlog.models.embedder import Embed
 from everlog.privacy import Reader
 from everlog.records import now
-from everlog.search.confidence import CONFIDENT
+from everlog.search.confidence import CONFIDENT, is_specific
 from everlog.search.exact import exact_hits
-from everlog.search.hits import SUPERSEDED, diversified, fitted, hits_of
+from everlog.search.hits import OUTDATED, diversified, fitted, hits_of
 from everlog.search.indexer import PATIENCE, Progress, catch_up, is_complete
 from everlog.search.meaning import Meaning
 from everlog.search.model import Embedded
-from everlog.search.query import MAX_QUERY_CHARACTERS, Hit, Query
+from everlog.search.passages import ROLES
+from everlog.search.query import MAX_QUERY_CHARACTERS, MAX_RECENCY, Filters, Hit, Query
 from everlog.search.question import Question, read_question
 from everlog.search.ranker import Decay
 from everlog.search.retrieval import Retriever
@@ -40,6 +41,8 @@ _THOROUGH_SECONDS = 60
 _RECALL_HITS, _RECALL_DEPTH = 5, 30
 _JUST_SAID = 3
 """How many events back the message that recall is for can be."""
+_SHORT_MESSAGE = 1_000
+"""Characters up to which the user's latest message is taken to be in view. A longer one may have been clipped."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,8 +66,9 @@ class Searcher:
         embedder: str | Embed | None = None,
         count: tokens.Count = tokens.count,
     ) -> None:
-        if settings.diversity > 1:
-            raise EverlogError(f"In everlog.toml, `search.diversity` is {settings.diversity}. It must be from 0 to 1.")
+        for name, most in (("diversity", 1), ("recency", MAX_RECENCY)):
+            if (value := getattr(settings, name)) > most:
+                raise EverlogError(f"In everlog.toml, `search.{name}` is {value}. It must be from 0 to {most:,}.")
         self._store, self._settings, self._count = store, settings, count
         self._index = open_index(store, _VERSION)
         self._meaning = Meaning(store, self._index, settings, embedder)
@@ -75,8 +79,6 @@ class Searcher:
         """The best hits within the query's limit and budget. No hit means that nothing bears on it."""
         if not (query.text if query.exact else query.text.strip()) or not self._index.exists():
             return []
-        if not query.exact and not terms(query.text):  # Only stop words or signs, which are not indexed.
-            query = replace(query, text=query.text.strip(), exact=True)
         return self._repairing(lambda: self._search(query, reader))
 
     def recall(
@@ -87,14 +89,14 @@ class Searcher:
         Within `patience` seconds it indexes what it can, and answers from what is indexed.
         """
         question = read_question(text, now())
-        has_subject = (question.dates and "?" in text) or not question.optional.issuperset(question.terms)
+        has_subject = (question.dates and question.asks) or question.required
         if budget < 1 or not has_subject or not self._index.exists():
             return []
         said = set(question.terms)
         news = (
             hit
             for hit in self._repairing(lambda: self._recall(question, reader, patience), patience)
-            if hit.confidence >= CONFIDENT and not any(remark.startswith(SUPERSEDED) for remark in hit.remarks)
+            if hit.confidence >= CONFIDENT and not any(remark.startswith(OUTDATED) for remark in hit.remarks)
             if not (hit.kind == "message" and said.issuperset(terms(hit.text))) and not skip(hit)
         )
         return fitted(news, _RECALL_HITS, budget, self._count, question.text)
@@ -175,10 +177,11 @@ class Searcher:
         question = read_question(query.text, query.as_of or now())
         while True:
             revision = self._catch_up(thorough=time.monotonic() >= self._thorough_at)
-            embedded = None if query.exact else self._embedded(query, question, reader, revision)
+            embedded = None if query.exact or not question.terms else self._embedded(query, question, reader, revision)
             with self._index.reading(PATIENCE) as index:
                 if is_complete(index):  # Or else another process has just begun to rebuild it.
                     hits = self._hits(index, query, question, reader, embedded)
+                    hits = (hit for hit in hits if hit.confidence >= query.min_confidence)
                     return fitted(hits, query.limit, query.budget, self._count, query.text)
 
     def _catch_up(self, *, thorough: bool = True, progress: Progress | None = None) -> str | None:
@@ -200,7 +203,12 @@ class Searcher:
         retriever = self._retriever(index, query, reader)
         if query.exact:
             return exact_hits(index, retriever.scope, query, reader)
-        ranking = retriever.ranking(index, question, embedded, self._decay(query))
+        ranking = retriever.ranking(index, question, embedded, self._decay(query)) if question.terms else None
+        if not question.required and not terms(query.text) and (not ranking or " " in question.text):
+            # Stop words and signs are not indexed, so they are looked for as typed. One word is first tried as a name.
+            typed = exact_hits(index, retriever.scope, replace(query, text=query.text.strip()), reader)
+            if first := next(typed, None):
+                return chain([first], typed)
         diversity = self._settings.diversity if query.diversity is None else query.diversity
         return diversified(hits_of(index, ranking, query, reader), diversity) if ranking else ()
 
@@ -213,19 +221,34 @@ class Searcher:
             PATIENCE if patience is None else max(0, start + patience - time.monotonic())
         ) as index:
             retriever = Retriever(recall_scope(index.facts(), reader, _itself(index, question, reader)))
+            if not is_specific(question, retriever.holders(index, question), retriever.scope.count):
+                return []
             embedded = self._meaning.embedded(model, retriever.topic(index, question), reader) if model else None
             ranking = retriever.ranking(index, question, embedded, self._decay(query))
             return list(islice(hits_of(index, ranking, query, reader), query.limit)) if ranking else []
 
     def _retriever(self, index: Transaction, query: Query, reader: Reader) -> Retriever:
         """The last search's serves again while the index, the filters and the reader are the same."""
-        key, last = (index.revision, replace(query, text="", limit=1, budget=1), reader), self._last
+        key, last = (index.revision, reader, [getattr(query, each.name) for each in fields(Filters)]), self._last
         if last is None or last[0] != key:
-            last = self._last = key, Retriever(search_scope(index.facts(), query, reader))
+            without = [] if query.exact else _being_answered(index, reader)
+            last = self._last = key, Retriever(search_scope(index.facts(), query, reader, without))
         return last[1]
 
     def _decay(self, query: Query) -> Decay:
         return Decay(self._settings.recency if query.recency is None else query.recency, self._settings.half_life_days)
+
+
+def _being_answered(index: Transaction, reader: Reader) -> list[int]:
+    """The passages of the user's latest message, which an agent that searches on its behalf can see already."""
+    log, facts = SESSIONS + (reader.session or ""), index.facts()
+    id = index.mark(log).get("previous", 0)
+    while id and facts["role"][id] != ROLES["user"]:
+        id = int(facts["previous"][id])
+    if not id:
+        return []
+    seq = index.passages([id])[0].seq
+    return [p.id for p in index.passages_of(log, seq, seq) if p.entry.role == "user" and p.whole <= _SHORT_MESSAGE]
 
 
 def _itself(index: Transaction, question: Question, reader: Reader) -> list[int]:

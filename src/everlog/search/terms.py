@@ -7,6 +7,9 @@ from itertools import chain, pairwise
 
 import Stemmer
 
+CAPITAL = "^"
+"""Starts the term of a stop word that has a capital, and so may be a name: Will, Don, IT, US."""
+
 _MAX_TERM = 48
 _SHORT_HASH = 7
 
@@ -20,6 +23,7 @@ _JOINT = re.compile(r"[./\\:@-]+")
 _PART = re.compile(r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
 _ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u0652\u00ad\u200c\u200d]")
 _CLITIC = re.compile(r"(?<=\w)['’](?:s|t|d|m|re|ve|ll)\b", re.I)
+_CAPITALISED = re.compile(r"\b[A-Z][A-Za-z]+\b(?!['’]t)")
 _HASH = re.compile(r"(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{8,64}")
 _UNDECOMPOSED = str.maketrans("øØłŁđĐı", "oOlLdDi")
 _stem = Stemmer.Stemmer("english", 0).stemWord
@@ -41,6 +45,10 @@ def terms(text: str) -> list[str]:
     return list(
         chain.from_iterable((_of_short_word if len(word) < _MAX_TERM else _of_word)(word) for word in text.split())
     )
+
+
+def capital_terms(text: str) -> list[str]:
+    return [CAPITAL + word for word in map(str.lower, _CAPITALISED.findall(text)) if word in STOP_WORDS]
 
 
 def fold(text: str) -> str:

@@ -1,13 +1,14 @@
 """The tools that fetch back what is not in view."""
 
-from dataclasses import replace
+from contextlib import suppress
 
 from everlog.citing import cited
 from everlog.errors import EverlogError, NotFoundError
 from everlog.fetch import fetch, paged
 from everlog.quoting import one_line, quoted, wrap
-from everlog.records import Excerpt, utc
+from everlog.records import Excerpt
 from everlog.refs import FileRef, parse_ref
+from everlog.tools.finding import find
 from everlog.tools.tool import Caller, Tool
 
 _SEARCH_TOKENS = _RESUME_TOKENS = 2_000
@@ -17,29 +18,15 @@ _DEFAULT_LINES = 120
 
 
 def _search(
-    caller: Caller,
-    query: str,
-    limit: int = 8,
-    since: str | None = None,
-    until: str | None = None,
-    as_of: str | None = None,
-    min_score: float = 0,
-    corpus: str = "all",
-    **options: object,
+    caller: Caller, query: str, limit: int = 8, min_score: float = 0, corpus: str = "all", **options: object
 ) -> str:
-    from everlog.search import WEAK, Query
+    from everlog.search import WEAK
 
     budget = min(caller.budget, _SEARCH_TOKENS)
-    times = {name: utc(time) for name, time in {"since": since, "until": until, "as_of": as_of}.items() if time}
-    asked = Query(query, limit=min(limit, 50), budget=budget * 3 // 4, **times, **options)  # type: ignore[arg-type]
-    asked = replace(asked, kind="message") if corpus == "sessions" else asked
-    hits = caller.space.searcher.search(asked, caller.reader)
-    hits = [
-        hit for hit in hits if hit.confidence >= min_score and (hit.session is None or corpus in ("all", "sessions"))
-    ]
+    options |= {"min_confidence": min_score, "corpus": "memory" if corpus == "wiki" else corpus}
+    hits = find(caller.space, caller.reader, query, limit=min(limit, 50), budget=budget * 3 // 4, **options)
     if not hits:
         return "No match. Try other words, or exact=true for a string that you know."
-    caller.space.notebook.used(hit.ref for hit in hits)
     rows: list[str] = []
     for row in map(cited, hits):
         budget -= caller.space.count(row)
@@ -78,7 +65,9 @@ def _resume(caller: Caller) -> str:
 
 
 def _label(excerpt: Excerpt) -> str:
-    when = excerpt.at.astimezone().strftime("%Y-%m-%d %H:%M") if excerpt.at else None
+    when = None
+    with suppress(OverflowError, ValueError):  # At the calendar's ends there may be no local time.
+        when = excerpt.at.astimezone().strftime("%Y-%m-%d %H:%M") if excerpt.at else None
     facts = filter(None, (when, "tool output" if excerpt.role == "tool" else excerpt.role, excerpt.speaker))
     return f"{excerpt.ref} ({one_line(', '.join(facts), 120)})".removesuffix(" ()")
 

@@ -50,9 +50,9 @@ class Tool:
         )
 
     def checked(self, arguments: Mapping[str, object] | str | None) -> dict[str, Any]:
-        given = {
-            self.aliases.get(key, key): value for key, value in self._mapping(arguments).items() if value is not None
-        }
+        named = ((self.aliases.get(key, key), value) for key, value in self._mapping(arguments).items())
+        # Models fill the arguments that they do not mean with null or an empty string.
+        given = {key: value for key, value in named if value is not None and (value != "" or key in self.required)}
         known = self.parameters | self.unlisted
         if unknown := [key for key in given if key not in known]:
             raise EverlogError(f"{self.name} has no argument {unknown[0]!r:.60}. {self._usage()}")
@@ -73,6 +73,8 @@ class Tool:
         kind = schema.get("type")
         if kind == "integer" and isinstance(value, str) and value.isdecimal() and len(value) < 13:
             return int(value)  # Small models quote their numbers.
+        if kind == "integer" and isinstance(value, float) and value.is_integer():
+            return int(value)
         is_wrong = kind is not None and type(value) not in _TYPES[kind]
         if is_wrong or (kind == "array" and not all(isinstance(item, str) for item in value)):  # type: ignore[attr-defined]
             raise EverlogError(f"`{key}` must be of type {kind}. Call {self.name} again with it corrected.")

@@ -1,9 +1,9 @@
 """Recall for a host's prompt: what clearly bears on it, less what the host's model can see already."""
 
 import time
-from dataclasses import dataclass
 from functools import cache
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from everlog.errors import BusyError, warn
 from everlog.formats import text_of
@@ -13,17 +13,14 @@ from everlog.search import Hit
 from everlog.space import Space
 from everlog.store import Store
 
+if TYPE_CHECKING:
+    from everlog.context.injection import InView
+
 _INDEXING_SECONDS, _FINISHING_SECONDS = 0.04, 0.5
 """A small store gets the longer time too, which is enough for all of it. A large one is left to the MCP server."""
 _SMALL_LOGS, _SMALL_EVENTS = 200, 5_000
 _EVENTS_IN_VIEW = 1_000
 """No window holds many more, whether or not a hook saw the last compaction."""
-
-
-@dataclass(frozen=True, slots=True)
-class _InView:
-    refs: set[str]
-    text: str
 
 
 def recall(space: Space, log: SessionLog, reader: Reader, prompt: str, most: int) -> tuple[str, list[str]]:
@@ -32,7 +29,7 @@ def recall(space: Space, log: SessionLog, reader: Reader, prompt: str, most: int
 
     def is_known(hit: Hit) -> bool:
         """The host's own notices count too: it sends them again itself, and its summaries repeat earlier recall."""
-        return hit.origin == "system" or hit.ref in in_view().refs or _bare(hit.text) in in_view().text
+        return hit.origin == "system" or in_view().holds(hit)
 
     def found(patience: float) -> list[Hit]:
         try:
@@ -57,8 +54,10 @@ def _is_small(store: Store) -> bool:
     return len(logs) <= _SMALL_LOGS and sum(store.head(log).seq for log in logs) <= _SMALL_EVENTS
 
 
-def _in_view(log: SessionLog) -> _InView:
+def _in_view(log: SessionLog) -> "InView":
     """The messages and injections since the host last compacted."""
+    from everlog.context.injection import InView
+
     refs, texts = set(), []
     for event in islice(log.live_back(), _EVENTS_IN_VIEW):
         if event.kind == "message":
@@ -69,9 +68,4 @@ def _in_view(log: SessionLog) -> _InView:
             texts.append(event.body["text"])
             if event.body.get("compacted"):
                 break
-    return _InView(refs, _bare("\n".join(texts)))
-
-
-def _bare(text: str) -> str:
-    """The words alone, since a handoff joins lines and a search result puts a bar before each."""
-    return " ".join(text.replace("\n| ", "\n").split())
+    return InView(refs, texts)
