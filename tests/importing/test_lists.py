@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import pytest
 
@@ -71,11 +70,60 @@ def test_a_message_keeps_its_own_time(run_import, store, tmp_path):
     assert [event.at for event in events(store, "chat")] == [START, START]
 
 
-@pytest.mark.parametrize("body", [{"erased": True}, {"message": {"role": "user", "content": "[erased]"}}])
-def test_what_was_erased_does_not_come_back(run_import, store, tmp_path, body):
-    run_import(path := write(tmp_path / "chat.jsonl", HELLO))
-    store.rewrite("sessions/chat", lambda event: replace(event, body=body) if event.kind == "message" else event)
-    assert "Added 0 messages" in run_import(path)[1]
+def chat(*texts):
+    return [{"role": ("user", "assistant")[number % 2], "content": text} for number, text in enumerate(texts)]
+
+
+@pytest.mark.parametrize("target", [{"session": "run"}, {"ref": "run#1"}, {"text": "Xin chào"}, {"text": "chào"}])
+def test_what_was_erased_does_not_come_back_and_hides_no_other_list(run_import, store, memory, tmp_path, target):
+    run_import(path := write(tmp_path / "x/run.json", HELLO))
+    memory.erase(**target)
+    out = run_import(path)[1]
+    assert "Added 0 messages" in out
+    assert f"{'2 messages' if 'session' in target else '1 message'} erased in the store" in out
+
+    other = write(tmp_path / "y/run.json", chat("a", "b", "c"))
+    assert "Added 3 messages" in run_import(other)[1]
+    assert "Added 0 messages" in run_import(other, path)[1]
+    assert said(store, "run_2") == ["a", "b", "c"]
+
+
+def test_a_new_conversation_in_the_file_of_an_erased_text_is_imported(run_import, store, memory, tmp_path):
+    run_import(write(tmp_path / "run.json", chat("Use Zanzibar now.", "Zanzibar it is.")))
+    memory.erase("Zanzibar")
+    run_import(write(tmp_path / "run.json", chat("Use tabs.", "Done.")))
+    assert said(store, "run_2") == ["Use tabs.", "Done."]
+
+
+@pytest.mark.parametrize("text", ["7731", "Zanzibar", '"pin": 7731'])
+def test_an_erased_text_does_not_come_back_from_a_copy_elsewhere(run_import, store, memory, tmp_path, text):
+    thinking = {"type": "thinking", "thinking": "Zanzibar 7731", "signature": "c2ln"}
+    call = {"type": "tool_use", "id": "c", "name": "Zanzibar", "input": {"pin": 7731, "to": "a\nZanzibar"}}
+    result = {"type": "tool_result", "tool_use_id": "c", "content": '{"pin": 7731, "at": "\\u003cZanzibar\\/é"}'}
+    messages = chat("Zanzibar has 7731.", [thinking, call], [result], [thinking, {"type": "text", "text": "Done."}])
+    run_import(write(tmp_path / "x/run.json", messages))
+    memory.erase(text)
+    assert "Added 1 message." in run_import(write(tmp_path / "y/run.json", messages + chat("More.")))[1]
+    assert said(store, "run_2") == []
+
+
+def test_a_list_stays_with_its_own_session_after_a_namesake_is_erased(run_import, store, memory, tmp_path):
+    paths = write(tmp_path / "x/run.json", chat("Hi", "a")), write(tmp_path / "y/run.json", chat("Hi", "b", "c"))
+    run_import(*paths)
+    memory.erase(ref="run#2")
+    assert "Added 0 messages" in run_import(*paths)[1]
+
+
+@pytest.mark.parametrize("time", ["0001-01-01T00:00:00Z", "9999-12-31T23:59:59Z", 253402300000000])
+def test_a_time_at_the_end_of_the_calendar_gives_way_to_the_one_before(run_import, store, tmp_path, time):
+    messages = [HELLO[0] | {"timestamp": START.isoformat()}, HELLO[1] | {"timestamp": time}]
+    run_import(write(tmp_path / "chat.jsonl", messages))
+    assert [event.at for event in events(store, "chat")] == [START, START]
+
+
+def test_an_audience_is_refused_as_it_would_protect_nothing(run_import, store, tmp_path):
+    assert run_import(write(tmp_path / "chat.jsonl", HELLO), "--audience", "local")[0] != 0
+    assert said(store, "chat") == []
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
 import os
+from itertools import permutations
+
+import pytest
 
 from tests.importing.samples import START, write
 
@@ -48,3 +51,13 @@ def test_the_store_is_not_imported_into_itself(cli, tmp_path, folder):
     write(tmp_path / "plan.md", [b"x"])
     cli("import", tmp_path, "--store", folder)
     assert "Added 0 messages; nothing new in 1 file." in cli("import", tmp_path, "--store", folder)[1]
+
+
+@pytest.mark.parametrize(("first", "second"), list(permutations(["vault", "vault/sub", "vault/sub/a.md"], 2)))
+def test_a_file_has_one_copy_by_whichever_folder_it_comes(run_import, store, memory, tmp_path, first, second):
+    write(tmp_path / "vault/sub/a.md", [b"The code is Zanzibar."])
+    assert "1 Markdown file" in run_import(tmp_path / first, tmp_path / second)[1]
+    memory.erase("Zanzibar")
+    assert "edited, erased or removed" in run_import(tmp_path / second)[1]
+    copies = [store.document(path).text for path in store.documents("imported") if path.endswith(".md")]
+    assert copies == ["The code is [erased]."]

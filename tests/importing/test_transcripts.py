@@ -4,6 +4,7 @@ import pytest
 
 from everlog.integrations.importing import project_of, read_runs
 from everlog.log import SessionLog, view_of
+from everlog.quoting import wrap
 from tests.importing.samples import REJECTED, START, claude, codex, codex_header, events, said, stamp, write
 
 
@@ -143,3 +144,22 @@ def test_the_project_is_the_git_root_also_from_a_worktree(tmp_path):
     places = [tmp_path / "billing/src/api", tmp_path / "elsewhere", "/gone/billing/.worktrees/2", "C:\\gone\\billing\\"]
     assert {project_of(str(place)) for place in places} == {"billing"}
     assert project_of("") is None
+
+
+REMINDER = "<system-reminder>\nThe date has changed.\n</system-reminder>\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "origin"),
+    [
+        (f"{REMINDER}{REMINDER}Use tabs.", "user"),
+        (f"<system-reminder>\n{wrap('recall', 'Old.')}\n</system-reminder>\nUse tabs.", "user"),
+        (REMINDER, "system"),
+        (f"{REMINDER}<bash-stdout>Use tabs.</bash-stdout>", "system"),
+        (f"{REMINDER}<task-notification>Done.</task-notification>\nRead its output.", "system"),
+    ],
+)
+def test_words_after_a_reminder_are_the_users(run_import, store, tmp_path, text, origin):
+    run_import(write(tmp_path / "s1.jsonl", [claude(1, text)]))
+    assert [event.origin for event in events(store)] == [origin]
+    assert "Old." not in said(store)[0]

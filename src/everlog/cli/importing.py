@@ -8,25 +8,29 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress
 
-from everlog.cli.common import HERE, AsJson, Where, say, say_json
+from everlog.cli.common import AsJson, say, say_json
 from everlog.errors import EverlogError
-from everlog.integrations.importing import Outcome, files_under, import_files
+from everlog.integrations.importing import WAS_ERASED, Outcome, files_under, import_files
 from everlog.store import Store, open_store
 
 
-def import_(*paths: Path, where: Where = HERE, as_json: AsJson = False) -> int:
+def import_(*paths: Path, store: str | None = None, space: str | None = None, json: AsJson = False) -> int:
     """Bring in transcripts, message lists or Markdown. Importing again adds only what is new.
 
     Parameters
     ----------
     paths
         Files or folders, such as ~/.claude/projects or ~/.codex/sessions, or an archive from `everlog export`.
+    store
+        A folder or a postgresql:// URL. The default is $EVERLOG_STORE, then ~/.everlog.
+    space
+        A tenant inside the store.
     """
     if not paths:
         raise EverlogError("There is nothing to import. Name a file or a folder, such as ~/.claude/projects.")
-    with closing(open_store(where.store, where.space)) as store:
-        outcomes = _imported(store, [Path(os.path.abspath(path.expanduser())) for path in paths])
-    if as_json:
+    with closing(open_store(store, space)) as opened:
+        outcomes = _imported(opened, [Path(os.path.abspath(path.expanduser())) for path in paths])
+    if json:
         say_json(outcomes)
     else:
         _report(outcomes)
@@ -48,11 +52,10 @@ def _imported(store: Store, paths: list[Path]) -> list[Outcome]:
         def show(read: int) -> None:
             bar.update(task, completed=done + read)
 
-        for path, files in found.items():
-            for outcome in import_files(store, path, files, show):
-                outcomes.append(outcome)
-                done += sizes.get(outcome.path, 0)
-                show(0)
+        for outcome in import_files(store, found, show):
+            outcomes.append(outcome)
+            done += sizes.get(outcome.path, 0)
+            show(0)
     return outcomes
 
 
@@ -64,13 +67,10 @@ def _report(outcomes: list[Outcome]) -> None:
                 say(f"Skipped {outcome.path}: {reason}.")
             continue
         if outcome.added:
-            routine.update(outcome.skipped)
+            routine.update({reason: count for reason, count in outcome.skipped.items() if reason != WAS_ERASED})
             into = outcome.sessions[0] if len(outcome.sessions) == 1 else _counted(len(outcome.sessions), "session")
             say(f"{outcome.path}: {_counted(outcome.added, 'message')} ({outcome.kind}) into {into}")
-        for problem in outcome.problems:
-            say(f"Skipped in {outcome.path}, {problem}" if outcome.kind else f"Skipped: {problem.partition('. ')[0]}.")
-        if "unfinished last line" in outcome.skipped:
-            say(f"Skipped in {outcome.path}: its last line is unfinished.")
+        _report_skipped(outcome)
     if routine:
         say("Lines left out:")
         for reason, count in routine.most_common():
@@ -82,6 +82,19 @@ def _report(outcomes: list[Outcome]) -> None:
     if restored := sum(outcome.files for outcome in outcomes):
         summary += f", and restored {_counted(restored, 'file')}"
     say(summary + (f"; nothing new in {_counted(unchanged, 'file')}." if unchanged else "."))
+
+
+def _report_skipped(outcome: Outcome) -> None:
+    """What is told for each file, even one that added nothing."""
+    for problem in outcome.problems:
+        say(f"Skipped in {outcome.path}, {problem}" if outcome.kind else f"Skipped: {problem.partition('. ')[0]}.")
+    if "unfinished last line" in outcome.skipped:
+        say(f"Skipped in {outcome.path}: its last line is unfinished.")
+    if erased := outcome.skipped.get(WAS_ERASED):
+        say(
+            f"Skipped in {outcome.path}: {_counted(erased, 'message')} {WAS_ERASED}. "
+            "If this is another conversation, rename the file and import it again."
+        )
 
 
 def _counted(count: int, noun: str) -> str:

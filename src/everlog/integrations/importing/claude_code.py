@@ -6,13 +6,14 @@ from typing import Self
 
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
-from everlog.integrations.importing.host import OUR_OWN, Transcript, texts, without_injections
+from everlog.integrations.importing.host import OUR_OWN, Transcript, texts, without_injections, words_beside_tags
 from everlog.records import Event, Json, Origin
 
 _NOTICE = re.compile(
-    r"\s*(?:<(?:command-(?:name|message)|local-command-\w+|bash-std\w+|system-reminder|ide_\w+|[\w-]+-notification"
-    r"|teammate-message|user-prompt-submit-hook)\b|\[Request interrupted by user)"
+    r"<(?:(?P<context>system-reminder|ide_\w+)|command-(?:name|message)|local-command-\w+|bash-std\w+"
+    r"|[\w-]+-notification|teammate-message|user-prompt-submit-hook)\b|\[Request interrupted by user"
 )
+"""How the host's own texts begin. Only `context` is put before a prompt: what follows another tag is the host's too."""
 _COMMAND_WITH_WORDS = re.compile(r"<command-args>\s*[^\s<]+\s+[^\s<]")
 _REJECTED = "The user doesn't want to proceed with this tool use."
 _SAID = "the user said:\n"
@@ -102,9 +103,13 @@ def _origin(line: Json, message: Json) -> Origin | None:
 
 
 def _is_notice(text: str) -> bool:
-    """A slash command is the host's, unless the user wrote a request after it."""
-    is_request = text.startswith("<command-") and _COMMAND_WITH_WORDS.search(text)
-    return bool(_NOTICE.match(text)) and not is_request
+    """A slash command or a reminder is the host's, unless the user wrote a request after it."""
+    if not _NOTICE.match(text.lstrip()):
+        return False
+    if all(tag["context"] for tag in _NOTICE.finditer(text)):
+        words = words_beside_tags(text)
+        return not words or bool(_NOTICE.match(words))
+    return not (text.startswith("<command-") and _COMMAND_WITH_WORDS.search(text))
 
 
 def _typed(line: Json, message: Json) -> str | None:

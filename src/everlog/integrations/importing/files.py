@@ -1,7 +1,8 @@
 """Finds the files under a path, and hands each to the reader of its kind."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 
 from everlog.errors import EverlogError, warn
@@ -43,16 +44,14 @@ def files_under(path: Path, store: Store) -> list[Path]:
     return found + [Path(error.filename) for error in closed]  # Reading these gives the message that names the cause.
 
 
-def import_files(store: Store, named: Path, files: Sequence[Path], progress: Progress) -> Iterator[Outcome]:
-    """Import the `files_under` the path `named`. One that fails does not stop the others."""
-    folder: markdown.MarkdownFolder | None = None
-    try:
-        for path in files:
+def import_files(store: Store, found: Mapping[Path, Sequence[Path]], progress: Progress) -> Iterator[Outcome]:
+    """Import the `files_under` each path that was named. One that fails does not stop the others."""
+    with closing(markdown.MarkdownCopies(store)) as copies:
+        for named, path in ((named, path) for named, files in found.items() for path in files):
             outcome = Outcome(str(path))
             try:
                 if path.suffix.lower() == markdown.SUFFIX:
-                    folder = folder or markdown.MarkdownFolder(store, named if named.is_dir() else named.parent)
-                    outcome = folder.copy(path)
+                    outcome = copies.copy(path, named if named.is_dir() else named.parent)
                 else:
                     _import_file(store, path, outcome, progress)
             except UnknownFileError as error:
@@ -63,9 +62,6 @@ def import_files(store: Store, named: Path, files: Sequence[Path], progress: Pro
             except EverlogError as error:
                 outcome.error = str(error)
             yield outcome
-    finally:
-        if folder:
-            folder.close()
 
 
 def _refuse_compressed(path: Path) -> None:

@@ -5,10 +5,11 @@ from datetime import datetime
 from typing import ClassVar, Self
 
 from everlog import formats
+from everlog.formats import View
 from everlog.formats.content import blocks, string
 from everlog.integrations.importing.names import usable_name
 from everlog.integrations.importing.reading import time_of
-from everlog.log import message_event
+from everlog.log import message_event, user_words
 from everlog.quoting import is_wrapped
 from everlog.records import Event, FormatName, Json, Origin
 
@@ -61,8 +62,21 @@ def without_injections(message: Json) -> Json | None:
     """None if the message holds only what everlog itself put there."""
     if message.get("role") == "assistant" or not any(map(_is_ours, texts(message))):
         return message
-    kept = [block for block in blocks(message["content"]) if not _is_ours(string(block.get("text")))]
+    kept = [rest for block in blocks(message["content"]) if (rest := _without_ours(block))]
     return message | {"content": kept} if kept else None
+
+
+def words_beside_tags(text: str) -> str:
+    return user_words(View("user", text=text))
+
+
+def _without_ours(block: Json) -> Json | None:
+    """The user's own words may follow a reminder in the same text."""
+    text = string(block.get("text"))
+    if not _is_ours(text):
+        return block
+    words = "" if is_wrapped(text) else words_beside_tags(text)
+    return block | {"text": words} if words else None
 
 
 def _is_ours(text: str) -> bool:

@@ -2,10 +2,11 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import count, islice
+from itertools import count, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from everlog.errors import ConflictError, EverlogError
 from everlog.formats import Format
 from everlog.formats.content import mapping, string
 from everlog.integrations.importing.host import OUR_OWN, without_injections
+from everlog.integrations.importing.likeness import Likeness, likeness
 from everlog.integrations.importing.names import usable_name
 from everlog.integrations.importing.reading import check_size, json_lines, modified, opened, time_of
-from everlog.integrations.importing.results import Outcome, Run, UnknownFileError
+from everlog.integrations.importing.results import WAS_ERASED, Outcome, Run, UnknownFileError
 from everlog.log import SessionLog, message_event, settings_event
 from everlog.records import Event, Head, Json, SessionSettings
 from everlog.store import Store
@@ -148,37 +150,51 @@ def _documents(path: Path) -> Iterator[tuple[str, Any]]:
 
 def store_run(store: Store, run: Run, path: Path, outcome: Outcome) -> None:
     """Add what is new of `run` to the session that holds its start, or else to one with a free name."""
-    names = (run.name if number == 1 else f"{run.name}_{number}" for number in count(1))
-    log = SessionLog(store, next(names))
+    new = SessionSettings(format=run.format, imported_from=str(path.absolute()))
     while True:
-        head, events = log.head(), iter(run.events)
-        if head.seq and not _passes_stored(log, head, events, path):
-            log = SessionLog(store, next(names))
-            continue
         try:
-            _append(log, head, events, SessionSettings(format=run.format, imported_from=str(path.absolute())), outcome)
+            for log in _candidates(store, run.name, new.imported_from):
+                head, events = log.head(), iter(run.events)
+                passed = _pass_stored(log, head, events, new.imported_from) if head.seq else Counter()
+                if passed is not None:
+                    _append(log, head, events, new, outcome)
+                    outcome.sessions.append(log.session)
+                    if erased := passed["reworded"] + passed["unknown"]:
+                        outcome.skip(WAS_ERASED, erased)
+                    return
         except ConflictError:  # Another importer got further. Compare again.
             continue
-        outcome.sessions.append(log.session)
-        return
 
 
-def _passes_stored(log: SessionLog, head: Head, events: Iterator[Event], path: Path) -> bool:
-    """Move `events` past the session's messages, if they are the same conversation. Lists have no ids to go by."""
+def _candidates(store: Store, name: str, path: str | None) -> Iterator[SessionLog]:
+    """The sessions that may hold a list of this name, the likeliest first, and then those that do not exist yet."""
+
+    def doubt(log: SessionLog) -> tuple[bool, bool]:
+        return (log.settings() or SessionSettings()).imported_from != path, log.head().generation > 0
+
+    def numbered(first: int) -> Iterator[SessionLog]:
+        return (SessionLog(store, name if number == 1 else f"{name}_{number}") for number in count(first))
+
+    taken = list(takewhile(lambda log: log.head().seq, numbered(1)))
+    yield from sorted(taken, key=doubt)
+    yield from numbered(len(taken) + 1)
+
+
+def _pass_stored(log: SessionLog, head: Head, events: Iterator[Event], path: str | None) -> Counter[Likeness] | None:
+    """Move `events` past the session's messages. None if they are another conversation: lists have no ids to go by."""
     settings = log.settings(head)
     if not settings or not (settings.imported_from or head.generation):
-        return False
+        return None
     stored = (e for e in log.store.read(log.name) if e.kind == "message" and e.head.seq <= head.seq)
-    same = different = 0
+    passed: Counter[Likeness] = Counter()
     for old, new in zip(stored, events, strict=False):
-        if old.source is None:  # The conversation went on in everlog, and the file may have gone another way.
-            return False
-        is_same = old.erased or old.body["message"] == new.body["message"]
-        same, different = same + is_same, different + (not is_same)
-        if different and not head.generation:
-            return False
-    # Only `erase` rewrites a log, and what it changed must not come back as a conversation of its own.
-    return same >= different or settings.imported_from == str(path.absolute())
+        found = likeness(old, new.body["message"])
+        # With no source, the conversation went on in everlog. And only `erase` rewrites a log.
+        if old.source is None or found == "different" or (found != "equal" and not head.generation):
+            return None
+        passed[found] += 1
+    is_known = passed["equal"] or passed["reworded"] or settings.imported_from == path
+    return passed if is_known or not passed else None
 
 
 def _append(log: SessionLog, head: Head, events: Iterator[Event], new: SessionSettings, outcome: Outcome) -> None:

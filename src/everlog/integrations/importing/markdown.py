@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -16,34 +17,68 @@ from everlog.store.base import check_size
 SUFFIX = ".md"
 
 
-class MarkdownFolder:
+class MarkdownCopies:
+    """A file has one copy, whichever folder it is reached through. A second would undo an erase of the first."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._folders: dict[str, _Folder] = {}
+        self._places: dict[str, tuple[_Folder, str]] = {}
+        """For the real path of each file that was ever copied, its folder and its name there."""
+        for path in sorted(store.documents("imported")):
+            if path.count("/") == 1 and path.endswith(".json"):
+                with suppress(EverlogError):  # Some other JSON, which is refused only if its name is needed.
+                    self._folder_at(path.removesuffix(".json"), Path())
+
+    def copy(self, path: Path, source: Path) -> Outcome:
+        """Copy or update the file at `path`, which was found in the folder `source`."""
+        real = os.path.realpath(path)
+        if real not in self._places:
+            self._places[real] = self._folder_for(source), path.relative_to(source).as_posix()
+        folder, name = self._places[real]
+        return folder.copy(path, name)
+
+    def close(self) -> None:
+        for folder in self._folders.values():
+            folder.close()
+
+    def _folder_for(self, source: Path) -> "_Folder":
+        name = usable_name(source.name.lstrip("."))
+        places = (f"imported/{name}" if number == 1 else f"imported/{name}_{number}" for number in count(1))
+        return next(folder for place in places if (folder := self._folder_at(place, source)).source == str(source))
+
+    def _folder_at(self, place: str, source: Path) -> "_Folder":
+        if place not in self._folders:
+            folder = self._folders[place] = _Folder(self._store, place, source)
+            for name in folder.copied:
+                self._places.setdefault(os.path.realpath(os.path.join(folder.source, name)), (folder, name))
+        return self._folders[place]
+
+
+class _Folder:
     """The copy of one folder. imported/NAME.json beside it tells where it is from, and each copy's time."""
 
-    def __init__(self, store: Store, source: Path) -> None:
-        self._store, self._source = store, source
-        name = usable_name(source.name.lstrip("."))
-        for number in count(1):
-            self._folder = f"imported/{name}" if number == 1 else f"imported/{name}_{number}"
-            self._record = store.document(f"{self._folder}.json")
-            fields: Json = _fields(self._record) if self._record else {"from": str(source), "copied": {}}
-            if fields["from"] == str(source):
-                break
-        self._copied: dict[str, str] = fields["copied"]
+    def __init__(self, store: Store, place: str, source: Path) -> None:
+        """`source` counts only if the place is still free."""
+        self._store, self._place = store, place
+        self._record = store.document(f"{place}.json")
+        fields: Json = _fields(self._record) if self._record else {"from": str(source), "copied": {}}
+        self.source: str = fields["from"]
+        self.copied: dict[str, str] = fields["copied"]
         self._is_changed = False
 
-    def copy(self, path: Path) -> Outcome:
+    def copy(self, path: Path, name: str) -> Outcome:
         outcome = Outcome(str(path), "markdown")
-        name = path.relative_to(self._source).as_posix()
         with opened(path) as file:
             check_size(str(path), os.fstat(file.fileno()).st_size)
             data = file.read()
         source = Document(str(path), data, modified(path))
         _ = source.text  # Refuse now what could never be searched.
-        target = f"{self._folder}/{name}"
+        target = f"{self._place}/{name}"
         old = self._store.document(target)
         if old and old.data == data:
             self._note(name, old)
-        elif self._copied.get(name) != (old.modified.isoformat() if old else None):
+        elif self.copied.get(name) != (old.modified.isoformat() if old else None):
             outcome.skip("its copy was edited, erased or removed in the store")
         else:
             self._store.write(target, data, expected=old.data if old else None, modified=source.modified)
@@ -53,17 +88,17 @@ class MarkdownFolder:
 
     def close(self) -> None:
         if self._is_changed:
-            data = json.dumps({"from": str(self._source), "copied": self._copied}, indent=1).encode()
-            self._store.write(f"{self._folder}.json", data, expected=self._record.data if self._record else None)
+            data = json.dumps({"from": self.source, "copied": self.copied}, indent=1).encode()
+            self._store.write(f"{self._place}.json", data, expected=self._record.data if self._record else None)
 
     def _note(self, name: str, copy: Document | None) -> None:
-        if copy and self._copied.get(name) != copy.modified.isoformat():
-            self._copied[name], self._is_changed = copy.modified.isoformat(), True
+        if copy and self.copied.get(name) != copy.modified.isoformat():
+            self.copied[name], self._is_changed = copy.modified.isoformat(), True
 
 
 def _fields(record: Document) -> Json:
     try:
         fields = json.loads(record.text)
-        return {"from": fields["from"], "copied": dict(fields["copied"])}
+        return {"from": os.fspath(fields["from"]), "copied": {**fields["copied"]}}
     except (ValueError, KeyError, TypeError):
         raise EverlogError(f"{record.path} in the store is damaged. Delete it, and import again.") from None

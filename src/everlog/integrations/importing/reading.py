@@ -9,6 +9,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from everlog.errors import EverlogError
 from everlog.integrations.importing.results import Outcome
+from everlog.records import utc
 
 MAX_JSON_BYTES = 256 * 2**20
 """For one line, or one file that is not JSON lines: either has to be held whole."""
@@ -65,10 +66,10 @@ def time_of(value: object) -> datetime | None:
     """ISO text, or seconds or milliseconds since 1970."""
     try:
         if isinstance(value, str):
-            return datetime.fromisoformat(value).astimezone(UTC)
+            return utc(value)
         if isinstance(value, int | float) and value > 1e8:
-            return datetime.fromtimestamp(value / 1000 if value > 1e11 else value, UTC)
-    except (ValueError, OverflowError, OSError):
+            return utc(datetime.fromtimestamp(value / 1000 if value > 1e11 else value, UTC))
+    except (EverlogError, ValueError, OverflowError, OSError):
         pass  # The caller has a time that is nearly as good: the line before, or the file's.
     return None
 

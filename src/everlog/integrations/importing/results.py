@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from everlog.errors import EverlogError
 from everlog.records import Event, FormatName
 
+WAS_ERASED = "erased in the store"
+"""Why messages of a list are passed over."""
 _MAX_PROBLEMS = 20
 
 

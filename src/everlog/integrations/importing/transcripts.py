@@ -87,6 +87,7 @@ def store_transcript(
             _Capture(log, path, copy.deepcopy(transcript), outcome, deadline).run(progress)
         except ConflictError:  # Another writer got further. Go on from where it stopped.
             outcome.skipped.clear()
+            outcome.finished = True
         else:
             return
 
@@ -122,6 +123,7 @@ class _Capture:
                     progress(line.offset)
             # Some headway is made on every call, however little time it has.
             if (self._batch or self._outcome.added or self._ahead) and self._is_late():
+                self._outcome.finished = False
                 break
         # A bookmark promises that no stored message comes after it in the file.
         self._save(last_new if self._outcome.finished or not self._ahead else None)
@@ -141,6 +143,7 @@ class _Capture:
             if progress and len(self._ahead) % _RECENT == 0:
                 progress(0)  # Nothing is read yet, but a hook has to know that the work goes on.
             if len(self._ahead) > _RECENT and self._is_late():
+                self._outcome.finished = False
                 return iter(())
         return json_lines(self._path, self._outcome)
 
@@ -169,8 +172,7 @@ class _Capture:
         return is_new
 
     def _is_late(self) -> bool:
-        self._outcome.finished = self._deadline is None or time.monotonic() < self._deadline
-        return not self._outcome.finished
+        return self._deadline is not None and time.monotonic() >= self._deadline
 
     def _save(self, bookmarked: Line | None) -> None:
         if not self._batch:
