@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 from everlog import EverlogError, Memory, NotFoundError
 from everlog.records import Event, now
 from everlog.store import open_store
-from everlog.upkeep.phrase import MAX_CHARACTERS, Phrase
+from everlog.upkeep.phrase import MAX_CHARACTERS, MAX_LINES, Phrase
 from everlog.upkeep.rewording import reworded_text
 from tests.importing import samples
 from tests.support import rules
@@ -298,8 +299,8 @@ def test_what_cannot_be_erased_or_read_is_a_failure_that_is_named_without_the_te
 
 
 def test_the_command_reads_standard_input_and_says_when_nothing_matched(cli, folder, monkeypatch):
-    assert cli("erase", TEXT, "--store", folder)[:2] == (0, "Nothing matched.\n") and not folder.exists()
     Memory(folder).session("s").add(user(TEXT))
+    assert cli("erase", "wombat", "--store", folder)[:2] == (0, "Nothing matched.\n")
     monkeypatch.setattr(sys, "stdin", io.StringIO(f"\ufeff{TEXT}\r\n"))
     code, out, _ = cli("erase", "--stdin", "--store", folder)
     assert code == 0 and "s#1" in out and "Verified" in out and holders(folder, "zanzibar") == []
@@ -312,6 +313,7 @@ def test_the_command_reads_standard_input_and_says_when_nothing_matched(cli, fol
         {"text": " a "},
         {"text": "erase"},
         {"text": "x" * 30_000},
+        {"text": "x\n" * 2_000},
         {"text": TEXT, "ref": "s#1"},
         {"ref": "MEMORY.md"},
     ],
@@ -357,3 +359,46 @@ def test_the_longest_text_is_taken(memory):
     memory.session("s").add(user(f"({text})"))
     memory.erase(text)
     assert memory.get("s#1").text == "([erased])"
+
+
+@pytest.mark.parametrize(
+    "margin", ["{:6}\t", "{}→", "> ", "> > ", "| ", "+", "-", "# ", "a/key.pem:{}:", "\x1b[m\x1b[32m+", "{} │ "]
+)
+@pytest.mark.parametrize("encoded", [str, json.dumps])
+def test_a_text_of_several_lines_goes_behind_any_margin(memory, margin, encoded):
+    lines = ["-----BEGIN KEY-----", "9bFlZanzibar", "+7731/quokka", "-----END KEY-----"]
+    copy = "\r\n".join([lines[0], *(margin.format(number) + line for number, line in enumerate(lines[1:], 9))])
+    memory.session("s").add(user(encoded(f"({copy})")))
+    memory.erase("\n".join(lines))
+    assert memory.get("s#1").text == encoded("([erased])")
+
+
+def test_a_margin_is_no_licence_for_other_words():
+    assert not any(map(Phrase("alpha\n42").is_in, ["alpha\nor 42", "alpha\n142", "alpha 7 42"]))
+    assert not Phrase("alpha beta").is_in("alpha\n2. beta")
+
+
+def test_the_longest_text_may_have_the_most_lines_and_gaps():
+    letters = random.Random(0).choices("éàüñx", k=MAX_CHARACTERS // 2)
+    text = " ".join(letters).replace(" ", "\n", MAX_LINES - 1)
+    assert Phrase(text).is_in(text.replace("\n", "\n> "))
+
+
+def test_a_session_goes_with_its_subagents_but_not_with_namesakes(cli, memory, location, tmp_path):
+    samples.write(tmp_path / "in/s1.jsonl", [samples.claude(1, "Begin.")])
+    samples.write(tmp_path / "in/s1/subagents/agent-x.jsonl", [samples.claude(2, TEXT, isSidechain=True, agentId="x")])
+    samples.write(tmp_path / "in/s1-agent-list.json", [user("A list.")])
+    cli("import", tmp_path / "in", "--store", location)
+    memory.session("s1-agent-mine").add(user("Mine."))
+
+    code, out, _ = cli("erase", "--session", "s1", "--store", location)
+
+    assert code == 0 and "subagents:\n  s1-agent-x\n" in out
+    assert not memory.search(TEXT, exact=True)
+    assert [memory.get(f"s1-agent-{name}#1").text for name in ("list", "mine")] == ["A list.", "Mine."]
+
+
+def test_a_store_that_is_not_there_is_not_reported_clean(cli, tmp_path):
+    code, _, err = cli("erase", TEXT, "--store", tmp_path / "typo")
+    assert code == 1 and "There is no store at" in err
+    assert not (tmp_path / "typo").exists()

@@ -30,7 +30,7 @@ def erase(
     ref
         Destroy messages (billing#12-15), a note (note:ID), a file, or lines of one (topics/plan.md:10-20).
     session
-        Destroy every message of this session.
+        Destroy every message of this session, and of its subagents.
     stdin
         Read the text from standard input, which keeps it out of your shell's history.
     dry_run
@@ -43,6 +43,10 @@ def erase(
         if "\ufffd" in text or "\0" in text:
             raise EverlogError("Standard input is not UTF-8, so it would match nothing. Send the text as UTF-8.")
     with where.opened() as (space, reader):
+        if erasure.is_empty(space.store):
+            raise EverlogError(
+                f"There is no store at {space.store.location}, or nothing is in it yet. Check --store and --space."
+            )
         receipt = erasure.erase(space, reader, text, ref=ref, session=session, dry_run=dry_run)
     if json:
         say_json(receipt)
@@ -54,6 +58,7 @@ def erase(
 def _show(receipt: erasure.Receipt, *, sees_all: bool) -> None:
     is_found = bool(receipt.erased or receipt.derived)
     _listed("Would erase from:" if receipt.dry_run else "Erased from:", receipt.erased)
+    _listed("These are the sessions of its subagents:", receipt.subagents, most=sys.maxsize)
     if receipt.derived:
         say(f"Summaries, recalled copies and steps of history{' that would go' * receipt.dry_run}: {receipt.derived:,}")
     if not is_found:

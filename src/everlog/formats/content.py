@@ -11,7 +11,7 @@ TEXT_TYPES = ("text", "input_text", "output_text", "summary_text", "reasoning_te
 IMAGE_TYPES = ("image", "image_url", "input_image", "computer_screenshot")
 MEDIA_TYPES = (*IMAGE_TYPES, "document", "file", "input_file", "input_audio")
 _STRUCTURE = {"type", "role", "id", "call_id", "tool_call_id", "tool_use_id", "status", "phase", "cache_control"}
-_OPAQUE = {"signature", "encrypted_content", "encrypted_index"}
+OPAQUE = {"signature", "encrypted_content", "encrypted_index"}
 
 
 def string(value: object) -> str:
@@ -83,7 +83,7 @@ def _strings(value: object) -> Iterator[str]:
     elif value.get("type") == "tool_use":
         yield from (string(value.get("name")), values(value.get("input"), with_keys=True))
     elif value.get("type") not in ("redacted_thinking", "image_generation_call"):
-        yield from _strings([item for key, item in value.items() if key not in _STRUCTURE and key not in _OPAQUE])
+        yield from _strings([item for key, item in value.items() if key not in _STRUCTURE and key not in OPAQUE])
 
 
 def values(value: object, *, with_keys: bool = False) -> str:

@@ -56,7 +56,7 @@ def _goes(target: Target, affected: Affected, page: Page, entry: Passage) -> boo
     if not (entry.is_bullet and fields):
         return False
     # An entry goes whole, or what was left of it would lose the comment that keeps it private.
-    if _overlaps(entry, _named_lines(target, page)) or (target.session and fields.get("session") == target.session):
+    if _overlaps(entry, _named_lines(target, page)) or fields.get("session") in target.sessions:
         return True
     if affected.has_message_in(_label(entry)):
         return True

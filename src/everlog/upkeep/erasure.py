@@ -23,6 +23,7 @@ from everlog.upkeep.target import Target
 
 _ROUNDS = 3
 """Another process may copy the text while it is being erased."""
+_NOT_VERIFIED = "It could not be verified. Run `everlog erase` to see why."
 _COMES_BACK = "It keeps coming back, from another process or as a file's privacy label. Stop that, and erase again."
 
 
@@ -32,6 +33,8 @@ class Receipt:
 
     erased: tuple[str, ...] = ()
     """The messages, notes and files that were changed or destroyed."""
+    subagents: tuple[str, ...] = ()
+    """The sessions of an erased session's subagents, which go with it."""
     derived: int = 0
     """How many summaries, recalled copies and steps of history went with them."""
     kept: tuple[str, ...] = ()
@@ -55,10 +58,11 @@ def erase(
     dry_run: bool = False,
 ) -> Receipt:
     """It works on the whole space. `reader` only decides what the receipt shows."""
-    store, target = space.store, Target.of(text, ref, session)
+    store = space.store
+    target = Target.of(store, text, ref, session)
     was_interrupted = is_interrupted(store)
-    if dry_run or not (store.changes().logs or store.documents()):
-        found = Survey(store, target, reader)
+    if dry_run or is_empty(store):
+        found = Survey.of(store, target, reader)
         surveys, remaining = [found], found.obstacles
     else:
         with store.lock("erase"):
@@ -69,16 +73,22 @@ def erase(
         return tuple(dict.fromkeys(target.removed(line.text) for line in lines if line.is_visible))
 
     origins = dict.fromkeys(line for survey in surveys for line in survey.origins if line.is_visible)
-    is_hidden = not all(line.is_visible for line in remaining)
+    if not all(line.is_visible for line in remaining):
+        remaining = [*remaining, Line(_NOT_VERIFIED, is_visible=True)]
     return Receipt(
         erased=told(line for survey in surveys for line in survey.erased),
+        subagents=told(line for survey in surveys for line in survey.subagents),
         derived=len(set().union(*(survey.derived for survey in surveys))),
         kept=told(line for survey in surveys for line in survey.kept),
         sources=told(line for line in origins if may_hold(line.text, target.phrase)),
-        remaining=told([*remaining, Line("It could not be verified. Run `everlog erase` to see why.", is_hidden)]),
+        remaining=told(remaining),
         follows_interruption=was_interrupted,
         dry_run=dry_run,
     )
+
+
+def is_empty(store: Store) -> bool:
+    return not (store.changes().logs or store.documents())
 
 
 def is_interrupted(store: Store) -> bool:
@@ -90,17 +100,17 @@ def is_interrupted(store: Store) -> bool:
 def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], list[Line]]:
     """What each round found, and what is left after the last."""
     store = space.store
-    surveys = [Survey(store, target, reader)]
+    surveys = [Survey.of(store, target, reader)]
     if not surveys[0].is_clean:
         store.append(ERASURES, [Event("begun", {})])
     while not surveys[-1].is_clean and len(surveys) <= _ROUNDS:
         _apply(store, target, surveys[-1])
         # Only once: a session in use goes on citing the records, and by now it cites what is left of them.
-        surveys.append(Survey(store, target, reader, surveys[0].affected if len(surveys) == 1 else None))
+        surveys.append(Survey.of(store, target, reader, surveys[0].affected if len(surveys) == 1 else None))
     space.searcher.purge()  # Even if nothing was found: the index may have text that an editor has removed since.
     last, remaining = surveys[-1], list(surveys[-1].obstacles)
     if not last.is_clean:
-        remaining.append(Line(_COMES_BACK, True))
+        remaining.append(Line(_COMES_BACK, is_visible=True))
     elif target.phrase:
         traces = space.searcher.traces(target.phrase.text)
         # A term is a piece of the text, which a receipt must not show.

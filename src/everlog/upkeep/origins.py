@@ -1,4 +1,4 @@
-"""The files outside the store that records were imported from. `erase` never changes them, so it names them."""
+"""Where records were imported from. `erase` never changes files outside the store, so it names them."""
 
 import json
 import os
@@ -6,7 +6,8 @@ import re
 from contextlib import suppress
 
 from everlog.errors import EverlogError
-from everlog.store import Store
+from everlog.log import SessionLog
+from everlog.store import SESSIONS, Store
 from everlog.upkeep.phrase import Phrase
 
 IMPORT_RECORD = re.compile(r"imported/[^/]+\.json")
@@ -23,6 +24,20 @@ def markdown_origins(store: Store) -> dict[str, str]:
             folder = path.removesuffix(".json")
             found |= {f"{folder}/{name}": os.path.join(record["from"], name) for name in record["copied"]}
     return found
+
+
+def subagents_of(store: Store, session: str) -> list[str]:
+    """The sessions that were read from the transcripts of this one's subagents. Others may have such a name too."""
+    names = sorted(log for log in store.changes().logs if log.startswith(f"{SESSIONS}{session}-agent-"))
+    logs = (SessionLog(store, name.removeprefix(SESSIONS)) for name in names)
+    return [log.session for log in logs if _is_from_transcript(log)]
+
+
+def _is_from_transcript(log: SessionLog) -> bool:
+    """A message list is imported too, but its messages have only their place for an id."""
+    settings = log.settings()
+    source = next((event.source for event in log.store.read(log.name) if event.source), None)
+    return bool(settings and settings.imported_from and source and not source.startswith("item/"))
 
 
 def may_hold(path: str, phrase: Phrase | None) -> bool:

@@ -8,12 +8,14 @@ import re2
 from everlog.errors import EverlogError
 from everlog.records import ERASED
 
-MAX_CHARACTERS = 5_000
+MAX_CHARACTERS, MAX_LINES = 5_000, 200
 """Room for a private key. The pattern for a much longer text is more than RE2 compiles."""
 _LEAST_BYTES = 3
 _UNIT = re.compile(r"\s+|\\+|.", re.S)
 _SHORT_ESCAPES = dict(zip('"/\b\f\n\r\t', '"/bfnrt', strict=True))
 _SPACES = " \t\n\r\f\x85\xa0\u2009\u2028\u202f\u3000"
+_MARGIN_MARKS = "→│>|+-#:.*/"
+_COLOUR = rb"(?:\x1b|\\+u001[bB])\[[0-9;]*[mK]"
 
 
 class Phrase:
@@ -24,6 +26,8 @@ class Phrase:
             raise EverlogError(f"The text to erase is too short. Give at least {_LEAST_BYTES} characters, or a ref.")
         if len(text) > MAX_CHARACTERS:
             raise EverlogError(f"The text to erase is over {MAX_CHARACTERS:,} characters. Erase its ref instead.")
+        if len(text.strip().splitlines()) > MAX_LINES:
+            raise EverlogError(f"The text to erase is over {MAX_LINES} lines. Erase it in parts, or by its ref.")
         self.text = text.strip()
         self.has_gaps = len(self.text.split()) > 1
         forms = sorted({self.text, unicodedata.normalize("NFC", self.text), unicodedata.normalize("NFD", self.text)})
@@ -47,10 +51,20 @@ class Phrase:
 def _spellings(unit: str) -> bytes:
     """A pattern for one character in either case, or for a run of spaces or of backslashes."""
     if unit.isspace():
-        return _any_of(_SPACES + unit) + b"+"
+        return _gap(unit)
     if unit[0] == "\\":
         return _any_of("\\") + b"+"
     return _any_of(unit + "".join(case for case in (unit.lower(), unit.upper()) if len(case) == 1))
+
+
+def _gap(spaces: str) -> bytes:
+    """Any spacing. Between two lines, the second may have a margin: a number, a file's name, a quote or diff mark."""
+    blank = b"%s|%s" % (_any_of(_SPACES + spaces), _COLOUR)
+    if "\n" not in spaces and "\r" not in spaces:
+        return b"(?:%s)+" % blank
+    mark = b"%s|%s" % (blank, _any_of(_MARGIN_MARKS))
+    margin = rb"%s(?:[\w./-]+[:-][0-9]+[:-])?(?:[0-9]*(?:%s))*" % (_any_of("\r\n"), mark)
+    return b"(?:%s)*(?:%s|%s)" % (blank, margin, blank)
 
 
 def _any_of(characters: str) -> bytes:

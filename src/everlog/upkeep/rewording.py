@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from everlog import formats
+from everlog.formats.content import OPAQUE
 from everlog.notes import layout
 from everlog.notes.markdown.bullets import bullet_text, write_bullet
 from everlog.notes.markdown.outline import declared_privacy, line_ending, split_lines, with_privacy
@@ -26,7 +27,6 @@ _FORMAT_KEYS = frozenset(
     "media_type image_url url detail file filename file_data title action cache_control reasoning_content".split()
 )
 _VOCABULARY = ("role", "type", "status", "phase", "media_type", "detail")
-_OPAQUE = ("signature", "encrypted_content", "encrypted_index")
 _IDENTIFIERS = ("id", "call_id", "tool_call_id", "tool_use_id", "name")
 _NOTE_TEXTS = ("why", "quote", "key", "cause")
 
@@ -60,8 +60,9 @@ def reworded_message(event: Event, reword: Reword) -> Event:
         # A signature seals a copy of its thinking, and is refused beside any other text.
         new["content"] = [block for block in new["content"] if not _is_signed(block) or block in old["content"]]
     format = formats.detect(old) or formats.named("openai")
-    is_broken = new.get("content") == [] != old.get("content") or (format.fault(new) and not format.fault(old))
-    return tombstone(event) if is_broken else replace(event, body=body)
+    is_emptied = new.get("content") == [] and old.get("content") != []
+    is_broken = format.fault(new) and not format.fault(old)
+    return tombstone(event) if is_emptied or is_broken else replace(event, body=body)
 
 
 def reworded_step(event: Event, reword: Reword) -> Event:
@@ -115,7 +116,7 @@ def _is_structure(value: str, key: str) -> bool:
     """A word of the format, or encoded data, which a short text could match by chance."""
     if key in _VOCABULARY:
         return re.fullmatch("[a-z0-9_./+]{1,60}", value) is not None
-    if key in _OPAQUE:
+    if key in OPAQUE:
         return " " not in value
     return key in ("url", "image_url", "file_data") and ";base64," in value[:200]
 

@@ -31,10 +31,11 @@ class Line(NamedTuple):
 
 
 class Survey:
-    def __init__(self, store: Store, target: Target, reader: Reader, earlier: Affected | None = None) -> None:
-        """With what an `earlier` survey found, it also finds copies of records that are clean by now."""
+    """What was found. `Survey.of` makes one."""
+
+    def __init__(self, store: Store, target: Target, reader: Reader, affected: Affected) -> None:
         self._store, self._target, self._reader = store, target, reader
-        self.affected = Affected(**asdict(earlier)) if earlier else Affected()
+        self.affected = affected
         self.copying_logs: list[str] = []
         self.documents: list[str] = []
         """Weekly digests come first, since the journal tells which of their lines have to go."""
@@ -44,19 +45,26 @@ class Survey:
         self.erased: list[Line] = []
         self.derived: set[tuple[str, int]] = set()
         """The events that change besides those in `erased`, as far as the reader may see."""
+        self.subagents: list[Line] = []
         self.kept: list[Line] = []
         self.origins: list[Line] = []
         self.obstacles: list[Line] = []
         """What cannot be read, or holds the text and cannot be changed."""
+
+    @classmethod
+    def of(cls, store: Store, target: Target, reader: Reader, earlier: Affected | None = None) -> "Survey":
+        """With what an `earlier` survey found, it also finds copies of records that are clean by now."""
+        survey = cls(store, target, reader, Affected(**asdict(earlier)) if earlier else Affected())
         logs = [log for log in store.changes().logs if log not in (HISTORY, ERASURES)]
+        # Sources come before what is derived from them: each step adds to `affected`, and later steps go by that.
         for log in logs:
-            self._read_log(log)
-        self._read_notes()
-        self._read_documents()
-        self._read_history()
-        if self.affected != Affected():
-            self.copying_logs = [log for log in logs if self._count(log, without_copies(self.affected))]
-        store.sweep(self._note_scrap)
+            survey._read_log(log)
+        survey._read_notes()  # Drawn from messages.
+        survey._read_documents()  # They hold the notes, and the journal copies messages.
+        survey._read_history()  # Of notes and files.
+        survey._read_copies(logs)  # Of any of these.
+        store.sweep(survey._note_scrap)
+        return survey
 
     @property
     def is_clean(self) -> bool:
@@ -64,13 +72,15 @@ class Survey:
 
     def is_unwanted(self, name: str, scrap: bytes) -> bool:
         """Nothing tells what a scrap was, so any that stands with the target goes with it."""
-        file, session = self._target.file, self._target.only_session
-        is_near = (file and name == file.path) or (session and name == SESSIONS + session)
+        file = self._target.file
+        is_near = (file and name == file.path) or (
+            name.startswith(SESSIONS) and self._target.names(name.removeprefix(SESSIONS))
+        )
         return bool(is_near) or self._target.is_in(scrap)
 
     def _read_log(self, log: str) -> None:
         target, session = self._target, log.removeprefix(SESSIONS)
-        if not target.phrase and session != target.only_session:
+        if not target.phrase and not target.names(session):
             return
         changed = list(self._changed(log, without_target(target, session)))
         for event in changed:
@@ -84,6 +94,8 @@ class Survey:
         self.holding_logs += [log] if changed else []
         if log.startswith(SESSIONS) and (settings := SessionLog(self._store, session).settings()):
             is_visible = self._reader.may_see(settings.privacy)
+            if changed and session in target.sessions[1:]:
+                self.subagents.append(Line(session, is_visible))
             if settings.imported_from and (changed or target.phrase):
                 self.origins.append(Line(settings.imported_from, is_visible))
             if any(
@@ -152,6 +164,10 @@ class Survey:
                 self.affected.notes.add(event.body["ref"])
             is_visible = self._reader.may_see(event.privacy, only_agent=event.body.get("note", {}).get("agent"))
             self.derived |= {(HISTORY, event.head.seq)} if is_visible and event.kind != "use" else set()
+
+    def _read_copies(self, logs: list[str]) -> None:
+        if self.affected != Affected():
+            self.copying_logs = [log for log in logs if self._count(log, without_copies(self.affected))]
 
     def _document(self, path: str) -> Document | None:
         try:

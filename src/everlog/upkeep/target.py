@@ -9,9 +9,10 @@ from everlog.log import view_of
 from everlog.notes import Note, layout
 from everlog.records import ERASED, Event
 from everlog.refs import FileRef, MessageRef, ObservationRef, Ref, check_name, parse_ref
-from everlog.store import ARCHIVE
+from everlog.store import ARCHIVE, Store
 from everlog.store.lines import dump
 from everlog.store.paths import check_path
+from everlog.upkeep.origins import subagents_of
 from everlog.upkeep.phrase import Phrase
 from everlog.upkeep.rewording import reworded_message, tombstone
 
@@ -22,26 +23,31 @@ class Target:
 
     phrase: Phrase | None = None
     ref: Ref | None = None
-    session: str | None = None
+    sessions: tuple[str, ...] = ()
+    """The session that was named, and then its subagents."""
 
     @classmethod
-    def of(cls, text: str | None, ref: str | None, session: str | None) -> "Target":
+    def of(cls, store: Store, text: str | None, ref: str | None, session: str | None) -> "Target":
         if [text, ref, session].count(None) != 2:
             raise EverlogError("Erase takes one thing at a time. Give a text, a ref or a session.")
         if text is not None:
             return cls(phrase=Phrase(text))
-        return (
-            cls(ref=_checked(parse_ref(ref))) if ref is not None else cls(session=check_name(session or "", "session"))
-        )
+        if ref is not None:
+            return cls(ref=_checked(parse_ref(ref)))
+        named = check_name(session or "", "session")
+        return cls(sessions=(named, *subagents_of(store, named)))
 
     @property
     def file(self) -> FileRef | None:
         return self.ref if isinstance(self.ref, FileRef) else None
 
-    @property
-    def only_session(self) -> str | None:
-        """The one session that can hold it, if there is one."""
-        return self.ref.session if isinstance(self.ref, MessageRef | ObservationRef) else self.session
+    def names(self, session: str) -> bool:
+        """Whether it is this session, or a record of it."""
+        return (
+            self.ref.session == session
+            if isinstance(self.ref, MessageRef | ObservationRef)
+            else session in self.sessions
+        )
 
     def is_in(self, text: str | bytes) -> bool:
         return self.phrase is not None and self.phrase.is_in(text)
@@ -54,7 +60,7 @@ class Target:
         if self.phrase is None:
             ref, number = self.ref, event.head.messages
             is_named = isinstance(ref, MessageRef) and ref.first <= number <= (ref.last or ref.first)
-            return tombstone(event) if session == self.only_session and (is_named or self.session) else event
+            return tombstone(event) if self.names(session) and (is_named or self.sessions) else event
         if self.phrase.is_in(dump(event.body)):
             event = reworded_message(event, self.phrase.removed)
         # As `get` shows a message, a text can run from one block into the next, or from a key into its value.
@@ -63,14 +69,14 @@ class Target:
 
     def takes(self, session: str, event: Event) -> bool:
         """Whether an event that is no message has to go for its own sake."""
-        is_named = session == self.session or self.ref == ObservationRef(session, event.head.seq)
+        is_named = session in self.sessions or self.ref == ObservationRef(session, event.head.seq)
         return is_named or (self.phrase is not None and self.phrase.is_in(formats.values(event.body)))
 
     def takes_note(self, note: Note, *, is_from_it: bool) -> bool:
         """A note goes with its source if an agent drew it from there. What a person wrote or pinned stays."""
         if self.phrase:
             return self.phrase.is_in(note.text) and not re.search(r"\w", self.removed(note.text).replace(ERASED, ""))
-        is_derived = is_from_it or (self.session is not None and note.session == self.session)
+        is_derived = is_from_it or note.session in self.sessions
         return str(self.ref) == note.ref or (is_derived and note.author == "agent" and not note.pinned)
 
 
