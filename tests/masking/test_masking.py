@@ -73,6 +73,26 @@ def test_a_key_of_any_length_is_hidden(prefix):
         ("API key: {}", made_up(32)),
         ("token: {}", made_up(400)),
         ("token: 'or password={}'", "Tr0ub4dor"),
+        ("DB_PASSWORD={}", "k9&Lm2pQ7zXw"),
+        ("PGPASSWORD={} psql", "s3cr3t!(x)Y"),
+        ("API_KEY={}\n", "Zx4;Vb8Nw1Ty6R"),
+        ("PASSWORD={}", "Tr0ub;4dor&3xyz"),
+        ("PASSWORD={}&&make", "Ab3(x9Lq"),
+        ("?password={}&user=u1", "Tr0ub4dor"),
+        ("  password: {}\n", "k9,Lm2|pQ7"),
+        ("my password is {}.", "Hunter2xq9Z"),
+        ('The password for the staging db is "{}", thanks', "Tr0ub;4dor"),
+        ("my api key is {}", made_up(24)),
+        ("my API key is {}", made_up(24, string.ascii_letters)),
+        ("login --password {} --verbose", "Hunter2xq9Z"),
+        ("login --api-key '{}'", made_up(24)),
+        ("mysql -u root -p{} app", "Hunter2xq9Z"),
+        ("sshpass -p {} ssh host", "Hunter2xq9Z"),
+        ("密码\uff1a{}。", "Hunter2xq9Z"),
+        ("我的密码是{}", "Hunter2xq9Z"),
+        ("- name: DB_PASSWORD\n  value: {}\n", "Hunter2xq9Z"),
+        ('  12\t- name: DB_PASSWORD\n  13\t  value: "{}"', "Hunter2xq9Z"),
+        ('{{"name": "API_KEY", "value": "{}"}}', made_up(24)),
         ("datadog = {}", made_up(40, string.ascii_lowercase + string.digits)),
     ],
 )
@@ -120,6 +140,16 @@ def test_a_private_key_is_hidden_line_by_line(text):
         "npm_config_registry_fallback_timeout and hf_hub_download_with_retries_v2",
         f'start = "{BEGIN}"\nend = "{END}"',
         "PWD=/home/dev/project",
+        "if(r.password=null,t.at(-1)!=r.check)throw e;(t.errorToken=!0),null}else{x1()}",
+        "the password is wrong, my password is in the vault, and the wifi password is on the fridge",
+        "The password is base64-encoded. The password is SHA256. The password is 12-characters or 16chars.",
+        "The token is RS256-signed, the secret is prod/db2, the api key is OPENAI_KEY_2, the token is v1.2.3.",
+        "if password is None or token is tokens[12]: the password is getPasswordFromVault",
+        "password=b64decode(raw2); API_KEY=sha256(seed1); token=parts[1].strip(); password: Optional[Str2]",
+        "connect(password=pw,port=5432); f(password=p1, x); PASSWORD=$(pass show db2)",
+        "mysql -p app; mysql -u root -p$DB_PASS; docker run mysql -p3306:3306; login --password-stdin --token FILE",
+        "- name: DB_PASSWORD\n  valueFrom:\n- name: MAX_TOKEN\n  value: 100000\n- name: DB_PASS\n  value: $(PW2)",
+        "密码\uff1a在冰箱上",
         "",
     ],
 )
@@ -129,6 +159,7 @@ def test_ordinary_text_is_left_alone(text):
 
 PIECES = [*KEYS, *BODY, BEGIN, END, "password", "token", "secret", "=", ": ", '"', "'", "://", "@", "[secret]"]
 PIECES += ["Bearer ", "curl -u a:", "\n", "\r", "\u2028", " ", "\0", "\ud800", "é", "hunter2", "\\", "-"]
+PIECES += [" is ", "&", ";", "(", "--", " value: ", "mysql -p", "密码"]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=25).map("".join))

@@ -32,6 +32,16 @@ _STAND_IN = (
 )
 _CODE = rb"[A-Za-z_]\w*(?:\??\.[A-Za-z_]\w{0,30})+!?|[*&!@][A-Za-z_.]+|[A-Za-z_]+[.!?:*]*"
 _VARIABLE_NAME = rb"[A-Z]+[0-9]?(?:_[A-Z]+[0-9]?)+"
+_SETTING = rb"[A-Z_]+="
+_RUN = rb"[A-Z]?[a-z]+|[A-Z]+|[0-9]+"
+_CALL = rb"[!*&$@]*[\w.:?]*[(\[<{]"
+_EXPRESSION = rb"[,;&|]\w+[=:]|[=-]>|\.\w+\(|^![01]\b"
+_CAMEL_CASE = rb"[a-z]*(?:[A-Z]+[a-z]{2,})*[A-Z]*"
+_WORD = rb"(?:[A-Za-z]+[0-9]{0,4}|[0-9]+[a-z]*)"
+_TERM = (
+    rb"(?i:base[0-9]{2}|sha[0-9]|md5|aes|utf|argon2|pbkdf2|[ehr]s[0-9]{3}|ed25519|x509|oauth|rot13|u?int[0-9])[\w-]*"
+    rb"|[0-9]+\+?[a-z]+|[$~./-]*%s(?:[-_./:=@]+%s)+" % (_WORD, _WORD)
+)
 
 
 def _entropy(value: bytes) -> float:
@@ -40,7 +50,7 @@ def _entropy(value: bytes) -> float:
 
 def _looks_random(value: bytes) -> bool:
     """Names are made of words, which are long runs of one kind of character. Keys switch often."""
-    runs = re.findall(rb"[A-Z]?[a-z]+|[A-Z]+|[0-9]+", value)
+    runs = re.findall(_RUN, value)
     return len(runs) - len(re.findall(rb"[-_./]", value)) >= max(4, len(value) / 5)
 
 
@@ -72,7 +82,7 @@ def _is_key_body(value: bytes, lead: bytes) -> bool:
 def _is_assigned_secret(value: bytes, lead: bytes) -> bool:
     """The plainer a value is, the more its name and its quoting have to vouch for it."""
     name, is_quoted = lead.lower(), lead.endswith((b'"', b"'"))
-    is_setting = bool(re.fullmatch(rb"[A-Z_]+=", lead))
+    is_setting = bool(re.fullmatch(_SETTING, lead))
     if not _is_real(value) or re.fullmatch(_VARIABLE_NAME, value) or value != value.strip():
         return False
     if name.startswith((b"pass", b"_pass", b"_pwd")):
@@ -87,6 +97,32 @@ def _is_assigned_secret(value: bytes, lead: bytes) -> bool:
     return _looks_random(value) or ((is_quoted or is_setting) and (is_mixed or b"secret" in name))
 
 
+def _looks_like_password(value: bytes) -> bool:
+    """Letters with digits, or a long jumble of letters. Not a word, a name made of words, or a way to store one."""
+    if len(value) < 6 or not _is_real(value) or b"://" in value or re.fullmatch(_TERM, value):
+        return False
+    if re.search(rb"[0-9]", value):
+        return bool(re.search(rb"[A-Za-z]", value))
+    return len(value) >= 12 and _looks_random(value) and not re.search(rb"[./_]|^" + _CAMEL_CASE + b"$", value)
+
+
+def _is_labelled_secret(value: bytes, lead: bytes) -> bool:
+    """A label in a sentence or a command vouches for little, so the value has to look the part."""
+    if not _looks_like_password(value) or re.match(_CALL, value):
+        return False
+    is_key = re.search(rb"(?i)token|key|secret", lead) and not re.search(rb"(?i)pass|pwd", lead)
+    return not is_key or (len(value) >= 12 and _looks_random(value) and not re.fullmatch(_HASH_OR_UUID, value))
+
+
+def _is_punctuated_secret(value: bytes, lead: bytes) -> bool:
+    """An assigned value with signs in it that could also end it, or make it code."""
+    if not re.search(rb"[,;&|()<>{}\[\]]", value) or re.search(_EXPRESSION, value):
+        return False
+    is_jumbled_setting = re.fullmatch(_SETTING, lead) and not re.search(rb"[a-z]{4}", value)
+    is_code = re.match(_CALL, value) and not is_jumbled_setting
+    return not is_code and _looks_like_password(value) and _is_assigned_secret(value, lead)
+
+
 _EDGE = r"(?:\b|\\[nrt])"
 """The start of a word, which in JSON text may follow an escape."""
 _KEY_MARKER = r"[ A-Z0-9]{0,30}PRIVATE KEY(?: BLOCK)?-----"
@@ -97,6 +133,16 @@ _ASSIGNED = (
     r"|(?:api|access|account|auth|encryption|master|private|signing)[ _-]?key)"
     r"""(?:\\?["']\]?)?(?:: ?\w{1,12} =|[ \t]{0,20}(?::=|=>|=|:))[ \t]{0,20}"""
 )
+_LABEL = r"(?i:pass(?:word|wd|phrase|code)|_pass|_pwd|secret|token|(?:api|access|secret|private)[ _-]?key)"
+_SPOKEN = ["password", "passphrase", "passcode", "secret", "token", "key"]
+_CJK_LABELS = ["密码", "密碼", "口令", "密钥", "パスワード", "비밀번호"]
+_CJK_IS = "[:=]|\uff1a|是|为|為|は|는"
+_QUOTE = r"""(?:\\?["'`])?"""
+_VALUE = (
+    r"""([^\s"'`\\=:\x80-\xff][^\s"'`\\\x80-\xff]{3,99}?)"""
+    r"""(?:[,;&][\w-]+=|&&|\|\||</|[.,;:?&|)}\]]*(?:[\s"'`\\\x80-\xff]|$))"""
+)
+"""Up to the next space, less the punctuation of the sentence, command or query string around it."""
 _PREFIXES = ["sk-", "gsk_", "xai-", "hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "whsec_"]
 _PREFIXES += ["xoxb-", "xoxp-", "AIza", "ya29.", "GOCSPX-", "sb_secret_", "tvly-", "nvapi-", "pplx-", "npm_"]
 
@@ -132,6 +178,33 @@ _OURS = [
         group=1,
     ),
     Rule(_NAMES, _ASSIGNED + r"([\w+/.-]{200,}=*)", _is_assigned_secret),
+    Rule(_NAMES, _ASSIGNED + _VALUE, _is_punctuated_secret, group=1),
+    Rule(
+        [f"{label} {word}" for label in _SPOKEN for word in ("is", "was", "for")],
+        rf"{_LABEL}(?: for(?: [\w.@-]+){{1,3}})? (?i:is|was)(?: now)?:? {_QUOTE}{_VALUE}",
+        _is_labelled_secret,
+    ),
+    Rule(
+        ["-pass", "-secret ", "-token ", "-key ", "-apikey "],
+        rf"--(?:[a-z]+-)*{_LABEL} +{_QUOTE}{_VALUE}",
+        _is_labelled_secret,
+    ),
+    Rule(
+        ["mysql", "mariadb", "sshpass"],
+        rf"\b(?:(?:mysql|mariadb)[^\n|;]*? -p|sshpass -p ?){_QUOTE}{_VALUE}",
+        _is_labelled_secret,
+    ),
+    Rule(
+        _CJK_LABELS,
+        rf"(?:{'|'.join(_CJK_LABELS)}) ?(?:{_CJK_IS})+ ?{_QUOTE}{_VALUE}",
+        _is_labelled_secret,
+    ),
+    # A list of names and values, as Kubernetes has. The second line may be escaped, numbered or part of a diff.
+    Rule(
+        ["value:", 'value"', "value\\"],
+        rf"""{_LABEL}(?:[\s\d"',|+-]|\\[nrt"]|→)+value{_QUOTE}: *{_QUOTE}{_VALUE}""",
+        _is_labelled_secret,
+    ),
 ]
 
 
