@@ -207,3 +207,28 @@ def test_putting_and_deleting_a_key_gives_back_the_text(data, value, indent):
     changed = json_edit.put(text, ["outer", "new"], value)
     assert json.loads(changed) == {"outer": data | {"new": value}}
     assert json_edit.delete(changed, ["outer", "new"]) == text
+
+
+def audiences(name):
+    hooks = json.loads(host_named(name).hooks_file.read_text())["hooks"]
+    commands = [shlex.split(hooks[event][0]["hooks"][0]["command"]) for event in EVENTS]
+    return [words[-1] if words[-2] == "--audience" else None for words in [servers(name)["everlog"]["args"], *commands]]
+
+
+@pytest.mark.parametrize("host", ["claude-code", "codex"])
+def test_an_audience_stays_until_another_is_given(cli, host):
+    cli("setup", host, "--audience", "shared")
+    assert "Nothing to change" in cli("setup", host)[1]
+    host_named(host).hooks_file.unlink()
+    cli("setup", host)
+    assert audiences(host) == ["shared"] * 7
+    cli("setup", host, "--audience", "private")
+    assert audiences(host) == ["private"] * 7
+
+
+def test_an_audience_that_was_added_by_hand_stays_where_it_is(cli):
+    cli("setup", "codex")
+    path = host_named("codex").hooks_file
+    path.write_text(path.read_text().replace("hook Stop", "hook Stop --audience=shared"))
+    cli("setup", "codex")
+    assert audiences("codex") == [None, *("shared" if event == "Stop" else None for event in EVENTS)]

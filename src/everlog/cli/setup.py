@@ -3,6 +3,7 @@
 from everlog.cli.common import AsJson, Flag, say, say_json
 from everlog.integrations.hosts.setup import HostName, edited_files, host_named, next_steps
 from everlog.masking import mask
+from everlog.records import Privacy
 
 
 def setup(
@@ -12,7 +13,8 @@ def setup(
     remove: Flag = False,
     store: str | None = None,
     space: str | None = None,
-    as_json: AsJson = False,
+    audience: Privacy | None = None,
+    json: AsJson = False,
 ) -> None:
     """Connect a coding agent to this memory. It is safe to repeat.
 
@@ -28,9 +30,12 @@ def setup(
         The store that the host will use. The default is $EVERLOG_STORE, then ~/.everlog.
     space
         A tenant inside the store.
+    audience
+        Show the model only the records at this privacy level or a more open one. The default is what is set up
+        already, then private.
     """
     chosen = host_named(host)
-    changed = [file for file in edited_files(chosen, store, space, remove=remove) if file.changes]
+    changed = [file for file in edited_files(chosen, store, space, audience, remove=remove) if file.changes]
     if not dry_run:
         for file in changed:
             file.check_writable()
@@ -39,7 +44,7 @@ def setup(
     # A store's URL may hold a password.
     changes = {str(file.path): [mask(change) for change in file.changes] for file in changed}
     steps = [] if remove else [mask(step) for step in next_steps(chosen, store, space)]
-    if as_json:
+    if json:
         say_json({"changes": changes, "written": bool(changed) and not dry_run, "next_steps": steps})
         return
     for path, lines in changes.items():

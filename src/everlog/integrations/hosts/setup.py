@@ -11,7 +11,9 @@ from typing import Literal
 
 from everlog.formats.content import mapping, string
 from everlog.integrations.hosts.config_file import ConfigFile
-from everlog.records import Json
+from everlog.integrations.hosts.json_edit import KeyPath
+from everlog.privacy import LEVELS
+from everlog.records import Json, Privacy
 from everlog.refs import check_name
 
 HostName = Literal["claude-code", "codex", "cursor", "gemini-cli", "claude-desktop", "openclaw"]
@@ -26,6 +28,7 @@ _HOOK_SECONDS = {
 }
 """When the host gives up on each hook. PreCompact may have much to save, and Codex allows SessionEnd only three."""
 _OUR_HOOK = re.compile(r"""\beverlog(?:\.exe)?["']? hook \w""")
+_AUDIENCE = re.compile(r"""--audience[=\s]+["']?([\w-]+)""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,12 +77,21 @@ def host_named(name: HostName) -> Host:
             return Host(name, home / ".openclaw/openclaw.json", "Restart OpenClaw's gateway.", ("mcp", "servers"))
 
 
-def edited_files(host: Host, store: str | None, space: str | None, *, remove: bool) -> list[ConfigFile]:
+def edited_files(
+    host: Host, store: str | None, space: str | None, audience: Privacy | None, *, remove: bool
+) -> list[ConfigFile]:
     """The host's files with the change made in memory. Every one is read and checked before any can be saved."""
-    # The interpreter's full path needs no PATH, and -P keeps a project's own files from being imported.
-    program, options = [sys.executable, "-P", "-m", "everlog"], _store_options(store, space)
     servers, key = ConfigFile(host.servers_file), (*host.servers_key, "everlog")
-    entry = {"command": program[0], "args": [*program[1:], "mcp", *options]} | host.server_options
+    hooks = ConfigFile(host.hooks_file) if host.hooks_file else None
+    commands = _present_commands(servers, key, hooks)
+
+    def options(part: str) -> list[str]:
+        level = audience or _kept_audience(commands, part)
+        return _store_options(store, space) + (["--audience", level] if level else [])
+
+    # The interpreter's full path needs no PATH, and -P keeps a project's own files from being imported.
+    program = [sys.executable, "-P", "-m", "everlog"]
+    entry = {"command": program[0], "args": [*program[1:], "mcp", *options("mcp")]} | host.server_options
     if remove:
         servers.delete(key)
     elif servers.get(key, dict) is None:
@@ -87,12 +99,11 @@ def edited_files(host: Host, store: str | None, space: str | None, *, remove: bo
     else:
         for name, value in entry.items():  # One by one, so that what the user added to the entry stays.
             servers.put((*key, name), value)
-    if host.hooks_file is None:
+    if hooks is None:
         return [servers]
-    hooks = ConfigFile(host.hooks_file)
     for event in _HOOK_SECONDS:
-        command = _shell([*program, "hook", event, "--host", host.name, *options], in_bash=host.name == "claude-code")
-        _set_hook(hooks, event, None if remove else command)
+        words = [*program, "hook", event, "--host", host.name, *options(event)]
+        _set_hook(hooks, event, None if remove else _shell(words, in_bash=host.name == "claude-code"))
     return [servers, hooks]
 
 
@@ -104,15 +115,35 @@ def next_steps(host: Host, store: str | None, space: str | None) -> list[str]:
     return [host.next_step, f"To bring in past sessions: {command}"]
 
 
-def _set_hook(file: ConfigFile, event: str, command: str | None) -> None:
-    """Leave the event with one everlog hook, in the place of any earlier one, or with none."""
-    groups = file.get(("hooks", event), list) or []
-    ours = [
+def _present_commands(servers: ConfigFile, key: KeyPath, hooks: ConfigFile | None) -> dict[str, str]:
+    """What is set up already: the server's arguments under `mcp`, and each hook's command under its event."""
+    arguments = servers.get((*key, "args"))
+    commands = {"mcp": " ".join(map(str, arguments))} if isinstance(arguments, list) else {}
+    for event in _HOOK_SECONDS:
+        if hooks and (ours := _our_hooks(hooks, event)):
+            commands[event] = hooks.get((*ours[0], "command"))
+    return commands
+
+
+def _kept_audience(commands: dict[str, str], part: str) -> str | None:
+    """A part keeps the audience that it has, and a new one gets the narrowest of the others. None is the default."""
+    levels = {name: (_AUDIENCE.findall(command) or [None])[-1] for name, command in commands.items()}
+    known = (level for level in levels.values() if level is None or level in LEVELS)
+    return levels.get(part, max(known, key=lambda level: LEVELS.index(level or "private"), default=None))
+
+
+def _our_hooks(file: ConfigFile, event: str) -> list[KeyPath]:
+    return [
         ("hooks", event, group, "hooks", place)
-        for group in range(len(groups))
+        for group in range(len(file.get(("hooks", event), list) or []))
         for place, handler in enumerate(file.get(("hooks", event, group, "hooks"), list) or [])
         if _OUR_HOOK.search(string(mapping(handler).get("command")))
     ]
+
+
+def _set_hook(file: ConfigFile, event: str, command: str | None) -> None:
+    """Leave the event with one everlog hook, in the place of any earlier one, or with none."""
+    groups, ours = file.get(("hooks", event), list) or [], _our_hooks(file, event)
     for path in reversed(ours[1:] if command else ours):
         file.delete(path[:3] if len(file.get(path[:4])) == 1 else path)
     if command and ours:
