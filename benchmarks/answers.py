@@ -1,6 +1,6 @@
 """Answer accuracy with your own models: everlog against the full history and a truncated one.
 
-    python benchmarks/answers.py QUESTIONS.jsonl --reader openai:NAME --judge openai:NAME [--model openai:NAME]
+    python -m benchmarks.answers QUESTIONS.jsonl --reader openai:NAME --judge openai:NAME [--model openai:NAME]
 
 Each line of the file is one conversation:
 

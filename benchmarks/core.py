@@ -1,6 +1,6 @@
 """The cost of `add`, `context` and reopening, in a short session and a long one.
 
-python benchmarks/core.py
+python -m benchmarks.core
 """
 
 import json
@@ -9,8 +9,7 @@ import tempfile
 import tracemalloc
 from pathlib import Path
 
-from timing import medians
-
+from benchmarks.timing import medians
 from everlog import Memory
 
 WINDOW = 32_000

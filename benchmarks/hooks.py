@@ -1,6 +1,6 @@
 """Each hook's whole-process time on a large store, against `python -c "import json, sqlite3"`.
 
-    python benchmarks/hooks.py [--events 100000]
+    python -m benchmarks.hooks [--events 100000]
 
 The store's events are all in the session that calls the hooks, which is the worst case for them.
 """
@@ -19,8 +19,8 @@ from itertools import accumulate
 from pathlib import Path
 
 import locket
-from timing import medians
 
+from benchmarks.timing import medians
 from everlog import Memory
 from everlog.store import open_store
 

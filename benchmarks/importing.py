@@ -1,6 +1,6 @@
 """The speed and memory of `everlog import`, the cost of one capture, and the speed of masking.
 
-    python benchmarks/importing.py [TRANSCRIPT...]
+    python -m benchmarks.importing [TRANSCRIPT...]
 
 Transcripts that are named are also searched for each of their user messages and tool errors.
 """

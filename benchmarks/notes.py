@@ -1,6 +1,6 @@
 """How the cost of notes grows with their number, and what a session and a hook pay.
 
-python benchmarks/notes.py
+python -m benchmarks.notes
 """
 
 import os

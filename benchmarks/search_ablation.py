@@ -1,6 +1,6 @@
 """Evidence recall, and what it loses when each signal is taken out of the ranking.
 
-    python benchmarks/search_ablation.py locomo.jsonl longmemeval.jsonl [--embedder none] [--keep FOLDER]
+    python -m benchmarks.search_ablation locomo.jsonl longmemeval.jsonl [--embedder none] [--keep FOLDER]
 
 The data is as for search_speed.py, and also gives each message an "id" and each question its "evidence": groups of ids.
 A group is recalled when a passage of one of its messages is among the hits that fit the budget, at 10 tokens a label.
@@ -16,8 +16,8 @@ from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
-from search_speed import MODEL, build
 
+from benchmarks.search_speed import MODEL, build
 from everlog import Memory
 from everlog.models import tokens
 from everlog.search.ranker import WEIGHTS

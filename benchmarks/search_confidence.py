@@ -1,6 +1,6 @@
 """How well confidence tells questions about a conversation from questions about another.
 
-    python benchmarks/search_confidence.py locomo.jsonl [--embedder none]
+    python -m benchmarks.search_confidence locomo.jsonl [--embedder none]
 
 The data is as for search_speed.py. "Other, renamed" puts this conversation's speakers into the other conversations'
 questions, so that names give nothing away. A few of those do have an answer here, and still count as errors.

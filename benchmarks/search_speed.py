@@ -1,7 +1,7 @@
 """Search time beside LanceDB's hybrid search, with the same texts, vectors and questions, in one run.
 
     pip install lancedb
-    python benchmarks/search_speed.py locomo.jsonl [--sizes 100000 1000000] [--keep FOLDER]
+    python -m benchmarks.search_speed locomo.jsonl [--sizes 100000 1000000] [--keep FOLDER]
 
 The data has a conversation on each line: {"messages": [{"session", "time", "role", "speaker", "text"}],
 "questions": [{"question"}]}. A large store's messages are pairs of the data's sentences, and each one's vector is the

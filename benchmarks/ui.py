@@ -1,6 +1,6 @@
 """How long the inspector takes to open a session of 100,000 events, against one of 1,000.
 
-python benchmarks/ui.py
+python -m benchmarks.ui
 """
 
 import os
@@ -10,8 +10,8 @@ from contextlib import closing
 from functools import partial
 
 from starlette.testclient import TestClient
-from timing import medians
 
+from benchmarks.timing import medians
 from everlog import Memory
 from everlog.privacy import Reader
 from everlog.server.ui import inspector

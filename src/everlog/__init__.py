@@ -1,24 +1,37 @@
-"""A local-first memory layer for AI agents."""
+"""A local-first memory layer for AI agents.
 
+The names here and the adapters in `everlog.integrations.frameworks` are public. Every other module is not.
+"""
+
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from everlog.errors import BusyError, EverlogError, NotFoundError
 
-__all__ = ["BusyError", "EverlogError", "Memory", "NotFoundError", "Session"]
+__all__ = ["BusyError", "EverlogError", "Excerpt", "Hit", "Memory", "NotFoundError", "Note", "Session", "Status"]
 
 if TYPE_CHECKING:
+    from everlog.context.status import Status
     from everlog.memory import Memory
+    from everlog.notes import Note
+    from everlog.records import Excerpt
+    from everlog.search import Hit
     from everlog.session import Session
 else:
-    # Loaded at first use: a hook passes through this file, and needs neither.
-    def __getattr__(name):
-        if name not in __all__:
-            raise AttributeError(f"module 'everlog' has no attribute {name!r}")
-        from everlog.memory import Memory
-        from everlog.session import Session
+    # Each is loaded at its first use: a hook passes through this file, and needs none of them.
+    _HOMES = {
+        "Excerpt": "records",
+        "Hit": "search",
+        "Memory": "memory",
+        "Note": "notes",
+        "Session": "session",
+        "Status": "context.status",
+    }
 
-        globals().update(Memory=Memory, Session=Session)
-        return globals()[name]
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'everlog' has no attribute {name!r}")
+        return getattr(import_module(f"everlog.{_HOMES[name]}"), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})

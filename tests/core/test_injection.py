@@ -164,3 +164,10 @@ def test_pinned_notes_outlast_a_compaction_while_their_file_cannot_be_read(folde
             file.write(b"- caf\xe9\n")
         talk.work(session, "openai", 8)
         assert "Never force-push." in session.context()[0]["content"] and "not UTF-8" in session.status().problems[0]
+
+
+def test_a_long_journal_does_not_crowd_a_note_out_of_the_handoff(memory):
+    memory.remember("Indent with spaces.")
+    for n in range(40):
+        memory.session("s").call("memory_write", {"text": f"Entry {n}: {'something happened, ' * (n % 9)}"})
+    assert [budget for budget in range(400, 900, 7) if "Indent with spaces." not in memory.resume(budget)] == []

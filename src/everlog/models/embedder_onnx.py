@@ -51,12 +51,20 @@ def _find(name: str, files: Sequence[str]) -> str:
     if (folder := Path(name).expanduser()).is_dir():
         found = [str(folder / file) for file in files if (folder / file).is_file()]
     else:
-        from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import (
+            constants,
+            errors,
+            get_hf_file_metadata,
+            hf_hub_download,
+            hf_hub_url,
+            try_to_load_from_cache,
+        )
 
         constants.HF_HUB_DISABLE_TELEMETRY = True  # The host program may have imported the hub already.
         found = [path for file in files if isinstance(path := try_to_load_from_cache(name, file), str)]
         for file in () if found else files:
             with suppress(errors.RemoteEntryNotFoundError):
+                get_hf_file_metadata(hf_hub_url(name, file))  # Offline this fails at once. A download retries for 23 s.
                 return str(hf_hub_download(name, file))
     if not found:
         raise FileNotFoundError(f"it has no {' or '.join(files)}")

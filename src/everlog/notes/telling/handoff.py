@@ -71,8 +71,10 @@ def resume(store: Store, notes: Snapshot, reader: Reader, today: date, budget: i
     room = budget - _REPORT_TOKENS - count(one_line(reader.project or "", 40))
     parts = [part for part in parts if part.lines]
     # The notes are sure of two fifths, and take whatever the other parts leave.
-    others = _shared_out(parts, room - count(notes_within(room * 2 // 5)), count)
-    blocks = [notes_within(room - sum(count(text) + 1 for text in others)), *others]
+    sure = notes_within(room * 2 // 5)
+    others = _shared_out(parts, room - count(sure), count)
+    left = room - sum(count(text) + 1 for text in others)
+    blocks = [notes_within(left) if left > room * 2 // 5 else sure, *others]
     texts = [*files.values(), *(note.text for note in in_force if "[ ]" in note.text)]
     tasks = {task.strip() for text in texts for task in _OPEN_TASK.findall(text)} | set(planned)
     return _with_report("".join(f"{block}\n" for block in blocks if block), reader, len(tasks), count)

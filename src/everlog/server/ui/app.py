@@ -24,7 +24,7 @@ from everlog.space import Space
 
 Page = Callable[[Visit], Response]
 
-_PAGES: dict[str, Page] = {
+PAGES: dict[str, Page] = {
     "/": overview.overview,
     "/sessions": overview.sessions,
     "/session": session.transcript,
@@ -38,7 +38,7 @@ _PAGES: dict[str, Page] = {
     "/journal": notes.journal,
     "/retired": notes.retired,
 }
-_ACTIONS: dict[str, Page] = {"/edit": notes.edit, "/forget": notes.forget, "/restore": notes.restore}
+ACTIONS: dict[str, Page] = {"/edit": notes.edit, "/forget": notes.forget, "/restore": notes.restore}
 _MAX_FORM_BYTES = 2**18
 _STATUSES = {NotFoundError: 404, BusyError: 409, ConflictError: 409}
 _REMEDIES = {
@@ -59,8 +59,8 @@ def inspector(space: Space, reader: Reader, token: str) -> ASGIApp:
 
     mimetypes.add_type("text/javascript", ".js")  # Windows may call it plain text, which a browser would not run.
     routes = [
-        *(route(path, page, "GET") for path, page in _PAGES.items()),
-        *(route(path, action, "POST") for path, action in _ACTIONS.items()),
+        *(route(path, page, "GET") for path, page in PAGES.items()),
+        *(route(path, action, "POST") for path, action in ACTIONS.items()),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
     return Guard(Starlette(routes=routes, exception_handlers={EverlogError: _refused, HTTPException: _refused}), token)

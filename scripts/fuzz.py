@@ -1,0 +1,85 @@
+"""Fuzzes the parsers that everlog has of its own, with atheris (`pip install atheris`).
+
+    python scripts/fuzz.py notes|log|transcripts [libFuzzer's options, such as -max_total_time=300]
+
+Any input must give a result or an EverlogError. It starts from the store and the transcripts that the tests use.
+"""
+
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["everlog"]):
+    import everlog.context.fitter  # noqa: F401 - loaded here, so that it is instrumented
+    from everlog import EverlogError, Memory
+    from everlog.integrations.importing import read_runs
+    from everlog.log import view_of
+    from everlog.notes import entries
+    from everlog.records import Document, now
+
+SAMPLES = Path(__file__).resolve().parents[1] / "tests/release"
+NOTE_PATHS = ("MEMORY.md", "memory/2026-03-01.md", "topics/a.md", "records/archive/notes/2026-03.md")
+
+
+def notes(data, scratch):
+    for path in NOTE_PATHS:
+        with suppress(EverlogError):
+            entries(Document(path, data, now()))
+    (scratch / "MEMORY.md").write_bytes(data)
+    with suppress(EverlogError), Memory(scratch) as memory:
+        before = {note.text for note in memory.notes()}
+        added = memory.remember("A fuzzed file takes one more note.")
+        assert {note.text for note in memory.notes()} == before | {added.text}, "a write disturbed the file"
+
+
+def log(data, scratch):
+    (scratch / "records/sessions").mkdir(parents=True)
+    (scratch / "records/sessions/s.jsonl").write_bytes(data)
+    with suppress(EverlogError), Memory(scratch, audience="local", count_tokens=len) as memory:
+        session = memory.session("s", recall=False)
+        ref = session.add({"role": "user", "content": "appended"})
+        session.messages()
+        session.context()
+        memory.get(ref)
+
+
+def transcripts(data, scratch):
+    (scratch / "input.jsonl").write_bytes(data)
+    with suppress(EverlogError):
+        for run in read_runs(scratch / "input.jsonl"):
+            for event in run.events:
+                view_of(event)
+
+
+TARGETS = {
+    "notes": (notes, "format-1/**/*.md"),
+    "log": (log, "format-1/records/sessions/*.jsonl"),
+    "transcripts": (transcripts, "transcripts/*"),
+}
+
+
+def main(name, *options):
+    target, pattern = TARGETS[name]
+    os.environ["EVERLOG_EMBEDDER"] = "none"
+    os.fsync = lambda descriptor: None  # Durability is not on trial, and would take most of the time.
+    logging.disable()
+    corpus = Path(tempfile.mkdtemp(prefix="everlog-fuzz-"))
+    for number, sample in enumerate(SAMPLES.glob(pattern)):
+        shutil.copyfile(sample, corpus / str(number))
+
+    def run(data):
+        with tempfile.TemporaryDirectory() as scratch:
+            target(data, Path(scratch))
+
+    atheris.Setup([sys.argv[0], str(corpus), f"-artifact_prefix={corpus}-", "-timeout=10", *options], run)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
