@@ -16,7 +16,7 @@ from everlog.store import SESSIONS, Store
 _ORIGINS: dict[str, Origin] = {"system": "system", "user": "user", "assistant": "agent", "tool": "tool"}
 _HOST_TAGS = (
     r"system-reminder|environment_context|turn_aborted|retry|[a-z]{1,20}[_-]notification|command-(?:name|message|args)"
-    r"|local-command-\w{1,20}|everlog-\w{1,20}"
+    r"|local-command-\w{1,20}|ide_\w{1,20}|bash-std\w{1,3}|user-prompt-submit-hook|everlog-\w{1,20}"
 )
 _NOTICE = re.compile(rf"<({_HOST_TAGS})>.*?(?:</\1>|\Z)", re.S)
 

@@ -150,3 +150,24 @@ def test_what_a_provider_fetched_inside_a_langchain_reply_is_counted_and_found(m
     for text in ("Fetch it.", "And now?"):
         agent.invoke({"messages": [talk.user(text)]})
     assert memory.session("s").status().tokens > 2_000 and memory.search("page_step_57")[0].ref == "s#2"
+
+
+def test_pydantic_ai_with_no_history_goes_on_from_the_log_with_the_same_prefix(location, serve):
+    from pydantic_ai import Agent
+
+    from everlog.integrations.frameworks.pydantic_ai import EverlogCapability
+
+    replies = iter([("read", {"part": 1}), "First.", "Second."])
+    provider = serve(lambda messages: next(replies))
+
+    async def run(text):
+        with Memory(location) as memory:
+            async with Agent(
+                "anthropic:any", tools=[drivers.read], capabilities=[EverlogCapability(memory, "s")]
+            ) as agent:
+                await agent.run(text, model_settings={"max_tokens": 99})
+
+    asyncio.run(run("One"))
+    asyncio.run(run("Two"))
+    _, before, after = (request["messages"] for request in provider.requests)
+    assert after[:3] == before and len(after) == 5 and rules.blocks(after[1], "thinking")

@@ -32,8 +32,8 @@ def history(letters):
 )
 def test_what_a_history_does_to_the_log(memory, logged, sent, live, stored):
     session = memory.session("s")
-    Mirror(session).record(history(logged))
-    mirror = Mirror(session)
+    Mirror(session, lambda turn: {}).record(history(logged))
+    mirror = Mirror(session, lambda turn: {})
     for _ in range(2):
         mirror.record(history(sent))
         assert "".join(message["content"] for message in session.messages()) == live
@@ -42,7 +42,7 @@ def test_what_a_history_does_to_the_log(memory, logged, sent, live, stored):
 
 def test_erased_text_is_not_logged_or_sent_again(memory):
     sent = [Item({"role": "user", "content": "The code is hunter2-9931."}, native="original"), *history("B c")]
-    mirror = Mirror(memory.session("s"))
+    mirror = Mirror(memory.session("s"), lambda turn: {})
     mirror.record(sent)
     memory.erase("hunter2-9931")
     fitted = mirror.fit(sent, None)

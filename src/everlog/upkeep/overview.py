@@ -90,7 +90,7 @@ def known_problems(store: Store) -> list[str]:
 
 def _may_see(log: SessionLog, reader: Reader) -> bool:
     settings = log.settings()
-    return settings is not None and reader.may_see(settings.privacy, session=log.session)
+    return settings is not None and reader.may_see(settings.privacy, session=log.session, only_agent=settings.agent)
 
 
 def summary(log: SessionLog, head: Head) -> SessionSummary:

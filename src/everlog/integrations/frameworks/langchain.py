@@ -29,7 +29,7 @@ class EverlogMiddleware(AgentMiddleware):
     """
 
     def __init__(self, memory: Memory, session: str | None = None, **settings: Any) -> None:
-        self._mirrors = Mirrors(memory, session, settings)
+        self._mirrors = Mirrors(memory, session, settings, _serialised)
         self.tools = [self._tool(tool) for tool in tools.TOOLS]
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]) -> ModelResponse:
@@ -98,13 +98,18 @@ def _block(block: Json) -> Json:
     }
 
 
+def _serialised(turn: AIMessage) -> Json:
+    return turn.model_dump(mode="json", exclude={"usage_metadata"}, fallback=str)
+
+
 def _native(item: Item[BaseMessage]) -> Any:
-    if item.native is None:
+    native = AIMessage.model_validate(item.turn) if item.turn else item.native
+    if native is None:
         is_models = item.message["role"] == "assistant"
         return convert_to_messages([item.message | ({"content": read(item.message).text} if is_models else {})])[0]
-    if not item.is_moved or isinstance(item.native.content, str):
-        return item.native
-    is_anthropic = item.native.response_metadata.get("model_provider") == "anthropic"
+    if not item.is_moved or isinstance(native.content, str):
+        return native
+    is_anthropic = native.response_metadata.get("model_provider") == "anthropic"
     signed = ("thinking", "redacted_thinking", "reasoning" if is_anthropic else None)
-    kept = [block for block in item.native.content if isinstance(block, str) or block.get("type", "") not in signed]
-    return item.native.model_copy(update={"content": kept})
+    kept = [block for block in native.content if isinstance(block, str) or block.get("type", "") not in signed]
+    return native.model_copy(update={"content": kept})

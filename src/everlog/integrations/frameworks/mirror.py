@@ -3,20 +3,23 @@
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 from everlog import formats
 from everlog.errors import EverlogError
+from everlog.formats.plain import plain
 from everlog.integrations.frameworks.resend import Said, shared_prefix
 from everlog.log import message_event
 from everlog.memory import Memory
-from everlog.records import Event, Head, Json
+from everlog.records import ERASED, Event, Head, Json, Privacy
 from everlog.session import Session
 
 Native = TypeVar("Native")
+Serialise = Callable[[Any], Json]
+"""From a model's turn, as the framework has it, to JSON."""
 _PREAMBLE_STEP = 50
 """Tokens. Instructions that hold a clock vary a little, which should not be logged at each call."""
 _OPEN_SESSIONS = 64
@@ -28,8 +31,10 @@ class Item(Generic[Native]):
 
     message: Json
     native: Native | None = None
-    """None in a context where everlog wrote or shortened the message, or the framework no longer has it."""
+    """None in a context where everlog wrote or shortened the message, or only the log has it."""
     id: str | None = None
+    turn: Json | None = None
+    """A model's turn as the framework serialises it, signatures and all, where only the log has it."""
     is_moved: bool = False
     """A compaction changed what comes before it, so Anthropic would refuse its thinking."""
 
@@ -41,8 +46,9 @@ def allow_for(session: Session, preamble: object) -> None:
 
 
 class Mirror:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, serialise: Serialise) -> None:
         self.session = session
+        self._serialise = serialise
         self._log = session._log
         self._lock = threading.Lock()
         self._head = Head()
@@ -50,15 +56,13 @@ class Mirror:
 
     def record(self, history: Sequence[Item[Native]]) -> None:
         """Log what is new in `history`, as a branch if it departs from the log."""
-        sent = [Said(item.message, item.id) for item in history[_prompt_length(history) :]]
+        sent = history[_prompt_length(history) :]
         with self._lock:
             live = self._refreshed()
-            kept, known = shared_prefix([Said(event.body.get("message"), event.source) for event in live], sent)
+            logged = [Said(event.body.get("message"), event.source) for event in live]
+            kept, known = shared_prefix(logged, [Said(item.message, item.id) for item in sent])
             privacy = self.session._settings().privacy
-            events = [
-                message_event(formats.checked(said.message, formats.openai), privacy=privacy, source=said.id)
-                for said in sent[known:]
-            ]
+            events = [self._event(item, privacy) for item in sent[known:]]
             if kept < len(live):
                 events.insert(0, Event("rewind", {"to": live[kept - 1].head.messages if kept else 0}, privacy=privacy))
             if events:
@@ -69,14 +73,24 @@ class Mirror:
         prompt = list(history[: _prompt_length(history)])
         allow_for(self.session, [preamble, [item.message for item in prompt]])
         self.record(history)
-        natives: dict[str, list[Native | None]] = defaultdict(list)
+        # For each message, its forms from oldest to newest: those that only the log has, then the framework's own.
+        forms: dict[str, list[Item[Native]]] = defaultdict(list)
+        for event in self._live[: max(0, len(self._live) - len(history) + len(prompt))]:
+            if "turn" in event.body and ERASED not in str(event.body):
+                forms[repr(event.body["message"])].append(Item(event.body["message"], turn=event.body["turn"]))
         for item in history:
-            natives[repr(item.message)].append(item.native)
+            forms[repr(item.message)].append(item)
         fitted = []
         for message, is_moved in reversed(self.session._context_with_moves()):
-            twins = natives[repr(message)]
-            fitted.append(Item(message, twins.pop() if twins else None, is_moved=is_moved))
+            twins = forms[repr(message)]
+            fitted.append(replace(twins.pop() if twins else Item(message), is_moved=is_moved))
         return prompt + fitted[::-1]
+
+    def _event(self, item: Item[Native], privacy: Privacy) -> Event:
+        event = message_event(formats.checked(item.message, formats.openai), privacy=privacy, source=item.id)
+        if item.message["role"] != "assistant":
+            return event
+        return replace(event, body=event.body | {"turn": plain(self._serialise(item.native))})
 
     def _refreshed(self) -> list[Event]:
         head = self._log.head()
@@ -91,9 +105,11 @@ class Mirror:
 class Mirrors:
     """A mirror for each conversation that one adapter serves."""
 
-    def __init__(self, memory: Memory, session: str | None, settings: dict[str, Any]) -> None:
+    def __init__(self, memory: Memory, session: str | None, settings: dict[str, Any], serialise: Serialise) -> None:
         self._session = session
-        self._open = lru_cache(_OPEN_SESSIONS)(lambda id: Mirror(memory.session(id, format="openai", **settings)))
+        self._open = lru_cache(_OPEN_SESSIONS)(
+            lambda id: Mirror(memory.session(id, format="openai", **settings), serialise)
+        )
 
     def of(self, conversation: object) -> Mirror:
         """For the session that the adapter was given, or else for the framework's own id of the conversation."""

@@ -12,6 +12,7 @@ from everlog.memory import Memory
 from everlog.records import Json
 
 with needs_extra("pydantic-ai"):
+    from pydantic import TypeAdapter
     from pydantic_ai import AgentRunResult, FunctionToolset, RunContext, Tool
     from pydantic_ai import messages as ai
     from pydantic_ai.capabilities import AbstractCapability
@@ -19,6 +20,7 @@ with needs_extra("pydantic-ai"):
 
 __all__ = ["EverlogCapability"]
 
+_RESPONSE = TypeAdapter(ai.ModelResponse)
 _HOSTED = ai.NativeToolCallPart, ai.NativeToolReturnPart
 _Item = Item[ai.ModelResponse | list[ai.ModelRequestPart]]
 """A response, or one part of a request together with the bookkeeping parts that follow it."""
@@ -31,7 +33,7 @@ class EverlogCapability(AbstractCapability[Any]):
     """
 
     def __init__(self, memory: Memory, session: str | None = None, **settings: Any) -> None:
-        self._mirrors = Mirrors(memory, session, settings)
+        self._mirrors = Mirrors(memory, session, settings, _serialised)
 
     def get_toolset(self) -> FunctionToolset[Any]:
         return FunctionToolset([self._tool(tool) for tool in tools.TOOLS])
@@ -127,7 +129,7 @@ def _messages(items: Sequence[_Item]) -> list[ai.ModelMessage]:
     messages: list[ai.ModelMessage] = []
     names: dict[str, str] = {}
     for item in items:
-        native = item.native or _rebuilt(item.message, names)
+        native = _RESPONSE.validate_python(item.turn) if item.turn else item.native or _rebuilt(item.message, names)
         if isinstance(native, ai.ModelResponse):
             names |= {call.tool_call_id: call.tool_name for call in native.tool_calls}
             messages.append(replace(native, parts=[p for p in native.parts if not (item.is_moved and _is_signed(p))]))
@@ -136,6 +138,11 @@ def _messages(items: Sequence[_Item]) -> list[ai.ModelMessage]:
         else:
             messages.append(ai.ModelRequest(parts=list(native)))
     return messages
+
+
+def _serialised(turn: ai.ModelResponse) -> Json:
+    fields: Json = _RESPONSE.dump_python(turn, mode="json", include={"parts", "model_name", "provider_name"})
+    return fields
 
 
 def _is_signed(part: ai.ModelResponsePart) -> bool:
