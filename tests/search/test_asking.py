@@ -183,3 +183,9 @@ def test_a_time_at_the_calendars_end_is_shown(cli, location, memory):
     assert (code, out.count("| kiwi")) == (0, 2)
     assert memory.session("b").call("memory_search", {"query": "kiwi"}).count("| kiwi") == 2
     assert memory.session("b").call("memory_get", {"ref": "a#1", "around": 1}).count("kiwi") == 2
+
+
+def test_a_year_before_1970_is_a_date(say, refs):
+    early = say("we moved house", at="1965-06-01T12:00Z")
+    say("we moved office", at="1985-06-01T12:00Z")
+    assert refs("Where did we move in 1965?")[0] == early

@@ -119,7 +119,9 @@ def _number(text: str) -> int:
 
 
 def _stamp(day: date) -> float:
-    return datetime.combine(day, time()).timestamp()
+    # Windows knows no local time before 1970, so those days take today's offset.
+    zone = datetime.now().astimezone().tzinfo if day.year <= 1970 else None
+    return datetime.combine(day, time(), zone).timestamp()
 
 
 _HAS_MONTH, _NOT_ASCII = "|".join(_MONTHS), r"[^\0-~]"
