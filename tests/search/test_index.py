@@ -19,9 +19,9 @@ WRITER = """
 import sys
 from everlog import Memory
 memory = Memory(sys.argv[1])
-for n in range(40):
+for n in range(200):
     print(memory.session(sys.argv[2]).add({"role": "user", "content": f"kiwi {sys.argv[2]} {n}"}), flush=True)
-    assert n % 5 or memory.search(f"kiwi {sys.argv[2]} {n}", exact=True)
+    assert n % 50 or memory.search(f"kiwi {sys.argv[2]} {n}", exact=True)
 """
 
 
@@ -153,7 +153,7 @@ def test_writers_searchers_and_a_rebuild_share_the_index(folder, memory, say, re
     first = say("kiwi first")
     writers = [
         subprocess.Popen([sys.executable, "-c", WRITER, folder, f"w{n}"], stdout=subprocess.PIPE, text=True)
-        for n in range(4)
+        for n in range(8)
     ]
 
     def while_writing(action):
@@ -166,15 +166,15 @@ def test_writers_searchers_and_a_rebuild_share_the_index(folder, memory, say, re
 
     with ThreadPoolExecutor() as threads:
         jobs = [threads.submit(while_writing, action) for action in (search, search, searcher.reindex)]
-        acknowledged = [writers[0].stdout.readline().strip() for _ in range(15)]
+        acknowledged = [writers[0].stdout.readline().strip() for _ in range(100)]
         writers[0].kill()
         [job.result() for job in jobs]
     for writer in writers:
         with writer:
             acknowledged += writer.stdout.read().split()
-    assert [writer.returncode for writer in writers[1:]] == [0, 0, 0]
+    assert [writer.returncode for writer in writers[1:]] == [0] * 7
     memory.sync()
-    found = refs("kiwi w", exact=True, limit=1000, budget=10**6)
+    found = refs("kiwi w", exact=True, limit=2000, budget=10**6)
     assert len(found) == len(set(found))
     assert set(acknowledged) <= set(found)
 
