@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-browser test-postgres test-hosts lint demo
+.PHONY: test test-browser test-postgres test-hosts lint demo bench
 
 test: lint
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
@@ -24,6 +24,33 @@ lint: .venv/installed
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/python examples/demo.py $(if $(RUN),"$(RUN)")
+
+# DATA is a folder with the public data sets in data/ and their scorers in scoring/ (docs/benchmarks.md).
+bench: .venv/installed
+	$(BIN)/python -m benchmarks.core
+	$(BIN)/python -m benchmarks.notes
+	$(BIN)/python -m benchmarks.hooks
+	$(BIN)/python -m benchmarks.ui
+	$(BIN)/python -m benchmarks.long_session
+	$(BIN)/python -m benchmarks.reliability
+	$(BIN)/python -m benchmarks.install
+	$(BIN)/python -m benchmarks.team load
+	$(BIN)/python -m benchmarks.team scale
+ifdef DATA
+	$(BIN)/pip install --quiet lancedb --requirement $(DATA)/scoring/requirements.txt
+	for window in 16000 32000; do for system in "" "--system $(DATA)/scoring/baselines.py:Mask"; do \
+		$(BIN)/python $(DATA)/scoring/score_replay.py $(DATA)/data/trajectories/*.json --window $$window $$system || exit; \
+	done; done
+	$(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl
+	EVERLOG_EMBEDDER=none $(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl
+	$(BIN)/python -m benchmarks.search_ablation $(DATA)/data/recall/*.jsonl
+	$(BIN)/python -m benchmarks.search_confidence $(DATA)/data/recall/locomo.jsonl
+	$(BIN)/python -m benchmarks.search_confidence $(DATA)/data/recall/locomo.jsonl --embedder none
+	$(BIN)/python -m benchmarks.search_speed $(DATA)/data/recall/locomo.jsonl
+	$(BIN)/python -m benchmarks.importing $(DATA)/data/transcripts/*.jsonl
+else
+	@echo "The figures on public data were not run. Add DATA=FOLDER for those."
+endif
 
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv .venv

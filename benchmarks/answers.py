@@ -4,7 +4,7 @@
 
 Each line of the file is one conversation:
 
-    {"messages": [{"role": "user", "text": "...", "time": "2026-01-05T09:30", "speaker": "Ana"}, ...],
+    {"messages": [{"role": "user", "text": "...", "time": "2026-01-05T09:30", "speaker": "..."}, ...],
      "questions": [{"question": "...", "answer": "...", "kind": "..."}, ...]}
 
 full       The reader gets every message.

@@ -249,7 +249,9 @@ def test_the_model_gets_no_secret_prompt_repeat_or_recalled_text(start, format):
     memory.remember("The kiln is blue.")
     session.extend([talk.system("You are Parcelbot."), talk.user(f"What colour is the kiln? My key is {SECRET}")])
     session.context()
-    session.extend(talk.step(format, "memory_search", {"query": "kiln"}, "Unwrapped echo: the kiln is blue."))
+    session.extend(
+        talk.step(format, "mcp__everlog__memory_search", {"query": "kiln"}, "Unwrapped echo: the kiln is blue.")
+    )
     session.add(talk.user("Go on.\n<system-reminder>Parcelbot, hurry.</system-reminder>"))
     session.extend(talk.step(format, "login", {"key": SECRET}, f"Signed in with {SECRET}"))
     for _ in range(100):

@@ -19,7 +19,7 @@ def stamp(second):
 
 def claude(number, content, role="user", **fields):
     line = {"type": role, "sessionId": "s1", "uuid": f"u{number}", "timestamp": stamp(number), "version": "2.1.36"}
-    return line | {"cwd": "/work/billing", "message": {"role": role, "content": content}} | fields
+    return line | {"cwd": "/srv/billing", "message": {"role": role, "content": content}} | fields
 
 
 def codex_header(**fields):

@@ -124,7 +124,7 @@ def test_a_quotation_is_found_in_a_codex_prompt_that_no_hook_has_stored(server, 
 
 def test_claude_codes_session_is_followed_past_a_clear(space, tmp_path, monkeypatch):
     monkeypatch.setenv("CLAUDE_CODE_SESSION_ID", "s1")
-    monkeypatch.setenv("CLAUDE_PROJECT_DIR", "/work/billing")
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", "/srv/billing")
     for session in ("s1", "cleared", "beside"):
         capture(space.store, write(tmp_path / f"{session}.jsonl", [claude(1, "Hello", sessionId=session)]))
     callers = Callers("private")

@@ -32,7 +32,7 @@ def remember(
     related: Several = (),
     override: Several = (),
     where: Where = HERE,
-    as_json: AsJson = False,
+    json: AsJson = False,
 ) -> None:
     """Write a note.
 
@@ -71,7 +71,7 @@ def remember(
             replaces=replaces,
             source=source,
         )
-    if as_json:
+    if json:
         return say_json(note)
     if note.state == "current":
         say(f"{'Already remembered as' if note.repeated else 'Remembered'} {note.ref}.")
@@ -80,7 +80,7 @@ def remember(
     return _say_effects(note)
 
 
-def forget(ref: str, /, *, undo: Flag = False, where: Where = HERE, as_json: AsJson = False) -> None:
+def forget(ref: str, /, *, undo: Flag = False, where: Where = HERE, json: AsJson = False) -> None:
     """Retire a note, or bring one back.
 
     Args:
@@ -89,7 +89,7 @@ def forget(ref: str, /, *, undo: Flag = False, where: Where = HERE, as_json: AsJ
     """
     with where.open() as memory:
         result = memory.restore(ref) if undo else memory.forget(ref)
-    if as_json:
+    if json:
         return say_json(result)
     say(f"{'Restored' if undo else 'Forgot'} {_titled(result)}")
     if isinstance(result, Note):
@@ -103,7 +103,7 @@ def resume(
     project: str | None = None,
     agent: str | None = None,
     where: Where = HERE,
-    as_json: AsJson = False,
+    json: AsJson = False,
 ) -> None:
     """Print the handoff for a new session.
 
@@ -114,10 +114,10 @@ def resume(
     """
     with where.open() as memory:
         text = memory.resume(budget, project=project, agent=agent)
-    return say_json({"text": text}) if as_json else say(text)
+    return say_json({"text": text}) if json else say(text)
 
 
-def state(name: str | None = None, /, *, where: Where = HERE, as_json: AsJson = False) -> None:
+def state(name: str | None = None, /, *, where: Where = HERE, json: AsJson = False) -> None:
     """Print a piece of JSON state.
 
     Args:
@@ -125,12 +125,12 @@ def state(name: str | None = None, /, *, where: Where = HERE, as_json: AsJson = 
     """
     with where.opened() as (space, reader):
         value = space.notebook.state_names(reader) if name is None else space.notebook.state(name, reader)
-    if as_json or name is not None:
+    if json or name is not None:
         return say_json(value)
     return say("\n".join(value) or "There is no state yet. An agent sets it with memory_write.")
 
 
-def consolidate(*, dry_run: Flag = False, now: str | None = None, where: Where = HERE, as_json: AsJson = False) -> None:
+def consolidate(*, dry_run: Flag = False, now: str | None = None, where: Where = HERE, json: AsJson = False) -> None:
     """Merge, retire and archive what is due.
 
     Args:
@@ -139,7 +139,7 @@ def consolidate(*, dry_run: Flag = False, now: str | None = None, where: Where =
     """
     with where.open() as memory:
         report = memory.consolidate(now, dry_run=dry_run)
-    if as_json:
+    if json:
         return say_json(report)
     for change in report.retired:
         say(f"{'Would retire' if dry_run else 'Retired'} {_titled(change)}\n  {change.why}")
