@@ -57,7 +57,7 @@ class Memory:
         self.close()
 
     def close(self) -> None:
-        """Stop background work, giving a model call five seconds to end. Everything added is already on disk."""
+        """Stop background work, giving a model five seconds to finish. Everything added is already on disk."""
         self._space.close()
 
     def session(

@@ -12,7 +12,7 @@ from everlog.privacy import Reader
 from everlog.records import Event
 from everlog.store import open_store
 from tests.condense import scripted
-from tests.condense.scripted import Scripted, chat, events, exchange, summaries, wait
+from tests.condense.scripted import Scripted, chat, events, exchange, observe, summaries, wait
 from tests.support import rules, talk
 
 SECRET = "sk-" + "ant-api03-" + "Zq8xW3vB7nK2mP5tR9yH4jL6cD1fG0sA" * 3
@@ -312,3 +312,10 @@ everlog.space.Space(everlog.store.open_store({location!r})).close()
 print([name for name in sys.modules if "condense" in name or name.endswith(("llm", "openai.types"))])
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_a_program_that_closes_at_once_still_gets_its_summaries_and_refs_may_name_the_session(location):
+    model = Scripted(observe=lambda material: observe(material).replace("(#", "(s#"))
+    with Memory(location, model=model) as memory:
+        fill(memory.session("s", window=3000, recall=False))
+    assert summaries(location, "s", "observation")

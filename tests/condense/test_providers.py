@@ -148,3 +148,10 @@ def test_one_huge_message_is_cut_to_the_input_limit(start, location):
 
     assert model.given["observe"]
     assert all(memory._space.count(material) < 650 for given in model.given.values() for material in given)
+
+
+def test_the_key_for_an_address_in_the_settings_goes_to_no_provider(monkeypatch):
+    monkeypatch.setenv("EVERLOG_MODEL_KEY", "for-my-own-server")
+    monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
+    with pytest.raises(EverlogError, match="Set ANTHROPIC_API_KEY"):
+        Memory(model="anthropic:any")

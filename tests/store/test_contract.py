@@ -108,7 +108,19 @@ def test_a_copy_can_keep_the_time_of_its_original(store):
 
 
 @pytest.mark.parametrize(
-    "path", ["../a.md", "/a.md", "a/../../b.md", "C:\\a.md", ".index/a.md", "Records/a.md", "a.py", "a\0.md"]
+    "path",
+    [
+        "../a.md",
+        "/a.md",
+        "a/../../b.md",
+        "C:\\a.md",
+        ".index/a.md",
+        "Records/a.md",
+        "a.py",
+        "a\0.md",
+        "東" * 90 + ".md",
+        "東京/" * 200 + "a.md",
+    ],
 )
 def test_a_path_that_is_no_place_for_a_document_is_refused(store, path):
     with pytest.raises(EverlogError, match="Use a path inside the store"):

@@ -20,9 +20,10 @@ class Background:
                 threading.Thread(target=self._work, args=(lane,), name=f"everlog-{lane}", daemon=True).start()
             self._lanes.setdefault(lane, {})[key] = task
 
-    def wait(self, timeout: float | None = None) -> None:
+    def wait(self, timeout: float | None = None) -> bool:
+        """Return whether all is done."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._lanes, timeout)
+            return self._changed.wait_for(lambda: not self._lanes, timeout)
 
     def _work(self, lane: str) -> None:
         try:

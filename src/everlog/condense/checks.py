@@ -60,6 +60,11 @@ def check_prose(answer: str, given_tokens: int | None, count: Count) -> None:
         raise RejectedError("it is longer than its input")
 
 
+def with_short_refs(answer: str, session: str) -> str:
+    """A model may cite `billing#12`, as stored text does, where it was asked for `#12`."""
+    return re.sub(rf"(?<=[(\[ ,;]){re.escape(session)}(?=#o?\d)", "", answer)
+
+
 def read_lines(answer: str, sources: Sequence[Source], given_tokens: int, count: Count) -> list[Line]:
     """The lines of a summary. Their dates and their marks for tool output come from `sources`, not from the model."""
     check_prose(answer, given_tokens, count)

@@ -78,9 +78,13 @@ class Condenser:
         self._background.wait()
 
     def close(self) -> None:
+        """Calls may start in the first half of the time, so that a short-lived program still gets somewhere."""
+        is_done = self._background.wait(_CLOSING_SECONDS / 2)
         self._asker.stopping.set()
-        self._background.wait(_CLOSING_SECONDS)
+        self._background.wait(_CLOSING_SECONDS / 2)
         self._asker.stopped.set()
+        if not is_done:
+            warn("The memory was closed while its model was at work. Call `memory.sync()` first to let it finish.")
 
     def _work(self, cursor: Cursor, sizes: Sizes, dropped: int) -> None:
         transcriber, observer = self._transcriber(cursor), Observer(cursor, self._asker, sizes)

@@ -71,6 +71,7 @@ def _ask(cursor: Cursor, asker: Asker, transcriber: Transcriber) -> tuple[Line, 
     sources, given = sources_in(earlier) + [passage.source for passage in passages], count(material)
 
     def read(answer: str) -> tuple[Line, ...]:
+        answer = checks.with_short_refs(answer, cursor.log.session)
         lines = [] if checks.is_nothing(answer) else checks.read_lines(answer, sources, given, count)
         return weightiest(lines, _ANSWER_TOKENS, count)
 

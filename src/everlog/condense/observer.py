@@ -60,7 +60,8 @@ class Observer:
         def read(answer: str) -> tuple[Line, ...]:
             if level == "observation" and checks.is_nothing(answer):
                 return ()
-            if kept := weightiest(checks.read_lines(answer, sources, given, count), limit, count):
+            lines = checks.read_lines(checks.with_short_refs(answer, self.cursor.log.session), sources, given, count)
+            if kept := weightiest(lines, limit, count):
                 return kept
             raise RejectedError("its lines are too long")
 

@@ -70,10 +70,10 @@ def load(choice: str | Callable[[list[Json]], str], settings: ModelSettings) -> 
 
 
 def _key(choice: str, provider: _Provider, url: str | None) -> str:
-    if key := os.environ.get("EVERLOG_MODEL_KEY"):
-        return key
     # A store may be someone else's, so an address in its settings never gets the key that is meant for the provider.
-    if url or provider.key_variable is None:
+    if url:
+        return os.environ.get("EVERLOG_MODEL_KEY") or "none"
+    if provider.key_variable is None:
         return "none"
     if key := os.environ.get(provider.key_variable):
         return key

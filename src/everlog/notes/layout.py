@@ -46,8 +46,8 @@ def note_path(project: str | None) -> str:
 
 
 def is_portable(path: str) -> bool:
-    """Whether Windows could hold the file too, and a ref could name it."""
-    return not _NOT_PORTABLE.search(path)
+    """Whether Windows could hold the file too, a ref could name it, and no file could be in its folder's way."""
+    return not _NOT_PORTABLE.search(path) and not re.search(r"\.(?:md|json)/", path, re.I)
 
 
 def retired_path(when: datetime) -> str:
