@@ -222,3 +222,23 @@ def test_a_port_that_is_taken_is_named(cli, folder):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         code, _, err = cli("serve", "--store", folder, "--port", taken.getsockname()[1])
     assert code == 1 and "Choose another --host or --port" in err
+
+
+def test_an_edit_that_only_changes_spacing_is_made_once(start, token, memory):
+    copy, bearer = start(), token("--write")
+    copy.call(bearer, "write", path="topics/list.md", text="- a\n- b\n")
+    for _ in range(2):
+        copy.call(bearer, "write", path="topics/list.md", old="- b", text="  - b")
+    assert memory.get("topics/list.md").text == "- a\n  - b\n"
+
+
+def test_a_failure_of_the_store_is_logged_and_its_place_is_not_told(start, token, folder, caplog):
+    copy, bearer = start(), token("--write")
+    (folder / "topics/plan.md").mkdir(parents=True)
+    answer = copy.call(bearer, "write", path="topics/plan.md", text="x")
+    assert answer.startswith("ERROR") and str(folder) not in answer and str(folder) in caplog.text
+
+
+def test_a_token_that_is_pasted_into_a_conversation_is_masked(token, memory):
+    ref = memory.session("s").add({"role": "user", "content": f"Use {token()} from now on."})
+    assert memory.get(ref).text == "Use [secret] from now on."

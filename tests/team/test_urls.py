@@ -15,12 +15,17 @@ def closed_port():
 @pytest.mark.parametrize(
     ("url", "cause"),
     [
-        ("postgresql://ann:hunter2@127.0.0.1:{port}/db", "that the server is running"),
+        ("postgresql://me:hunter2@127.0.0.1:{port}/db", "that the server is running"),
         ("postgres://127.0.0.1:{port}/db?password=hunter2", "that the server is running"),
-        ("postgresql://ann:a@hunter2@127.0.0.1:{port}/db", "percent-encoded"),
-        ("postgresql://ann:hunter2/a@127.0.0.1:{port}/db", "percent-encoded"),
-        ("postgresql://ann:hunter2%zz@127.0.0.1:{port}/db", "percent-encoded"),
-        ("postgresql+psycopg://ann:hunter2@127.0.0.1:{port}/db", "or a postgresql:// URL"),
+        ("postgresql://me:a@hunter2@127.0.0.1:{port}/db", "percent-encoded"),
+        ("postgresql://me:hunter2/a@127.0.0.1:{port}/db", "percent-encoded"),
+        ("postgresql://me:hunter2%zz@127.0.0.1:{port}/db", "percent-encoded"),
+        ("postgresql://127.0.0.1:{port}/db&password=hunter2", "percent-encoded"),
+        ("postgresql://me%3Ahunter2@127.0.0.1:{port}/db", "percent-encoded"),
+        (" postgresql://me:hunter2@127.0.0.1:{port}/db", "neither a folder nor a URL"),
+        ("postgresql:/me:hunter2@127.0.0.1:{port}/db", "neither a folder nor a URL"),
+        ("host=127.0.0.1 port={port} password=hunter2", "neither a folder nor a URL"),
+        ("postgresql+psycopg://me:hunter2@127.0.0.1:{port}/db", "or a postgresql:// URL"),
     ],
 )
 def test_a_url_that_leads_nowhere_is_explained_without_its_password(url, cause, closed_port, tmp_path, monkeypatch):

@@ -144,7 +144,7 @@ _VALUE = (
 )
 """Up to the next space, less the punctuation of the sentence, command or query string around it."""
 _PREFIXES = ["sk-", "gsk_", "xai-", "hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "whsec_"]
-_PREFIXES += ["xoxb-", "xoxp-", "AIza", "ya29.", "GOCSPX-", "sb_secret_", "tvly-", "nvapi-", "pplx-", "npm_"]
+_PREFIXES += ["xoxb-", "xoxp-", "AIza", "ya29.", "GOCSPX-", "sb_secret_", "tvly-", "nvapi-", "pplx-", "npm_", "evl_"]
 
 _OURS = [
     # Vendors change the length of their keys sooner than their prefixes.

@@ -22,6 +22,7 @@ __all__ = [
 ]
 
 _URL = re.compile(r"([A-Za-z][\w+.-]+)://")
+_NEARLY_URL = re.compile(r"postgres(?:ql)?:[/\\]|(?:^|\s)(?:host|dbname|password)=|\0", re.I)
 _SERVER_SPACE = " server"
 """No tenant can have this name, as it begins with a space."""
 
@@ -46,6 +47,8 @@ def _open(location: Location, space: str | None, patience: float) -> Store:
         with needs_extra("postgres"):
             from everlog.store.postgres import PostgresStore
         return PostgresStore(place, space, patience=patience)
+    if _NEARLY_URL.search(place):  # It is not quoted, as it may hold a password.
+        raise EverlogError("The store is neither a folder nor a URL. Write postgresql://... with nothing before it.")
     store = FolderStore(Path(place).expanduser().resolve(), patience=patience)
     if space is None:
         return store

@@ -30,6 +30,7 @@ class LogFile:
         self.path = path
         self._report = report
         self._known = "", _Tail(Head(), 0)
+        self._last_read = _Tail(Head(), 0)
 
     def head(self) -> Head:
         with explained("read", self.path):
@@ -48,9 +49,10 @@ class LogFile:
             if not self.path.exists():
                 return
             with self.path.open("rb") as file:
-                end = self._tail(file).end
-                start, _ = _bracket(file, end, is_wanted)
-                yield from (e for e in self._events(_lines(file, start, end)) if is_wanted(e.head))
+                last, tail = self._last_read, self._tail(file)
+                self._last_read = tail
+                start = last.end if _goes_on_at(file, last, is_wanted) else _bracket(file, tail.end, is_wanted)[0]
+                yield from (e for e in self._events(_lines(file, start, tail.end)) if is_wanted(e.head))
 
     def read_back(self, before: int | None) -> Iterator[Event]:
         with explained("read", self.path):
@@ -149,6 +151,14 @@ def _find_tail(file: BinaryIO, size: int) -> _Tail:
         elif line.strip():
             damaged += 1
     return _Tail(Head(damaged, damaged), end)
+
+
+def _goes_on_at(file: BinaryIO, last: _Tail, is_wanted: Callable[[Head], bool]) -> bool:
+    """Whether the wanted events begin where the log ended when it was last read, as they do in an agent's loop."""
+    if is_wanted(last.head) or not is_wanted(last.head.after("message")):
+        return False
+    file.seek(last.end)
+    return file.read(30).startswith(b'{"seq":%d,' % (last.head.seq + 1))
 
 
 def _bracket(file: BinaryIO, end: int, is_past: Callable[[Head], bool]) -> tuple[int, int]:

@@ -57,7 +57,13 @@ def build_app(location: str | None, *, per_minute: int) -> Starlette:
 
 
 def _run(caller: tools.Caller, name: str, arguments: Json | None) -> str:
-    answer = call_once(caller, name, arguments)
+    try:
+        answer = call_once(caller, name, arguments)
+    except EverlogError as error:
+        if caller.space.store.location not in str(error):
+            raise
+        warn(str(error))  # Where the store is, and how it failed, is for the operator.
+        raise EverlogError("The store failed, and the server's log says why. Send the call again later.") from error
     if any(tool.name == name and not tool.only_reads for tool in tools.TOOLS):
         caller.space.consolidate_if_due()
     return answer

@@ -40,8 +40,9 @@ def _already_at(
         content = caller.space.notebook.topics(caller.reader).view(path)
     except NotFoundError:
         return None
-    edge = "\n" if old is None else ""  # An append adds whole lines.
-    return path if edge + _lines(text) + edge in edge + _lines(content) + edge else None
+    if old is not None:
+        return path if _stored(text) in content else None
+    return path if f"\n{_lines(text)}\n" in f"\n{_lines(content)}\n" else None
 
 
 def _in_journal(caller: tools.Caller, text: str) -> str | None:
@@ -51,7 +52,10 @@ def _in_journal(caller: tools.Caller, text: str) -> str | None:
     return next((e.ref for e in entries if e.at >= since and _lines(e.text) == wanted), None)
 
 
+def _stored(text: str) -> str:
+    return defused(mask(encodable(text))).lstrip("\ufeff").replace("\r\n", "\n")
+
+
 def _lines(text: str) -> str:
     """`text` as it would be stored, and without its spacing."""
-    stored = defused(mask(encodable(text))).lstrip("\ufeff")
-    return "\n".join(filter(None, (" ".join(line.split()) for line in stored.splitlines())))
+    return "\n".join(filter(None, (" ".join(line.split()) for line in _stored(text).splitlines())))

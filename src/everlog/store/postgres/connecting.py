@@ -27,6 +27,8 @@ _REMEDIES: dict[type[psycopg.Error], str] = {
     errors.InvalidSchemaName: "Create the schema that the search_path names",
     errors.ReadOnlySqlTransaction: "Connect to the primary server",
 }
+_OUT_OF_PLACE = {"host": "@", "port": "@", "dbname": "@=", "user": ":"}
+"""Signs that a password has ended up in a part that messages show."""
 
 
 def options_of(url: str) -> dict[str, Any]:
@@ -35,7 +37,7 @@ def options_of(url: str) -> dict[str, Any]:
         given = conninfo_to_dict(url)
     except (psycopg.ProgrammingError, UnicodeError):
         given = None
-    if given is None or any("@" in str(given.get(part)) for part in ("host", "port", "dbname")):
+    if given is None or any(sign in str(given.get(part)) for part, signs in _OUT_OF_PLACE.items() for sign in signs):
         raise EverlogError(
             "The store's URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
             "with any @ / ? or % in the password percent-encoded."
