@@ -15,6 +15,7 @@ from everlog import Memory
 WINDOW = 32_000
 SIZES = (1_000, 100_000)
 MESSAGE = {"role": "assistant", "content": "The rounding follows each currency's minor unit. " * 4}
+QUESTION = {"role": "user", "content": "How are refunds rounded for each currency?"}
 
 
 def step(n):
@@ -73,6 +74,14 @@ def main():
         for n, session in sessions.items():
             turns |= {f"add {n}": lambda s=session: s.add(MESSAGE), n: session.context}
         report("context, after an add", medians(turns, 25))
+
+        turns = {}
+        for n, session in sessions.items():
+            session.add(QUESTION)
+            session.context()
+            memory.sync()
+            turns |= {f"add {n}": lambda s=session: s.extend([MESSAGE, QUESTION]), n: session.context}
+        report("context, with recall by keyword", medians(turns, 15))
 
         line = Path(store, f"records/sessions/s{SIZES[0]}.jsonl").read_bytes().splitlines(keepends=True)[-1]
         with open(Path(store, "bare"), "ab", buffering=0) as bare:

@@ -1,0 +1,82 @@
+"""Lists all that a program can depend on, one fact a line.
+
+python -m tests.release.surface > tests/release/surface.txt
+"""
+
+import dataclasses
+import inspect
+from importlib import import_module
+
+import everlog
+from everlog import tools
+from everlog.cli import build
+from everlog.notes import Change, Report
+from everlog.upkeep.erasure import Receipt
+
+ADAPTERS = ("anthropic", "langchain", "openai_agents", "pydantic_ai")
+
+
+def surface():
+    return sorted({*_library(), *commands(), *_tools(), *_routes()})
+
+
+def _library():
+    modules = [everlog, *(import_module(f"everlog.integrations.frameworks.{name}") for name in ADAPTERS)]
+    for module in modules:
+        for name in module.__all__:
+            yield f"name {module.__name__}.{name}"
+            yield from _members(getattr(module, name))
+    for returned in (Change, Receipt, Report):
+        yield from _members(returned)
+
+
+def _members(kind):
+    if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:
+        yield from (f"field {kind.__name__}.{field.name}" for field in dataclasses.fields(kind))
+        return
+    for name, member in vars(kind).items():
+        is_public = not name.startswith("_") or (name == "__init__" and kind is not everlog.Session)
+        if is_public and inspect.isfunction(member):
+            yield f"method {kind.__name__}.{name}"
+            for at, given in enumerate(list(inspect.signature(member).parameters.values())[1:], 1):
+                place = at if given.kind is given.POSITIONAL_OR_KEYWORD else given.kind.name.lower()
+                default = (
+                    "" if given.default is given.empty else f" = {getattr(given.default, '__name__', given.default)!r}"
+                )
+                yield f"argument {kind.__name__}.{name} {given.name} ({place}){default}"
+
+
+def commands(app=None, path="everlog"):
+    app = app or build()
+    for name in (name for name in app if not name.startswith("-")):
+        yield from commands(app[name], f"{path} {name}")
+        if app[name].default_command:
+            yield f"command {path} {name}"
+            for given in app[name].assemble_argument_collection():
+                if given.parse and not given.children:
+                    is_positional = "POSITIONAL" in given.field_info.kind.name
+                    shown = given.names[0].lstrip("-").upper() if is_positional else given.names[0]
+                    yield f"flag {path} {name} {shown}" + " (required)" * bool(given.required)
+
+
+def _tools():
+    for tool in tools.TOOLS:
+        yield f"tool {tool.name}"
+        yield from (f"tool {tool.name} {alias} is {name}" for alias, name in tool.aliases.items())
+        for name, schema in (tool.parameters | tool.unlisted).items():
+            yield f"tool {tool.name} {name}: {schema['type']}" + " (required)" * (name in tool.required)
+            yield from (f"tool {tool.name} {name} = {value}" for value in schema.get("enum", ()))
+
+
+def _routes():
+    from everlog.server.http.app import build_app
+    from everlog.server.ui.app import ACTIONS, PAGES
+
+    for route in build_app("unused", per_minute=1).routes:
+        yield from (f"route serve {method} {route.path}" for method in route.methods)
+    yield from (f"route ui GET {path}" for path in PAGES)
+    yield from (f"route ui POST {path}" for path in ACTIONS)
+
+
+if __name__ == "__main__":
+    print("\n".join(surface()))

@@ -1,0 +1,112 @@
+"""The manual fails when it is stale."""
+
+import dataclasses
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from everlog import EverlogError, Memory, Session, tools
+from everlog.records import Document, now
+from everlog.settings import Settings, read_settings
+from tests.release.surface import commands
+from tests.support import talk
+
+ROOT = Path(__file__).parents[2]
+PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def page(name):
+    return PAGES[ROOT / "docs" / name]
+
+
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.S | re.M)
+
+
+def settings_in(text):
+    return read_settings(Document("everlog.toml", text.encode(), now()))
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_every_link_leads_somewhere(path):
+    for file, anchor in re.findall(r"]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[path]):
+        target = (path.parent / file).resolve() if file else path
+        assert target.exists(), file
+        headings = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.M)
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], anchor
+
+
+def test_the_readme_lists_every_page():
+    assert [
+        path.name for path in ROOT.glob("docs/*.md") if f"(docs/{path.name})" not in PAGES[ROOT / "README.md"]
+    ] == []
+
+
+def test_every_command_and_flag_is_in_the_manual():
+    shared = page("cli.md").partition("| Command |")[0]
+    for command, flag in re.findall(r"^flag (everlog [a-z ]+) (\S+)", "\n".join(commands()), re.M):
+        row = re.search(rf"^\| `{command}\b.*", page("cli.md"), re.M)
+        assert row and (not flag.startswith("--") or f"`{flag}`" in row[0] + shared), (command, flag)
+
+
+def test_every_method_and_tool_argument_is_in_the_manual():
+    names = [name for kind in (Memory, Session) for name in vars(kind) if not name.startswith("_")]
+    names += [name for tool in tools.TOOLS for name in (tool.name, *tool.parameters)]
+    assert [name for name in names if not re.search(rf"`{name}\b", page("library.md"))] == []
+
+
+def test_the_settings_page_has_every_setting_at_its_default():
+    (text,) = blocks(page("settings.md"), "toml")
+    assert settings_in(text) == Settings()
+    names = [name for section in dataclasses.asdict(Settings()).values() for name in section]
+    assert re.findall(r"^(?:# )?(\w+) =", text, re.M) == names
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[serach]\nrecency = 1", "Did you mean `search`"),
+        ("[notes]\nhalflife_days = 1", "Did you mean `notes.half_life_days`"),
+        ('embedder = "none"', "Did you mean `search.embedder`"),
+        ('[recall]\nenabled = "no"', "true or false"),
+        ("[notes]\nbudget = -1", "0 or more"),
+        ('[search]\nembedder = "C:\\Users\\me"', "single quotes"),
+    ],
+)
+def test_a_mistaken_setting_is_named(text, message):
+    with pytest.raises(EverlogError, match=message):
+        settings_in(text)
+
+
+def test_settings_as_windows_saves_them_read_the_same():
+    assert settings_in("\ufeff[recall]\r\nbudget = 7\r\n").recall.budget == 7
+
+
+@pytest.mark.parametrize("name", ["notes.md", "search.md", "privacy.md"])
+def test_the_python_examples_run(name, memory, location, monkeypatch, capsys):
+    monkeypatch.setenv("EVERLOG_STORE", location)
+    memory.session("s").add(talk.user("The deploy did fail last week."))
+    for code in blocks(page(name), "python"):
+        exec(code, {"memory": memory})
+    assert capsys.readouterr().out or memory.session("family-chat").status().window
+
+
+@pytest.mark.parametrize("name", ["cli.md", "search.md"])
+def test_the_shell_examples_run(name, cli, memory, location):
+    memory.session("s").add(talk.user("We chose the database after ERR_CONN_4037: connection reset by peer."))
+    lines = [line for code in blocks(page(name), "sh") for line in code.splitlines()]
+    assert lines and [line for line in lines if cli(*shlex.split(line)[1:], "--store", location)[0]] == []
+
+
+def test_every_command_in_any_example_parses():
+    from everlog.cli import build
+
+    lines = [line for text in PAGES.values() for code in blocks(text, "sh") for line in code.splitlines()]
+    examples = [
+        shlex.split(line.partition(" < ")[0], comments=True)[1:] for line in lines if line.startswith("everlog ")
+    ]
+    assert len(examples) > 15
+    for arguments in examples:
+        build().parse_args(arguments, exit_on_error=False)
