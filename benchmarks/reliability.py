@@ -85,14 +85,15 @@ def faults_in(store, facts):
     """What was acknowledged and is not there, what was erased and is, and whatever `status --check` finds."""
     erased = {name for kind, _, name in facts if kind == "erased"}
     with opened(store) as memory:
-        files = [path.read_bytes() for path in Path(store).rglob("*") if path.is_file()]
-        yield from (f"{name} came back" for name in erased if any(name.encode() in data for data in files))
+        files = {path.relative_to(store): path.read_bytes() for path in Path(store).rglob("*") if path.is_file()}
+        yield from (f"{name} is in {file}" for name in erased for file in files if name.encode() in files[file])
         said = Counter(m["content"].split()[0] for id in SESSIONS for m in memory.session(id).messages())
         markdown = "".join(path.read_text(encoding="utf-8") for path in Path(store).rglob("*.md"))
+        found = {hit.ref for hit in memory.search("x ", limit=10**6, budget=10**9, exact=True)}
         for kind, ref, name in facts:
             if kind in ("message", "note") and name not in memory.get(ref).text:
                 yield f"{kind} {ref} is lost"
-            elif kind == "message" and (said[name] != 1 or not memory.search(name, exact=True)):
+            elif kind == "message" and (said[name] != 1 or ref not in found):
                 yield f"message {ref} is doubled, or not found"
             elif kind == "journal" and name not in markdown:
                 yield f"journal entry {name} is lost"

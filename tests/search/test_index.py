@@ -101,6 +101,7 @@ DAMAGE = {
     "deleted": lambda file: shutil.rmtree(file.parent),
     "emptied": lambda file: file.write_bytes(b""),
     "truncated": lambda file: file.write_bytes(file.read_bytes()[:20_000]),
+    "cut inside its last page": lambda file: file.write_bytes(file.read_bytes()[:-3000]),
     "scrambled": lambda file: file.write_bytes(random.Random(1).randbytes(50_000)),
     "scrambled inside": lambda file: file.write_bytes(file.read_bytes()[:9000] + random.Random(1).randbytes(99_000)),
     "a word altered": lambda file: file.write_bytes(file.read_bytes().replace(b"crate 7", b"crate X")),

@@ -18,7 +18,7 @@ from everlog.store import open_store
 from everlog.upkeep.phrase import MAX_CHARACTERS, MAX_LINES, Phrase
 from everlog.upkeep.rewording import reworded_text
 from tests.importing import samples
-from tests.support import rules
+from tests.support import rules, talk
 from tests.support.talk import step, turn, user
 from tests.upkeep.helpers import TEXT, contents, holders, spread
 
@@ -402,3 +402,21 @@ def test_a_store_that_is_not_there_is_not_reported_clean(cli, tmp_path):
     code, _, err = cli("erase", TEXT, "--store", tmp_path / "typo")
     assert code == 1 and "There is no store at" in err
     assert not (tmp_path / "typo").exists()
+
+
+def test_a_compaction_that_an_erase_overtakes_does_not_copy_the_text_to_the_journal(location):
+    erased = []
+
+    def count(text):
+        if "are shortened here" in text and not erased:  # The compaction has read the log, and not yet flushed.
+            with Memory(location) as other:
+                erased.append(other.erase("quokka-7731"))
+        return len(text) // 4
+
+    with Memory(location, count_tokens=count) as memory:
+        session = memory.session("s", window=2_000, recall=False)
+        session.extend(
+            [talk.user("The door code is quokka-7731."), *talk.turn("openai", "Noted. " * 2_000), talk.user("Go on.")]
+        )
+        session.context()
+        assert erased and "The door code is [erased]" in memory.resume() and "quokka" not in memory.resume()

@@ -24,6 +24,7 @@ _MOST_MESSAGES = 400
 def flush(notebook: Notebook, cursor: Cursor, asker: Asker, transcriber: Transcriber) -> None:
     """Ask the model about all since the last flush: the newest messages, and the summaries of any before them."""
     first, last, session = cursor.state.flushed + 1, cursor.state.flush_due, cursor.log.session
+    generation = cursor.log.head().generation
     try:
         lines = _ask(cursor, asker, transcriber)
         outcome = "saved" if lines else "nothing to keep"
@@ -35,7 +36,13 @@ def flush(notebook: Notebook, cursor: Cursor, asker: Asker, transcriber: Transcr
     for origin in origins:
         if rows := [line.written(session) for line in lines if line.from_tool == (origin == "tool")]:
             text = "\n".join([f"A model's summary of {session}#{first}-{last}:", *rows])
-            notebook.append(text, Reader.of(session, cursor.settings), origin=origin, key=f"flush-{origin}-{last}")
+            notebook.append(
+                text,
+                Reader.of(session, cursor.settings),
+                origin=origin,
+                key=f"flush-{origin}-{last}",
+                generation=generation,
+            )
     cursor.append("progress", progress("flush", first, last, outcome))
 
 

@@ -172,7 +172,8 @@ class Fitter:
         news = [
             (part.number, view_of(part.event)) for part in window.parts if part.event and part.number > window.flushed
         ]
-        return window.head.messages if flush(self._space, self._log, settings, news) else window.flushed
+        is_written = flush(self._space, self._log, settings, news, window.head.generation)
+        return window.head.messages if is_written else window.flushed
 
     def _announce(self) -> None:
         for level in _PRESSURES if self.on_pressure else ():

@@ -21,8 +21,10 @@ _LEAST_WORDS = 12
 """Characters. "ok" and "go on" instruct nobody once their question is gone."""
 
 
-def flush(space: Space, log: SessionLog, settings: SessionSettings, messages: Iterable[tuple[int, View]]) -> bool:
-    """Write the user's instructions, the changes and the errors of these messages. Return whether that worked."""
+def flush(
+    space: Space, log: SessionLog, settings: SessionSettings, messages: Iterable[tuple[int, View]], generation: int
+) -> bool:
+    """Write the instructions, changes and errors in messages that were read at `generation`. Say if that worked."""
     history = extended(History(), messages)
     kinds = {line: kind for line in history.lines if (kind := _kind(line))}
     kept = {line for kind in set(kinds.values()) for line in [x for x in kinds if kinds[x] == kind][-_MOST_LINES:]}
@@ -30,7 +32,9 @@ def flush(space: Space, log: SessionLog, settings: SessionSettings, messages: It
     try:
         if lines:
             reader = Reader.of(log.session, settings)
-            space.notebook.flush(lines, reader, privacy=settings.privacy, key=str(history.through))
+            space.notebook.flush(
+                lines, reader, privacy=settings.privacy, key=str(history.through), generation=generation
+            )
     except EverlogError as error:  # The log has all of it, so the model call can go on.
         report(space.store, f"The journal was not written. {error}")
         return False

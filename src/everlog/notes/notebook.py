@@ -143,16 +143,33 @@ class Notebook:
     # The journal, topic files and state
 
     def append(
-        self, text: str, reader: Reader, *, origin: Origin = "agent", at: datetime | None = None, key: str | None = None
+        self,
+        text: str,
+        reader: Reader,
+        *,
+        origin: Origin = "agent",
+        at: datetime | None = None,
+        key: str | None = None,
+        generation: int | None = None,
     ) -> str | None:
         """Add a journal entry, and return its ref: None if the reader's session has used `key` already."""
-        return journal.append(self._store, text, reader, origin, at or current_time(), key)
+        return journal.append(self._store, text, reader, origin, at or current_time(), key, generation)
 
     def flush(
-        self, lines: Sequence[JournalLine], reader: Reader, *, privacy: Privacy, key: str, at: datetime | None = None
+        self,
+        lines: Sequence[JournalLine],
+        reader: Reader,
+        *,
+        privacy: Privacy,
+        key: str,
+        at: datetime | None = None,
+        generation: int | None = None,
     ) -> str | None:
-        """Copy lines of the reader's session to the journal, once. `key` names the flush, and holds no text."""
-        return journal.flush(self._store, lines, reader, privacy, at or current_time(), key)
+        """Copy lines of the reader's session to the journal, once. `key` names the flush, and holds no text.
+
+        Here and in `append`, nothing is written unless the session's log is still at `generation`.
+        """
+        return journal.flush(self._store, lines, reader, privacy, at or current_time(), key, generation)
 
     def journal(self, day: date, reader: Reader) -> list[Entry]:
         """A day's entries as they were written, archived or not."""

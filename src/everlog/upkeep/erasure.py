@@ -132,6 +132,8 @@ def _apply(store: Store, target: Target, survey: Survey) -> None:
             store.rewrite(HISTORY, partial(cleaned_step, target, survey.affected))
     for log in survey.holding_logs:
         _rewrite(store, log, without_target(target, log.removeprefix(SESSIONS)))
+    with store.lock("journal"):
+        pass  # A flush that read the old log has ended now, so the next survey sees it. A later one writes nothing.
     if survey.has_scraps:
         store.sweep(survey.is_unwanted)
 

@@ -54,7 +54,7 @@ def prepare(space: Space, log: SessionLog, settings: SessionSettings, budget: in
     for start in range(0, len(unread.messages), _STEP):
         history = extended(history, _beating(unread.messages[start : start + _STEP], beat))
         history = ledger.trimmed(history, budget, space.count)
-    flush(space, log, settings, _beating(unread.messages[-_DETAILED:], beat))
+    flush(space, log, settings, _beating(unread.messages[-_DETAILED:], beat), head.generation)
     body = {"history": history.stored(), "generation": head.generation}
     log.append([Event("checkpoint", body, privacy=settings.privacy)])
 

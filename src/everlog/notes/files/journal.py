@@ -17,7 +17,7 @@ from everlog.notes.markdown.outline import line_ending
 from everlog.privacy import Reader
 from everlog.quoting import encodable, one_line
 from everlog.records import Document, Entry, Json, Origin, Privacy
-from everlog.store import ARCHIVE, Store
+from everlog.store import ARCHIVE, SESSIONS, Store
 
 MAX_ENTRY = 20_000
 _MAX_FLUSHED = 500
@@ -35,7 +35,9 @@ class JournalLine(NamedTuple):
     origin: Origin
 
 
-def append(store: Store, text: str, reader: Reader, origin: Origin, at: datetime, key: str | None) -> str | None:
+def append(
+    store: Store, text: str, reader: Reader, origin: Origin, at: datetime, key: str | None, generation: int | None
+) -> str | None:
     """Add an entry in someone's own words. Return its ref, or None if `key` was used before."""
     if reader.audience == "shared" and reader.session is None:
         raise EverlogError("A shared audience can write to the journal only from a session. Open one first.")
@@ -43,11 +45,21 @@ def append(store: Store, text: str, reader: Reader, origin: Origin, at: datetime
     once = key and f"{reader.session or ''}:{key}"
     fields = {"at": at, "origin": origin, "privacy": privacy, "key": once} | _whose(reader)
     bullet = _entry_bullet(storable(text, "journal entry", MAX_ENTRY), fields)
-    return _add(store, at, lambda recent: "" if once and _stored("key", once) in recent else bullet)
+
+    def missing(recent: str) -> str:
+        return "" if (once and _stored("key", once) in recent) or _is_overtaken(store, reader, generation) else bullet
+
+    return _add(store, at, missing)
 
 
 def flush(
-    store: Store, lines: Sequence[JournalLine], reader: Reader, privacy: Privacy, at: datetime, key: str
+    store: Store,
+    lines: Sequence[JournalLine],
+    reader: Reader,
+    privacy: Privacy,
+    at: datetime,
+    key: str,
+    generation: int | None,
 ) -> str | None:
     """Add the lines that are not there yet, unless this flush was made before. Return their ref."""
     fields = {"at": at, "privacy": privacy, "flush": f"{reader.session}:{key}"} | _whose(reader)
@@ -58,7 +70,7 @@ def flush(
     )
 
     def missing(recent: str) -> str:
-        if _stored("flush", fields["flush"]) in recent:
+        if _stored("flush", fields["flush"]) in recent or _is_overtaken(store, reader, generation):
             return ""
         # The flush at 90% of the window and the one at the compaction may cover the same messages.
         return "".join(bullet for bullet in bullets if _words_of(bullet) not in recent)
@@ -95,6 +107,11 @@ def _parts(store: Store, day: date) -> list[str]:
     """The paths that everlog has used for a day, archived or not."""
     paths = (layout.journal_path(day, part) for part in count(1))
     return list(takewhile(lambda path: store.stamp(path) or store.stamp(ARCHIVE + path), paths))
+
+
+def _is_overtaken(store: Store, reader: Reader, generation: int | None) -> bool:
+    """Whether an erase has rewritten the session since its words were read. It is asked under the journal's lock."""
+    return generation is not None and store.head(f"{SESSIONS}{reader.session}").generation != generation
 
 
 def _whose(reader: Reader) -> Json:

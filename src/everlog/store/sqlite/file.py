@@ -27,6 +27,7 @@ from everlog.store.sqlite.tables import SCHEMA, Tables
 _RETRY_SECONDS = 0.001
 _LONG_SECONDS = 0.1
 _CACHE_KB = 64_000
+_PAGE_BYTES = 4096
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 _DISK_TROUBLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PERM, sqlite3.SQLITE_CANTOPEN)
 
@@ -102,7 +103,9 @@ class SqliteIndex:
                         path = self._found() or self._create()
             try:
                 with self._translated(path, patience):
-                    state = os.getpid(), path, stamp_of(path.stat())
+                    if (status := path.stat()).st_size % _PAGE_BYTES:  # SQLite would fill the page up with zeros.
+                        raise DamagedIndexError("its file is cut short")
+                    state = os.getpid(), path, stamp_of(status)
                     db = self._idle.take(state) or _connect(path, patience)
             except (FileNotFoundError, DamagedIndexError):
                 self._last_seen = None
@@ -144,7 +147,7 @@ class SqliteIndex:
                 old.unlink(missing_ok=True)
             open(draft, "wb", opener=private).close()
             with self._connected(draft, 0) as db:
-                db.executescript(f"PRAGMA journal_mode = OFF; BEGIN; {SCHEMA}")
+                db.executescript(f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = OFF; BEGIN; {SCHEMA}")
                 db.execute("INSERT INTO state VALUES (?, ?, 0)", [self._version, identity])
                 db.execute("COMMIT")
             return draft.replace(path)
