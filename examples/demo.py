@@ -67,24 +67,24 @@ def dropped_line(memory, session):
 
 def main(run=None):
     os.environ.setdefault("EVERLOG_EMBEDDER", "none")  # Keywords are enough here, and need no download.
-    with tempfile.TemporaryDirectory() as scratch:
-        store = Path(scratch, "store")
-        if run is None:
-            run = Path(scratch, "code-review.json")
-            run.write_text(json.dumps(scripted_run(Path(scratch))), encoding="utf-8")
-        if failed := everlog(["replay", str(run), "--window", str(WINDOW), "--store", str(store)]):
-            return failed
-        with Memory(store) as memory:
-            session = memory.session("replay-1")
-            line = dropped_line(memory, session)
-            if line is None:
-                print("The whole run fits in the window, so nothing was dropped.")
-                return 0
-            query = " ".join(line.split()[1:-1])
-            found = session.call("memory_search", {"query": query, "limit": 1})
-            print(f"This line of tool output has left the context:\n\n    {line}\n")
-            print(f"The agent calls memory_search({query!r}), and gets:\n\n{found}")
-            return 0 if query in found else 1
+    scratch = tempfile.mkdtemp(prefix="everlog-demo-")  # It stays, for `everlog explain` and `everlog ui`.
+    store = Path(scratch, "store")
+    if run is None:
+        run = Path(scratch, "code-review.json")
+        run.write_text(json.dumps(scripted_run(Path(scratch))), encoding="utf-8")
+    if failed := everlog(["replay", str(run), "--window", str(WINDOW), "--store", str(store)]):
+        return failed
+    with Memory(store) as memory:
+        session = memory.session("replay-1")
+        line = dropped_line(memory, session)
+        if line is None:
+            print("The whole run fits in the window, so nothing was dropped.")
+            return 0
+        query = " ".join(line.split()[1:-1])
+        found = session.call("memory_search", {"query": query, "limit": 1})
+        print(f"This line of tool output has left the context:\n\n    {line}\n")
+        print(f"The agent calls memory_search({query!r}), and gets:\n\n{found}")
+        return 0 if query in found else 1
 
 
 if __name__ == "__main__":

@@ -39,6 +39,7 @@ def test_the_loop_outgrows_its_window_and_fetches_back_a_detail(location, monkey
         assert memory.session("billing").status().compactions > 0
 
 
-def test_the_demo_recovers_a_dropped_line(capsys):
+def test_the_demo_recovers_a_dropped_line(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     assert runpy.run_path(str(ROOT / "examples/demo.py"))["main"]() == 0
     assert re.search(r"▲.*Compactions +[1-9].*has left the context.*<everlog-found>", capsys.readouterr().out, re.S)
