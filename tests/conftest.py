@@ -39,9 +39,18 @@ def scratch_home(tmp_path_factory, monkeypatch):
     home = str(tmp_path_factory.mktemp("home"))
     for name in ("HOME", "USERPROFILE", "APPDATA"):
         monkeypatch.setenv(name, home)
-    for name in ("EVERLOG_STORE", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_CONFIG_HOME"):
+    for name in (
+        "EVERLOG_STORE",
+        "CLAUDE_CONFIG_DIR",
+        "CODEX_HOME",
+        "XDG_CONFIG_HOME",
+        "OPENAI_API_KEY",
+        "ANTHROPIC_API_KEY",
+    ):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("EVERLOG_EMBEDDER", "none")
+    # The Agents SDK reads this once, in whichever test comes first, and would then send traces to OpenAI.
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
 
 
 @pytest.fixture

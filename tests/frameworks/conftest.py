@@ -15,7 +15,6 @@ def serve(monkeypatch):
             for name in ("OPENAI", "ANTHROPIC"):
                 monkeypatch.setenv(f"{name}_BASE_URL", provider.url)
                 monkeypatch.setenv(f"{name}_API_KEY", "dummy")
-            monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
             return provider
 
         yield start

@@ -191,4 +191,4 @@ class SqliteIndex:
 
 def _connect(path: Path, patience: float) -> sqlite3.Connection:
     address = f"{path.as_uri()}?mode=rw"
-    return sqlite3.connect(address, patience, isolation_level=None, check_same_thread=False, uri=True)
+    return sqlite3.connect(address, timeout=patience, isolation_level=None, check_same_thread=False, uri=True)
