@@ -127,6 +127,10 @@ class SessionLog:
             elif event.head.messages <= last or event.kind == "erasure":  # No rewind undoes what that changed.
                 yield event
 
+    def messages_back(self) -> Iterator[Event]:
+        """The messages that are neither abandoned nor erased, newest first."""
+        return (event for event in self.live_back() if event.kind == "message" and not event.erased)
+
     def is_abandoned(self, event: Event) -> bool:
         later = self.store.read(self.name, after=event.head.seq)
         return any(e.kind == "rewind" and e.body["to"] < event.head.messages for e in later)

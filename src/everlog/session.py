@@ -61,7 +61,7 @@ class Session:
 
     def messages(self) -> list[Json]:
         """All that was added, unchanged, less what a rewind abandoned."""
-        return [e.body["message"] for e in self._log.live_back() if e.kind == "message" and not e.erased][::-1]
+        return [event.body["message"] for event in self._log.messages_back()][::-1]
 
     def tools(self) -> list[Json]:
         """The memory tools' definitions, in this session's format."""

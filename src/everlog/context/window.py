@@ -55,19 +55,12 @@ class Window:
             return self
         if head.generation == self.head.generation and head.seq > self.head.seq:
             news = [event for event in log.store.read(log.name, after=self.head.seq) if event.head.seq <= head.seq]
-            if not any(event.kind in ("compaction", "rewind") for event in news):
-                self._apply(news)
-                self.head = head
-                return self
+            return self._with(log, news, head)
         return Window(log, self.wire, head)
 
     def after(self, log: SessionLog, event: Event) -> "Window":
         """The window once the log's next `event` is there too: this one, if it only had to grow."""
-        if event.kind in ("compaction", "rewind"):
-            return Window(log, self.wire, event.head)
-        self._apply([event])
-        self.head = event.head
-        return self
+        return self._with(log, [event], event.head)
 
     def compaction_body(self, plan: Plan, reason: str, notes: Json, flushed: int) -> Json:
         """All that `_restore` needs, so that nothing before a compaction has to be read again."""
@@ -84,6 +77,13 @@ class Window:
             "parts": [part.stored() for part in plan.parts],
             "history": plan.history.stored(),
         }
+
+    def _with(self, log: SessionLog, news: list[Event], head: Head) -> "Window":
+        if any(event.kind in ("compaction", "rewind") for event in news):
+            return Window(log, self.wire, head)
+        self._apply(news)
+        self.head = head
+        return self
 
     def _restore(self, log: SessionLog, compaction: Event) -> None:
         body = compaction.body

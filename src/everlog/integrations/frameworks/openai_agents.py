@@ -72,8 +72,7 @@ class EverlogSession:
         await asyncio.to_thread(self._session.rewind, "#0")
 
     def _latest(self, limit: int | None) -> list[Event]:
-        events = (event for event in self._session._log.live_back() if event.kind == "message" and not event.erased)
-        return list(islice(events, None if limit is None else max(limit, 0)))
+        return list(islice(self._session._log.messages_back(), None if limit is None else max(limit, 0)))
 
     def _pop(self) -> Any:
         with self._session._lock:
