@@ -137,7 +137,9 @@ def main():
         # An installed package has its bytecode cached, and a scratch home keeps any failure out of the real one.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ.update(PYTHONPYCACHEPREFIX=f"{folder}/bytecode", HOME=folder, USERPROFILE=folder)
-        modules = "everlog.integrations.hosts.hook, everlog.search, everlog.context.injection, everlog.context.flush"
+        modules = (
+            "everlog.integrations.hosts.hooks.hook, everlog.search, everlog.context.injection, everlog.context.flush"
+        )
         subprocess.run([sys.executable, "-c", f"import {modules}"], check=True)
         measure(Path(folder), parser.parse_args().events)
 

@@ -18,9 +18,10 @@ from everlog.models import tokens
 from everlog.notes import JournalLine, Note, Notebook
 from everlog.notes.markdown.notefile import bullet_of
 from everlog.privacy import Reader
-from everlog.records import SessionSettings, now
+from everlog.records import SessionSettings
 from everlog.settings import NotesSettings
 from everlog.store import SESSIONS, open_store
+from everlog.times import now
 
 READER = Reader(session="benchmark", project="api")
 MOST_GROWTH = 10

@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.search_speed import MODEL, build
 from everlog import Memory
 from everlog.models import tokens
-from everlog.search.ranker import WEIGHTS
+from everlog.search.ranking.ranker import WEIGHTS
 
 BUDGETS = (1000, 2000)
 LABEL_TOKENS = 10

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from everlog import Memory
-from everlog.search.confidence import CONFIDENT, WEAK
+from everlog.search.ranking.confidence import CONFIDENT, WEAK
 
 
 def speakers(history):

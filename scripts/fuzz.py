@@ -21,7 +21,8 @@ with atheris.instrument_imports(include=["everlog"]):
     from everlog.integrations.importing import read_runs
     from everlog.log import view_of
     from everlog.notes import entries
-    from everlog.records import Document, now
+    from everlog.records import Document
+    from everlog.times import now
 
 SAMPLES = Path(__file__).resolve().parents[1] / "tests/release"
 NOTE_PATHS = ("MEMORY.md", "memory/2026-03-01.md", "topics/a.md", "records/archive/notes/2026-03.md")

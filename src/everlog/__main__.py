@@ -23,7 +23,7 @@ def _hook(arguments: list[str]) -> NoReturn:
     gc.disable()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start a thread for each core.
     try:
-        from everlog.integrations.hosts.hook import run
+        from everlog.integrations.hosts.hooks.hook import run
 
         run(arguments)
     except Exception as error:  # noqa: BLE001 - such as a broken installation, or a host that has stopped listening

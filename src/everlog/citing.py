@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from everlog.quoting import one_line, quoted
+from everlog.times import to_minute
 
 if TYPE_CHECKING:
     from everlog.search import Hit
@@ -15,7 +16,7 @@ _FAR_IN = 1_500
 def cited(hit: "Hit") -> str:
     voice = _VOICES[hit.origin] + (f" {one_line(hit.speaker, 40)}" if hit.speaker and hit.speaker != hit.role else "")
     facts = [
-        hit.at.astimezone().strftime("%Y-%m-%d %H:%M"),
+        to_minute(hit.at),
         voice if hit.kind == "message" else hit.kind if hit.kind == "file" else f"{hit.kind} by {voice}",
         *([f"offset {hit.offset}"] if hit.kind == "message" and hit.offset > _FAR_IN else []),
         *(one_line(remark, 200) for remark in hit.remarks),

@@ -23,6 +23,10 @@ class ConflictError(EverlogError):
 class MissingExtraError(EverlogError, ImportError):
     """An optional dependency is not installed."""
 
+    @classmethod
+    def of(cls, package: str, extra: str) -> "MissingExtraError":
+        return cls(f'{package} is not installed. In everlog\'s folder, run: pip install ".[{extra}]"')
+
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
@@ -30,9 +34,7 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f'{error.name} is not installed. In everlog\'s folder, run: pip install ".[{extra}]"'
-        ) from error
+        raise MissingExtraError.of(str(error.name), extra) from error
 
 
 def warn(message: str) -> None:

@@ -9,9 +9,17 @@ from everlog import formats
 from everlog.errors import EverlogError, NotFoundError
 from everlog.formats import Format, View
 from everlog.quoting import is_wrapped
-from everlog.records import Event, Head, Json, Origin, Privacy, SessionSettings, now
+from everlog.records import Event, Head, Json, Origin, Privacy, SessionSettings
 from everlog.refs import check_name
 from everlog.store import SESSIONS, Store
+from everlog.times import now
+
+OWN_TOOL = re.compile(
+    r"(?P<server>.{0,200}everlog.{0,200}[_.:/-])?"
+    r"memory_(?:(?P<reads>search|get|resume)|remember|forget|write|consolidate)",
+    re.I,
+)
+"""The whole name of one of everlog's tools: bare, or as a host spells it behind the server's."""
 
 _ORIGINS: dict[str, Origin] = {"system": "system", "user": "user", "assistant": "agent", "tool": "tool"}
 _HOST_TAGS = (
@@ -51,8 +59,18 @@ def view_of(event: Event) -> View:
 
 
 def user_words(view: View) -> str:
-    """What the user said in a message, if anything. Hosts speak in the user's role too, inside tags of their own."""
-    return _NOTICE.sub("", view.text).strip() if view.role in ("user", "tool") else ""
+    """What the user said in a message, if anything."""
+    return without_notices(view.text) if view.role in ("user", "tool") else ""
+
+
+def own_words(view: View) -> str:
+    """What the user or the agent said in a message. Never a tool's words, nor a host's."""
+    return view.text.strip() if view.role == "assistant" else user_words(view)
+
+
+def without_notices(text: str) -> str:
+    """Hosts speak in the user's role too, inside tags of their own."""
+    return _NOTICE.sub("", text).strip()
 
 
 def settings_of(event: Event) -> SessionSettings:
@@ -156,3 +174,9 @@ class SessionLog:
             privacy = "local" if event.privacy == "local" else privacy
             format = format or formats.detect(event.body.get("message", {}))
         return SessionSettings(format=format.NAME if format else "openai", audience=privacy)
+
+
+def latest_sessions(store: Store) -> Iterator[SessionLog]:
+    """Every session's log, starting with the one that was written to last."""
+    names = (name for name in reversed(store.changes().logs) if name.startswith(SESSIONS))
+    return (SessionLog(store, name.removeprefix(SESSIONS)) for name in names)

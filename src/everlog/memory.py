@@ -8,21 +8,22 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
+from everlog.conversation import Conversation
 from everlog.errors import EverlogError
 from everlog.fetch import fetch, paged
-from everlog.models import tokens
+from everlog.models import Chat, Embed, tokens
 from everlog.privacy import Reader, check_level
-from everlog.records import EntryKind, Excerpt, FormatName, Privacy, Role, utc
+from everlog.records import EntryKind, Excerpt, FormatName, Privacy, Role
 from everlog.refs import check_name
-from everlog.session import OnPressure, Session
-from everlog.space import Chat, Embed, Space
+from everlog.session import OnPressure, Session, conversation_of
+from everlog.space import Space
 from everlog.store import open_store
-from everlog.tools.finding import find
+from everlog.times import utc
 
 if TYPE_CHECKING:
     from everlog.notes import Change, LinkKind, Note, NoteKind, Report
     from everlog.search import Hit
-    from everlog.upkeep.erasure import Receipt
+    from everlog.upkeep.erasing.erasure import Receipt
 
 _WARM_SESSIONS = 64
 
@@ -78,10 +79,10 @@ class Memory:
         with self._lock:
             session = self._sessions.get(id) if isinstance(id, str) else None
             if session is None:
-                session = self._sessions[id] = Session(self._space, id, self._audience)
+                session = self._sessions[id] = Session(Conversation(self._space, id, self._audience))
                 self._warm.append(session)
-        session._configure(
-            on_pressure,
+        conversation = conversation_of(session)
+        conversation.configure(
             format=format,
             window=window,
             reserve=reserve,
@@ -91,6 +92,9 @@ class Memory:
             keep_thinking=keep_thinking,
             recall=recall,
         )
+        if on_pressure:
+            with conversation.fitter() as fitter:
+                fitter.on_pressure = on_pressure
         return session
 
     def get(self, ref: str, *, offset: int = 0, budget: int | None = None, around: int = 0) -> Excerpt:
@@ -117,10 +121,9 @@ class Memory:
         diversity: float | None = None,
     ) -> "list[Hit]":
         """The stored passages that bear on `query`, best first, within `budget` tokens."""
-        return find(
-            self._space,
-            self._reader(project, agent),
+        return self._space.search(
             query,
+            self._reader(project, agent),
             limit=limit,
             budget=budget,
             exact=exact,
@@ -183,7 +186,7 @@ class Memory:
         self, text: str | None = None, *, ref: str | None = None, session: str | None = None, dry_run: bool = False
     ) -> "Receipt":
         """Destroy a text, a record or a session, and all that was derived from it. It cannot be undone."""
-        from everlog.upkeep.erasure import erase
+        from everlog.upkeep.erasing.erasure import erase
 
         receipt = erase(self._space, self._reader(), text, ref=ref, session=session, dry_run=dry_run)
         if receipt.remaining and not dry_run:

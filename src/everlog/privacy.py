@@ -51,6 +51,10 @@ class Reader:
             return False
         return privacy in self.levels or self._owns(session)
 
+    def may_open(self, session: str, settings: SessionSettings) -> bool:
+        """Whether a session may be shown as a whole, with the notes that were put into its requests."""
+        return self.may_see(settings.privacy, session=session, only_agent=settings.agent)
+
     def shown(self, text: str, *, session: str | None = None) -> str:
         """`text` as it may leave: only the session that saw a secret gets it back."""
         return text if self._owns(session) else mask(text)

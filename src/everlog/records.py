@@ -1,10 +1,11 @@
 """The frozen records that the layers pass to each other."""
 
 from dataclasses import dataclass, field, replace
-from datetime import MAXYEAR, MINYEAR, UTC, datetime
+from datetime import datetime
 from typing import Any, Literal
 
 from everlog.errors import EverlogError
+from everlog.times import now
 
 Json = dict[str, Any]
 FormatName = Literal["openai", "anthropic", "responses"]
@@ -14,21 +15,6 @@ Privacy = Literal["local", "private", "shared"]
 
 ERASED = "[erased]"
 """What `erase` leaves in the place of a text."""
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
-def utc(moment: datetime | str) -> datetime:
-    """The same instant in UTC. A time with no zone is local."""
-    try:
-        instant = (datetime.fromisoformat(moment) if isinstance(moment, str) else moment).astimezone(UTC)
-    except (AttributeError, ValueError, OverflowError, OSError):
-        instant = None
-    if instant is None or not MINYEAR < instant.year < MAXYEAR:  # At the ends, local time overflows.
-        raise EverlogError(f"{moment!r} is not a usable time. Pass a datetime, or ISO text such as 2026-03-01T09:30.")
-    return instant
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,26 +1,19 @@
 """One tenant's store, with the parts that work on it. Each part loads when it is first needed."""
 
 import threading
-from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from everlog.errors import EverlogError
-from everlog.models import tokens
+from everlog.models import Chat, Embed, tokens
 from everlog.privacy import Reader
-from everlog.records import Json
 from everlog.settings import read_settings
-from everlog.store import Store, report
-from everlog.store.paths import SETTINGS_FILE
+from everlog.store import SETTINGS_FILE, Store, report
 
 if TYPE_CHECKING:
     from everlog.condense.condenser import Condenser
     from everlog.notes import Notebook, Report
-    from everlog.search import Searcher
-
-Embed = Callable[[Sequence[str]], Sequence[Sequence[float]]]
-Chat = Callable[[list[Json]], str]
-"""From a system message and a user message to the text of the answer."""
+    from everlog.search import Hit, Searcher
 
 
 class Space:
@@ -85,6 +78,14 @@ class Space:
                     return None
                 self._condenser = Condenser(self.store, self.notebook, model, self.settings.model, self.count)
             return self._condenser
+
+    def search(self, text: str, reader: Reader, **options: Any) -> "list[Hit]":
+        """`options` are the fields of a `Query`. A note that is found counts as used."""
+        from everlog.search import Query
+
+        hits = self.searcher.search(Query.of(text, **options), reader)
+        self.notebook.used(hit.ref for hit in hits)
+        return hits
 
     def consolidate(self, reader: Reader, *, now: datetime | None = None, dry_run: bool = False) -> "Report":
         return (self.condenser or self.notebook).consolidate(reader, now=now, dry_run=dry_run)

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from everlog import Memory, records
+from everlog import Memory, times
 from everlog.condense import asking, spend
 
 
@@ -33,6 +33,6 @@ def later(monkeypatch):
 
     def move(**distance):
         for module in (spend, asking):
-            monkeypatch.setattr(module, "now", lambda: records.now() + timedelta(**distance))
+            monkeypatch.setattr(module, "now", lambda: times.now() + timedelta(**distance))
 
     return move

@@ -1,9 +1,11 @@
 import json
+import threading
 from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from everlog import EverlogError
+from everlog import EverlogError, Memory
+from everlog.notes import Notebook
 from everlog.privacy import Reader
 from tests.condense.scripted import Scripted, chat, configure, events, exchange, wait
 from tests.support import rules, talk
@@ -235,3 +237,21 @@ def test_a_builders_flush_needs_no_model_and_refuses_rubbish(memory):
         session.flush("I cannot help with that.")
     assert "the parcel left" in memory.get(session.flush("Known: the parcel left.")).text
     assert len(journal(memory)) == 1
+
+
+def test_an_erase_that_meets_a_note_being_distilled_takes_it_too(start, location, monkeypatch):
+    memory, session = start(proposing({"text": "The door code is quokka-7731.", "quote": "code is quokka-7731"}))
+    session.add(talk.user("The door code is quokka-7731."))
+    eraser = threading.Thread(target=Memory(location).erase, args=["quokka-7731"])
+    remember = Notebook.remember
+
+    def overtaken(*arguments, **details):
+        eraser.start()
+        eraser.join(1)
+        return remember(*arguments, **details)
+
+    monkeypatch.setattr(Notebook, "remember", overtaken)
+    memory.consolidate()
+    eraser.join()
+
+    assert [note.text for note in memory.notes()] == ["The door code is [erased]."]

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import long_session
 from everlog import Memory
-from everlog.context.explain import explain
+from everlog.explaining.explain import explain
 from everlog.privacy import Reader
 from everlog.records import Event
 from everlog.store import open_store
@@ -307,7 +307,7 @@ def test_a_page_that_gives_orders_stays_tool_output_through_every_level(start, l
 def test_a_hook_loads_none_of_this(location):
     scripted.configure(location, name="ollama:small")
     code = f"""
-import sys, everlog.context.digest, everlog.context.window, everlog.space, everlog.store
+import sys, everlog.context.compaction.digest, everlog.context.window, everlog.space, everlog.store
 everlog.space.Space(everlog.store.open_store({location!r})).close()
 print([name for name in sys.modules if "condense" in name or name.endswith(("llm", "openai.types"))])
 """

@@ -59,3 +59,7 @@ def test_get_history_reaches_a_notes_earlier_texts(cli, memory, location):
 def test_a_failure_is_one_message_and_a_non_zero_exit(cli, location, arguments):
     code, out, err = cli(*arguments, "--store", location)
     assert (code, out) == (1, "") and re.fullmatch(r"everlog: .+\n", err)
+
+
+def test_a_command_s_help_says_more_than_its_summary(cli):
+    assert "cannot be undone" in " ".join(cli("erase", "--help")[1].split())

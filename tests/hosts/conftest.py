@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from everlog.integrations.hosts import hook
+from everlog.integrations.hosts.hooks import hook
 from tests.importing.samples import as_bytes, claude
 
 PATIENT = """
 from everlog.__main__ import main
-from everlog.integrations.hosts import hook
+from everlog.integrations.hosts.hooks import hook
 hook._WORK_SECONDS = 60
 main()
 """
@@ -70,9 +70,9 @@ class Host:
 def run_here(monkeypatch, capsys):
     """Runs a hook in this process, with time to spare on a busy machine."""
     monkeypatch.setattr(hook, "_WORK_SECONDS", 60)
-    monkeypatch.setattr("everlog.integrations.hosts.events._CAPTURE_SECONDS", 60)
-    monkeypatch.setattr("everlog.integrations.hosts.events._HURRIED_SECONDS", 60)
-    monkeypatch.setattr("everlog.integrations.hosts.recalling._FINISHING_SECONDS", 60)
+    monkeypatch.setattr("everlog.integrations.hosts.hooks.events._CAPTURE_SECONDS", 60)
+    monkeypatch.setattr("everlog.integrations.hosts.hooks.events._HURRIED_SECONDS", 60)
+    monkeypatch.setattr("everlog.integrations.hosts.hooks.recalling._FINISHING_SECONDS", 60)
 
     def run(arguments, data):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))

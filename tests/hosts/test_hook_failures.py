@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from everlog.integrations.hosts import events, failure_log, failures
+from everlog.integrations.hosts.hooks import events, failure_log
+from everlog.integrations.hosts.hooks.failure_log import failures
 from everlog.refs import encode_name
 from everlog.store import open_store
 from tests.importing.samples import said
@@ -136,5 +137,5 @@ def test_a_hook_loads_no_model_and_no_framework(host, event, spared):
     environment = {name: value for name, value in os.environ.items() if name != "EVERLOG_EMBEDDER"}
     run = subprocess.run(command, input=host.given(prompt="database"), env=environment, capture_output=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.decode().splitlines()}
-    assert "everlog.integrations.hosts.events" in loaded
+    assert "everlog.integrations.hosts.hooks.events" in loaded
     assert not loaded & (spared | {"cyclopts", "mcp", "tiktoken", "onnxruntime", "tokenizers", "everlog.memory"})

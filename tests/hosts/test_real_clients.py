@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from everlog import Memory
-from everlog.integrations.hosts import failures
+from everlog.integrations.hosts.hooks.failure_log import failures
 from everlog.store import open_store
 from tests.hosts import mock_provider
 

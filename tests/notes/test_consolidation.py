@@ -6,9 +6,9 @@ from everlog import Memory
 from everlog.models import tokens
 from everlog.notes import Notebook
 from everlog.privacy import Reader
-from everlog.records import now
 from everlog.settings import NotesSettings
 from everlog.store import HISTORY
+from everlog.times import now
 
 START = datetime(2024, 1, 1, 12, tzinfo=UTC)
 READER = Reader()

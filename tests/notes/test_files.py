@@ -6,7 +6,7 @@ import pytest
 from everlog import EverlogError, NotFoundError
 from everlog.notes import JournalLine
 from everlog.privacy import Reader
-from everlog.records import now
+from everlog.times import now
 
 AGENT = Reader(session="s")
 LINES = [JournalLine("instruction", "Keep the old API.", "s#1", "user"), JournalLine("error", "E42", "s#3", "tool")]

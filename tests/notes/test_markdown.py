@@ -11,7 +11,8 @@ from everlog.notes.markdown.bullets import storable
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.markdown.outline import blocks, split_lines
 from everlog.notes.note import Note
-from everlog.records import Document, now
+from everlog.records import Document
+from everlog.times import now
 
 CLEAN = "# Memory\n\n- Use tabs.\n- Café at nine.\n"
 AS_SAVED = {

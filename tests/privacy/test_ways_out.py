@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from everlog import EverlogError, Memory
-from everlog.records import now
 from everlog.store import open_store
+from everlog.times import now
 from tests.support.talk import turn, user
 
 KEY = "ghp_" + "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xY2zC4"

@@ -5,19 +5,38 @@ python -m tests.release.surface > tests/release/surface.txt
 
 import dataclasses
 import inspect
+import re
 from importlib import import_module
+from pathlib import Path
 
 import everlog
 from everlog import tools
 from everlog.cli import build
+from everlog.condense.spend import Spend
+from everlog.explaining.explain import Explanation, LeftOut, Shown
+from everlog.explaining.replay import Replay
+from everlog.explaining.timeline import Step
+from everlog.integrations.hosts.hooks.failure_log import Failure
+from everlog.integrations.importing import FileReport
 from everlog.notes import Change, Report
-from everlog.upkeep.erasure import Receipt
+from everlog.search import IndexStatus
+from everlog.server.tokens import Grant
+from everlog.settings import Settings
+from everlog.upkeep.archive.exporting import Export
+from everlog.upkeep.erasing.erasure import Receipt
+from everlog.upkeep.overview import Layer, Overview, SessionSummary
 
 ADAPTERS = ("anthropic", "langchain", "openai_agents", "pydantic_ai")
+RETURNED = (Change, Receipt, Report, Spend)
+PRINTED = (
+    *(Explanation, Shown, LeftOut, Replay, Step),
+    *(Overview, Layer, SessionSummary, Failure, IndexStatus, FileReport, Export, Grant),
+)
+"""By `--json`, with their fields as keys."""
 
 
 def surface():
-    return sorted({*_library(), *commands(), *_tools(), *_routes()})
+    return sorted({*_library(), *commands(), *_tools(), *_routes(), *_settings()})
 
 
 def _library():
@@ -26,16 +45,18 @@ def _library():
         for name in module.__all__:
             yield f"name {module.__name__}.{name}"
             yield from _members(getattr(module, name))
-    for returned in (Change, Receipt, Report):
-        yield from _members(returned)
+    for record in (*RETURNED, *PRINTED):
+        yield from _members(record)
 
 
 def _members(kind):
-    if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:
+    if dataclasses.is_dataclass(kind) and not kind.__name__.startswith("Everlog"):
         yield from (f"field {kind.__name__}.{field.name}" for field in dataclasses.fields(kind))
         return
     for name, member in vars(kind).items():
-        is_public = not name.startswith("_") or (name == "__init__" and kind is not everlog.Session)
+        # A method that a framework's base class asks for is the framework's to change.
+        is_own = not name.startswith("_") and not any(hasattr(base, name) for base in kind.__bases__)
+        is_public = is_own or (name == "__init__" and kind is not everlog.Session)
         if is_public and inspect.isfunction(member):
             yield f"method {kind.__name__}.{name}"
             for at, given in enumerate(list(inspect.signature(member).parameters.values())[1:], 1):
@@ -76,6 +97,13 @@ def _routes():
         yield from (f"route serve {method} {route.path}" for method in route.methods)
     yield from (f"route ui GET {path}" for path in PAGES)
     yield from (f"route ui POST {path}" for path in ACTIONS)
+
+
+def _settings():
+    for section, values in dataclasses.asdict(Settings()).items():
+        yield from (f"setting {section}.{name}" for name in values)
+    for path in Path(everlog.__file__).parent.rglob("*.py"):
+        yield from (f"variable {name}" for name in re.findall(r'"(EVERLOG_\w+)"', path.read_text("utf-8")))
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from everlog import EverlogError, Memory, Session, tools
-from everlog.records import Document, now
+from everlog.records import Document
 from everlog.settings import Settings, read_settings
+from everlog.times import now
 from tests.release.surface import commands
 from tests.support import talk
 
@@ -110,3 +111,8 @@ def test_every_command_in_any_example_parses():
     assert len(examples) > 15
     for arguments in examples:
         build().parse_args(arguments, exit_on_error=False)
+
+
+def test_the_architecture_page_names_files_that_exist():
+    names = re.findall(r"`([a-z_/]+(?:\.py|/))`", page("architecture.md"))
+    assert len(names) > 40 and [name for name in names if not any((ROOT / "src/everlog").rglob(name))] == []

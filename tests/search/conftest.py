@@ -37,4 +37,4 @@ def recall(searcher):
 def either_size(request, monkeypatch):
     """Run a small store the way that a large one is searched, too."""
     if request.param == "candidates are chosen":
-        monkeypatch.setattr("everlog.search.retrieval._FEW", 0)
+        monkeypatch.setattr("everlog.search.ranking.retrieval._FEW", 0)

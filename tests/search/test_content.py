@@ -13,7 +13,7 @@ from everlog.privacy import Reader
 from everlog.quoting import wrap
 from everlog.records import Event
 from everlog.search import Query
-from everlog.search.splitting import WHOLE_BYTES, spans
+from everlog.search.passages import WHOLE_BYTES, spans
 
 LONG = "".join(f"{' ' * 30}line {n}: value = compute({n * 7919})\n" for n in range(120))
 

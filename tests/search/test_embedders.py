@@ -92,7 +92,7 @@ def test_embedding_resumes_after_a_failure_and_keywords_work_meanwhile(location,
 
 @pytest.mark.usefixtures("crates")
 def test_a_search_leaves_a_long_backlog_to_a_thread_that_close_ends(location, monkeypatch):
-    monkeypatch.setattr("everlog.search.meaning._FOREGROUND_SECONDS", 0)
+    monkeypatch.setattr("everlog.search.indexing.vectors._FOREGROUND_SECONDS", 0)
     with Memory(location, embedder=(toy := Toy())) as memory:
         assert texts(memory, "7")[0] == "crate 7"
         for thread in threading.enumerate():

@@ -184,7 +184,7 @@ def test_a_held_lock_is_busy_and_recall_answers_from_what_is_indexed(folder, mem
     ref = say("The deploy script is ship.sh")
     memory.sync()
     say("something new")
-    monkeypatch.setattr("everlog.search.indexer.PATIENCE", 0.05)
+    monkeypatch.setattr("everlog.search.indexing.indexer.PATIENCE", 0.05)
     with locket.lock_file(str(folder / ".index/lock")):
         assert recall("Where is the deploy script?", patience=0.05) == [ref]
         with pytest.raises(BusyError):
@@ -199,7 +199,7 @@ def test_indexing_that_ran_out_of_patience_goes_on_later(memory, say, recall, re
 
 
 def test_a_huge_text_does_not_hold_up_a_recall_in_a_hurry(folder, say, recall, refs, monkeypatch):
-    monkeypatch.setattr("everlog.search.indexer._CHARACTERS_A_SECOND", 10)
+    monkeypatch.setattr("everlog.search.indexing.indexer._CHARACTERS_A_SECOND", 10)
     ref = say("The deploy script is ship.sh")
     say("zeppelin " * 80)
     (folder / "big.md").write_text("zeppelin and " * 50)

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from everlog.integrations.hosts import json_edit
-from everlog.integrations.hosts.setup import host_named
+from everlog.integrations.hosts.setup import json_edit
+from everlog.integrations.hosts.setup.hosts import host_named
 
 HOSTS = ["claude-code", "codex", "cursor", "gemini-cli", "claude-desktop", "openclaw"]
 EVENTS = ["SessionStart", "UserPromptSubmit", "PostToolUse", "Stop", "PreCompact", "SessionEnd"]
@@ -194,7 +194,16 @@ def test_the_hosts_own_folders_are_respected(cli, tmp_path, monkeypatch):
 def test_a_password_in_the_store_url_is_not_shown(cli):
     out = cli("setup", "codex", "--dry-run", "--store", "postgresql://me:" + "hunter2@db/memory")[1]
     assert "postgresql://me:[secret]@db/memory" in out
-    assert "hunter2" not in out
+    assert "hunter2" not in out and "~/.pgpass" in out
+    assert "pgpass" not in cli("setup", "codex", "--dry-run", "--store", "postgresql://me@db:5432/memory")[1]
+
+
+@pytest.mark.parametrize("host", ["claude-code", "cursor"])
+def test_a_store_and_a_space_stay_until_others_are_given(cli, host, tmp_path):
+    cli("setup", host, "--store", tmp_path / "one", "--space", "work")
+    assert "Nothing to change" in cli("setup", host)[1]
+    cli("setup", host, "--store", tmp_path / "two")
+    assert servers(host)["everlog"]["args"][-4:] == ["--store", str(tmp_path / "two"), "--space", "work"]
 
 
 WORDS = st.text('a/*,:"\\{]\n', max_size=5)

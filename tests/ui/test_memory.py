@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from everlog import Memory, records
-from everlog.integrations.hosts.failure_log import record
+from everlog.integrations.hosts.hooks.failure_log import record
 from tests.condense import scripted
 from tests.support import talk
 from tests.ui.pages import fill

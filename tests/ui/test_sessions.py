@@ -5,8 +5,8 @@ from itertools import pairwise
 import pytest
 
 from everlog import Memory
-from everlog.context.timeline import Totals, timeline
-from everlog.integrations.replay import replay, settings_for
+from everlog.explaining.replay import replay, settings_for
+from everlog.explaining.timeline import Totals, timeline
 from everlog.log import SessionLog, message_event
 from everlog.privacy import Reader
 from everlog.space import Space
@@ -116,7 +116,7 @@ def test_a_session_that_was_never_fitted_says_so_and_can_be_replayed(memory, cli
 
 
 def test_a_replay_far_into_a_session_keeps_the_numbers(memory, visit, monkeypatch):
-    monkeypatch.setattr("everlog.integrations.replay.MOST_REPLAYED", 10)
+    monkeypatch.setattr("everlog.explaining.replay.MOST_REPLAYED", 10)
     memory.session("s").extend(chat(30))
     page = visit("/session/step", id="s", window=3_000)
     assert page.refs == [f"s#{n}" for n in range(51, 60)] and "Question 25?" in page.text

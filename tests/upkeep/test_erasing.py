@@ -13,9 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from everlog import EverlogError, Memory, NotFoundError
-from everlog.records import Event, now
+from everlog.records import Event
 from everlog.store import open_store
-from everlog.upkeep.phrase import MAX_CHARACTERS, MAX_LINES, Phrase
+from everlog.times import now
+from everlog.upkeep.erasing.phrase import MAX_CHARACTERS, MAX_LINES, Phrase
 from everlog.upkeep.rewording import reworded_text
 from tests.importing import samples
 from tests.support import rules, talk
@@ -420,3 +421,10 @@ def test_a_compaction_that_an_erase_overtakes_does_not_copy_the_text_to_the_jour
         )
         session.context()
         assert erased and "The door code is [erased]" in memory.resume() and "quokka" not in memory.resume()
+
+
+def test_an_erase_builds_no_index_just_to_clean_it(folder):
+    with Memory(folder) as memory:
+        memory.session("s").add(user(f"The vault door opens with {TEXT}."))
+        assert memory.erase(TEXT).erased == ("s#1",)
+    assert not (folder / ".index").exists()

@@ -23,7 +23,7 @@ _COMMANDS = {
     "consolidate": ("notes:consolidate", "Merge, retire and archive what is due."),
     "status": ("status:status", "Show what the store holds and what is due."),
     "explain": ("explain:explain", "Show the request at any step, and why each part was in it."),
-    "reindex": ("search:reindex", "Rebuild the search index from the logs and Markdown."),
+    "reindex": ("reindex:reindex", "Rebuild the search index from the logs and Markdown."),
     "export": ("export:export", "Write a space to one archive, which `import` restores."),
     "setup": ("setup:setup", "Connect a coding agent to this memory."),
     "hook": ("hook:hook", "Handle one of a coding agent's events. `setup` registers it."),
@@ -34,17 +34,18 @@ _COMMANDS = {
 }
 
 
-def build() -> App:
+def build(chosen: Sequence[str] = ()) -> App:
+    """A `chosen` command gets its whole docstring for help, where the others have only their summary."""
     app = App(name="everlog", help="Memory for AI agents.", result_action="return_value")
     for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
-        app.command(f"everlog.cli.{target}", name=name, help=summary, sort_key=order)
+        app.command(f"everlog.cli.{target}", name=name, help=None if name in chosen else summary, sort_key=order)
     return app
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit code."""
     try:
-        return int(build()(arguments) or 0)
+        return int(build(arguments[:1])(arguments) or 0)
     except EverlogError as error:
         print(f"everlog: {printable(str(error))}", file=sys.stderr)
         return 1

@@ -18,15 +18,20 @@ from everlog.store import open_store
 
 AsJson = Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")]
 Flag = Annotated[bool, Parameter(negative=())]
+StoreOption = Annotated[
+    str | None, Parameter(help="A folder or a postgresql:// URL. The default is $EVERLOG_STORE, then ~/.everlog.")
+]
+SpaceOption = Annotated[str | None, Parameter(help="A tenant inside the store.")]
+AgentAudience = Annotated[
+    Privacy, Parameter(help="Show the model only the records at this privacy level or a more open one.")
+]
 
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Where:
-    store: str | None = None
-    """A folder or a postgresql:// URL. The default is $EVERLOG_STORE, then ~/.everlog."""
-    space: str | None = None
-    """A tenant inside the store."""
+    store: StoreOption = None
+    space: SpaceOption = None
     audience: Privacy = "local"
     """See only the records at this privacy level or a more open one."""
 

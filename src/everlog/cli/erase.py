@@ -4,8 +4,9 @@ import sys
 
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
 from everlog.errors import EverlogError
-from everlog.upkeep import erasure
-from everlog.upkeep.phrase import MAX_CHARACTERS
+from everlog.store import is_empty
+from everlog.upkeep.erasing import erasure
+from everlog.upkeep.erasing.phrase import MAX_CHARACTERS
 
 _MOST_LISTED = 20
 
@@ -23,18 +24,12 @@ def erase(
 ) -> int:
     """Destroy a text, a record or a session, with all that was derived from it. This cannot be undone.
 
-    Parameters
-    ----------
-    text
-        Replace this wherever it is, in any case or spacing, and also inside longer words.
-    ref
-        Destroy messages (billing#12-15), a note (note:ID), a file, or lines of one (topics/plan.md:10-20).
-    session
-        Destroy every message of this session, and of its subagents.
-    stdin
-        Read the text from standard input, which keeps it out of your shell's history.
-    dry_run
-        Show what would go, and change nothing.
+    Args:
+        text: Replace this wherever it is, in any case or spacing, and also inside longer words.
+        ref: Destroy messages (billing#12-15), a note (note:ID), a file, or lines of one (topics/plan.md:10-20).
+        session: Destroy every message of this session, and of its subagents.
+        stdin: Read the text from standard input, which keeps it out of your shell's history.
+        dry_run: Show what would go, and change nothing.
     """
     if stdin and text is not None:
         raise EverlogError("There is a text and also --stdin. Give only one of them.")
@@ -43,7 +38,7 @@ def erase(
         if "\ufffd" in text or "\0" in text:
             raise EverlogError("Standard input is not UTF-8, so it would match nothing. Send the text as UTF-8.")
     with where.opened() as (space, reader):
-        if erasure.is_empty(space.store):
+        if is_empty(space.store):
             raise EverlogError(
                 f"There is no store at {space.store.location}, or nothing is in it yet. Check --store and --space."
             )

@@ -1,7 +1,7 @@
 """`everlog explain`"""
 
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
-from everlog.context import explain as explaining
+from everlog.explaining import explain as explaining
 from everlog.quoting import one_line
 
 _CITATIONS = 12
@@ -12,14 +12,10 @@ def explain(
 ) -> None:
     """Show the request at any step, and why each part was in it.
 
-    Parameters
-    ----------
-    session
-        The session's id.
-    at
-        The number of the message that the request followed. The default is the last.
-    request
-        Print only the request, as JSON.
+    Args:
+        session: The session's id.
+        at: The number of the message that the request followed. The default is the last.
+        request: Print only the request, as JSON.
     """
     with where.opened() as (space, reader):
         found = explaining.explain(space, session, reader, at)

@@ -6,7 +6,7 @@ from pathlib import Path
 from everlog.cli.common import HERE, AsJson, Where, say, say_json
 from everlog.privacy import Reader
 from everlog.store import open_store
-from everlog.upkeep import exporting
+from everlog.upkeep.archive import exporting
 
 
 def export(path: Path, /, *, json: AsJson = False, where: Where = HERE) -> int:
@@ -15,10 +15,8 @@ def export(path: Path, /, *, json: AsJson = False, where: Where = HERE) -> int:
     By default it holds everything word for word, with any secrets in the logs. With `--audience private` or
     `--audience shared` it holds only what that audience may see, and secrets are masked.
 
-    Parameters
-    ----------
-    path
-        The ZIP file to write, such as memory.zip.
+    Args:
+        path: The ZIP file to write, such as memory.zip.
     """
     with closing(open_store(where.store, where.space)) as store:
         done = exporting.export(store, Reader(where.audience), path.expanduser())

@@ -7,6 +7,7 @@ from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
 from everlog.notes import Change
 from everlog.quoting import printable
 from everlog.records import Excerpt
+from everlog.times import to_minute
 
 
 def get(
@@ -22,18 +23,12 @@ def get(
 ) -> None:
     """Show what a ref stands for. The text goes to standard output, and its label to standard error.
 
-    Parameters
-    ----------
-    ref
-        A message (billing#12, billing#12-15), a note (note:ID) or a file (topics/plan.md:10-20).
-    offset
-        Start at this character.
-    budget
-        Stop after about this many tokens.
-    around
-        Also show this many messages on each side.
-    history
-        Show a note's earlier texts, and what happened to it.
+    Args:
+        ref: A message (billing#12, billing#12-15), a note (note:ID) or a file (topics/plan.md:10-20).
+        offset: Start at this character.
+        budget: Stop after about this many tokens.
+        around: Also show this many messages on each side.
+        history: Show a note's earlier texts, and what happened to it.
     """
     with where.open() as memory:
         if history:
@@ -42,7 +37,7 @@ def get(
     if json:
         return say_json(excerpt)
     for each in sorted([excerpt, *excerpt.neighbours], key=_number) if excerpt.neighbours else [excerpt]:
-        when = each.at.astimezone().strftime("%Y-%m-%d %H:%M") if each.at else None
+        when = to_minute(each.at) if each.at else None
         _aside("  ".join(filter(None, (each.ref, when, each.role, each.speaker))))
         say(each.text)
         for remark in each.remarks:
@@ -57,7 +52,7 @@ def _show_history(changes: list[Change], json: bool) -> None:
         return say_json(changes)
     for change in changes:
         source = f", from {change.source}" if change.source else ""
-        say(f"{change.at.astimezone():%Y-%m-%d %H:%M}  {change.ref} {change.action} by {change.by}{source}")
+        say(f"{to_minute(change.at)}  {change.ref} {change.action} by {change.by}{source}")
         for text in filter(None, (change.text, change.why and f"Why: {change.why}")):
             say(indent(text, "    "))
     return None

@@ -7,8 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from everlog.cli.common import AsJson, say, say_json
-from everlog.context.timeline import CACHED_PRICE, FRESH_PRICE
-from everlog.integrations import replay as replaying
+from everlog.explaining import replay as replaying
+from everlog.explaining.timeline import CACHED_PRICE, FRESH_PRICE
 from everlog.integrations.importing import read_runs
 from everlog.log import SessionLog
 from everlog.space import Space
@@ -21,14 +21,10 @@ _EIGHTHS = " ▁▂▃▄▅▆▇█"
 def replay(file: Path, /, *, window: int = 16_000, json: AsJson = False, store: str | None = None) -> None:
     """Play a recorded run through a window, and show what it would cost.
 
-    Parameters
-    ----------
-    file
-        A list of messages in any of the three formats, or a Claude Code or Codex transcript.
-    window
-        The budget for each request, in tokens.
-    store
-        Keep the replay in this store, to look into with `explain`. The default is a scratch folder.
+    Args:
+        file: A list of messages in any of the three formats, or a Claude Code or Codex transcript.
+        window: The budget for each request, in tokens.
+        store: Keep the replay in this store, to look into with `explain`. The default is a scratch folder.
     """
     results = []
     with (

@@ -1,18 +1,14 @@
-"""`everlog search` and `everlog reindex`."""
+"""`everlog search`"""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-import rich.progress
-from rich.console import Console
-
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
+from everlog.cli.reindex import progress_bars
 from everlog.errors import EverlogError, warn
 from everlog.quoting import one_line, quoted
 from everlog.records import EntryKind, Role
-from everlog.search import WEAK, Hit, Progress
-from everlog.tools.finding import find
+from everlog.search import WEAK, Hit
+from everlog.times import to_minute
 
 
 def search(
@@ -37,50 +33,32 @@ def search(
 ) -> None:
     """Find stored words, with their source.
 
-    Parameters
-    ----------
-    query
-        Keywords, an identifier or a question. Put -- before one that starts with a dash.
-    limit
-        The most hits to show.
-    budget
-        The most tokens of text to show.
-    exact
-        Find the query as typed, case included, and nothing else.
-    session
-        Only this session.
-    project
-        Only this project, with global notes and files.
-    agent
-        Only this agent, with global notes and files.
-    role
-        Only words said in this role.
-    kind
-        Only this kind of record.
-    since
-        Only from this time on, such as 2026-03-01 or 2026-03-01T09:30.
-    until
-        Only up to this time. A date alone means the end of that day.
-    as_of
-        Search the memory as it stood at this time, or at the end of this date.
-    archived
-        Also search what was retired.
-    recency
-        The weight of recency. The default only decides between near-equal hits.
-    diversity
-        From 0 to 1: how far to prefer hits that differ from those above them.
-    explain
-        Show what each signal added to each score.
+    Args:
+        query: Keywords, an identifier or a question. Put -- before one that starts with a dash.
+        limit: The most hits to show.
+        budget: The most tokens of text to show.
+        exact: Find the query as typed, case included, and nothing else.
+        session: Only this session.
+        project: Only this project, with global notes and files.
+        agent: Only this agent, with global notes and files.
+        role: Only words said in this role.
+        kind: Only this kind of record.
+        since: Only from this time on, such as 2026-03-01 or 2026-03-01T09:30.
+        until: Only up to this time. A date alone means the end of that day.
+        as_of: Search the memory as it stood at this time, or at the end of this date.
+        archived: Also search what was retired.
+        recency: The weight of recency. The default only decides between near-equal hits.
+        diversity: From 0 to 1: how far to prefer hits that differ from those above them.
+        explain: Show what each signal added to each score.
     """
     if not query:
         raise EverlogError('There is nothing to search for. Try: everlog search "why did the deploy fail"')
     with where.opened() as (space, reader):
         with progress_bars() as progress:
             space.searcher.sync(progress, vectors=False)
-        hits = find(
-            space,
-            replace(reader, project=project, agent=agent),
+        hits = space.search(
             " ".join(query),
+            replace(reader, project=project, agent=agent),
             limit=limit,
             budget=budget,
             exact=exact,
@@ -104,43 +82,6 @@ def search(
         say("\n\n".join([*_verdict(hits), *(_shown(hit, explain) for hit in hits)]))
 
 
-def reindex(*, resume: Flag = False, json: AsJson = False, where: Where = HERE) -> None:
-    """Rebuild the search index from the logs and Markdown.
-
-    Parameters
-    ----------
-    resume
-        Keep what is indexed and embedded, and only add the rest.
-    """
-    with where.opened() as (space, _):
-        searcher = space.searcher
-        with progress_bars() as progress:
-            (searcher.sync if resume else searcher.reindex)(progress)
-        status = searcher.status()
-    if json:
-        say_json(status)
-    else:
-        waiting = f" {status.pending:,} have no vector yet." if status.pending else ""
-        say(f"The index holds {status.passages:,} passages in {status.bytes / 1e6:.1f} MB.{waiting}")
-
-
-@contextmanager
-def progress_bars() -> Iterator[Progress]:
-    """Shows each step that is not done at once as a bar on standard error."""
-    bars = rich.progress.Progress(console=Console(stderr=True), transient=True)
-    tasks: dict[str, rich.progress.TaskID] = {}
-    with ExitStack() as running:
-
-        def show(step: str, done: int, total: int) -> None:
-            if step not in tasks and done < total and bars.console.is_terminal:
-                running.enter_context(bars)
-                tasks[step] = bars.add_task(step)
-            if step in tasks:
-                bars.update(tasks[step], completed=done, total=total)
-
-        yield show
-
-
 def _verdict(hits: list[Hit]) -> list[str]:
     if not hits:
         return ["No match."]
@@ -150,7 +91,7 @@ def _verdict(hits: list[Hit]) -> list[str]:
 def _shown(hit: Hit, explain: bool) -> str:
     who = f"{hit.speaker} ({hit.role})" if hit.speaker and hit.speaker != hit.role else hit.role or hit.kind
     place = [f"{hit.path}:{hit.line}"] if hit.kind == "note" else []
-    labels = [hit.ref, f"{hit.at.astimezone():%Y-%m-%d %H:%M}", who, *place, *hit.remarks, f"score {hit.score:.2f}"]
+    labels = [hit.ref, f"{to_minute(hit.at)}", who, *place, *hit.remarks, f"score {hit.score:.2f}"]
     lines = ["  ".join(one_line(label, 1000) for label in labels), quoted(hit.text)]
     if explain:
         shares = sorted(hit.signals.items(), key=lambda signal: -abs(signal[1]))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
+from everlog.cli.common import StoreOption
 from everlog.errors import EverlogError
 
 _GRACE_SECONDS = 30
@@ -12,23 +13,17 @@ _GRACE_SECONDS = 30
 
 def serve(
     *,
-    store: str | None = None,
+    store: StoreOption = None,
     host: str = "127.0.0.1",
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8750,
     rate: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 600,
 ) -> None:
     """Serve the memory tools over MCP at /mcp, to those who have a token from `everlog token create`.
 
-    Parameters
-    ----------
-    store
-        A folder or a postgresql:// URL. The default is $EVERLOG_STORE, then ~/.everlog.
-    host
-        The address to listen on. The server speaks plain HTTP, so put TLS in front of any but loopback.
-    port
-        0 takes a free one.
-    rate
-        Requests a minute for each token. Each copy of the server counts by itself.
+    Args:
+        host: The address to listen on. The server speaks plain HTTP, so put TLS in front of any but loopback.
+        port: 0 takes a free one.
+        rate: Requests a minute for each token. Each copy of the server counts by itself.
     """
     import uvicorn  # Imported late: with the MCP SDK it takes a second, which `--help` does not need.
 

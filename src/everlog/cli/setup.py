@@ -1,41 +1,35 @@
 """`everlog setup`"""
 
-from everlog.cli.common import AsJson, Flag, say, say_json
-from everlog.integrations.hosts.setup import HostName, edited_files, host_named, next_steps
+from everlog.cli.common import AsJson, Flag, SpaceOption, StoreOption, say, say_json
+from everlog.integrations.hosts.setup.hosts import HostName, host_named
+from everlog.integrations.hosts.setup.registering import Place, edited_files, next_steps
 from everlog.masking import mask
 from everlog.records import Privacy
 
 
 def setup(
     host: HostName,
+    /,
     *,
     dry_run: Flag = False,
     remove: Flag = False,
-    store: str | None = None,
-    space: str | None = None,
+    store: StoreOption = None,
+    space: SpaceOption = None,
     audience: Privacy | None = None,
     json: AsJson = False,
 ) -> None:
-    """Connect a coding agent to this memory. It is safe to repeat.
+    """Connect a coding agent to this memory. It is safe to repeat, and what you leave out stays as it is.
 
-    Parameters
-    ----------
-    host
-        The program to connect.
-    dry_run
-        Show the change, and write nothing.
-    remove
-        Take everlog out of the host's settings. The store stays.
-    store
-        The store that the host will use. The default is $EVERLOG_STORE, then ~/.everlog.
-    space
-        A tenant inside the store.
-    audience
-        Show the model only the records at this privacy level or a more open one. The default is what is set up
-        already, then private.
+    Args:
+        host: The program to connect.
+        dry_run: Show the change, and write nothing.
+        remove: Take everlog out of the host's settings. The store stays.
+        audience: Show the model only the records at this privacy level or a more open one. The default is what is set
+            up already, then private.
     """
     chosen = host_named(host)
-    changed = [file for file in edited_files(chosen, store, space, audience, remove=remove) if file.changes]
+    place = Place.chosen(chosen, store, space)
+    changed = [file for file in edited_files(chosen, place, audience, remove=remove) if file.changes]
     if not dry_run:
         for file in changed:
             file.check_writable()
@@ -43,7 +37,7 @@ def setup(
             file.save()
     # A store's URL may hold a password.
     changes = {str(file.path): [mask(change) for change in file.changes] for file in changed}
-    steps = [] if remove else [mask(step) for step in next_steps(chosen, store, space)]
+    steps = [] if remove else [mask(step) for step in next_steps(chosen, place)]
     if json:
         say_json({"changes": changes, "written": bool(changed) and not dry_run, "next_steps": steps})
         return

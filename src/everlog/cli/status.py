@@ -4,8 +4,9 @@ from dataclasses import asdict
 
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
 from everlog.errors import EverlogError
-from everlog.integrations.hosts import failures
+from everlog.integrations.hosts.hooks.failure_log import failures
 from everlog.quoting import one_line
+from everlog.times import to_minute
 from everlog.upkeep import check as checking
 from everlog.upkeep.overview import Overview, overview
 
@@ -15,10 +16,8 @@ _MOST_FAILURES = 5
 def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) -> int:
     """Show what the store holds, and what is due.
 
-    Parameters
-    ----------
-    check
-        Read every log and file, and exit with 1 if any is damaged.
+    Args:
+        check: Read every log and file, and exit with 1 if any is damaged.
     """
     with where.opened() as (space, reader):
         if check and not reader.is_person:
@@ -36,7 +35,7 @@ def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) ->
     if failed:
         say(f"\nHooks that failed in the last week: {len(failed):,}")
     for each in failed[:_MOST_FAILURES]:
-        say(f"  {each.at.astimezone():%Y-%m-%d %H:%M}  {each.host} {each.event}: {one_line(each.message, 200)}")
+        say(f"  {to_minute(each.at)}  {each.host} {each.event}: {one_line(each.message, 200)}")
     if found.problems:
         say("\n  ".join(["\nProblems", *found.problems]))
     if check and not faults:
@@ -58,4 +57,4 @@ def _show(found: Overview) -> None:
     say("\nLatest sessions")
     for each in found.sessions:
         scope = "".join(f", {what} {name}" for what, name in (("project", each.project), ("agent", each.agent)) if name)
-        say(f"  {each.last_at.astimezone():%Y-%m-%d %H:%M}  {each.id} (messages: {each.messages:,}{scope})")
+        say(f"  {to_minute(each.last_at)}  {each.id} (messages: {each.messages:,}{scope})")

@@ -17,10 +17,8 @@ _LOOPBACK = "127.0.0.1"
 def ui(*, port: int = 0, where: Where = HERE) -> None:
     """Open the inspector, a local web page that shows what the agent knows.
 
-    Parameters
-    ----------
-    port
-        The port on 127.0.0.1. 0 takes any free one.
+    Args:
+        port: The port on 127.0.0.1. 0 takes any free one.
     """
     import uvicorn
 

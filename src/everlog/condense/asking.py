@@ -14,9 +14,10 @@ from everlog.models.llm import Answer, Model
 from everlog.models.tokens import Count
 from everlog.privacy import Reader
 from everlog.quoting import encodable, one_line, wrap
-from everlog.records import Json, now
+from everlog.records import Json
 from everlog.settings import ModelSettings
 from everlog.store import Store
+from everlog.times import local, now
 
 _Read = TypeVar("_Read")
 _TOKENS_A_WORD = 2
@@ -97,7 +98,7 @@ class Asker:
             cause = one_line(mask(str(error)), 300).rstrip(".")
             raise PausedError(
                 f"The model {self.model.name} failed with {type(error).__name__}: {cause}. Nothing is lost, and it is "
-                f"tried again after {until.astimezone():%H:%M:%S}.",
+                f"tried again after {local(until):%H:%M:%S}.",
                 until,
             ) from error
         self._check_open()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from everlog.condense.levels import Line, Priority
+from everlog.condense.levels import Priority, SummaryLine
 from everlog.errors import EverlogError
 from everlog.masking import mask
 from everlog.models.tokens import Count
@@ -65,7 +65,7 @@ def with_short_refs(answer: str, session: str) -> str:
     return re.sub(rf"(?<=[(\[ ,;]){re.escape(session)}(?=#o?\d)", "", answer)
 
 
-def read_lines(answer: str, sources: Sequence[Source], given_tokens: int, count: Count) -> list[Line]:
+def read_lines(answer: str, sources: Sequence[Source], given_tokens: int, count: Count) -> list[SummaryLine]:
     """The lines of a summary. Their dates and their marks for tool output come from `sources`, not from the model."""
     check_prose(answer, given_tokens, count)
     rows = [" ".join(row.split()) for row in mask(encodable(answer)).splitlines()]
@@ -84,7 +84,7 @@ def read_lines(answer: str, sources: Sequence[Source], given_tokens: int, count:
     return [line for line in lines if distinct[line.text] is line]
 
 
-def _line(row: str, by_ref: dict[str, list[Source]], tools_only: set[str]) -> Line | None:
+def _line(row: str, by_ref: dict[str, list[Source]], tools_only: set[str]) -> SummaryLine | None:
     start, citation = _START.match(row), _CITATION.search(row, max(0, len(row) - _LINE_CHARACTERS))
     if not start or not citation or not (text := row[start.end() : citation.start()].strip()):
         return None
@@ -92,7 +92,7 @@ def _line(row: str, by_ref: dict[str, list[Source]], tools_only: set[str]) -> Li
     cited = [group for ref in refs for group in _cited(ref, by_ref)]
     words = words_in([text])
     is_borrowed = bool(words) and len(words & tools_only) >= _BORROWED * len(words)
-    return Line(
+    return SummaryLine(
         day=max(source.day for group in cited for source in group),
         priority=cast(Priority, (start[1] or "medium").lower()),
         text=one_line(_AS_USER_LINE.sub(r"\1 in (#", text), _LINE_CHARACTERS),

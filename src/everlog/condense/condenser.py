@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from itertools import islice
 
 from everlog.condense.asking import Asker, StoppedError
 from everlog.condense.background import Background
@@ -18,14 +19,14 @@ from everlog.condense.sizes import Sizes
 from everlog.condense.spend import PausedError, Spend, spend_of
 from everlog.condense.transcript import Transcriber
 from everlog.errors import BusyError, EverlogError, warn
-from everlog.log import SessionLog
+from everlog.log import SessionLog, latest_sessions
 from everlog.models.llm import Model
 from everlog.models.tokens import Count
 from everlog.notes import Notebook, Report
 from everlog.privacy import Reader
 from everlog.records import SessionSettings
 from everlog.settings import ModelSettings
-from everlog.store import SESSIONS, Store, report
+from everlog.store import Store, report
 
 _LANES = 16
 """Sessions share this many threads and locks, however many of them there are."""
@@ -105,9 +106,9 @@ class Condenser:
 
     def _distil_recent(self) -> None:
         """A session may end before it has enough to observe, and one that was imported has no window at all."""
-        logs = [name for name in self._store.changes().logs if name.startswith(SESSIONS)]
-        for name in logs[-_RECENT_SESSIONS:] if self._settings.distil else ():
-            self._submit(name.removeprefix(SESSIONS), "notes", self._distil)
+        recent = list(islice(latest_sessions(self._store), _RECENT_SESSIONS)) if self._settings.distil else []
+        for log in reversed(recent):
+            self._submit(log.session, "notes", self._distil)
 
     def _transcriber(self, cursor: Cursor) -> Transcriber:
         return Transcriber(cursor.log, self._asker.reader, self._asker.count)

@@ -7,7 +7,8 @@ from itertools import takewhile
 from everlog.condense.levels import Condensed
 from everlog.errors import ConflictError, EverlogError
 from everlog.log import SessionLog
-from everlog.records import Event, Json, SessionSettings, now
+from everlog.records import Event, Json, SessionSettings
+from everlog.times import now
 
 
 class OvertakenError(EverlogError):

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import get_args
@@ -15,13 +16,12 @@ from everlog.condense.cursor import Cursor
 from everlog.condense.levels import progress
 from everlog.condense.transcript import Stretch, ends_of
 from everlog.errors import BusyError, EverlogError, warn
-from everlog.log import SessionLog, user_words, view_of
+from everlog.log import SessionLog, own_words, view_of
 from everlog.masking import mask
 from everlog.notes import Note, Notebook, NoteKind, evidence
 from everlog.notes.words import overlap, plain
 from everlog.privacy import Reader
 from everlog.quoting import one_line, quoted
-from everlog.records import Event
 
 _MOST_PROPOSALS = 5
 _ANSWER_TOKENS = 600
@@ -61,30 +61,27 @@ def distil(notebook: Notebook, cursor: Cursor, asker: Asker, stretch: Stretch) -
     except RejectedError as error:
         warn(f"The model's notes on {cursor.log.ref(stretch.first)}-{stretch.last} were rejected, as {error}.")
         return cursor.append("progress", progress("distil", stretch.first, stretch.last, str(error)))
-    cursor.catch_up()
     outcomes: Counter[str] = Counter()
-    for proposal in proposals:
-        if source := _source(proposal, said):
-            objection = _objection(proposal, source, notes, stretch, cursor.log)
-            outcomes[objection or _keep(proposal, cursor.log.ref(source.number), notebook, reader)] += 1
-        else:
-            outcomes["never said"] += 1
+    # An erase comes wholly before these notes, and is noticed, or wholly after them, and finds them.
+    with cursor.log.store.lock("erase") if proposals else nullcontext():
+        cursor.catch_up()
+        for proposal in proposals:
+            if source := _source(proposal, said):
+                objection = _objection(proposal, source, notes, stretch, cursor.log)
+                outcomes[objection or _keep(proposal, cursor.log.ref(source.number), notebook, reader)] += 1
+            else:
+                outcomes["never said"] += 1
     outcome = ", ".join(f"{times} {what}" for what, times in outcomes.items()) or "nothing to keep"
     return cursor.append("progress", progress("distil", stretch.first, stretch.last, outcome))
 
 
 def _speech(stretch: Stretch) -> list[_Said]:
-    given = {passage.number for passage in stretch.passages}
+    given = {quotation.number for quotation in stretch.quotations}
     return [
         _Said(event.head.messages, evidence.is_users(event), words)
         for event in stretch.events
-        if event.kind == "message" and event.head.messages in given and (words := _words_of(event))
+        if event.kind == "message" and event.head.messages in given and (words := own_words(view_of(event)))
     ]
-
-
-def _words_of(message: Event) -> str:
-    view = view_of(message)
-    return view.text.strip() if view.role == "assistant" else user_words(view)
 
 
 def _closest(notes: Sequence[Note], said: Sequence[_Said]) -> list[Note]:
@@ -95,8 +92,8 @@ def _closest(notes: Sequence[Note], said: Sequence[_Said]) -> list[Note]:
 def _material(said: Sequence[_Said], notes: Sequence[Note], stretch: Stretch) -> str:
     rows = [f"{note.ref} key={note.key or 'none'}\n| {one_line(note.text, 160)}" for note in notes]
     lengths: Counter[int] = Counter()  # No longer than the observer was given it, which the budget allowed for.
-    for passage in stretch.passages:
-        lengths[passage.number] += len(passage.source.text)
+    for quotation in stretch.quotations:
+        lengths[quotation.number] += len(quotation.source.text)
     for each in said:
         text = ends_of(mask(each.text), lengths[each.number])
         rows.append(f"#{each.number} {'user' if each.by_user else 'agent'}\n{quoted(text)}")
@@ -146,7 +143,7 @@ def _objection(
 
 def _is_routine(source: _Said, stretch: Stretch, log: SessionLog) -> bool:
     events = islice(log.live_back(before=stretch.events[-1].head.seq + 1), _ROUTINE_EVENTS)
-    return sum(event.kind == "message" and _words_of(event) == source.text for event in events) >= _ROUTINE
+    return sum(event.kind == "message" and own_words(view_of(event)) == source.text for event in events) >= _ROUTINE
 
 
 def _heard(stretch: Stretch, source: _Said) -> Iterator[str]:

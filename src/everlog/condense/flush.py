@@ -6,10 +6,10 @@ from everlog.condense import checks
 from everlog.condense.asking import Asker
 from everlog.condense.checks import RejectedError
 from everlog.condense.cursor import Cursor
-from everlog.condense.levels import Condensed, Line, progress
+from everlog.condense.levels import Condensed, SummaryLine, progress
 from everlog.condense.observer import sources_in, written_out
 from everlog.condense.sizes import weightiest
-from everlog.condense.transcript import Passage, Transcriber
+from everlog.condense.transcript import Quotation, Transcriber
 from everlog.errors import EverlogError, NotFoundError, warn
 from everlog.log import SessionLog
 from everlog.models.tokens import estimate
@@ -66,18 +66,18 @@ def save_reply(notebook: Notebook, log: SessionLog, reply: str) -> str | None:
     return ref
 
 
-def _ask(cursor: Cursor, asker: Asker, transcriber: Transcriber) -> tuple[Line, ...]:
+def _ask(cursor: Cursor, asker: Asker, transcriber: Transcriber) -> tuple[SummaryLine, ...]:
     state, count, budget = cursor.state, asker.count, asker.settings.input_tokens
-    passages = _newest(cursor, transcriber, budget * 2 // 3)
-    if not passages:
+    quotations = _newest(cursor, transcriber, budget * 2 // 3)
+    if not quotations:
         return ()
-    earlier = [each for each in state.summaries if each.last > state.flushed and each.first < passages[0].number]
+    earlier = [each for each in state.summaries if each.last > state.flushed and each.first < quotations[0].number]
     while count(written_out(earlier)) > budget // 3:
         del earlier[0]
-    material = "\n".join([written_out(earlier), *(passage.row for passage in passages)]).strip()
-    sources, given = sources_in(earlier) + [passage.source for passage in passages], count(material)
+    material = "\n".join([written_out(earlier), *(quotation.row for quotation in quotations)]).strip()
+    sources, given = sources_in(earlier) + [quotation.source for quotation in quotations], count(material)
 
-    def read(answer: str) -> tuple[Line, ...]:
+    def read(answer: str) -> tuple[SummaryLine, ...]:
         answer = checks.with_short_refs(answer, cursor.log.session)
         lines = [] if checks.is_nothing(answer) else checks.read_lines(answer, sources, given, count)
         return weightiest(lines, _ANSWER_TOKENS, count)
@@ -85,15 +85,15 @@ def _ask(cursor: Cursor, asker: Asker, transcriber: Transcriber) -> tuple[Line, 
     return asker.ask("flush", material, min(_ANSWER_TOKENS, given * 2 // 3), read)
 
 
-def _newest(cursor: Cursor, transcriber: Transcriber, budget: int) -> list[Passage]:
+def _newest(cursor: Cursor, transcriber: Transcriber, budget: int) -> list[Quotation]:
     through = cursor.state.flush_due
     after = max(cursor.state.flushed, through - _MOST_MESSAGES)
-    passages: deque[Passage] = deque()
+    quotations: deque[Quotation] = deque()
     while after < through:
         stretch = transcriber.stretch(cursor.events(after), after, through, budget)
-        passages += stretch.passages
+        quotations += stretch.quotations
         after = stretch.last
-    excess = sum(passage.tokens for passage in passages) - budget
-    while excess > 0 and len(passages) > 1:
-        excess -= passages.popleft().tokens
-    return list(passages)
+    excess = sum(quotation.tokens for quotation in quotations) - budget
+    while excess > 0 and len(quotations) > 1:
+        excess -= quotations.popleft().tokens
+    return list(quotations)

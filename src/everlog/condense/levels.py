@@ -13,7 +13,7 @@ Job = Literal["observe", "distil", "flush"]
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class SummaryLine:
     day: str
     priority: Priority
     text: str
@@ -32,7 +32,7 @@ class Summary:
     first: int
     last: int
     """The messages that it covers."""
-    lines: tuple[Line, ...]
+    lines: tuple[SummaryLine, ...]
     seq: int = 0
     """Of its event, once it has one."""
 
@@ -42,7 +42,7 @@ class Summary:
 
     @classmethod
     def restored(cls, body: Json, seq: int) -> "Summary":
-        lines = tuple(Line(**line | {"refs": tuple(line["refs"])}) for line in body["lines"])
+        lines = tuple(SummaryLine(**line | {"refs": tuple(line["refs"])}) for line in body["lines"])
         return cls(body["level"], body["first"], body["last"], lines, seq)
 
     def body(self, session: str, folded: Iterable["Summary"] = ()) -> Json:

@@ -7,7 +7,7 @@ from everlog.condense import checks
 from everlog.condense.asking import Asker
 from everlog.condense.checks import RejectedError, Source
 from everlog.condense.cursor import Cursor
-from everlog.condense.levels import Level, Line, Summary, progress
+from everlog.condense.levels import Level, Summary, SummaryLine, progress
 from everlog.condense.sizes import Sizes, weightiest
 from everlog.condense.transcript import Stretch
 from everlog.errors import warn
@@ -25,7 +25,7 @@ class Observer:
     def observe(self, stretch: Stretch) -> None:
         """A stretch that gives no summary is passed over for good: the digest stands for it, and search finds it."""
         try:
-            lines = self._ask("observation", stretch.text, stretch.sources) if stretch.passages else ()
+            lines = self._ask("observation", stretch.text, stretch.sources) if stretch.quotations else ()
         except RejectedError as error:
             self._warn("observation", stretch.first, stretch.last, error)
             return self.cursor.append("progress", progress("observe", stretch.first, stretch.last, str(error)))
@@ -53,11 +53,11 @@ class Observer:
         self._append(Summary(into, first, last, lines), oldest)
         return True
 
-    def _ask(self, level: Level, material: str, sources: Sequence[Source]) -> tuple[Line, ...]:
+    def _ask(self, level: Level, material: str, sources: Sequence[Source]) -> tuple[SummaryLine, ...]:
         count, limit = self.asker.count, self.sizes.answer(level)
         given = count(material)
 
-        def read(answer: str) -> tuple[Line, ...]:
+        def read(answer: str) -> tuple[SummaryLine, ...]:
             if level == "observation" and checks.is_nothing(answer):
                 return ()
             lines = checks.read_lines(checks.with_short_refs(answer, self.cursor.log.session), sources, given, count)

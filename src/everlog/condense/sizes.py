@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
-from everlog.condense.levels import Condensed, Level, Line, Priority, Summary
+from everlog.condense.levels import Condensed, Level, Priority, Summary, SummaryLine
 from everlog.models.tokens import Count
 from everlog.settings import ModelSettings
 
@@ -63,7 +63,7 @@ def size(summaries: Iterable[Summary], count: Count) -> int:
     return sum(count(line.written()) + 2 for summary in summaries for line in summary.lines)
 
 
-def weightiest(lines: Sequence[Line], budget: int, count: Count) -> tuple[Line, ...]:
+def weightiest(lines: Sequence[SummaryLine], budget: int, count: Count) -> tuple[SummaryLine, ...]:
     """The lines that fit, in their order. Low priority goes first, and then the oldest."""
     kept = set()
     for at in sorted(range(len(lines)), key=lambda at: (get_args(Priority).index(lines[at].priority), -at)):

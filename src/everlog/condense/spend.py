@@ -5,9 +5,10 @@ from dataclasses import asdict, dataclass, replace
 from datetime import datetime, time, timedelta
 
 from everlog.errors import ConflictError, EverlogError
-from everlog.records import Event, Head, now
+from everlog.records import Event, Head
 from everlog.settings import ModelSettings
 from everlog.store import Store
+from everlog.times import local, local_day, now
 
 LOG = "model"
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 900
@@ -43,7 +44,7 @@ class Spend:
 
 
 @dataclass(frozen=True, slots=True)
-class _Totals:
+class _Tally:
     """The body of a spend event. Each holds the running totals, so only the last is ever read."""
 
     model: str | None = None
@@ -67,7 +68,7 @@ class Meter:
     def charge(self, tokens: int) -> None:
         """Before the call, so that a process that dies during it has still paid. Raise if it may not be made."""
 
-        def charged(totals: _Totals) -> _Totals:
+        def charged(totals: _Tally) -> _Tally:
             if pause := _back_off(totals):
                 raise pause
             if self._cap and totals.tokens + tokens > self._cap:
@@ -80,7 +81,7 @@ class Meter:
     def settle(self, correction: int, *, rejection: str | None = None) -> None:
         """After an answer: `correction` is what it cost, less what was charged."""
 
-        def settled(totals: _Totals) -> _Totals:
+        def settled(totals: _Tally) -> _Tally:
             totals = replace(totals, tokens=max(0, totals.tokens + correction), failures=0, retry_at=None)
             if rejection is None:
                 return replace(totals, rejections=0, cause="")
@@ -92,13 +93,13 @@ class Meter:
     def fail(self, charged: int, cause: str) -> datetime:
         """After a call that gave no answer. Return when to try again. `cause` must hold no stored text."""
 
-        def failed(totals: _Totals) -> _Totals:
+        def failed(totals: _Tally) -> _Tally:
             totals = replace(totals, tokens=max(0, totals.tokens - charged), failures=totals.failures + 1)
             return _resting(totals, totals.failures, cause)
 
         return datetime.fromisoformat(self._change(failed).retry_at or "")
 
-    def _change(self, change: Callable[[_Totals], _Totals]) -> _Totals:
+    def _change(self, change: Callable[[_Tally], _Tally]) -> _Tally:
         while True:
             head = self._store.head(LOG)
             old = _totals(self._store, head, self._model)
@@ -119,34 +120,34 @@ def spend_of(store: Store, settings: ModelSettings, model: str | None = None) ->
     return Spend(totals.model or settings.name, totals.tokens, cap, totals.calls, totals.rejected, paused)
 
 
-def _totals(store: Store, head: Head, model: str | None) -> _Totals:
+def _totals(store: Store, head: Head, model: str | None) -> _Tally:
     last = next((event for event in store.read_back(LOG, before=head.seq + 1) if not event.erased), None)
     if last is None:
-        return _Totals(model)
-    totals = _Totals(**last.body)
+        return _Tally(model)
+    totals = _Tally(**last.body)
     if model not in (None, totals.model):  # Another model shares the cap, but not the blame.
-        totals = _Totals(model, totals.tokens, totals.calls, totals.rejected)
-    is_today = last.at.astimezone().date() == now().astimezone().date()
+        totals = _Tally(model, totals.tokens, totals.calls, totals.rejected)
+    is_today = local_day(last.at) == local_day(now())
     return totals if is_today else replace(totals, tokens=0, calls=0, rejected=0, wanted=0)
 
 
-def _resting(totals: _Totals, strikes: int, cause: str) -> _Totals:
+def _resting(totals: _Tally, strikes: int, cause: str) -> _Tally:
     if strikes < 1:
         return totals
     seconds = min(_FIRST_PAUSE * 2 ** min(strikes - 1, 20), _LONGEST_PAUSE)
     return replace(totals, cause=cause, retry_at=(now() + timedelta(seconds=seconds)).isoformat())
 
 
-def _back_off(totals: _Totals) -> PausedError | None:
+def _back_off(totals: _Tally) -> PausedError | None:
     until = datetime.fromisoformat(totals.retry_at) if totals.retry_at else None
     # A pause that ends too far ahead was set by a wrong clock.
     if until is None or not 0 < (until - now()).total_seconds() <= _LONGEST_PAUSE:
         return None
-    return PausedError(f"The model is paused until {until.astimezone():%H:%M:%S}: {totals.cause}.", until)
+    return PausedError(f"The model is paused until {local(until):%H:%M:%S}: {totals.cause}.", until)
 
 
 def _capped(cap: int) -> PausedError:
-    midnight = datetime.combine(now().astimezone().date() + timedelta(days=1), time()).astimezone()
+    midnight = datetime.combine(local_day(now()) + timedelta(days=1), time()).astimezone()
     return PausedError(
         f"The model's daily cap of {cap:,} tokens is reached, so it is paused until {midnight:%Y-%m-%d}. "
         "Messages are still stored. To go on, raise model.daily_tokens in everlog.toml.",

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from everlog.condense.checks import Source
-from everlog.formats import View
-from everlog.log import SessionLog, user_words
+from everlog.log import SessionLog, without_notices
 from everlog.models.tokens import Count, estimate
 from everlog.privacy import Reader
 from everlog.quoting import quoted
 from everlog.records import Entry, Event
-from everlog.search.events import entries_of
+from everlog.search.indexing.events import entries_of
+from everlog.times import local_day, to_minute
 
 _CHARACTERS = {"user": 6_000, "agent": 3_000, "tool": 1_500}
 _VOICES = {"user": "user", "agent": "agent", "tool": "tool output"}
@@ -23,7 +23,7 @@ _CALLS_BACK = 30
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
+class Quotation:
     number: int
     source: Source
     row: str
@@ -34,7 +34,7 @@ class Passage:
 class Stretch:
     first: int
     last: int
-    passages: tuple[Passage, ...]
+    quotations: tuple[Quotation, ...]
     events: tuple[Event, ...]
     """All that is live in it, whether or not the model is given it."""
     weight: int
@@ -42,11 +42,11 @@ class Stretch:
 
     @property
     def text(self) -> str:
-        return "\n".join(passage.row for passage in self.passages)
+        return "\n".join(quotation.row for quotation in self.quotations)
 
     @property
     def sources(self) -> list[Source]:
-        return [passage.source for passage in self.passages]
+        return [quotation.source for quotation in self.quotations]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,27 +60,27 @@ class Transcriber:
     def stretch(self, events: Iterable[Event], after: int, through: int, budget: int) -> Stretch:
         """As many messages after number `after` as `budget` tokens hold, and at least one. A repeat is left out."""
         own_calls = self._open_calls(after)
-        passages: dict[object, Passage] = {}
+        quotations: dict[object, Quotation] = {}
         taken, room, weight, last = [], budget, 0, min(through, after + _MOST_MESSAGES)
         for event in events:
             if event.head.messages > last:
                 break
             entries = list(self._entries(event, own_calls))
-            fresh = {key: each for each in entries if (key := _identity(each)) not in passages}
-            new = {key: self._passage(event, each, budget // len(fresh)) for key, each in fresh.items()}
-            room -= sum(passage.tokens for passage in new.values())
-            if room < 0 and passages:
+            fresh = {key: each for each in entries if (key := _identity(each)) not in quotations}
+            new = {key: self._quotation(event, each, budget // len(fresh)) for key, each in fresh.items()}
+            room -= sum(quotation.tokens for quotation in new.values())
+            if room < 0 and quotations:
                 last = event.head.messages - 1
                 break
-            passages |= new
+            quotations |= new
             weight += sum(estimate(each.text) for each in entries)
             taken.append(event)
-        return Stretch(after + 1, last, tuple(passages.values()), tuple(taken), weight)
+        return Stretch(after + 1, last, tuple(quotations.values()), tuple(taken), weight)
 
     def _entries(self, event: Event, own_calls: set[str]) -> Iterator[Entry]:
         if event.kind == "message" and self.reader.may_see(event.privacy):
             for entry, _ in entries_of(self.log.session, event, own_calls):
-                text = user_words(View("user", entry.text)) if entry.origin == "user" else entry.text
+                text = without_notices(entry.text) if entry.origin == "user" else entry.text
                 if text and entry.origin in _VOICES:
                     yield replace(entry, text=text)
 
@@ -93,14 +93,15 @@ class Transcriber:
                     list(self._entries(event, own_calls))
         return own_calls
 
-    def _passage(self, event: Event, entry: Entry, budget: int) -> Passage:
-        number, at, voice = event.head.messages, entry.at.astimezone(), entry.origin
+    def _quotation(self, event: Event, entry: Entry, budget: int) -> Quotation:
+        number, voice = event.head.messages, entry.origin
         text = ends_of(entry.text, _CHARACTERS[voice])
         if (tokens := self.count(text)) > budget:
             text = ends_of(text, len(text) * budget // tokens)
         name = f" {entry.speaker}" if entry.speaker and voice != "tool" else ""
-        row = f"#{number} {at:%Y-%m-%d %H:%M} {_VOICES[voice]}{name}\n{quoted(text)}"
-        return Passage(number, Source((f"#{number}",), f"{at:%Y-%m-%d}", text, voice == "tool"), row, self.count(row))
+        row = f"#{number} {to_minute(entry.at)} {_VOICES[voice]}{name}\n{quoted(text)}"
+        source = Source((f"#{number}",), str(local_day(entry.at)), text, voice == "tool")
+        return Quotation(number, source, row, self.count(row))
 
 
 def _identity(entry: Entry) -> object:

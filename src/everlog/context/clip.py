@@ -3,7 +3,7 @@
 import re
 from itertools import islice
 
-from everlog.context.outcome import ERROR_LINE
+from everlog.context.ledger.outcome import ERROR_LINE
 
 _HEAD, _ERRORS = 0.55, 0.2
 _SEARCHED = 200_000

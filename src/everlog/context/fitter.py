@@ -4,15 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from everlog import formats
 from everlog.condense.levels import Condensed
 from everlog.condense.sizes import Sizes, summary_rows
 from everlog.context import injection
-from everlog.context.compaction import Compactor, Plan
+from everlog.context.compaction.compactor import Compactor, Plan
+from everlog.context.compaction.past import Past
 from everlog.context.flush import flush
 from everlog.context.layout import Layout, size_of
 from everlog.context.parts import Wire, step_starts
-from everlog.context.past import Past
 from everlog.context.status import Status, budget_of, status_of
 from everlog.context.window import MODEL_EVENTS, Window
 from everlog.errors import BusyError, ConflictError, EverlogError
@@ -44,7 +43,7 @@ class Fitter:
         """The window as the log stands now, which may be over its budget."""
         head = self._log.head()
         settings = self._log.settings(head) or SessionSettings()
-        wire = Wire(self._log.session, formats.named(settings.format), self._space.count)
+        wire = Wire.of(self._log, settings, self._space.count)
         known, self._window = self._window, None  # One that fails halfway must not be used again.
         self._window = (
             known.advanced(self._log, head) if known and known.wire == wire else Window(self._log, wire, head)
@@ -127,10 +126,10 @@ class Fitter:
             keep_thinking=settings.keep_thinking,
             summaries=partial(summary_rows, condensed, count=window.wire.count) if condensed.summaries else None,
         )
-        whole = None if reason == "full" else compactor.repaired(window.parts, window.history)
+        whole = None if reason == "full" else compactor.repaired(window.parts, window.ledger)
         if whole and reason != "asked":
             return whole
-        smaller = compactor.compacted(window.parts, window.history, self._past.traces(self._log, window.head))
+        smaller = compactor.compacted(window.parts, window.ledger, self._past.traces(self._log, window.head))
         return whole if whole and size_of(window.wire, whole.parts) <= size_of(window.wire, smaller.parts) else smaller
 
     def _append(self, kind: str, body: Json, window: Window, settings: SessionSettings) -> bool:
@@ -161,7 +160,7 @@ class Fitter:
         if not condenser.may_read(settings):
             report(self._space.store, "Local sessions are not summarised, as the model is not declared to be local.")
             return
-        done, dropped = Condensed.of(window.marks), window.history.through
+        done, dropped = Condensed.of(window.marks), window.ledger.through
         sizes = Sizes(budget_of(window, settings), self._space.settings.model)
         unobserved = sum(part.tokens for part in window.parts if part.number > done.observed and not part.is_prompt)
         if unobserved >= sizes.step or done.observed < dropped or done.flushed < done.flush_due:

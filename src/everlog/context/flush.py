@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from everlog.context.actions import MEMORY_TOOL
-from everlog.context.history import History, Line, extended
-from everlog.context.outcome import ERROR_LINE
+from everlog.context.ledger.lines import Ledger, LedgerLine, extended
+from everlog.context.ledger.outcome import ERROR_LINE
 from everlog.errors import EverlogError
 from everlog.formats import View
-from everlog.log import SessionLog
+from everlog.log import OWN_TOOL, SessionLog
 from everlog.notes import JournalLine
 from everlog.privacy import Reader
 from everlog.records import SessionSettings
@@ -25,15 +24,15 @@ def flush(
     space: Space, log: SessionLog, settings: SessionSettings, messages: Iterable[tuple[int, View]], generation: int
 ) -> bool:
     """Write the instructions, changes and errors in messages that were read at `generation`. Say if that worked."""
-    history = extended(History(), messages)
-    kinds = {line: kind for line in history.lines if (kind := _kind(line))}
+    ledger = extended(Ledger(), messages)
+    kinds = {line: kind for line in ledger.lines if (kind := _kind(line))}
     kept = {line for kind in set(kinds.values()) for line in [x for x in kinds if kinds[x] == kind][-_MOST_LINES:]}
     lines = [_journal_line(kind, line, log) for line, kind in kinds.items() if line in kept]
     try:
         if lines:
             reader = Reader.of(log.session, settings)
             space.notebook.flush(
-                lines, reader, privacy=settings.privacy, key=str(history.through), generation=generation
+                lines, reader, privacy=settings.privacy, key=str(ledger.through), generation=generation
             )
     except EverlogError as error:  # The log has all of it, so the model call can go on.
         report(space.store, f"The journal was not written. {error}")
@@ -41,17 +40,17 @@ def flush(
     return True
 
 
-def _kind(line: Line) -> Literal["instruction", "change", "error"] | None:
+def _kind(line: LedgerLine) -> Literal["instruction", "change", "error"] | None:
     if line.kind == "user":
         return "instruction" if len(line.text.encode("utf-8", "replace")) >= _LEAST_WORDS else None
-    if MEMORY_TOOL.search(line.tool):  # What it changed is in memory already.
+    if OWN_TOOL.fullmatch(line.tool):  # What it changed is in memory already.
         return None
     if line.kind in ("change", "command") and (line.failures or ERROR_LINE.search(line.outcome)):
         return "error"
     return "change" if line.kind == "change" else None
 
 
-def _journal_line(kind: Literal["instruction", "change", "error"], line: Line, log: SessionLog) -> JournalLine:
+def _journal_line(kind: Literal["instruction", "change", "error"], line: LedgerLine, log: SessionLog) -> JournalLine:
     if kind == "instruction":
         return JournalLine(kind, line.text, log.ref(line.number), "user")
     return JournalLine(

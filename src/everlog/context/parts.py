@@ -8,10 +8,10 @@ from everlog import formats
 from everlog.context.clip import clip
 from everlog.formats import Format, View
 from everlog.formats.weight import has_attachment, weigh
-from everlog.log import user_words, view_of
+from everlog.log import SessionLog, user_words, view_of
 from everlog.models.tokens import Count
 from everlog.quoting import quoted, wrap
-from everlog.records import Event, Json
+from everlog.records import Event, Json, SessionSettings
 
 Why = Literal["system", "lasting", "notes", "task", "digest", "recent", "recall", "new"]
 
@@ -57,6 +57,10 @@ class Wire:
     session: str
     format: Format
     count: Count
+
+    @classmethod
+    def of(cls, log: SessionLog, settings: SessionSettings, count: Count) -> "Wire":
+        return cls(log.session, formats.named(settings.format), count)
 
     def whole(self, event: Event, why: Why = "new") -> Part | None:
         """None for a message with nothing to send."""

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from everlog.context.compaction import Plan
-from everlog.context.history import History
+from everlog.context.compaction.compactor import Plan
 from everlog.context.layout import Layout, size_of
+from everlog.context.ledger.lines import Ledger
 from everlog.context.parts import Part, Wire, prompt_length
 from everlog.context.usage import Usage
 from everlog.log import SessionLog
@@ -21,7 +21,7 @@ class Window:
         self.wire = wire
         self.head = head
         self.parts: list[Part] = []
-        self.history = History()
+        self.ledger = Ledger()
         self.usage = Usage()
         self.compaction: Event | None = None
         self.cycle = 0
@@ -75,7 +75,7 @@ class Window:
             "usage": asdict(self.usage),
             "notes": notes,
             "parts": [part.stored() for part in plan.parts],
-            "history": plan.history.stored(),
+            "history": plan.ledger.stored(),
         }
 
     def _with(self, log: SessionLog, news: list[Event], head: Head) -> "Window":
@@ -91,7 +91,7 @@ class Window:
         parts = (self.wire.restored(entry, events.get(entry.get("number", 0))) for entry in body["parts"])
         self.parts = [part for part in parts if part]
         self.compaction, self.cycle, self.marks = compaction, body["cycle"], [compaction]
-        self.history, self.usage = History.restored(body["history"]), Usage(**body["usage"])
+        self.ledger, self.usage = Ledger.restored(body["history"]), Usage(**body["usage"])
         self.notes, self.recalled, self.flushed = body["notes"], body["recalled"], body["flushed"]
         self.whole = body["whole"]
 

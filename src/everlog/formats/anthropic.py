@@ -121,7 +121,7 @@ def _shortened_block(block: Json, shorten: Shorten) -> Json:
     if kind == "tool_result" and block.get("content"):
         return block | {"content": shorten(content.output(block["content"]))}
     if kind == "tool_use":
-        return block | {"input": content.shortened_values(block.get("input"), shorten)}
+        return block | {"input": content.map_strings(block.get("input"), shorten)}
     if kind in ("tool_result", *_THINKING):
         return block
     # All else becomes text: a server tool's blocks are only valid in pairs, and its citations only beside them.

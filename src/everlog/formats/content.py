@@ -1,7 +1,7 @@
 """What the three formats have in common: content is text, or a list of typed blocks."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from everlog.formats.view import Shorten
@@ -109,15 +109,16 @@ def _is_shallow(value: object, depth: int) -> bool:
     return depth > 0 and all(_is_shallow(item, depth - 1) for item in items)
 
 
-def shortened_values(value: Any, shorten: Shorten) -> Any:
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """Plain data with each string, but no key, passed through `change`."""
     if isinstance(value, dict):
-        return {key: shortened_values(item, shorten) for key, item in value.items()}
+        return {key: map_strings(item, change) for key, item in value.items()}
     if isinstance(value, list):
-        return [shortened_values(item, shorten) for item in value]
-    return shorten(value) if isinstance(value, str) else value
+        return [map_strings(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def shortened_arguments(text: object, shorten: Shorten) -> object:
     parsed = arguments(text)
-    short = shortened_values(parsed, shorten)
+    short = map_strings(parsed, shorten)
     return text if short == parsed else json.dumps(short, ensure_ascii=False)

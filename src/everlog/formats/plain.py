@@ -1,10 +1,13 @@
 """Turns what a caller hands over into plain JSON data, within the stated limits."""
 
+import marshal
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from everlog.errors import EverlogError
+
+_Plain = TypeVar("_Plain")
 
 MAX_MESSAGE_CHARACTERS = 64 * 2**20
 MAX_DEPTH = 100
@@ -42,6 +45,12 @@ def plain(value: object, what: str = "The message") -> Any:
         )
 
     return copy(value, 0)
+
+
+def copied(value: _Plain) -> _Plain:
+    """A deep copy of plain data, some twenty times as fast as `copy.deepcopy`."""
+    twin: _Plain = marshal.loads(marshal.dumps(value, 2))  # type: ignore[arg-type]
+    return twin
 
 
 def _is_number(value: object) -> bool:

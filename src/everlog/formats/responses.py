@@ -115,7 +115,7 @@ def shortened(message: Json, shorten: Shorten) -> Json:
     if kind == "custom_tool_call":
         return message | {"input": shorten(string(message.get("input")))}
     if kind in ("shell_call_output", "mcp_call"):
-        return message | {"output": content.shortened_values(message.get("output"), shorten)}
+        return message | {"output": content.map_strings(message.get("output"), shorten)}
     if _is_output(message) and isinstance(message.get("output"), str | list):
         return message | {"output": shorten(_output(message))}
     return message

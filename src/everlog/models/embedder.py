@@ -3,17 +3,14 @@
 import json
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from everlog.errors import EverlogError
-
-Embed = Callable[[Sequence[str]], Any]
-"""Gives one sequence of numbers for each text."""
+from everlog.models import Embed
 
 _TIMEOUT_SECONDS = 30
 _loading = threading.Lock()

@@ -7,7 +7,8 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from everlog.errors import EverlogError
+from everlog.errors import EverlogError, MissingExtraError
+from everlog.models import Chat
 from everlog.records import Json
 from everlog.settings import ModelSettings
 
@@ -43,7 +44,7 @@ _PROVIDERS = {
 }
 
 
-def load(choice: str | Callable[[list[Json]], str], settings: ModelSettings) -> Model:
+def load(choice: str | Chat, settings: ModelSettings) -> Model:
     """Raise if the model could never be called. Nothing is imported or sent until it is."""
     if callable(choice):
         name = getattr(choice, "__name__", type(choice).__name__)
@@ -55,9 +56,7 @@ def load(choice: str | Callable[[list[Json]], str], settings: ModelSettings) -> 
         )
     provider = _PROVIDERS[prefix]
     if find_spec(provider.package) is None:
-        raise EverlogError(
-            f'The model {choice} needs the {provider.package} package. In everlog\'s checkout: pip install ".[llm]"'
-        )
+        raise MissingExtraError.of(provider.package, "llm")
     # The address and `local` describe the model in the settings, and must not pass to another.
     url = settings.url if settings.name in (None, choice) else None
     if url and not url.startswith(("http://", "https://")):
@@ -80,7 +79,7 @@ def _key(choice: str, provider: _Provider, url: str | None) -> str:
     raise EverlogError(f"The model {choice} needs a key. Set {provider.key_variable}.")
 
 
-def _from_function(chat: Callable[[list[Json]], str], messages: list[Json]) -> Answer:
+def _from_function(chat: Chat, messages: list[Json]) -> Answer:
     text = chat(messages)
     if not isinstance(text, str):
         raise TypeError(f"it returned a {type(text).__name__}, where text is needed")

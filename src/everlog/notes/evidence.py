@@ -3,7 +3,7 @@
 from itertools import islice
 
 from everlog.errors import NotFoundError
-from everlog.log import SessionLog, user_words, view_of
+from everlog.log import SessionLog, own_words, user_words, view_of
 from everlog.masking import mask
 from everlog.notes.words import plain, subject
 from everlog.privacy import Reader
@@ -27,8 +27,7 @@ def find_quote(log: SessionLog, quote: str, source: str | None = None) -> Event 
     for event in named or islice(log.live_back(), _EVENTS_SEARCHED):
         if event.kind != "message":
             continue
-        view = view_of(event)
-        said = view.text if view.role == "assistant" else user_words(view)
+        said = own_words(view_of(event))
         if wanted in plain(mask(said) if is_masked else said) and said:
             if is_users(event):
                 return event

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from everlog.notes import layout
 from everlog.notes.files.documents import readable
 from everlog.notes.markdown.outline import aliases, declared_privacy, split_lines
-from everlog.notes.markdown.passages import Page, Passage
+from everlog.notes.markdown.page import Page, Section
 from everlog.notes.storage import Snapshot
 from everlog.privacy import Reader
 from everlog.records import Privacy
@@ -34,7 +34,7 @@ class _Outline:
     stamp: str
     privacy: Privacy
     aliases: list[str]
-    linking: list[Passage]
+    linking: list[Section]
 
 
 class Graph:
@@ -65,9 +65,9 @@ class Graph:
                 yield from (Edge(note.ref, kind, to) for kind, to in note.links if notes.get(to, reader))
                 yield from (e for e in wikilinks(note.ref, f"{note.text}\n{note.why}") if e.target not in targets)
         for path, outline in outlines.items():
-            for passage in outline.linking:
-                if passage.is_visible(reader) and (path == ref or not path.startswith(ARCHIVE)):
-                    yield from wikilinks(passage.ref(path), passage.text)
+            for section in outline.linking:
+                if section.is_visible(reader) and (path == ref or not path.startswith(ARCHIVE)):
+                    yield from wikilinks(section.ref(path), section.text)
 
     def _refreshed(self) -> dict[str, _Outline]:
         known, outlines = self._outlines, {}
@@ -76,8 +76,8 @@ class Graph:
                 outlines[path] = known[path]
             elif layout.is_markdown(path) and (document := readable(self._store, path)):
                 lines = split_lines(document.text)
-                passages = Page(document).passages if b"[[" in document.data else []
-                linking = [p for p in passages if "[[" in p.text and not (p.is_bullet and layout.holds_notes(path))]
+                sections = Page(document).sections if b"[[" in document.data else []
+                linking = [p for p in sections if "[[" in p.text and not (p.is_bullet and layout.holds_notes(path))]
                 outlines[path] = _Outline(stamp, declared_privacy(lines) or "private", aliases(lines), linking)
         self._outlines = outlines
         return outlines

@@ -12,8 +12,9 @@ from everlog.notes.markdown.notefile import fields_of, note_of
 from everlog.notes.note import Change, Note
 from everlog.notes.words import overlap
 from everlog.privacy import Reader
-from everlog.records import Event, Head, Privacy, now
+from everlog.records import Event, Head, Privacy
 from everlog.store import HISTORY, Store, report
+from everlog.times import now
 
 _REWORDED = 0.4
 """A typed note that went, and one that came, are two wordings of one note if they overlap this much."""
@@ -24,7 +25,7 @@ _USES_READ = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Revision:
     """A note as it is to be stored, and how it came to be so."""
 
     action: str
@@ -69,16 +70,16 @@ class History:
             notes, used = dict(known.notes), dict(known.used)
             for event in self._store.read(HISTORY, after=known.head.seq):
                 head = event.head
-                if step := step_in(event):
-                    notes[step.note.ref] = step.note
+                if revision := revision_in(event):
+                    notes[revision.note.ref] = revision.note
                 for ref in _used_in(event):
                     used[ref] = max(event.at, used.get(ref, event.at))
             self._known = Known(head, notes, used)
             return self._known
 
-    def record(self, steps: Sequence[Step]) -> None:
-        if steps:
-            self._store.append(HISTORY, [_note_event(step) for step in steps])
+    def record(self, revisions: Sequence[Revision]) -> None:
+        if revisions:
+            self._store.append(HISTORY, [_note_event(revision) for revision in revisions])
 
     def record_use(self, refs: Collection[str], at: datetime) -> None:
         """A store that cannot be written to must still be readable, so a failure is only reported."""
@@ -97,27 +98,33 @@ class History:
             except EverlogError as error:
                 report(self._store, f"The use of a note was not recorded, so it may be retired early. {error}")
 
-    def steps(self, *, after: int = 0) -> Iterator[Step]:
-        return filter(None, map(step_in, self._store.read(HISTORY, after=after)))
+    def revisions(self, *, after: int = 0) -> Iterator[Revision]:
+        return filter(None, map(revision_in, self._store.read(HISTORY, after=after)))
 
     def added_since_consolidation(self) -> set[str]:
         since = takewhile(lambda event: event.kind != "consolidation", self._store.read_back(HISTORY))
-        return {step.note.ref for step in filter(None, map(step_in, since)) if step.action in ("added", "edited")}
+        return {
+            revision.note.ref
+            for revision in filter(None, map(revision_in, since))
+            if revision.action in ("added", "edited")
+        }
 
     def of_note(self, ref: str, reader: Reader) -> list[Change]:
-        """The steps of a note, of those that it replaced and of those that replaced it, in the order of time."""
+        """The revisions of a note, of those that it replaced and of those that replaced it, in the order of time."""
         notes = self.known().notes
         line = {each for each in _line_of(ref, notes) if each in notes and notes[each].is_visible(reader)}
-        steps = [step for step in self.steps() if step.note.ref in line and step.note.is_visible(reader)]
-        return [step.shown_to(reader) for step in sorted(steps, key=lambda step: step.at)]
+        revisions = [
+            revision for revision in self.revisions() if revision.note.ref in line and revision.note.is_visible(reader)
+        ]
+        return [revision.shown_to(reader) for revision in sorted(revisions, key=lambda revision: revision.at)]
 
     def of_files(self, reader: Reader) -> Iterator[Change]:
         events = (event for event in self._store.read(HISTORY) if event.kind == "file" and not event.erased)
         return (change_in(event, reader) for event in events if reader.may_see(event.privacy))
 
     def retired(self, reader: Reader) -> list[Change]:
-        notes = {step.note.ref: step for step in self.steps()}.values()
-        last = [step.shown_to(reader) for step in notes if step.note.is_visible(reader)]
+        notes = {revision.note.ref: revision for revision in self.revisions()}.values()
+        last = [revision.shown_to(reader) for revision in notes if revision.note.is_visible(reader)]
         last += {change.ref: change for change in self.of_files(reader)}.values()
         return sorted((change for change in last if change.by == "everlog"), key=lambda each: each.at, reverse=True)
 
@@ -134,11 +141,11 @@ def change_in(event: Event, reader: Reader) -> Change:
     return Change(ref=body["ref"], action=body["action"], at=event.at, by=body["by"], text=text, why=body.get("why"))
 
 
-def step_in(event: Event) -> Step | None:
+def revision_in(event: Event) -> Revision | None:
     if event.kind != "note" or event.erased:
         return None
     body = event.body
-    return Step(body["action"], note_of(body["ref"], body["text"], with_times(body["note"])), body["by"], event.at)
+    return Revision(body["action"], note_of(body["ref"], body["text"], with_times(body["note"])), body["by"], event.at)
 
 
 def _used_in(event: Event) -> list[str]:
@@ -149,12 +156,12 @@ def _used_in(event: Event) -> list[str]:
     return [event.body["ref"]] if event.body.get("action") in ("edited", "restored") else []
 
 
-def _note_event(step: Step) -> Event:
-    note = step.note.shown_to(Reader())
+def _note_event(revision: Revision) -> Event:
+    note = revision.note.shown_to(Reader())
     fields = {name: v.isoformat() if isinstance(v, datetime) else v for name, v in fields_of(note).items()}
     del fields["id"]
-    body = {"action": step.action, "ref": note.ref, "by": step.by, "text": note.text, "note": fields}
-    return Event("note", body, step.at, privacy=note.privacy)
+    body = {"action": revision.action, "ref": note.ref, "by": revision.by, "text": note.text, "note": fields}
+    return Event("note", body, revision.at, privacy=note.privacy)
 
 
 def _line_of(ref: str, notes: Mapping[str, Note]) -> set[str]:
@@ -180,16 +187,16 @@ def is_recorded(note: Note, known: Note | None) -> bool:
     return known in (note, note.shown_to(Reader()))
 
 
-def editor_steps(changed: Sequence[Note], gone: Sequence[Note], known: Mapping[str, Note]) -> list[Step]:
+def editor_revisions(changed: Sequence[Note], gone: Sequence[Note], known: Mapping[str, Note]) -> list[Revision]:
     """What a person must have done in an editor, for some notes to have changed or come and others to be gone."""
     typed = [note for note in changed if note.typed and note.ref not in known]
-    steps = []
+    revisions = []
     for old in gone:
         candidates = typed if old.typed and len(typed) * len(gone) <= _MAX_PAIRS else []
         score, ref = max(((overlap(old.text, new.text), new.ref) for new in candidates), default=(0, ""))
         deleted = replace(old, state="deleted", until=now(), replaced_by=ref if score >= _REWORDED else None)
-        steps.append(Step("deleted", deleted, "editor"))
+        revisions.append(Revision("deleted", deleted, "editor"))
     for note in changed:
         action = "added" if note.ref not in known else "edited" if known[note.ref].state == "current" else "restored"
-        steps.append(Step(action, note, "editor"))
-    return steps
+        revisions.append(Revision(action, note, "editor"))
+    return revisions

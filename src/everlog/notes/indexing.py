@@ -7,7 +7,7 @@ from everlog.notes import layout
 from everlog.notes.markdown.bullets import MARK
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.markdown.outline import front_matter_end
-from everlog.notes.markdown.passages import Page, Passage
+from everlog.notes.markdown.page import Page, Section
 from everlog.notes.note import Note
 from everlog.records import Document, Entry, EntryState, Origin
 from everlog.store import ARCHIVE
@@ -26,52 +26,52 @@ def entries(document: Document) -> list[Entry]:
     if not layout.holds_notes(document.path):
         page = Page(document)
         return [
-            passage_entry(page, p) for p in (*page.passages, *_front_matter(page)) if p.text and "flush" not in p.fields
+            section_entry(page, p) for p in (*page.sections, *_front_matter(page)) if p.text and "flush" not in p.fields
         ]
     file = NoteFile(document)
-    prose = [p for p in file.page.passages if not (p.is_bullet or p.is_bare_heading) and p.text]
+    prose = [p for p in file.page.sections if not (p.is_bullet or p.is_bare_heading) and p.text]
     notes = []
     for ref, note in file.notes.items():
-        entry = _note_entry(note, document.path, file.passages[ref])
+        entry = _note_entry(note, document.path, file.sections[ref])
         tags = (tag for tag in note.tags if f"#{tag}" not in note.text.casefold())
         notes += [entry, *(replace(entry, text=detail) for detail in (note.why, note.key, *tags) if detail)]
-    return notes + [passage_entry(file.page, passage) for passage in (*prose, *_front_matter(file.page))]
+    return notes + [section_entry(file.page, section) for section in (*prose, *_front_matter(file.page))]
 
 
-def passage_entry(page: Page, passage: Passage) -> Entry:
-    path, fields = page.path, passage.fields
+def section_entry(page: Page, section: Section) -> Entry:
+    path, fields = page.path, section.fields
     original = path.removeprefix(ARCHIVE)
     day = layout.day_of(original)
     origin: Origin = "agent" if original.startswith(layout.TOPICS) or layout.is_journal(path) else "user"
     at = datetime.combine(day, time(12), UTC) if day else page.document.modified
     return Entry(
-        ref=passage.ref(path),
-        text=passage.text,
+        ref=section.ref(path),
+        text=section.text,
         kind="journal" if layout.is_journal(path) else "file",
         at=fields.get("at") or min(at, page.document.modified),
         origin=fields.get("origin", origin),
-        privacy=passage.privacy,
+        privacy=section.privacy,
         session=fields.get("session"),
         project=fields.get("project") or layout.project_of(path),
         agent=fields.get("agent"),
         path=path,
-        line=passage.start + 1,
+        line=section.start + 1,
         state="current" if path == original else "archived",
         source=fields.get("source"),
     )
 
 
-def _front_matter(page: Page) -> list[Passage]:
+def _front_matter(page: Page) -> list[Section]:
     """Its fields, unless all that they do is set the privacy. A comment among them may be hiding its line."""
     lines = page.lines[1 : front_matter_end(page.lines)]
     lines = lines[:-1] if lines and lines[-1].rstrip() in ("---", "...") else lines
     text = "".join(lines).replace("\r\n", "\n").rstrip()
     if MARK in text or all(line.startswith("privacy:") or line.isspace() for line in lines):
         return []
-    return [Passage(1, 1 + len(lines), text, False, {}, page.privacy, None)]
+    return [Section(1, 1 + len(lines), text, False, {}, page.privacy, None)]
 
 
-def _note_entry(note: Note, path: str, passage: Passage) -> Entry:
+def _note_entry(note: Note, path: str, section: Section) -> Entry:
     return Entry(
         ref=note.ref,
         text=note.text,
@@ -83,7 +83,7 @@ def _note_entry(note: Note, path: str, passage: Passage) -> Entry:
         project=note.project,
         agent=note.agent,
         path=path,
-        line=passage.start + 1,
+        line=section.start + 1,
         state=_STATES.get(note.state, "archived"),
         until=note.until,
         replaced_by=note.replaced_by,

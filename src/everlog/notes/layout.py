@@ -2,6 +2,7 @@
 
 import re
 from datetime import date, datetime
+from typing import Literal
 
 from everlog.refs import decode_name, encode_name
 from everlog.store import ARCHIVE
@@ -30,6 +31,15 @@ def holds_notes(path: str) -> bool:
 def is_journal(path: str) -> bool:
     original = path.removeprefix(ARCHIVE)
     return original.startswith(DIGESTS) or day_of(original) is not None
+
+
+def written_by_agent(path: str) -> Literal["journal", "state", "topic"] | None:
+    """What an agent means by the `path` of a write. None if it may not write there."""
+    if path in ("journal", "memory", JOURNAL) or day_of(path):
+        return "journal"
+    if path.startswith(STATE):
+        return "state"
+    return "topic" if path.replace("\\", "/").removeprefix("./").startswith(TOPICS) else None
 
 
 def project_of(path: str) -> str | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from everlog.errors import EverlogError, NotFoundError
 from everlog.notes import layout
@@ -9,7 +10,7 @@ from everlog.notes.files import state
 from everlog.notes.graph import Edge, file_of
 from everlog.notes.markdown.bullets import without_comments
 from everlog.notes.markdown.outline import split_lines
-from everlog.notes.markdown.passages import Page
+from everlog.notes.markdown.page import Page
 from everlog.notes.note import Note
 from everlog.notes.storage import Snapshot
 from everlog.notes.words import plain
@@ -18,6 +19,7 @@ from everlog.quoting import one_line
 from everlog.records import Document, Excerpt
 from everlog.refs import FileRef
 from everlog.store import ARCHIVE, Store
+from everlog.times import local_day
 
 _MAX_LINKS = 20
 _MAX_REMARK = 400
@@ -35,7 +37,7 @@ def find_file(store: Store, path: str, reader: Reader) -> tuple[Document, dict[i
     real = store.resolve(path)
     for each in (real, ARCHIVE + real):
         document = store.document(each)
-        if document and (lines := visible_lines(document, reader)) is not None:
+        if document and (lines := _visible_lines(document, reader)) is not None:
             return document, lines
     raise NotFoundError(f"There is no file {path}. Search for its words to find the right ref.")
 
@@ -43,7 +45,7 @@ def find_file(store: Store, path: str, reader: Reader) -> tuple[Document, dict[i
 def file_excerpt(
     ref: FileRef, document: Document, lines: dict[int, str], edges: Sequence[Edge], notes: Snapshot, reader: Reader
 ) -> Excerpt:
-    start, end = _section(Page(document), ref.heading, reader) if ref.heading else _stretch(ref, lines)
+    start, end = _under_heading(Page(document), ref.heading, reader) if ref.heading else _stretch(ref, lines)
     whole = re.sub(r"\r\n?", "\n", "".join(lines.values()))
     # Masked before it is cut: a few lines from the middle of a key would not be recognised.
     masked = split_lines(reader.shown(without_comments(whole) if layout.is_markdown(document.path) else whole))
@@ -55,15 +57,23 @@ def file_excerpt(
     return Excerpt(ref=str(ref), text=text, at=document.modified, remarks=_one_line_each(remarks))
 
 
-def visible_lines(document: Document, reader: Reader) -> dict[int, str] | None:
+def visible_part(document: Document, reader: Reader) -> Document | None:
+    """The document less the entries that are hidden from `reader`, or None if all of it is. Nothing is masked."""
+    if reader.is_person:
+        return document
+    lines = _visible_lines(document, reader)
+    return None if lines is None else replace(document, data="".join(lines.values()).encode())
+
+
+def _visible_lines(document: Document, reader: Reader) -> dict[int, str] | None:
     if not layout.is_markdown(document.path):
         is_visible = document.path.endswith(".json") and state.privacy_of(document.path) in reader.levels
         return dict(enumerate(split_lines(document.text))) if is_visible else None
     page = Page(document)
     if reader.may_see(page.privacy):
-        hidden = {n for each in page.passages if not each.is_visible(reader) for n in range(each.start, each.end)}
+        hidden = {n for each in page.sections if not each.is_visible(reader) for n in range(each.start, each.end)}
         return {number: line for number, line in enumerate(page.lines) if number not in hidden}
-    seen = [n for each in page.passages if each.is_visible(reader) for n in range(each.start, each.end)]
+    seen = [n for each in page.sections if each.is_visible(reader) for n in range(each.start, each.end)]
     return {number: page.lines[number] for number in seen} or None
 
 
@@ -78,20 +88,20 @@ def _stretch(ref: FileRef, lines: dict[int, str]) -> tuple[int, int]:
     return start, end
 
 
-def _section(page: Page, heading: str, reader: Reader) -> tuple[int, int]:
+def _under_heading(page: Page, heading: str, reader: Reader) -> tuple[int, int]:
     """The lines from a heading to the next one that is no deeper."""
-    headed = [passage for passage in page.passages if passage.level]
-    for passage in headed:
-        if plain(passage.heading or "") == plain(heading) and passage.is_visible(reader):
-            later = (each.start for each in headed if each.start > passage.start and each.level <= passage.level)
-            return passage.start, next(later, len(page.lines))
+    headed = [section for section in page.sections if section.level]
+    for section in headed:
+        if plain(section.heading or "") == plain(heading) and section.is_visible(reader):
+            later = (each.start for each in headed if each.start > section.start and each.level <= section.level)
+            return section.start, next(later, len(page.lines))
     raise NotFoundError(f"{page.path} has no heading {heading!r}. Ask for {page.path} to read the whole file.")
 
 
 def _about(note: Note, notes: Snapshot, reader: Reader) -> Iterator[str]:
     if note.state != "current":
         heir = f", by {note.replaced_by}" if note.replaced_by and notes.get(note.replaced_by, reader) else ""
-        when = f" on {note.until.astimezone():%Y-%m-%d}" if note.until else ""
+        when = f" on {local_day(note.until)}" if note.until else ""
         yield f"No longer current: {note.state}{when}{heir}. {note.cause or ''}"
     how = "typed by hand" if note.typed else "stated by the user"
     if note.confidence == "inferred":

@@ -7,6 +7,7 @@ from typing import Any
 from everlog.errors import EverlogError
 from everlog.models import tokens
 from everlog.notes import layout, lookup, rules, writing
+from everlog.notes.drafting import Draft, note_ref
 from everlog.notes.files import journal, state
 from everlog.notes.files.journal import JournalLine
 from everlog.notes.files.topics import Topics
@@ -19,10 +20,11 @@ from everlog.notes.telling.briefing import Briefing
 from everlog.notes.telling.injection import Injector
 from everlog.privacy import Reader
 from everlog.records import Entry, Excerpt, Json, Origin, Privacy
-from everlog.records import now as current_time
 from everlog.refs import FileRef, NoteRef, Ref, parse_ref
 from everlog.settings import NotesSettings
 from everlog.store import ARCHIVE, Store
+from everlog.times import local_day
+from everlog.times import now as current_time
 
 
 class Notebook:
@@ -43,8 +45,8 @@ class Notebook:
     # Notes
 
     def remember(self, text: str, reader: Reader, *, author: Author, **details: Any) -> Note:
-        """`details` are the fields of `writing.Draft`."""
-        return writing.remember(self._storage, text, writing.Draft(**details), reader, author)
+        """`details` are the fields of a `Draft`."""
+        return writing.remember(self._storage, text, Draft(**details), reader, author)
 
     def edit(
         self,
@@ -56,10 +58,10 @@ class Notebook:
         privacy: Privacy | None = None,
     ) -> Note:
         """For a person only."""
-        return writing.edit(self._storage, writing.note_ref(ref), reader, text, pin, privacy)
+        return writing.edit(self._storage, note_ref(ref), reader, text, pin, privacy)
 
     def forget(self, ref: str, reader: Reader, *, author: Author) -> Note:
-        return writing.forget(self._storage, writing.note_ref(ref), reader, author)
+        return writing.forget(self._storage, note_ref(ref), reader, author)
 
     def restore(self, ref: str, reader: Reader, *, author: Author) -> Note | Change:
         """Bring back a note, an archived file, or the retired session of a message."""
@@ -87,7 +89,7 @@ class Notebook:
 
     def conflicts(self, ref: str, reader: Reader) -> list[Note]:
         """The current notes that this one may contradict."""
-        note = self._storage.snapshot().find(writing.note_ref(ref), reader)
+        note = self._storage.snapshot().find(note_ref(ref), reader)
         return rules.may_contradict(note, self.notes(reader))
 
     def used(self, refs: Iterable[str], *, at: datetime | None = None) -> None:
@@ -137,7 +139,7 @@ class Notebook:
     def resume(self, reader: Reader, *, budget: int = 2000) -> str:
         if self._storage.may_have_edits(reader):
             self._storage.record_edits()
-        today = current_time().astimezone().date()
+        today = local_day(current_time())
         return handoff.resume(self._store, self._storage.snapshot(), reader, today, budget, self._count)
 
     # The journal, topic files and state
@@ -189,15 +191,16 @@ class Notebook:
         """
         if not isinstance(path, str) or not isinstance(text, str) or not isinstance(old, str | None):
             raise EverlogError("The path and the texts of a write must be strings. Give state as JSON text.")
-        if path in ("journal", "memory", layout.JOURNAL) or layout.day_of(path):
+        target = layout.written_by_agent(path)
+        if target == "journal":
             if old is not None:
                 raise EverlogError("The journal only grows. Append a correction instead.")
             return self.append(text, reader) or ""
-        if path.startswith(layout.STATE):
+        if target == "state":
             if old is not None or append:
                 raise EverlogError("State is set whole. Send the complete JSON value.")
             return state.write(self._store, state.name_in(path), text, reader)
-        if not path.replace("\\", "/").removeprefix("./").startswith(layout.TOPICS):
+        if target is None:
             raise EverlogError(
                 f"An agent cannot write {path[:200]!r}. Write to journal, topics/NAME.md or state/NAME.json."
             )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from everlog.errors import EverlogError
-from everlog.notes.history import Step
+from everlog.notes.history import Revision
 from everlog.notes.note import SCOPES, Author, Note, NoteKind
 from everlog.notes.words import overlap, plain
 from everlog.privacy import Reader, strictest
@@ -68,13 +68,13 @@ def resting_on(refs: Iterable[str], notes: Iterable[Note]) -> list[Note]:
     found: dict[str, Note] = {}
     grounds = set(refs)
     while grounds:
-        step = {
+        resting = {
             note.ref: note
             for note in linked
             if note.ref not in found and any(kind in ("reason", "context") and to in grounds for kind, to in note.links)
         }
-        found |= step
-        grounds = set(step)
+        found |= resting
+        grounds = set(resting)
     return list(found.values())
 
 
@@ -87,8 +87,8 @@ def check_may_change(note: Note, reader: Reader, author: Author) -> None:
         raise EverlogError(f"{note.ref} was not made in this shared session, which can change only its own notes.")
 
 
-def settle(new: Note, rivals: Sequence[Note], same: Note | None, earlier: Sequence[Note]) -> list[Step]:
-    """The steps that take in `new`. The first one holds the note that stands for it.
+def settle(new: Note, rivals: Sequence[Note], same: Note | None, earlier: Sequence[Note]) -> list[Revision]:
+    """The revisions that take in `new`. The first one holds the note that stands for it.
 
     `rivals` are the current notes that it would replace, `same` is a current one with its words, and
     `earlier` are the superseded ones with its key.
@@ -111,8 +111,8 @@ def settle(new: Note, rivals: Sequence[Note], same: Note | None, earlier: Sequen
             privacy=strictest(*(each.privacy for each in (note, *rivals))),
         )
     action = "added" if same is None else "repeated" if replace(note, repeated=same.repeated) == same else "edited"
-    return [Step(action, note, new.author, new.at)] + [
-        Step("superseded", superseded(old, note, new.at), new.author, new.at) for old in rivals
+    return [Revision(action, note, new.author, new.at)] + [
+        Revision("superseded", superseded(old, note, new.at), new.author, new.at) for old in rivals
     ]
 
 
@@ -141,14 +141,14 @@ def _merged(old: Note, new: Note) -> Note:
     )
 
 
-def _backdated(new: Note, line: Sequence[Note]) -> list[Step]:
+def _backdated(new: Note, line: Sequence[Note]) -> list[Revision]:
     """Something said before the current note takes its place among the earlier ones."""
     before = max((note for note in line if note.at <= new.at), key=lambda note: note.at, default=None)
     if before and plain(before.text) == plain(new.text):
-        return [Step("repeated", before, new.author, new.at)]
+        return [Revision("repeated", before, new.author, new.at)]
     starts = ((note.at if note.at > new.at else note.said, note) for note in line if note.said > new.at)
     until, after = min(starts, key=lambda pair: pair[0])
-    steps = [Step("added", superseded(new, after, until), new.author, new.at)]
+    revisions = [Revision("added", superseded(new, after, until), new.author, new.at)]
     if before and before.until and before.until > new.at and new.confidence == "stated":
-        steps.append(Step("superseded", superseded(before, new, new.at), new.author, new.at))
-    return steps
+        revisions.append(Revision("superseded", superseded(before, new, new.at), new.author, new.at))
+    return revisions

@@ -7,12 +7,13 @@ from typing import TypeVar
 from everlog.errors import BusyError, EverlogError, NotFoundError
 from everlog.notes import layout
 from everlog.notes.files.documents import retrying
-from everlog.notes.history import History, Step, editor_steps, is_recorded
+from everlog.notes.history import History, Revision, editor_revisions, is_recorded
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.note import Note
 from everlog.privacy import Reader
-from everlog.records import Document, now
+from everlog.records import Document
 from everlog.store import HISTORY, Store, report
+from everlog.times import now
 
 T = TypeVar("T")
 
@@ -52,15 +53,15 @@ class NoteStorage:
     def snapshot(self) -> "Snapshot":
         return Snapshot(self)
 
-    def change(self, plan: Callable[["Snapshot"], tuple[Sequence[Step], T]]) -> T:
-        """Store the steps that `plan` makes from the notes as they are, and return the rest of its answer."""
+    def change(self, plan: Callable[["Snapshot"], tuple[Sequence[Revision], T]]) -> T:
+        """Store the revisions that `plan` makes from the notes as they are, and return the rest of its answer."""
 
         def attempt() -> T:
             snapshot = self.snapshot()
             self.history.record(self._unrecorded(snapshot))
-            steps, answer = plan(snapshot)
-            self._save(snapshot, [step.note for step in steps])
-            self.history.record(steps)
+            revisions, answer = plan(snapshot)
+            self._save(snapshot, [revision.note for revision in revisions])
+            self.history.record(revisions)
             return answer
 
         with self.store.lock("notes"):
@@ -90,7 +91,7 @@ class NoteStorage:
             return False
         return True
 
-    def _unrecorded(self, snapshot: "Snapshot") -> list[Step]:
+    def _unrecorded(self, snapshot: "Snapshot") -> list[Revision]:
         known, current = self.history.known(), snapshot.current
         recorded = self._recorded if known.head.generation == self._generation else {}
         changed = [
@@ -109,7 +110,9 @@ class NoteStorage:
         # A writer that was stopped after it had moved a note to the archive left the history to us.
         moved = [snapshot.retired[note.ref] for note in gone if note.ref in snapshot.retired]
         deleted = [note for note in gone if note.ref not in snapshot.retired]
-        return [Step(note.state, note, "everlog") for note in moved] + editor_steps(changed, deleted, known.notes)
+        return [Revision(note.state, note, "everlog") for note in moved] + editor_revisions(
+            changed, deleted, known.notes
+        )
 
     def _save(self, snapshot: "Snapshot", notes: Sequence[Note]) -> None:
         """A note reaches its new file before it leaves its old one, so a crash loses nothing."""
@@ -131,11 +134,11 @@ class NoteStorage:
             snapshot.write(path, [], drops[path])
 
     def _report_damage(self, file: NoteFile) -> None:
-        for passage in file.passages.values():
-            if "damaged" in passage.fields:
+        for section in file.sections.values():
+            if "damaged" in section.fields:
                 report(
                     self.store,
-                    f"The comment at {passage.ref(file.path)} cannot be read, so its note counts as local. "
+                    f"The comment at {section.ref(file.path)} cannot be read, so its note counts as local. "
                     "Correct the comment, or delete it to make this an ordinary typed note.",
                 )
 

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from functools import lru_cache
 
+from everlog.stems import stem
+
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W{_UNSPACED}]+)")
 _COMMON_WORDS = (
@@ -22,17 +24,10 @@ def plain(text: str) -> str:
 @lru_cache(maxsize=50_000)
 def subject(text: str) -> frozenset[str]:
     """The stems of the words that carry meaning. Scripts with no spaces give pairs of characters."""
-    return frozenset(_stem(word) for found in _WORD.findall(plain(text)) if (word := "".join(found)) not in _COMMON)
+    return frozenset(stem(word) for found in _WORD.findall(plain(text)) if (word := "".join(found)) not in _COMMON)
 
 
 def overlap(one: str, other: str) -> float:
     """From 0, with no subject in common, to 1."""
     first, second = subject(one), subject(other)
     return 2 * len(first & second) / (len(first) + len(second) or 1)
-
-
-@lru_cache(maxsize=50_000)
-def _stem(word: str) -> str:
-    from Stemmer import Stemmer
-
-    return str(Stemmer("english", 0).stemWord(word))  # A stemmer cannot be shared between threads.

@@ -5,20 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from everlog.privacy import Reader
+from everlog.search.facts import DETAIL, ORIGINS
 from everlog.search.hits import hit_of, outdated
-from everlog.search.passages import AHEAD, DETAIL, DETAIL_TERM, ORIGINS
+from everlog.search.passages import AHEAD, DETAIL_TERM
+from everlog.search.pool import Pool, may_see
 from everlog.search.query import Hit, Query
-from everlog.search.scope import Scope, may_see
 from everlog.store.index import Passage, Transaction
 
 _PAGE = 100
 
 
-def exact_hits(index: Transaction, scope: Scope, query: Query, reader: Reader) -> Iterator[Hit]:
+def exact_hits(index: Transaction, pool: Pool, query: Query, reader: Reader) -> Iterator[Hit]:
     """Entries that are the string and no more come first, then the user's words, then the rest: each newest first."""
-    wanted, facts = query.text, scope.facts
+    wanted, facts = query.text, pool.facts
     ids = index.containing(wanted[:AHEAD])
-    ids = ids[scope.wanted[ids]]
+    ids = ids[pool.wanted[ids]]
     is_whole, is_users = facts["whole"][ids] == len(wanted), facts["origin"][ids] == ORIGINS["user"]
     ids = ids[np.lexsort((ids, -facts["at"][ids], ~is_users, ~is_whole, facts["traits"][ids] & DETAIL))]
     refs: set[str] = set()
@@ -27,7 +28,7 @@ def exact_hits(index: Transaction, scope: Scope, query: Query, reader: Reader) -
         passages = index.passages(ids[first : first + _PAGE].tolist())
         remarks = outdated(index, passages, query, reader)
         for passage in passages:
-            if (text := _through(index, scope, passage, wanted)) and may_see(reader, entry := passage.entry):
+            if (text := _through(index, pool, passage, wanted)) and may_see(reader, entry := passage.entry):
                 if seen.setdefault((text, entry.at), entry.session) != entry.session:
                     continue  # A forked session holds a copy of what was said before the fork.
                 if passage.terms == DETAIL_TERM and entry.ref in refs:
@@ -36,13 +37,13 @@ def exact_hits(index: Transaction, scope: Scope, query: Query, reader: Reader) -
                 yield hit_of(passage, text, 0, remarks, 1.0, 1.0, {"exact": 1.0})
 
 
-def _through(index: Transaction, scope: Scope, passage: Passage, wanted: str) -> str | None:
+def _through(index: Transaction, pool: Pool, passage: Passage, wanted: str) -> str | None:
     """The passage's text, continued to the end of `wanted` if need be. None unless `wanted` starts in it."""
     text = own = passage.entry.text
     start = (text + passage.ahead).find(wanted[:AHEAD])
     while 0 <= start < len(own):
         while passage.ahead and len(text) < start + len(wanted) and wanted.startswith(text[start:]):
-            (passage,) = index.passages([int(scope.following[passage.id])])
+            (passage,) = index.passages([int(pool.following[passage.id])])
             text += passage.entry.text
         if text.startswith(wanted, start):
             return text[: max(len(own), start + len(wanted))]

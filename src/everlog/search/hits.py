@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
 from itertools import islice
 
 import numpy as np
@@ -12,17 +11,16 @@ from everlog.models import tokens
 from everlog.models.tokens import Count
 from everlog.privacy import Reader
 from everlog.refs import FileRef
-from everlog.search.passages import DETAIL_TERM, citing, state_of
+from everlog.search.facts import state_of
+from everlog.search.passages import DETAIL_TERM, citing
+from everlog.search.pool import may_see
 from everlog.search.query import Hit, Query
-from everlog.search.ranker import Ranking
-from everlog.search.scope import may_see
+from everlog.search.ranking.ranker import Ranking
 from everlog.search.terms import terms
 from everlog.store.index import Passage, Transaction
 
 OUTDATED = SUPERSEDED, FORGOTTEN = "superseded", "forgotten"
 """Start the remarks on a message whose note no longer holds."""
-_EARLIEST, _LATEST = datetime(1, 1, 3, tzinfo=UTC), datetime(9999, 12, 29, tzinfo=UTC)
-"""Nearer to the calendar's ends, a time cannot be shown in every zone."""
 _MMR_POOL = 100
 
 
@@ -65,7 +63,7 @@ def hit_of(
     return Hit(
         text=text,
         ref=ref,
-        at=min(max(entry.at, _EARLIEST), _LATEST),
+        at=entry.at,
         role=entry.role,
         speaker=entry.speaker,
         kind=entry.kind,

@@ -1,21 +1,14 @@
-"""Makes passages from entries, and sums each up in the facts that filter and rank it."""
+"""Cuts entries into passages, at the most natural places, and gives each its terms."""
 
-import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from hashlib import blake2b
 from typing import get_args
 
-import numpy as np
-from numpy.typing import NDArray
-
-from everlog.privacy import LEVELS
-from everlog.records import Entry, EntryKind, EntryState, Origin, Role
-from everlog.search.splitting import spans
-from everlog.search.terms import CAPITAL, capital_terms, terms
-from everlog.store.index import FACTS, Passage
+from everlog.records import Entry, Role
+from everlog.search.terms import capital_terms, terms
 
 AHEAD = 24
 """How many characters of the next passage each one carries."""
@@ -23,22 +16,12 @@ SPEAKER, CITES = "@", "<"
 """Start the terms that hold a speaker's name, and the ref of the message behind a note that no longer holds."""
 DETAIL_TERM = "+"
 """The only term of a note's key, tag or reason. Those passages serve exact search; their words rank the note."""
-ASKS, TELLS_TIME, PINNED, DETAIL = 1, 2, 4, 8
-"""The bits of a passage's traits."""
 
-KINDS, ROLES, ORIGINS, STATES, PRIVACY = (
-    {name: code for code, name in enumerate(names, 1)}
-    for names in (get_args(EntryKind), get_args(Role), get_args(Origin), get_args(EntryState), LEVELS)
-)
 
-_WORD = re.compile(r"[^\s.,;:!?'\"’()。，！？]+")
-_CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[t ])?\d\d:\d\d:\d\d(?:\.\d+)?")
-_SELF = frozenset(["i", "me", "my", "we", "our"])
-_TIME_WORDS = """
-    yesterday today tonight tomorrow ago last next recently since weekend week weeks month months year years
-    monday tuesday wednesday thursday friday saturday sunday
-"""
-_TIME = frozenset(_TIME_WORDS.split())
+WHOLE_BYTES = 800
+"""Text up to this long is one passage."""
+_AIM_BYTES = 480
+_BREAKS = [re.compile(pattern) for pattern in (r"\n+", r"(?<!\d)[.!?]+[\"')]?\s+|[。！？；]", r"\s+|[，、,;]")]
 
 
 def pieces(entry: Entry, offset: int) -> Iterator[tuple[Entry, int, str]]:
@@ -48,6 +31,25 @@ def pieces(entry: Entry, offset: int) -> Iterator[tuple[Entry, int, str]]:
         piece = entry if end - start == len(text) else replace(entry, text=text[start:end], line=line)
         yield piece, offset + start, text[end : end + AHEAD]
         line = line and line + piece.text.count("\n")
+
+
+def spans(text: str) -> Iterator[tuple[int, int]]:
+    """The start and end of each passage. Put together, the passages are the whole text."""
+    start = 0
+    while start < len(text):
+        window = text[start : start + WHOLE_BYTES + 1]
+        size = len(window.encode("utf-8", "replace"))
+        end = start + (len(window) if size <= WHOLE_BYTES else _cut(window, len(window) / size))
+        yield start, end
+        start = end
+
+
+def _cut(window: str, characters_per_byte: float) -> int:
+    aim = _AIM_BYTES * characters_per_byte
+    for pattern in _BREAKS:
+        if ends := [found.end() for found in pattern.finditer(window, int(aim * 0.6), int(aim * 1.4))]:
+            return min(ends, key=lambda end: abs(end - aim))
+    return int(aim)
 
 
 def terms_of(entry: Entry, title: str = "") -> str:
@@ -69,47 +71,10 @@ def citing(ref: str) -> str:
 
 def speaker_of(entry: Entry) -> str | None:
     """A speaker who is more than a role."""
-    return None if entry.speaker in ROLES else entry.speaker
-
-
-def state_of(passage: Passage) -> EntryState:
-    return "archived" if passage.is_retired else passage.entry.state
+    return None if entry.speaker in get_args(Role) else entry.speaker
 
 
 @lru_cache(maxsize=256)
 def key(name: str | None) -> int:
     """Stands for a name in the facts. No name is 0."""
     return int.from_bytes(blake2b(name.encode("utf-8", "replace"), digest_size=8).digest()) if name else 0
-
-
-def facts_of(passages: Sequence[Passage]) -> NDArray[np.void]:
-    return np.array([tuple(map(_facts(passage).__getitem__, FACTS.names or ())) for passage in passages], FACTS)
-
-
-def _facts(passage: Passage) -> dict[str, float]:
-    entry = passage.entry
-    text = entry.text.casefold()
-    words = _WORD.findall(_CLOCK.sub("", text) if ":" in text else text)
-    asks = "?" in text or "？" in text
-    traits = ASKS * asks | TELLS_TIME * (not _TIME.isdisjoint(words)) | PINNED * entry.pinned
-    return {
-        "at": entry.at.timestamp(),
-        "until": entry.until.timestamp() if entry.until else math.inf,
-        "session": key(entry.session),
-        "project": key(entry.project),
-        "agent": key(entry.agent),
-        # The same for near-duplicates: those that differ only in case, spacing, punctuation and time stamps.
-        "wording": key(f"{speaker_of(entry)}: {' '.join(words) or text}"),
-        "thread": passage.thread,
-        "previous": passage.previous,
-        "whole": passage.whole,
-        "terms": min(max(passage.terms.count(" ") + 1 - passage.terms.count(CAPITAL), 1), 2**16 - 1),
-        "bytes": len(entry.text.strip().encode("utf-8", "replace")),
-        "kind": KINDS[entry.kind],
-        "role": ROLES.get(entry.role, 0),
-        "origin": ORIGINS[entry.origin],
-        "privacy": PRIVACY[entry.privacy],
-        "state": STATES[state_of(passage)],
-        "traits": traits | DETAIL * (passage.terms == DETAIL_TERM),
-        "selves": min(sum(map(_SELF.__contains__, words)), 255),
-    }

@@ -6,8 +6,9 @@ from datetime import date, datetime, time
 from typing import Any, Literal, Self, get_args
 
 from everlog.errors import EverlogError
-from everlog.records import EntryKind, EntryState, Origin, Privacy, Role, utc
+from everlog.records import EntryKind, EntryState, Origin, Privacy, Role
 from everlog.refs import check_name
+from everlog.times import utc
 
 MAX_QUERY_CHARACTERS = 100_000
 MAX_RECENCY = 1_000_000

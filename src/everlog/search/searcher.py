@@ -11,26 +11,25 @@ import numpy as np
 
 from everlog.errors import BusyError, EverlogError
 from everlog.masking import mask
-from everlog.models import tokens
-from everlog.models.embedder import Embed
+from everlog.models import Embed, tokens
 from everlog.privacy import Reader
-from everlog.records import now
-from everlog.search.confidence import CONFIDENT, is_specific
 from everlog.search.exact import exact_hits
+from everlog.search.facts import ROLES
 from everlog.search.hits import OUTDATED, diversified, fitted, hits_of
-from everlog.search.indexer import PATIENCE, Progress, catch_up, is_complete
-from everlog.search.meaning import Meaning
-from everlog.search.model import Embedded
-from everlog.search.passages import ROLES
+from everlog.search.indexing.indexer import PATIENCE, Progress, catch_up, is_complete
+from everlog.search.indexing.vectors import Vectors
+from everlog.search.pool import pool_of, recall_pool, search_pool
 from everlog.search.query import MAX_QUERY_CHARACTERS, MAX_RECENCY, Filters, Hit, Query
-from everlog.search.question import Question, read_question
-from everlog.search.ranker import Decay
-from everlog.search.retrieval import Retriever
-from everlog.search.scope import recall_scope, scope_of, search_scope
+from everlog.search.ranking.confidence import CONFIDENT, is_specific
+from everlog.search.ranking.question import Question, read_question
+from everlog.search.ranking.ranker import Decay
+from everlog.search.ranking.retrieval import Retriever
 from everlog.search.terms import terms
+from everlog.search.vector_model import Embedded
 from everlog.settings import SearchSettings
 from everlog.store import SESSIONS, Store, report
 from everlog.store.index import DamagedIndexError, Transaction, open_index
+from everlog.times import now
 
 T = TypeVar("T")
 
@@ -71,7 +70,7 @@ class Searcher:
                 raise EverlogError(f"In everlog.toml, `search.{name}` is {value}. It must be from 0 to {most:,}.")
         self._store, self._settings, self._count = store, settings, count
         self._index = open_index(store, _VERSION)
-        self._meaning = Meaning(store, self._index, settings, embedder)
+        self._vectors = Vectors(store, self._index, settings, embedder)
         self._last: tuple[object, Retriever] | None = None
         self._thorough_at = 0.0
 
@@ -107,7 +106,7 @@ class Searcher:
         def follow() -> None:
             self._catch_up(progress=progress)
             if vectors:
-                self._meaning.sync(progress)
+                self._vectors.sync(progress)
 
         if self._index.exists():
             self._repairing(follow)
@@ -125,7 +124,7 @@ class Searcher:
             self._catch_up()
             self._index.scrub(PATIENCE)
 
-        if self._index.exists():
+        if self._index.was_begun():
             self._repairing(scrub)
 
     def traces(self, text: str) -> list[str]:
@@ -136,32 +135,32 @@ class Searcher:
             with self._index.reading(PATIENCE) as index:
                 facts = index.facts()
                 exists = facts["kind"] > 0
-                scope = scope_of(facts, exists, exists)
-                refs = [hit.ref for hit in exact_hits(index, scope, query, everyone)]
+                pool = pool_of(facts, exists, exists)
+                refs = [hit.ref for hit in exact_hits(index, pool, query, everyone)]
                 stray = [term for term, (ids, _) in index.postings(terms(text)).items() if not exists[ids].all()]
             return [*dict.fromkeys(refs), *(f"term:{term}" for term in stray)]
 
-        return self._repairing(look) if text and self._index.exists() else []
+        return self._repairing(look) if text and self._index.was_begun() else []
 
-    def status(self, *, patience: float | None = None) -> IndexStatus:
+    def status(self, *, patience: float = 0) -> IndexStatus:
         """The index's size, once it has had `patience` seconds to catch up on keywords. No model is loaded."""
 
         def look() -> IndexStatus:
-            with suppress(BusyError):  # Whoever holds the lock is indexing the same things.
-                catch_up(self._store, self._index, thorough=True, patience=patience)
+            if patience:
+                self._catch_up_within(patience, thorough=True)
             with self._index.reading(PATIENCE) as index:
                 passages = int(np.count_nonzero(index.facts()["kind"]))
-                is_current = index.mark("embedder").get("name") == self._meaning.name
-                pending = len(self._meaning.pending(index)) if is_current else passages
+                is_current = index.mark("embedder").get("name") == self._vectors.name
+                pending = len(self._vectors.pending(index)) if is_current else passages
             return replace(
-                empty, passages=passages, pending=pending * (not self._meaning.is_off), bytes=self._index.size()
+                empty, passages=passages, pending=pending * (not self._vectors.is_off), bytes=self._index.size()
             )
 
-        empty = IndexStatus(embedder=self._meaning.name, problem=self._meaning.problem)
+        empty = IndexStatus(embedder=self._vectors.name, problem=self._vectors.problem)
         return self._repairing(look) if self._index.exists() else empty
 
     def close(self) -> None:
-        self._meaning.close()
+        self._vectors.close()
         self._index.close()
         self._last = None
 
@@ -190,23 +189,27 @@ class Searcher:
             self._thorough_at = time.monotonic() + _THOROUGH_SECONDS
         return revision
 
+    def _catch_up_within(self, patience: float | None, *, thorough: bool) -> None:
+        with suppress(BusyError):  # Whoever holds the lock is indexing the same things.
+            catch_up(self._store, self._index, thorough=thorough, patience=patience)
+
     def _embedded(self, query: Query, question: Question, reader: Reader, revision: str | None) -> Embedded | None:
-        if (model := self._meaning.model(revision)) is None:
+        if (model := self._vectors.model(revision)) is None:
             return None
         with self._index.reading(PATIENCE) as index:
             topic = self._retriever(index, query, reader).topic(index, question)
-        return self._meaning.embedded(model, topic, reader)  # With the index let go, as an endpoint can be slow.
+        return self._vectors.embedded(model, topic, reader)  # With the index let go, as an endpoint can be slow.
 
     def _hits(
         self, index: Transaction, query: Query, question: Question, reader: Reader, embedded: Embedded | None
     ) -> Iterable[Hit]:
         retriever = self._retriever(index, query, reader)
         if query.exact:
-            return exact_hits(index, retriever.scope, query, reader)
+            return exact_hits(index, retriever.pool, query, reader)
         ranking = retriever.ranking(index, question, embedded, self._decay(query)) if question.terms else None
         if not question.required and not terms(query.text) and (not ranking or " " in question.text):
             # Stop words and signs are not indexed, so they are looked for as typed. One word is first tried as a name.
-            typed = exact_hits(index, retriever.scope, replace(query, text=query.text.strip()), reader)
+            typed = exact_hits(index, retriever.pool, replace(query, text=query.text.strip()), reader)
             if first := next(typed, None):
                 return chain([first], typed)
         diversity = self._settings.diversity if query.diversity is None else query.diversity
@@ -214,16 +217,15 @@ class Searcher:
 
     def _recall(self, question: Question, reader: Reader, patience: float | None) -> list[Hit]:
         start = time.monotonic()
-        with suppress(BusyError):  # Whoever holds the lock is indexing the same things.
-            catch_up(self._store, self._index, thorough=False, patience=patience)
-        query, model = Query(question.text, _RECALL_DEPTH), self._meaning.model_at_once()
+        self._catch_up_within(patience, thorough=False)
+        query, model = Query(question.text, _RECALL_DEPTH), self._vectors.model_at_once()
         with self._index.reading(
             PATIENCE if patience is None else max(0, start + patience - time.monotonic())
         ) as index:
-            retriever = Retriever(recall_scope(index.facts(), reader, _itself(index, question, reader)))
-            if not is_specific(question, retriever.holders(index, question), retriever.scope.count):
+            retriever = Retriever(recall_pool(index.facts(), reader, _itself(index, question, reader)))
+            if not is_specific(question, retriever.holders(index, question), retriever.pool.count):
                 return []
-            embedded = self._meaning.embedded(model, retriever.topic(index, question), reader) if model else None
+            embedded = self._vectors.embedded(model, retriever.topic(index, question), reader) if model else None
             ranking = retriever.ranking(index, question, embedded, self._decay(query))
             return list(islice(hits_of(index, ranking, query, reader), query.limit)) if ranking else []
 
@@ -232,7 +234,7 @@ class Searcher:
         key, last = (index.revision, reader, [getattr(query, each.name) for each in fields(Filters)]), self._last
         if last is None or last[0] != key:
             without = [] if query.exact else _being_answered(index, reader)
-            last = self._last = key, Retriever(search_scope(index.facts(), query, reader, without))
+            last = self._last = key, Retriever(search_pool(index.facts(), query, reader, without))
         return last[1]
 
     def _decay(self, query: Query) -> Decay:

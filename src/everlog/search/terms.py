@@ -5,7 +5,7 @@ import unicodedata
 from functools import lru_cache
 from itertools import chain, pairwise
 
-import Stemmer
+from everlog.stems import stem
 
 CAPITAL = "^"
 """Starts the term of a stop word that has a capital, and so may be a name: Will, Don, IT, US."""
@@ -26,7 +26,6 @@ _CLITIC = re.compile(r"(?<=\w)['’](?:s|t|d|m|re|ve|ll)\b", re.I)
 _CAPITALISED = re.compile(r"\b[A-Z][A-Za-z]+\b(?!['’]t)")
 _HASH = re.compile(r"(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{8,64}")
 _UNDECOMPOSED = str.maketrans("øØłŁđĐı", "oOlLdDi")
-_stem = Stemmer.Stemmer("english", 0).stemWord
 
 _STOP_WORDS = """
     a about above after again against all also am an and any are aren as at be because been before being below between
@@ -91,4 +90,4 @@ def _of_chain(text: str) -> list[str]:
     words += map("".join, pairwise(parts))
     words += ("".join(name) for name in names if len(name) > 2)
     short_hashes = [part[:_SHORT_HASH] for part in parts if _HASH.fullmatch(part)]
-    return [_stem(word[:_MAX_TERM]) for word in words + short_hashes]
+    return [stem(word[:_MAX_TERM]) for word in words + short_hashes]

@@ -41,7 +41,7 @@ def build(
     """`caller_for` runs in a worker thread for each call, and may raise `EverlogError` to refuse it."""
 
     def answer(request: Request, call: types.CallToolRequestParams) -> str:
-        if any(tool.name == call.name and not tool.only_reads for tool in tools.TOOLS) and not may_write(request):
+        if tools.writes(call.name) and not may_write(request):
             raise EverlogError("This connection may only read. Call memory_search, memory_get or memory_resume.")
         return run(caller_for(request), call.name, call.arguments)
 

@@ -9,9 +9,10 @@ from datetime import datetime
 from typing import Literal, get_args
 
 from everlog.errors import EverlogError, NotFoundError
-from everlog.records import Document, now
+from everlog.records import Document
 from everlog.refs import check_name
 from everlog.store import Store, report
+from everlog.times import now
 
 Audience = Literal["private", "shared"]
 """Never `local`: what is local does not leave the machine."""

@@ -6,16 +6,19 @@ from pathlib import Path
 
 from everlog.errors import EverlogError, needs_extra
 from everlog.refs import check_name, encode_name
-from everlog.store.base import ARCHIVE, ERASURES, HISTORY, SESSIONS, Changes, Store, report
-from everlog.store.folder import FolderStore
+from everlog.store.base import ARCHIVE, ERASURES, HISTORY, SESSIONS, Changes, Store, is_empty, report
+from everlog.store.folder.store import FolderStore
+from everlog.store.paths import SETTINGS_FILE
 
 __all__ = [
     "ARCHIVE",
     "ERASURES",
     "HISTORY",
     "SESSIONS",
+    "SETTINGS_FILE",
     "Changes",
     "Store",
+    "is_empty",
     "open_server_records",
     "open_store",
     "report",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
-from everlog.errors import EverlogError, warn
+from everlog.errors import BusyError, EverlogError, warn
 from everlog.records import Document, Event, Head
 
 FORMAT_VERSION = 1
@@ -86,11 +86,19 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
+def is_empty(store: Store) -> bool:
+    return not (store.changes().logs or store.documents())
+
+
 def report(store: Store, problem: str) -> None:
     """Tell the user, once, of damage that was read past."""
     if problem not in store.problems:
         store.problems.add(problem)
         warn(problem)
+
+
+def busy(where: object, seconds: float) -> BusyError:
+    return BusyError(f"{where} is busy: another writer held its lock for {seconds:g} s. Try again.")
 
 
 def check_version(version: str, where: str) -> None:

@@ -9,8 +9,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from everlog.errors import EverlogError
+import locket
 
+from everlog.errors import EverlogError
+from everlog.store.base import busy
+
+LOCK_RETRY_SECONDS = 0.001
 _READERS_SECONDS = 5
 _FREE_SPACE = "Free some disk space and try again"
 _GET_ACCESS = "Make it readable and writable by this user, or choose another store"
@@ -70,24 +74,43 @@ def replacing(path: Path, *, last_check: Callable[[], None] = lambda: None) -> I
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if path.exists():
+        if path.exists() and sys.platform != "win32":  # There it could only make the draft read-only.
             draft.chmod(path.stat().st_mode)
         last_check()
-        _replace(draft, path)
+        _once_closed(lambda: draft.replace(path))
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
 
 
-def _replace(draft: Path, path: Path) -> None:
+def remove(path: Path) -> None:
+    _once_closed(lambda: path.unlink(missing_ok=True))
+
+
+def _once_closed(change: Callable[[], object]) -> None:
     """Windows refuses while anyone has the file open, as a reader or a virus scanner does for a moment."""
     deadline = time.monotonic() + (_READERS_SECONDS if sys.platform == "win32" else 0)
     while time.monotonic() < deadline:
         with suppress(PermissionError):
-            draft.replace(path)
+            change()
             return
         time.sleep(0.01)
-    draft.replace(path)
+    change()
+
+
+@contextmanager
+def locked(path: str, timeout: float, what: Path) -> Iterator[None]:
+    """Hold the lock file at `path`, which guards `what`. Death releases it."""
+    lock = locket.lock_file(path, timeout=timeout, retry_period=LOCK_RETRY_SECONDS)
+    try:
+        with explained("write to", what):
+            lock.acquire()
+    except locket.LockError:
+        raise busy(what, timeout) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def stamp_of(status: os.stat_result) -> str:

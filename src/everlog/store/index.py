@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from everlog.errors import EverlogError
 from everlog.records import Entry, Json
 from everlog.store.base import Store
-from everlog.store.folder import FolderStore
+from everlog.store.folder.store import FolderStore
 
 Ids = NDArray[np.intp]
 Mask = NDArray[np.bool_]
@@ -32,7 +32,7 @@ FACTS = np.dtype(
         *[(name, "u1") for name in ("kind", "role", "origin", "privacy", "state", "traits", "selves")],
     ]
 )
-"""What filtering and ranking need to know of a passage without reading it. search/passages.py fills it in."""
+"""What filtering and ranking need to know of a passage without reading it. search/facts.py fills it in."""
 MAX_COUNT = 15
 """A posting counts a term up to this many times."""
 
@@ -125,6 +125,9 @@ class Index(Protocol):
     def exists(self) -> bool:
         """Whether there is a store to index. Until there is, nothing else may be called, as it would create one."""
 
+    def was_begun(self) -> bool:
+        """False only if it is certain to hold no text, so that an erase need not build it to clean it."""
+
     def reading(self, patience: float) -> AbstractContextManager[Transaction]: ...
 
     def writing(self, patience: float) -> AbstractContextManager[Transaction]:
@@ -145,7 +148,7 @@ class Index(Protocol):
 def open_index(store: Store, version: int) -> Index:
     """The index of `store`. One that was built under another `version` counts as damaged."""
     if isinstance(store, FolderStore):
-        from everlog.store.sqlite import SqliteIndex
+        from everlog.store.folder.index import SqliteIndex
 
         return SqliteIndex(store, version)
     from everlog.store.postgres import PostgresStore

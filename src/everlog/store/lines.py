@@ -2,11 +2,14 @@
 
 import json
 import zlib
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from typing import get_args
 
 from everlog.records import Event, Head, Json, Origin, Privacy
 
+ERASED_LINE = b"A damaged line was erased here.\n"
 _ORIGINS, _LEVELS = get_args(Origin), get_args(Privacy)
 
 
@@ -57,6 +60,15 @@ def decode(line: bytes) -> tuple[Event, bool] | None:
         and is_intact
     )
     return (event, bool(fields.get("more"))) if is_sound else None
+
+
+def rewritten(
+    line: bytes, change: Callable[[Event], Event], generation: int, is_unwanted: Callable[[bytes], bool]
+) -> bytes:
+    """An unwanted damaged line leaves another in its place, since it may count for a message."""
+    if decoded := decode(line):
+        return encode(change(decoded[0]).placed(replace(decoded[0].head, generation=generation)))
+    return ERASED_LINE if line.strip() and is_unwanted(line) else line
 
 
 def _check(kind: str, body: object) -> int:

@@ -6,7 +6,7 @@ from everlog.errors import EverlogError
 from everlog.tools import reading, writing
 from everlog.tools.tool import Caller, Tool
 
-__all__ = ["TOOLS", "Caller", "Tool", "call"]
+__all__ = ["TOOLS", "Caller", "Tool", "call", "writes"]
 
 TOOLS = (
     reading.SEARCH,
@@ -24,3 +24,7 @@ def call(caller: Caller, name: str, arguments: Mapping[str, object] | str | None
     if tool is None:
         raise EverlogError(f"There is no tool {name!r:.60}. Call one of: {', '.join(tool.name for tool in TOOLS)}.")
     return tool.run(caller, **tool.checked(arguments))
+
+
+def writes(name: str) -> bool:
+    return any(tool.name == name and not tool.only_reads for tool in TOOLS)

@@ -1,14 +1,12 @@
 """The tools that fetch back what is not in view."""
 
-from contextlib import suppress
-
 from everlog.citing import cited
 from everlog.errors import EverlogError, NotFoundError
 from everlog.fetch import fetch, paged
 from everlog.quoting import one_line, quoted, wrap
 from everlog.records import Excerpt
 from everlog.refs import FileRef, parse_ref
-from everlog.tools.finding import find
+from everlog.times import to_minute
 from everlog.tools.tool import Caller, Tool
 
 _SEARCH_TOKENS = _RESUME_TOKENS = 2_000
@@ -24,7 +22,7 @@ def _search(
 
     budget = min(caller.budget, _SEARCH_TOKENS)
     options |= {"min_confidence": min_score, "corpus": "memory" if corpus == "wiki" else corpus}
-    hits = find(caller.space, caller.reader, query, limit=min(limit, 50), budget=budget * 3 // 4, **options)
+    hits = caller.space.search(query, caller.reader, limit=min(limit, 50), budget=budget * 3 // 4, **options)
     if not hits:
         return "No match. Try other words, or exact=true for a string that you know."
     rows: list[str] = []
@@ -65,9 +63,7 @@ def _resume(caller: Caller) -> str:
 
 
 def _label(excerpt: Excerpt) -> str:
-    when = None
-    with suppress(OverflowError, ValueError):  # At the calendar's ends there may be no local time.
-        when = excerpt.at.astimezone().strftime("%Y-%m-%d %H:%M") if excerpt.at else None
+    when = to_minute(excerpt.at) if excerpt.at else None
     facts = filter(None, (when, "tool output" if excerpt.role == "tool" else excerpt.role, excerpt.speaker))
     return f"{excerpt.ref} ({one_line(', '.join(facts), 120)})".removesuffix(" ()")
 

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from everlog import formats
 from everlog.context.parts import Wire
 from everlog.context.window import Window
 from everlog.errors import EverlogError
@@ -12,7 +11,7 @@ from everlog.log import SessionLog
 from everlog.notes import layout
 from everlog.notes.files import state
 from everlog.notes.history import History
-from everlog.notes.markdown.passages import Page
+from everlog.notes.markdown.page import Page
 from everlog.records import Head
 from everlog.space import Space
 from everlog.store import HISTORY, SESSIONS, Store
@@ -26,22 +25,20 @@ def check(space: Space) -> list[str]:
     store, faults = space.store, list[str]()
 
     @contextmanager
-    def reading(name: str) -> Iterator[None]:
+    def reading() -> Iterator[None]:
         try:
             yield
         except EverlogError as error:
             faults.append(str(error))
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            faults.append(f"{name} has an event that lacks what its kind needs ({error!r:.80}). {_RESTORE}")
 
     for log in store.changes().logs:
-        with reading(log):
+        with reading():
             faults += _log_faults(store, log)
     for path in sorted(store.documents()):
-        with reading(path):
+        with reading():
             faults += _document_faults(store, path)
     faults += known_problems(store)
-    with reading("A session"):
+    with reading():
         space.searcher.sync(vectors=False)
     return list(dict.fromkeys(faults))
 
@@ -61,16 +58,16 @@ def _log_faults(store: Store, log: str) -> Iterator[str]:
     elif log.startswith(SESSIONS) and is_fitted:
         session = SessionLog(store, log.removeprefix(SESSIONS))
         if settings := session.settings():
-            Window(session, Wire(session.session, formats.named(settings.format), len), session.head())
+            Window(session, Wire.of(session, settings, len), session.head())
 
 
 def _document_faults(store: Store, path: str) -> Iterator[str]:
     is_state = state.privacy_of(path) is not None
     document = store.document(path) if layout.is_markdown(path) or is_state else None
     if document and layout.is_markdown(path):
-        for passage in Page(document).passages:
-            if "damaged" in passage.fields:
-                yield f"{passage.ref(path)} has a damaged everlog comment, so it counts as local. Mend or delete that."
+        for section in Page(document).sections:
+            if "damaged" in section.fields:
+                yield f"{section.ref(path)} has a damaged everlog comment, so it counts as local. Mend or delete that."
     elif document:
         try:
             json.loads(document.text)

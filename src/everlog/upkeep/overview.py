@@ -5,18 +5,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
 
-from everlog import formats
 from everlog.condense.spend import Spend, spend_of
 from everlog.context.parts import Wire
 from everlog.context.status import Status, status_of
 from everlog.context.window import Window
-from everlog.log import SessionLog
+from everlog.log import SessionLog, latest_sessions
 from everlog.notes import layout
 from everlog.privacy import Reader
 from everlog.records import Event, FormatName, Head, SessionSettings
 from everlog.space import Space
-from everlog.store import ARCHIVE, SESSIONS, Store
-from everlog.upkeep.erasure import is_interrupted
+from everlog.store import ARCHIVE, Store
+from everlog.upkeep.erasing.erasure import is_interrupted
 
 _LATEST = 10
 _EVENTS_READ = 500
@@ -62,7 +61,7 @@ def overview(space: Space, reader: Reader) -> Overview:
     store = space.store
     heads = visible_sessions(store, reader)
     # An import writes old sessions last, so more are opened than shown, and compared by when they were said.
-    summaries = [summary(log, heads[log]) for log in list(heads)[-20 * _LATEST :]]
+    summaries = [summary(log, heads[log]) for log in islice(heads, 20 * _LATEST)]
     latest = sorted(summaries, key=lambda each: each.last_at, reverse=True)[:_LATEST]
     layers = _layers(space, reader, list(heads.values()), SessionLog(store, latest[0].id) if latest else None)
     spend = spend_of(store, space.settings.model)
@@ -76,9 +75,8 @@ def overview(space: Space, reader: Reader) -> Overview:
 
 
 def visible_sessions(store: Store, reader: Reader) -> dict[SessionLog, Head]:
-    """Each session that the reader may see, with where it stands. The last to be written to comes last."""
-    names = (name for name in store.changes().logs if name.startswith(SESSIONS))
-    logs = (SessionLog(store, name.removeprefix(SESSIONS)) for name in names)
+    """Each session that the reader may see, with where it stands. The last to be written to comes first."""
+    logs = latest_sessions(store)
     return {log: head for log in logs if (head := log.head()).seq and (reader.is_person or _may_see(log, reader))}
 
 
@@ -90,7 +88,7 @@ def known_problems(store: Store) -> list[str]:
 
 def _may_see(log: SessionLog, reader: Reader) -> bool:
     settings = log.settings()
-    return settings is not None and reader.may_see(settings.privacy, session=log.session, only_agent=settings.agent)
+    return settings is not None and reader.may_open(log.session, settings)
 
 
 def summary(log: SessionLog, head: Head) -> SessionSummary:
@@ -144,7 +142,7 @@ def _window_status(space: Space, log: SessionLog) -> Status | None:
     if head.seq > _EVENTS_READ and not any(event.kind == "compaction" and not event.erased for event in recent):
         return None
     settings = log.settings(head) or SessionSettings()
-    return status_of(Window(log, Wire(log.session, formats.named(settings.format), space.count), head), settings)
+    return status_of(Window(log, Wire.of(log, settings, space.count), head), settings)
 
 
 def _durable(space: Space, reader: Reader) -> Layer:

@@ -12,7 +12,7 @@ from everlog.formats.content import OPAQUE
 from everlog.notes import layout
 from everlog.notes.markdown.bullets import bullet_text, write_bullet
 from everlog.notes.markdown.outline import declared_privacy, line_ending, split_lines, with_privacy
-from everlog.notes.markdown.passages import Page, Passage
+from everlog.notes.markdown.page import Page, Section
 from everlog.records import Document, Event, Json
 
 Reword = Callable[[str], str]
@@ -65,7 +65,7 @@ def reworded_message(event: Event, reword: Reword) -> Event:
     return tombstone(event) if is_emptied or is_broken else replace(event, body=body)
 
 
-def reworded_step(event: Event, reword: Reword) -> Event:
+def reworded_revision(event: Event, reword: Reword) -> Event:
     """A step in the history of a note or a file."""
     body: Json = event.body | {
         key: reworded_text(event.body[key], reword) for key in ("text", "why") if key in event.body
@@ -79,10 +79,10 @@ def reworded_document(document: Document, reword: Reword) -> Document:
         return with_text(document, reworded_text(document.text, reword))
     page = Page(document)
     pieces, done = [], 0
-    for passage in page.passages:
-        if passage.is_bullet and passage.fields and "damaged" not in passage.fields:
-            pieces += [reword("".join(page.lines[done : passage.start])), _bullet(page, passage, reword)]
-            done = passage.end
+    for section in page.sections:
+        if section.is_bullet and section.fields and "damaged" not in section.fields:
+            pieces += [reword("".join(page.lines[done : section.start])), _bullet(page, section, reword)]
+            done = section.end
     return with_text(document, "".join(pieces) + reword("".join(page.lines[done:])))
 
 
@@ -132,12 +132,12 @@ def _is_json(text: str) -> bool:
         return False
 
 
-def _bullet(page: Page, passage: Passage, reword: Reword) -> str:
+def _bullet(page: Page, section: Section, reword: Reword) -> str:
     """Its comment stands in the middle of its text, and is JSON that has to stay readable."""
-    lines = page.lines[passage.start : passage.end]
+    lines = page.lines[section.start : section.end]
     text = bullet_text(lines)
-    new = reword(text), _fields(passage.fields, reword)
-    if new == (text, passage.fields):
+    new = reword(text), _fields(section.fields, reword)
+    if new == (text, section.fields):
         return "".join(lines)
     bullet = write_bullet(*new)
     padding = "\n" * (len(lines) - bullet.count("\n"))  # Refs name the lines that follow.

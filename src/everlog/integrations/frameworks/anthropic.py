@@ -5,7 +5,7 @@ from typing import Any
 
 from everlog.errors import EverlogError, needs_extra
 from everlog.notes.files.topics import Topics
-from everlog.session import Session
+from everlog.session import Session, conversation_of
 
 with needs_extra("anthropic"):
     from anthropic.lib.tools import BetaAsyncBuiltinFunctionTool, ToolError
@@ -23,7 +23,7 @@ class EverlogMemoryTool(BetaAbstractMemoryTool):
 
     def __init__(self, session: Session, **options: Any) -> None:
         super().__init__(**options)
-        self._session = session
+        self._conversation = conversation_of(session)
 
     def execute(self, command: beta.BetaMemoryTool20250818Command) -> Any:
         try:
@@ -65,7 +65,7 @@ class EverlogMemoryTool(BetaAbstractMemoryTool):
 
     @property
     def _topics(self) -> Topics:
-        return self._session._space.notebook.topics(self._session._reader())
+        return self._conversation.space.notebook.topics(self._conversation.reader)
 
     def _existing(self, path: str) -> str:
         """The store's path for what may be a file or a folder."""

@@ -9,13 +9,14 @@ from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 from everlog import formats
+from everlog.conversation import Conversation
 from everlog.errors import EverlogError
 from everlog.formats.plain import plain
 from everlog.integrations.frameworks.resend import Said, shared_prefix
 from everlog.log import message_event
 from everlog.memory import Memory
 from everlog.records import ERASED, Event, Head, Json, Privacy
-from everlog.session import Session
+from everlog.session import Session, conversation_of
 
 Native = TypeVar("Native")
 Serialise = Callable[[Any], Json]
@@ -39,17 +40,18 @@ class Item(Generic[Native]):
     """A compaction changed what comes before it, so Anthropic would refuse its thinking."""
 
 
-def allow_for(session: Session, preamble: object) -> None:
+def allow_for(conversation: Conversation, preamble: object) -> None:
     """Take the instructions and tool definitions that the framework adds off the session's window."""
-    tokens = session._space.count(json.dumps(preamble, ensure_ascii=False, default=str))
-    session._configure(None, preamble=-(-tokens // _PREAMBLE_STEP) * _PREAMBLE_STEP)
+    tokens = conversation.space.count(json.dumps(preamble, ensure_ascii=False, default=str))
+    conversation.configure(preamble=-(-tokens // _PREAMBLE_STEP) * _PREAMBLE_STEP)
 
 
 class Mirror:
     def __init__(self, session: Session, serialise: Serialise) -> None:
         self.session = session
         self._serialise = serialise
-        self._log = session._log
+        self._conversation = conversation_of(session)
+        self._log = self._conversation.log
         self._lock = threading.Lock()
         self._head = Head()
         self._live: list[Event] = []
@@ -61,7 +63,7 @@ class Mirror:
             live = self._refreshed()
             logged = [Said(event.body.get("message"), event.source) for event in live]
             kept, known = shared_prefix(logged, [Said(item.message, item.id) for item in sent])
-            privacy = self.session._settings().privacy
+            privacy = self._conversation.settings.privacy
             events = [self._event(item, privacy) for item in sent[known:]]
             if kept < len(live):
                 events.insert(0, Event("rewind", {"to": live[kept - 1].head.messages if kept else 0}, privacy=privacy))
@@ -71,7 +73,7 @@ class Mirror:
     def fit(self, history: Sequence[Item[Native]], preamble: object) -> list[Item[Native]]:
         """Record `history`, and return what to send. Its leading system messages are sent, but not logged."""
         prompt = list(history[: _prompt_length(history)])
-        allow_for(self.session, [preamble, [item.message for item in prompt]])
+        allow_for(self._conversation, [preamble, [item.message for item in prompt]])
         self.record(history)
         # For each message, its forms from oldest to newest: those that only the log has, then the framework's own.
         forms: dict[str, list[Item[Native]]] = defaultdict(list)
@@ -81,7 +83,7 @@ class Mirror:
         for item in history:
             forms[repr(item.message)].append(item)
         fitted = []
-        for message, is_moved in reversed(self.session._context_with_moves()):
+        for message, is_moved in reversed(self._conversation.context_with_moves()):
             twins = forms[repr(message)]
             fitted.append(replace(twins.pop() if twins else Item(message), is_moved=is_moved))
         return prompt + fitted[::-1]

@@ -10,6 +10,7 @@ from everlog.errors import EverlogError, needs_extra
 from everlog.integrations.frameworks.mirror import allow_for
 from everlog.memory import Memory
 from everlog.records import Event
+from everlog.session import conversation_of
 
 with needs_extra("openai-agents"):
     from agents import FunctionTool, RunConfig, SessionSettings, Tool
@@ -28,6 +29,7 @@ class EverlogSession:
     def __init__(self, memory: Memory, session: str, **settings: Any) -> None:
         self.session_id = session
         self._session = memory.session(session, format="responses", **settings)
+        self._conversation = conversation_of(self._session)
         self._is_used = False
         self._history: list[Any] | None = None
         """What the runner has read, until it adds the new input."""
@@ -72,10 +74,10 @@ class EverlogSession:
         await asyncio.to_thread(self._session.rewind, "#0")
 
     def _latest(self, limit: int | None) -> list[Event]:
-        return list(islice(self._session._log.messages_back(), None if limit is None else max(limit, 0)))
+        return list(islice(self._conversation.log.messages_back(), None if limit is None else max(limit, 0)))
 
     def _pop(self) -> Any:
-        with self._session._lock:
+        with self._conversation.lock:
             if not (latest := self._latest(2)):
                 return None
             self._session.rewind(f"#{latest[1].head.messages if latest[1:] else 0}")
@@ -88,7 +90,7 @@ class EverlogSession:
             for tool in data.agent.tools
             if isinstance(tool, FunctionTool)
         ]
-        allow_for(self._session, [instructions, definitions])
+        allow_for(self._conversation, [instructions, definitions])
         items: list[Any] = self._session.context()
         return ModelInputData(items, instructions)
 

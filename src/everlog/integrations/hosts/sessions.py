@@ -10,10 +10,10 @@ from everlog.errors import EverlogError
 from everlog.formats.content import string
 from everlog.integrations.importing.names import git_root, project_of, usable_name
 from everlog.integrations.importing.transcripts import capture
-from everlog.log import SessionLog, view_of
+from everlog.log import SessionLog, latest_sessions, view_of
 from everlog.privacy import LEVELS, Reader
 from everlog.records import Privacy, SessionSettings
-from everlog.store import SESSIONS, Store, report
+from everlog.store import Store, report
 
 _CAPTURE_SECONDS = 2
 _WRITE_DELAY_SECONDS, _RETRY_SECONDS = 0.5, 0.05
@@ -69,10 +69,8 @@ def _session_with(store: Store, call: str, likely: str) -> str | None:
 def _candidates(store: Store, likely: str) -> Iterator[SessionLog]:
     """`likely`, then the project's sessions that were written to last."""
     yield SessionLog(store, likely)
-    names = (name for name in reversed(store.changes().logs) if name.startswith(SESSIONS))
     project = project_of(_folder())
-    for name in islice(names, _CANDIDATES):
-        log = SessionLog(store, name.removeprefix(SESSIONS))
+    for log in islice(latest_sessions(store), _CANDIDATES):
         if log.session != likely and (settings := log.settings()) and settings.project == project:
             yield log
 

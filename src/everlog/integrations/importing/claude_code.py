@@ -6,7 +6,9 @@ from typing import Self
 
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
-from everlog.integrations.importing.host import OUR_OWN, Transcript, texts, without_injections, words_beside_tags
+from everlog.integrations.importing.echoes import OUR_OWN, texts, without_injections
+from everlog.integrations.importing.host import Transcript
+from everlog.log import without_notices
 from everlog.records import Event, Json, Origin
 
 _NOTICE = re.compile(
@@ -107,7 +109,7 @@ def _is_notice(text: str) -> bool:
     if not _NOTICE.match(text.lstrip()):
         return False
     if all(tag["context"] for tag in _NOTICE.finditer(text)):
-        words = words_beside_tags(text)
+        words = without_notices(text)
         return not words or bool(_NOTICE.match(words))
     return not (text.startswith("<command-") and _COMMAND_WITH_WORDS.search(text))
 

@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Self
 
 from everlog.formats.content import mapping, string
-from everlog.integrations.importing.host import OUR_OWN, Transcript, texts, without_injections
+from everlog.integrations.importing.echoes import OUR_OWN, texts, without_injections
+from everlog.integrations.importing.host import Transcript
 from everlog.integrations.importing.reading import time_of
 from everlog.records import Event, Json, Origin
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from everlog.errors import EverlogError, warn
 from everlog.integrations.importing import markdown
-from everlog.integrations.importing.lists import read_lists, store_run
+from everlog.integrations.importing.lists import read_lists
 from everlog.integrations.importing.reading import json_lines
-from everlog.integrations.importing.results import Outcome, Run, UnknownFileError
+from everlog.integrations.importing.results import FileReport, Run, UnknownFileError
+from everlog.integrations.importing.runs import store_run
 from everlog.integrations.importing.transcripts import Progress, events_of, recognise, store_transcript
 from everlog.store import Store
 
@@ -18,14 +19,14 @@ _SUFFIXES = (".jsonl", ".ndjson", ".json", ".zst", ".zip", markdown.SUFFIX)
 
 def read_runs(path: str | os.PathLike[str]) -> Iterator[Run]:
     """The conversations in a transcript or a message list. Read each before the next; bad lines are warned of."""
-    file, outcome = Path(path), Outcome(str(path))
+    file, report = Path(path), FileReport(str(path))
     _refuse_compressed(file)
     if transcript := recognise(file):
-        events = (event for line in json_lines(file, outcome) for event in events_of(transcript, line, outcome))
+        events = (event for line in json_lines(file, report) for event in events_of(transcript, line, report))
         yield Run(transcript.session, transcript.FORMAT, events)
     else:
-        yield from read_lists(file, outcome)
-    for problem in outcome.problems:
+        yield from read_lists(file, report)
+    for problem in report.problems:
         warn(f"Skipped in {file}, {problem}")
 
 
@@ -44,24 +45,24 @@ def files_under(path: Path, store: Store) -> list[Path]:
     return found + [Path(error.filename) for error in closed]  # Reading these gives the message that names the cause.
 
 
-def import_files(store: Store, found: Mapping[Path, Sequence[Path]], progress: Progress) -> Iterator[Outcome]:
+def import_files(store: Store, found: Mapping[Path, Sequence[Path]], progress: Progress) -> Iterator[FileReport]:
     """Import the `files_under` each path that was named. One that fails does not stop the others."""
     with closing(markdown.MarkdownCopies(store)) as copies:
         for named, path in ((named, path) for named, files in found.items() for path in files):
-            outcome = Outcome(str(path))
+            report = FileReport(str(path))
             try:
                 if path.suffix.lower() == markdown.SUFFIX:
-                    outcome = copies.copy(path, named if named.is_dir() else named.parent)
+                    report = copies.copy(path, named if named.is_dir() else named.parent)
                 else:
-                    _import_file(store, path, outcome, progress)
+                    _import_file(store, path, report, progress)
             except UnknownFileError as error:
                 if path == named:
-                    outcome.error = str(error)
+                    report.error = str(error)
                 else:
-                    outcome.problems.append(str(error))
+                    report.problems.append(str(error))
             except EverlogError as error:
-                outcome.error = str(error)
-            yield outcome
+                report.error = str(error)
+            yield report
 
 
 def _refuse_compressed(path: Path) -> None:
@@ -69,21 +70,21 @@ def _refuse_compressed(path: Path) -> None:
         raise UnknownFileError(f"{path} is compressed. Unpack it with `zstd -d`, and import the result.")
 
 
-def _import_file(store: Store, path: Path, outcome: Outcome, progress: Progress) -> None:
+def _import_file(store: Store, path: Path, report: FileReport, progress: Progress) -> None:
     """Content decides the kind, not the name. Message lists come last, as they are the least distinct."""
-    from everlog.upkeep.archive import is_archive  # Imported late: hooks load this module, and never come here.
-    from everlog.upkeep.restoring import restore
+    from everlog.upkeep.archive.layout import is_archive  # Imported late: hooks load this module, and never come here.
+    from everlog.upkeep.archive.restoring import restore
 
     _refuse_compressed(path)
     if is_archive(path):
-        outcome.kind = "archive"
-        outcome.sessions, outcome.added, outcome.files = restore(store, path)
+        report.kind = "archive"
+        report.sessions, report.added, report.files = restore(store, path)
         return
     if path.suffix.lower() == ".zip" and os.access(path, os.R_OK):
         raise UnknownFileError(f"{path} is not an archive from `everlog export`. Unpack it, and import the result.")
     if transcript := recognise(path):
-        store_transcript(store, path, transcript, outcome, progress=progress)
+        store_transcript(store, path, transcript, report, progress=progress)
         return
-    for run in read_lists(path, outcome):
-        outcome.kind = "messages"
-        store_run(store, run, path, outcome)
+    for run in read_lists(path, report):
+        report.kind = "messages"
+        store_run(store, run, path, report)

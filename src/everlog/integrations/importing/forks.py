@@ -11,8 +11,7 @@ from pathlib import Path
 from everlog.integrations.importing.names import usable_name
 from everlog.log import SessionLog
 from everlog.records import Event
-from everlog.store import Store
-from everlog.store.base import ERASURES
+from everlog.store import ERASURES, Store
 
 
 def as_erased_elsewhere(store: Store, path: Path, events: list[Event]) -> list[Event]:

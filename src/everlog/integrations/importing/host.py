@@ -5,15 +5,10 @@ from datetime import datetime
 from typing import ClassVar, Self
 
 from everlog import formats
-from everlog.formats import View
-from everlog.formats.content import blocks, string
 from everlog.integrations.importing.names import usable_name
 from everlog.integrations.importing.reading import time_of
-from everlog.log import message_event, user_words
-from everlog.quoting import is_wrapped
+from everlog.log import message_event
 from everlog.records import Event, FormatName, Json, Origin
-
-OUR_OWN = "everlog's own injections"
 
 
 class Transcript(ABC):
@@ -52,34 +47,3 @@ class Transcript(ABC):
         """A source id for a message that has none: `name`, and its place among neighbours of the same name."""
         previous, _, count = self.source.rpartition("/")
         return f"{name}/{int(count) + 1 if previous == name and count.isdecimal() else 1}"
-
-
-def texts(message: Json) -> list[str]:
-    return [string(block["text"]) for block in blocks(message.get("content")) if "text" in block]
-
-
-def without_injections(message: Json) -> Json | None:
-    """None if the message holds only what everlog itself put there."""
-    if message.get("role") == "assistant" or not any(map(_is_ours, texts(message))):
-        return message
-    kept = [rest for block in blocks(message["content"]) if (rest := _without_ours(block))]
-    return message | {"content": kept} if kept else None
-
-
-def words_beside_tags(text: str) -> str:
-    return user_words(View("user", text=text))
-
-
-def _without_ours(block: Json) -> Json | None:
-    """The user's own words may follow a reminder in the same text."""
-    text = string(block.get("text"))
-    if not _is_ours(text):
-        return block
-    words = "" if is_wrapped(text) else words_beside_tags(text)
-    return block | {"text": words} if words else None
-
-
-def _is_ours(text: str) -> bool:
-    if text.startswith("<system-reminder>"):  # Claude Code wraps a hook's output once more.
-        return "\n</everlog-" in text
-    return is_wrapped(text)

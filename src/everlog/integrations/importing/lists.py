@@ -2,31 +2,27 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
-from itertools import count, islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from everlog import formats
-from everlog.errors import ConflictError, EverlogError
+from everlog.errors import EverlogError
 from everlog.formats import Format
 from everlog.formats.content import mapping, string
-from everlog.integrations.importing.host import OUR_OWN, without_injections
-from everlog.integrations.importing.likeness import Likeness, likeness
+from everlog.integrations.importing.echoes import OUR_OWN, without_injections
 from everlog.integrations.importing.names import usable_name
 from everlog.integrations.importing.reading import check_size, json_lines, modified, opened, time_of
-from everlog.integrations.importing.results import WAS_ERASED, Outcome, Run, UnknownFileError
-from everlog.log import SessionLog, message_event, settings_event
-from everlog.records import Event, Head, Json, SessionSettings
-from everlog.store import Store
+from everlog.integrations.importing.results import FileReport, Run, UnknownFileError
+from everlog.log import message_event
+from everlog.records import Event, Json
 
-_BATCH = 500
 _SPACE = re.compile(r"\s*")
 
-Items = Callable[[Outcome], Iterator[tuple[str, Any]]]
+Items = Callable[[FileReport], Iterator[tuple[str, Any]]]
 """Gives each value with where it stands, afresh on every call."""
 
 
@@ -37,51 +33,51 @@ class _Events:
     items: Items
     format: Format
     start: datetime
-    outcome: Outcome
+    report: FileReport
 
     def __iter__(self) -> Iterator[Event]:
-        outcome, at = Outcome(""), self.start
-        for number, (where, item) in enumerate(self.items(outcome), 1):
+        report, at = FileReport(""), self.start
+        for number, (where, item) in enumerate(self.items(report), 1):
             try:
                 message = without_injections(formats.checked(item, self.format))
             except EverlogError as error:
-                outcome.fault(where, str(error))
+                report.fault(where, str(error))
                 continue
             if message is None:
-                outcome.skip(OUR_OWN)
+                report.skip(OUR_OWN)
                 continue
             at = time_of(message.get("timestamp") or message.get("created_at")) or at
             yield message_event(message, privacy="private", at=at, source=f"item/{number}")
-        self.outcome.include(outcome)
+        self.report.include(report)
 
 
-def read_lists(path: Path, outcome: Outcome) -> Iterator[Run]:
+def read_lists(path: Path, report: FileReport) -> Iterator[Run]:
     values = _values(path)
     name, start = usable_name(path.stem), modified(path)
-    first = next((v for _, v in islice(values(Outcome("")), 100) if _is_message(v) or _messages_in(v)), None)
+    first = next((v for _, v in islice(values(FileReport("")), 100) if _is_message(v) or _messages_in(v)), None)
     if first is None:
         raise UnknownFileError(
             f"{path} holds no messages. Name a Claude Code or Codex transcript, a list of messages, or Markdown."
         )
     if _is_message(first):
-        yield _run(name, values, None, start, outcome)
+        yield _run(name, values, None, start, report)
         return
-    for number, (where, value) in enumerate(values(outcome), 1):
+    for number, (where, value) in enumerate(values(report), 1):
         if not (messages := _messages_in(value)):
-            outcome.fault(where, "not a list of messages")
+            report.fault(where, "not a list of messages")
             continue
         own_name = name if number == 1 else f"{name}-{number}"
-        yield _run(own_name, _placed(where, messages), _declared(mapping(value)), start, outcome)
+        yield _run(own_name, _placed(where, messages), _declared(mapping(value)), start, report)
 
 
-def _run(name: str, items: Items, format: Format | None, start: datetime, outcome: Outcome) -> Run:
-    marked = (formats.detect(mapping(item)) for _, item in items(Outcome("")))
+def _run(name: str, items: Items, format: Format | None, start: datetime, report: FileReport) -> Run:
+    marked = (formats.detect(mapping(item)) for _, item in items(FileReport("")))
     format = format or next(filter(None, marked), formats.named("openai"))
-    return Run(name, format.NAME, _Events(items, format, start, outcome))
+    return Run(name, format.NAME, _Events(items, format, start, report))
 
 
 def _placed(where: str, messages: list[Any]) -> Items:
-    return lambda outcome: ((f"{where}, message {number}", item) for number, item in enumerate(messages, 1))
+    return lambda report: ((f"{where}, message {number}", item) for number, item in enumerate(messages, 1))
 
 
 def _is_message(value: object) -> bool:
@@ -113,16 +109,16 @@ def _declared(fields: Json) -> Format | None:
 
 def _values(path: Path) -> Items:
     if _is_json_lines(path):
-        return lambda outcome: ((f"line {n}", value) for _, n, value in json_lines(path, outcome) if value is not None)
+        return lambda report: ((f"line {n}", value) for _, n, value in json_lines(path, report) if value is not None)
     found = list(_documents(path))
-    return lambda outcome: iter(found)
+    return lambda report: iter(found)
 
 
 def _is_json_lines(path: Path) -> bool:
     """Whether a value stands on a line of its own, from its first column. The very first line may be damaged."""
     with opened(path) as file:
         opening = file.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip()
-    lines = [line.value for line in islice(json_lines(path, Outcome("")), 5)]
+    lines = [line.value for line in islice(json_lines(path, FileReport("")), 5)]
     if lines and isinstance(lines[0], dict | list):
         return True
     is_spread = re.match(rb"\[|\{\s*$|\{.*[\[,]\s*$", opening.partition(b"\n")[0])
@@ -146,61 +142,3 @@ def _documents(path: Path) -> Iterator[tuple[str, Any]]:
         raise UnknownFileError(f"{path} is not UTF-8. Save it again with the UTF-8 encoding.") from None
     except (ValueError, RecursionError) as error:
         raise UnknownFileError(f"{path} is not valid JSON ({error}). Correct it and import it again.") from None
-
-
-def store_run(store: Store, run: Run, path: Path, outcome: Outcome) -> None:
-    """Add what is new of `run` to the session that holds its start, or else to one with a free name."""
-    new = SessionSettings(format=run.format, imported_from=str(path.absolute()))
-    while True:
-        try:
-            for log in _candidates(store, run.name, new.imported_from):
-                head, events = log.head(), iter(run.events)
-                passed = _pass_stored(log, head, events, new.imported_from) if head.seq else Counter()
-                if passed is not None:
-                    _append(log, head, events, new, outcome)
-                    outcome.sessions.append(log.session)
-                    if erased := passed["reworded"] + passed["unknown"]:
-                        outcome.skip(WAS_ERASED, erased)
-                    return
-        except ConflictError:  # Another importer got further. Compare again.
-            continue
-
-
-def _candidates(store: Store, name: str, path: str | None) -> Iterator[SessionLog]:
-    """The sessions that may hold a list of this name, the likeliest first, and then those that do not exist yet."""
-
-    def doubt(log: SessionLog) -> tuple[bool, bool]:
-        return (log.settings() or SessionSettings()).imported_from != path, log.head().generation > 0
-
-    def numbered(first: int) -> Iterator[SessionLog]:
-        return (SessionLog(store, name if number == 1 else f"{name}_{number}") for number in count(first))
-
-    taken = list(takewhile(lambda log: log.head().seq, numbered(1)))
-    yield from sorted(taken, key=doubt)
-    yield from numbered(len(taken) + 1)
-
-
-def _pass_stored(log: SessionLog, head: Head, events: Iterator[Event], path: str | None) -> Counter[Likeness] | None:
-    """Move `events` past the session's messages. None if they are another conversation: lists have no ids to go by."""
-    settings = log.settings(head)
-    if not settings or not (settings.imported_from or head.generation):
-        return None
-    stored = (e for e in log.store.read(log.name) if e.kind == "message" and e.head.seq <= head.seq)
-    passed: Counter[Likeness] = Counter()
-    for old, new in zip(stored, events, strict=False):
-        found = likeness(old, new.body["message"])
-        # With no source, the conversation went on in everlog. And only `erase` rewrites a log.
-        if old.source is None or found == "different" or (found != "equal" and not head.generation):
-            return None
-        passed[found] += 1
-    is_known = passed["equal"] or passed["reworded"] or settings.imported_from == path
-    return passed if is_known or not passed else None
-
-
-def _append(log: SessionLog, head: Head, events: Iterator[Event], new: SessionSettings, outcome: Outcome) -> None:
-    # The format may only show once a list has grown past its plain first messages.
-    settings = replace(log.settings(head) or new, format=new.format)
-    while batch := [replace(event, privacy=settings.privacy) for event in islice(events, _BATCH)]:
-        opening = [] if settings == log.settings(head) else [settings_event(settings)]
-        head = log.append(opening + batch, expected=head)[-1].head
-        outcome.added += len(batch)

@@ -9,7 +9,7 @@ from pathlib import Path
 from everlog.errors import EverlogError
 from everlog.integrations.importing.names import usable_name
 from everlog.integrations.importing.reading import modified, opened
-from everlog.integrations.importing.results import Outcome
+from everlog.integrations.importing.results import FileReport
 from everlog.records import Document, Json
 from everlog.store import Store
 from everlog.store.base import check_size
@@ -30,7 +30,7 @@ class MarkdownCopies:
                 with suppress(EverlogError):  # Some other JSON, which is refused only if its name is needed.
                     self._folder_at(path.removesuffix(".json"), Path())
 
-    def copy(self, path: Path, source: Path) -> Outcome:
+    def copy(self, path: Path, source: Path) -> FileReport:
         """Copy or update the file at `path`, which was found in the folder `source`."""
         real = os.path.realpath(path)
         if real not in self._places:
@@ -67,8 +67,8 @@ class _Folder:
         self.copied: dict[str, str] = fields["copied"]
         self._is_changed = False
 
-    def copy(self, path: Path, name: str) -> Outcome:
-        outcome = Outcome(str(path), "markdown")
+    def copy(self, path: Path, name: str) -> FileReport:
+        report = FileReport(str(path), "markdown")
         with opened(path) as file:
             check_size(str(path), os.fstat(file.fileno()).st_size)
             data = file.read()
@@ -79,12 +79,12 @@ class _Folder:
         if old and old.data == data:
             self._note(name, old)
         elif self.copied.get(name) != (old.modified.isoformat() if old else None):
-            outcome.skip("its copy was edited, erased or removed in the store")
+            report.skip("its copy was edited, erased or removed in the store")
         else:
             self._store.write(target, data, expected=old.data if old else None, modified=source.modified)
             self._note(name, self._store.document(target))
-            outcome.added = 1
-        return outcome
+            report.added = 1
+        return report
 
     def close(self) -> None:
         if self._is_changed:

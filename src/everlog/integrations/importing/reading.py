@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from everlog.errors import EverlogError
-from everlog.integrations.importing.results import Outcome
-from everlog.records import utc
+from everlog.integrations.importing.results import FileReport
+from everlog.times import utc
 
 MAX_JSON_BYTES = 256 * 2**20
 """For one line, or one file that is not JSON lines: either has to be held whole."""
 
 
-class Line(NamedTuple):
+class JsonLine(NamedTuple):
     offset: int
     number: int
     value: Any
@@ -33,27 +33,27 @@ def opened(path: Path) -> Iterator[BinaryIO]:
         raise EverlogError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
 
 
-def json_lines(path: Path, outcome: Outcome, offset: int = 0, number: int = 1) -> Iterator[Line]:
-    """The lines from byte `offset` on, which is the start of line `number`. `outcome` is told of bad ones."""
+def json_lines(path: Path, report: FileReport, offset: int = 0, number: int = 1) -> Iterator[JsonLine]:
+    """The lines from byte `offset` on, which is the start of line `number`. `report` is told of bad ones."""
     with opened(path) as file:
         file.seek(offset)
         while data := file.readline(MAX_JSON_BYTES + 1):
             check_size(len(data), f"Line {number} of {path}")
             if not data.isspace():
-                yield Line(offset, number, _parsed(data, number, outcome))
+                yield JsonLine(offset, number, _parsed(data, number, report))
             if not data.endswith(b"\n"):
                 return  # Whatever a writer adds now is the rest of this line.
             offset, number = offset + len(data), number + 1
 
 
-def _parsed(data: bytes, number: int, outcome: Outcome) -> Any:
+def _parsed(data: bytes, number: int, report: FileReport) -> Any:
     try:
         return json.loads(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         if not data.endswith(b"\n"):
-            outcome.skip("unfinished last line")
+            report.skip("unfinished last line")
         else:
-            outcome.fault(f"line {number}", "not UTF-8" if isinstance(error, UnicodeError) else "not valid JSON")
+            report.fault(f"line {number}", "not UTF-8" if isinstance(error, UnicodeError) else "not valid JSON")
         return None
 
 

@@ -25,7 +25,7 @@ class Run:
 
 
 @dataclass(slots=True)
-class Outcome:
+class FileReport:
     """What became of one file. It is filled in as the work goes on."""
 
     path: str
@@ -48,7 +48,7 @@ class Outcome:
     def skip(self, reason: str, count: int = 1) -> None:
         self.skipped[reason] = self.skipped.get(reason, 0) + count
 
-    def include(self, part: "Outcome") -> None:
+    def include(self, part: "FileReport") -> None:
         for reason, count in part.skipped.items():
             self.skip(reason, count)
         self.problems = (self.problems + part.problems)[:_MAX_PROBLEMS]

@@ -20,8 +20,8 @@ from everlog.integrations.importing.codex import Codex
 from everlog.integrations.importing.forks import as_erased_elsewhere
 from everlog.integrations.importing.host import Transcript
 from everlog.integrations.importing.names import project_of
-from everlog.integrations.importing.reading import Line, json_lines, modified
-from everlog.integrations.importing.results import Outcome
+from everlog.integrations.importing.reading import JsonLine, json_lines, modified
+from everlog.integrations.importing.results import FileReport
 from everlog.log import SessionLog, settings_event
 from everlog.records import Event, SessionSettings
 from everlog.store import Store
@@ -37,7 +37,7 @@ _RECENT = 500
 
 def recognise(path: Path) -> Transcript | None:
     """A reader for the file, or None if it is not a transcript, or not one yet."""
-    for line in islice(json_lines(path, Outcome(str(path))), 10_000):
+    for line in islice(json_lines(path, FileReport(str(path))), 10_000):
         fields = mapping(line.value)
         is_bookkeeping = fields.keys() >= {"type", "sessionId"}  # Claude Code's may come first, and have an `input`.
         if (fields.keys() & {"role", "messages", "input"} and not is_bookkeeping) or isinstance(line.value, list):
@@ -48,46 +48,46 @@ def recognise(path: Path) -> Transcript | None:
     return None
 
 
-def events_of(transcript: Transcript, line: Line, outcome: Outcome) -> list[Event]:
+def events_of(transcript: Transcript, line: JsonLine, report: FileReport) -> list[Event]:
     try:
         read = [] if line.value is None else transcript.read(mapping(line.value))
     except EverlogError as error:
-        outcome.fault(f"line {line.number}", str(error))
+        report.fault(f"line {line.number}", str(error))
         return []
     if isinstance(read, str):
-        outcome.skip(read)
+        report.skip(read)
         return []
     return read
 
 
-def capture(store: Store, path: Path, *, deadline: float | None = None) -> Outcome:
+def capture(store: Store, path: Path, *, deadline: float | None = None) -> FileReport:
     """Store the messages of a transcript that its session lacks. A file that has none yet is no error.
 
     Past `deadline`, a `time.monotonic()` value, it stores what it has read and leaves the rest for the next call.
     """
-    outcome = Outcome(str(path))
+    report = FileReport(str(path))
     if path.exists() and (transcript := recognise(path)):
-        store_transcript(store, path, transcript, outcome, deadline=deadline)
-    return outcome
+        store_transcript(store, path, transcript, report, deadline=deadline)
+    return report
 
 
 def store_transcript(
     store: Store,
     path: Path,
     transcript: Transcript,
-    outcome: Outcome,
+    report: FileReport,
     *,
     deadline: float | None = None,
     progress: Progress | None = None,
 ) -> None:
-    outcome.kind, outcome.sessions = transcript.HOST, [transcript.session]
+    report.kind, report.sessions = transcript.HOST, [transcript.session]
     log = SessionLog(store, transcript.session)
     while True:
         try:
-            _Capture(log, path, copy.deepcopy(transcript), outcome, deadline).run(progress)
+            _Capture(log, path, copy.deepcopy(transcript), report, deadline).run(progress)
         except ConflictError:  # Another writer got further. Go on from where it stopped.
-            outcome.skipped.clear()
-            outcome.finished = True
+            report.skipped.clear()
+            report.finished = True
         else:
             return
 
@@ -96,9 +96,9 @@ class _Capture:
     """One attempt, which holds only while nobody else writes to the log."""
 
     def __init__(
-        self, log: SessionLog, path: Path, transcript: Transcript, outcome: Outcome, deadline: float | None
+        self, log: SessionLog, path: Path, transcript: Transcript, report: FileReport, deadline: float | None
     ) -> None:
-        self._log, self._path, self._transcript, self._outcome = log, path, transcript, outcome
+        self._log, self._path, self._transcript, self._report = log, path, transcript, report
         self._deadline = deadline
         self._head = log.head()
         self._ahead: Counter[str | None] = Counter()
@@ -112,7 +112,7 @@ class _Capture:
         for line in lines:
             saved = line.offset if saved is None else saved
             previous = self._transcript.at, self._transcript.source
-            for event in events_of(self._transcript, line, self._outcome):
+            for event in events_of(self._transcript, line, self._report):
                 is_new = self._is_new(event, previous)
                 last_new = line if is_new else None
                 self._batch += [event] if is_new else []
@@ -122,17 +122,17 @@ class _Capture:
                 if progress:
                     progress(line.offset)
             # Some headway is made on every call, however little time it has.
-            if (self._batch or self._outcome.added or self._ahead) and self._is_late():
-                self._outcome.finished = False
+            if (self._batch or self._report.added or self._ahead) and self._is_late():
+                self._report.finished = False
                 break
         # A bookmark promises that no stored message comes after it in the file.
-        self._save(last_new if self._outcome.finished or not self._ahead else None)
+        self._save(last_new if self._report.finished or not self._ahead else None)
 
     def _stored(self) -> Iterator[Event]:
         events = self._log.store.read_back(self._log.name, before=self._head.seq + 1)
         return (event for event in events if event.kind == "message" and event.source)
 
-    def _unread_lines(self, progress: Progress | None) -> Iterator[Line]:
+    def _unread_lines(self, progress: Progress | None) -> Iterator[JsonLine]:
         is_rewritten = False
         for event in self._stored():
             if not is_rewritten and "bookmark" in event.body:
@@ -143,20 +143,20 @@ class _Capture:
             if progress and len(self._ahead) % _RECENT == 0:
                 progress(0)  # Nothing is read yet, but a hook has to know that the work goes on.
             if len(self._ahead) > _RECENT and self._is_late():
-                self._outcome.finished = False
+                self._report.finished = False
                 return iter(())
-        return json_lines(self._path, self._outcome)
+        return json_lines(self._path, self._report)
 
-    def _lines_after(self, event: Event) -> Iterator[Line] | None:
+    def _lines_after(self, event: Event) -> Iterator[JsonLine] | None:
         """None unless the event's line is still where its bookmark says."""
         offset, number = event.body["bookmark"]
-        unheard = Outcome(str(self._path))
+        unheard = FileReport(str(self._path))
         line = next(json_lines(self._path, unheard, offset, number), None)
         found = events_of(copy.deepcopy(self._transcript), line, unheard) if line else []
         if not found or _without_number(found[-1].source) != _without_number(event.source):
             return None
         self._transcript.at, self._transcript.source = event.at, event.source or ""
-        return islice(json_lines(self._path, self._outcome, offset, number), 1, None)
+        return islice(json_lines(self._path, self._report, offset, number), 1, None)
 
     def _is_new(self, event: Event, previous: tuple[datetime, str]) -> bool:
         is_suspect = event.at < previous[0] or event.source == previous[1]
@@ -174,7 +174,7 @@ class _Capture:
     def _is_late(self) -> bool:
         return self._deadline is not None and time.monotonic() >= self._deadline
 
-    def _save(self, bookmarked: Line | None) -> None:
+    def _save(self, bookmarked: JsonLine | None) -> None:
         if not self._batch:
             return
         stored = self._log.settings(self._head)
@@ -187,7 +187,7 @@ class _Capture:
             )
         opening = [] if settings == stored else [settings_event(settings)]
         self._head = self._log.append(opening + events, expected=self._head)[-1].head
-        self._outcome.added += len(events)
+        self._report.added += len(events)
         self._batch = []
 
     def _settings(self, stored: SessionSettings | None) -> SessionSettings:

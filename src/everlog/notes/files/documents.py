@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from everlog.errors import ConflictError, EverlogError
-from everlog.notes.markdown.passages import Page
+from everlog.notes.markdown.page import Page
 from everlog.records import Document
 from everlog.store import Store, report
 

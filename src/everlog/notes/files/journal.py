@@ -11,13 +11,14 @@ from everlog.errors import EverlogError
 from everlog.masking import mask
 from everlog.notes import layout
 from everlog.notes.files.documents import read_page, readable, retrying
-from everlog.notes.indexing import passage_entry
+from everlog.notes.indexing import section_entry
 from everlog.notes.markdown.bullets import MARK, storable, write_bullet
 from everlog.notes.markdown.outline import line_ending
 from everlog.privacy import Reader
 from everlog.quoting import encodable, one_line
 from everlog.records import Document, Entry, Json, Origin, Privacy
 from everlog.store import ARCHIVE, SESSIONS, Store
+from everlog.times import local, local_day
 
 MAX_ENTRY = 20_000
 _MAX_FLUSHED = 500
@@ -85,13 +86,13 @@ def entries_of(store: Store, days: Collection[date], reader: Reader, *, latest: 
     found: list[Entry] = []
     for *_, path in sorted((each for each in dated if each[0] in days), reverse=True):
         if len(found) < latest and (page := read_page(store, path)):
-            seen = (passage_entry(page, p) for p in page.passages if p.is_visible(reader) and not p.is_bare_heading)
+            seen = (section_entry(page, p) for p in page.sections if p.is_visible(reader) and not p.is_bare_heading)
             found[:0] = (entry for entry in seen if entry.project is None or reader.project in (None, entry.project))
     return [replace(entry, text=reader.shown(entry.text)) for entry in found[-latest:]]
 
 
 def _entry_bullet(text: str, fields: Json) -> str:
-    return write_bullet(f"{fields['at'].astimezone():%H:%M} {text}", fields)
+    return write_bullet(f"{local(fields['at']):%H:%M} {text}", fields)
 
 
 def appended(document: Document | None, title: str, bullets: str) -> bytes:
@@ -129,7 +130,7 @@ def _words_of(bullet: str) -> str:
 
 def _add(store: Store, at: datetime, missing: Callable[[str], str]) -> str | None:
     """Append what `missing` asks for, given the latest text of that day and of the day before."""
-    day = at.astimezone().date()
+    day = local_day(at)
 
     def attempt() -> str | None:
         today = _parts(store, day)

@@ -10,7 +10,7 @@ from everlog.notes.files.documents import read_page, retrying
 from everlog.notes.history import file_event
 from everlog.notes.markdown.bullets import defused
 from everlog.notes.markdown.outline import declared_privacy, line_ending, split_lines, with_privacy
-from everlog.notes.markdown.passages import Page
+from everlog.notes.markdown.page import Page
 from everlog.privacy import Reader, strictest
 from everlog.quoting import encodable
 from everlog.store import ARCHIVE, HISTORY, Store
@@ -114,9 +114,9 @@ class Topics:
             text, removed = edit(document.text.replace("\r\n", "\n") if document else None)
             if len(text) > MAX_FILE:
                 raise EverlogError(f"{real} would be over the limit of {MAX_FILE:,} characters. Split it up.")
-            levels = [page.privacy, *(passage.privacy for passage in page.passages)] if page else []
+            levels = [page.privacy, *(section.privacy for section in page.sections)] if page else []
             privacy = strictest(self._reader.audience, declared_privacy(split_lines(text)) or "shared", *levels)
-            text = with_privacy(defused(mask(encodable(text))).replace("\r\n", "\n").lstrip("\ufeff"), privacy)
+            text = with_privacy(as_stored(text), privacy)
             data = text.replace("\n", line_ending(document.text if document else "")).encode()
             if document and document.data.startswith(codecs.BOM_UTF8):
                 data = codecs.BOM_UTF8 + data
@@ -134,7 +134,7 @@ class Topics:
         return page
 
     def _sees(self, page: Page) -> bool:
-        return self._reader.may_see(page.privacy) and all(each.is_visible(self._reader) for each in page.passages)
+        return self._reader.may_see(page.privacy) and all(each.is_visible(self._reader) for each in page.sections)
 
     def _checked(self, path: str) -> str:
         real = self._store.resolve(path)
@@ -143,6 +143,11 @@ class Topics:
         if not layout.is_portable(real) and not self._store.stamp(real):
             raise EverlogError(f"{path} is not a name that every system allows. Use letters, digits, spaces, - and _.")
         return real
+
+
+def as_stored(text: str) -> str:
+    """An agent's text as a topic file holds it: with no secret, and nothing that reads as everlog's metadata."""
+    return defused(mask(encodable(text))).replace("\r\n", "\n").lstrip("\ufeff")
 
 
 def _moved(path: str, folder: str, new_folder: str) -> str:

@@ -6,17 +6,17 @@ from datetime import datetime, timedelta
 from itertools import chain, islice
 
 from everlog.errors import ConflictError
-from everlog.log import SessionLog
+from everlog.log import latest_sessions
 from everlog.masking import mask
 from everlog.notes import rules
 from everlog.notes.forgetting import decay, digests
-from everlog.notes.history import Step, change_in, file_event
+from everlog.notes.history import Revision, change_in, file_event
 from everlog.notes.note import Judge, Note, Report, Summarise
 from everlog.notes.storage import NoteStorage, Snapshot
 from everlog.privacy import Reader
 from everlog.records import Event
 from everlog.settings import NotesSettings
-from everlog.store import HISTORY, SESSIONS
+from everlog.store import HISTORY, is_empty
 
 _MAX_JUDGED = 50
 
@@ -35,16 +35,16 @@ class Consolidation:
 
     def run(self) -> Report:
         store = self.storage.store
-        if not (store.documents() or store.changes().logs):
+        if is_empty(store):
             return Report(retired=(), dry_run=self.dry_run)
         contradictions = list(self._contradictions())  # A model is slow, so it is asked before the lock is taken.
 
-        def plan(notes: Snapshot) -> tuple[list[Step], tuple[list[Step], list[str]]]:
-            steps, warnings = self._note_steps(notes, contradictions)
-            return steps, (steps, warnings)
+        def plan(notes: Snapshot) -> tuple[list[Revision], tuple[list[Revision], list[str]]]:
+            revisions, warnings = self._note_revisions(notes, contradictions)
+            return revisions, (revisions, warnings)
 
-        steps, warnings = plan(self.storage.snapshot())[1] if self.dry_run else self.storage.change(plan)
-        retired = [step.shown_to(self.reader) for step in steps if step.note.is_visible(self.reader)]
+        revisions, warnings = plan(self.storage.snapshot())[1] if self.dry_run else self.storage.change(plan)
+        retired = [revision.shown_to(self.reader) for revision in revisions if revision.note.is_visible(self.reader)]
         for undated in chain(self._journals(warnings), self._sessions()):
             event = replace(undated, at=self.now)
             if not self.dry_run:
@@ -55,7 +55,9 @@ class Consolidation:
         warnings = warnings if self.reader.may_see("private") else []
         return Report(retired=tuple(retired), warnings=tuple(warnings), dry_run=self.dry_run)
 
-    def _note_steps(self, notes: Snapshot, contradictions: Sequence[tuple[Note, Note]]) -> tuple[list[Step], list[str]]:
+    def _note_revisions(
+        self, notes: Snapshot, contradictions: Sequence[tuple[Note, Note]]
+    ) -> tuple[list[Revision], list[str]]:
         uses, cap = self.storage.history.known().used, self.settings.file_kilobytes * 1024
         gone = {
             old.ref: replace(
@@ -81,7 +83,7 @@ class Consolidation:
                     f"{file.path} is over its cap of {self.settings.file_kilobytes} KB, and all that is left is "
                     "pinned, typed by hand or protected by a tag. Shorten it, or raise notes.file_kilobytes."
                 )
-        return [Step(note.state, note, "everlog", self.now) for note in gone.values()], warnings
+        return [Revision(note.state, note, "everlog", self.now) for note in gone.values()], warnings
 
     def _contradictions(self) -> Iterator[tuple[Note, Note]]:
         """Older and newer notes that the judge finds at odds. Only notes added since the last run are asked about."""
@@ -118,15 +120,14 @@ class Consolidation:
                 except ConflictError:
                     warnings.append(f"{page.path} changed while it was being archived. The next run will take it.")
                     continue
-                is_local = all(each.privacy == "local" for each in page.passages if not each.is_bare_heading)
+                is_local = all(each.privacy == "local" for each in page.sections if not each.is_bare_heading)
                 why = f"It is over {days} days old. {digest} has its digest."
                 yield file_event("retired", path, "everlog", "local" if is_local else "private", why=why)
 
     def _sessions(self) -> Iterator[Event]:
         store, days = self.storage.store, self.settings.session_days
-        for name in [name for name in store.changes().logs if name.startswith(SESSIONS)] if days else ():
-            log = SessionLog(store, name.removeprefix(SESSIONS))
-            last = next((event for event in store.read_back(name) if event.kind in ("message", "retention")), None)
+        for log in latest_sessions(store) if days else ():
+            last = next((e for e in store.read_back(log.name) if e.kind in ("message", "retention")), None)
             if last is None or last.body.get("retired") or self.now - last.at <= timedelta(days=days):
                 continue
             if not self.dry_run:

@@ -12,15 +12,16 @@ from everlog.notes.files import journal
 from everlog.notes.files.documents import read_page, retrying
 from everlog.notes.forgetting.decay import PROTECTED_TAGS
 from everlog.notes.graph import file_of
-from everlog.notes.indexing import passage_entry
+from everlog.notes.indexing import section_entry
 from everlog.notes.markdown.bullets import storable, write_bullet
 from everlog.notes.markdown.outline import front_matter_end
-from everlog.notes.markdown.passages import Page, Passage
+from everlog.notes.markdown.page import Page, Section
 from everlog.notes.note import Summarise
 from everlog.privacy import Reader
 from everlog.quoting import one_line
 from everlog.records import Document, Json
 from everlog.store import ARCHIVE, Store
+from everlog.times import local_day, to_minute
 
 _ENTRIES_A_FILE = 8
 _EXCERPT = 240
@@ -31,7 +32,7 @@ def due_weeks(
     store: Store, now: datetime, keep: timedelta, restored: Mapping[str, datetime], *, ours_only: bool
 ) -> Iterator[tuple[str, list[Page]]]:
     """Each digest's path, with the journal files that go into it. A week is rolled once all of it is old."""
-    limit = (now - keep).astimezone().date()
+    limit = local_day(now - keep)
     weeks: dict[str, list[str]] = {}
     for path in sorted(store.documents(layout.JOURNAL)) if keep else ():
         day = layout.day_of(path)
@@ -45,7 +46,7 @@ def due_weeks(
 
 def summary(pages: Sequence[Page], summarise: Summarise) -> str:
     """A bullet with the model's summary. The model is a private reader, with no agent of its own."""
-    entries = [passage_entry(page, each) for page in pages for each in page.passages if each.is_visible(Reader())]
+    entries = [section_entry(page, each) for page in pages for each in page.sections if each.is_visible(Reader())]
     lines = [f"[{e.ref}, {e.origin}] {one_line(mask(e.text), journal.MAX_ENTRY)}" for e in entries if e.text]
     text = summarise("\n".join(lines)) if lines else None
     if not text:
@@ -82,28 +83,28 @@ def unarchive(store: Store, archived: Document) -> None:
 def _may_roll(page: Page, ours_only: bool) -> bool:
     if _PROTECTED.search("".join(page.lines[: front_matter_end(page.lines)])):
         return False
-    return not ours_only or all(passage.is_bullet or passage.is_bare_heading for passage in page.passages)
+    return not ours_only or all(section.is_bullet or section.is_bare_heading for section in page.sections)
 
 
 def _excerpts(page: Page, path: str) -> Iterator[str]:
     """Protected entries whole, and the start of a few others: people's and agents' own words before copied ones."""
-    passages = [passage for passage in page.passages if passage.text and not passage.is_bare_heading]
-    ranked = sorted(passages, key=lambda each: ("flush" in each.fields, each.fields.get("origin") != "user"))
+    sections = [section for section in page.sections if section.text and not section.is_bare_heading]
+    ranked = sorted(sections, key=lambda each: ("flush" in each.fields, each.fields.get("origin") != "user"))
     chosen = {each.start for each in [each for each in ranked if not _is_protected(each)][:_ENTRIES_A_FILE]}
-    for passage in passages:
-        if passage.start in chosen or _is_protected(passage):
-            entry, text = passage_entry(page, passage), mask(passage.text)
-            fields = passage.fields | {"at": entry.at, "origin": entry.origin, "privacy": entry.privacy}
-            words = text if _is_protected(passage) else one_line(text, _EXCERPT)
-            yield _dated_bullet(words, fields | {"source": passage.ref(path)})
+    for section in sections:
+        if section.start in chosen or _is_protected(section):
+            entry, text = section_entry(page, section), mask(section.text)
+            fields = section.fields | {"at": entry.at, "origin": entry.origin, "privacy": entry.privacy}
+            words = text if _is_protected(section) else one_line(text, _EXCERPT)
+            yield _dated_bullet(words, fields | {"source": section.ref(path)})
 
 
-def _is_protected(passage: Passage) -> bool:
-    return not PROTECTED_TAGS.isdisjoint(passage.tags)
+def _is_protected(section: Section) -> bool:
+    return not PROTECTED_TAGS.isdisjoint(section.tags)
 
 
 def _dated_bullet(text: str, fields: Json) -> str:
-    return write_bullet(f"{fields['at'].astimezone():%Y-%m-%d %H:%M} {text}", fields)
+    return write_bullet(f"{to_minute(fields['at'])} {text}", fields)
 
 
 def _put_in_digest(store: Store, digest: str, source: str, bullets: str) -> None:
@@ -113,9 +114,9 @@ def _put_in_digest(store: Store, digest: str, source: str, bullets: str) -> None
         page = Page(old)
         stale = {
             number
-            for passage in page.passages
-            if file_of(passage.fields.get("source", "")) == source
-            for number in range(passage.start, passage.end)
+            for section in page.sections
+            if file_of(section.fields.get("source", "")) == source
+            for number in range(section.start, section.end)
         }
         kept = Document(digest, "".join(x for n, x in enumerate(page.lines) if n not in stale).encode(), old.modified)
     if old or bullets:

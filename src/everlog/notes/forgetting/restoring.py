@@ -5,7 +5,7 @@ from everlog.log import SessionLog
 from everlog.notes import layout, lookup
 from everlog.notes.forgetting import digests
 from everlog.notes.history import change_in, file_event
-from everlog.notes.markdown.passages import Page
+from everlog.notes.markdown.page import Page
 from everlog.notes.note import Author, Change
 from everlog.privacy import Reader
 from everlog.records import Event

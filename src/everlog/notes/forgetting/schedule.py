@@ -5,8 +5,9 @@ from contextlib import ExitStack
 from datetime import datetime, timedelta
 
 from everlog.errors import BusyError, EverlogError
-from everlog.records import Event, now
+from everlog.records import Event
 from everlog.store import HISTORY, Store, report
+from everlog.times import now
 
 
 class Schedule:

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 from everlog.notes import layout
 from everlog.notes.markdown.bullets import write_bullet
 from everlog.notes.markdown.outline import line_ending
-from everlog.notes.markdown.passages import Page, Passage
+from everlog.notes.markdown.page import Page, Section
 from everlog.notes.note import Link, Note
 from everlog.records import Document, Json
 
@@ -29,13 +29,13 @@ class NoteFile:
         self._project = layout.project_of(self.path)
         self._is_archive = self.path.startswith(layout.RETIRED_NOTES)
         self.notes: dict[str, Note] = {}
-        self.passages: dict[str, Passage] = {}
-        for passage, at in self._dated():
-            ref = self._ref(passage)
-            self.passages[ref] = passage
-            known = earlier.passages.get(ref) if earlier else None
-            is_same = known is not None and known.fields is passage.fields and "at" in passage.fields
-            self.notes[ref] = earlier.notes[ref] if earlier and is_same else self._note(ref, passage, at)
+        self.sections: dict[str, Section] = {}
+        for section, at in self._dated():
+            ref = self._ref(section)
+            self.sections[ref] = section
+            known = earlier.sections.get(ref) if earlier else None
+            is_same = known is not None and known.fields is section.fields and "at" in section.fields
+            self.notes[ref] = earlier.notes[ref] if earlier and is_same else self._note(ref, section, at)
 
     def changed(self, put: Sequence[Note], drop: Collection[str]) -> bytes:
         """The file with each of `put` in its own place or at the end, and without the refs in `drop`."""
@@ -43,8 +43,8 @@ class NoteFile:
         bullets = dict.fromkeys(drop, "") | {note.ref: bullet_of(note).replace("\n", newline) for note in put}
         added = []
         for ref, bullet in bullets.items():
-            if passage := self.passages.get(ref):
-                lines[passage.start : passage.end] = [bullet] + [""] * (passage.end - passage.start - 1)
+            if section := self.sections.get(ref):
+                lines[section.start : section.end] = [bullet] + [""] * (section.end - section.start - 1)
             else:
                 added.append(bullet)
         text = "".join(lines)
@@ -53,36 +53,36 @@ class NoteFile:
         mark = codecs.BOM_UTF8 if self.page.document.data.startswith(codecs.BOM_UTF8) else b""
         return mark + (text + "".join(added)).encode()
 
-    def _dated(self) -> Iterator[tuple[Passage, datetime]]:
+    def _dated(self) -> Iterator[tuple[Section, datetime]]:
         """A typed note has no time. Notes are added at the end, so it counts as just older than the next."""
         dated, at = [], self.page.document.modified
-        for passage in reversed(self.page.passages):
-            if passage.is_bullet and passage.text:
-                at = passage.fields.get("at") or min(at, self.page.document.modified) - timedelta(microseconds=1)
-                dated.append((passage, at))
+        for section in reversed(self.page.sections):
+            if section.is_bullet and section.text:
+                at = section.fields.get("at") or min(at, self.page.document.modified) - timedelta(microseconds=1)
+                dated.append((section, at))
         return reversed(dated)
 
-    def _ref(self, passage: Passage) -> str:
+    def _ref(self, section: Section) -> str:
         """A typed note, or a pasted copy of another, is named for its words: reading must not change the file."""
-        ref = f"note:{passage.fields['id']}" if "id" in passage.fields else None
-        words = passage.text.removeprefix("[ ] ").removeprefix("[x] ")
+        ref = f"note:{section.fields['id']}" if "id" in section.fields else None
+        words = section.text.removeprefix("[ ] ").removeprefix("[x] ")
         copy = 0
         while ref is None or ref in self.notes:
-            name = f"{self.path} {' '.join(words.split())} {passage.start if copy > 1 else copy}"
+            name = f"{self.path} {' '.join(words.split())} {section.start if copy > 1 else copy}"
             ref, copy = f"note:t{zlib.crc32(name.encode()):08x}{'x' * max(0, copy - 2)}", copy + 1
         return ref
 
-    def _note(self, ref: str, passage: Passage, at: datetime) -> Note:
-        fields = passage.fields | {"at": at, "privacy": passage.privacy, "tags": passage.tags}
+    def _note(self, ref: str, section: Section, at: datetime) -> Note:
+        fields = section.fields | {"at": at, "privacy": section.privacy, "tags": section.tags}
         if self._is_archive:
             fields["state"] = "retired" if fields.get("state", "current") == "current" else fields["state"]
         else:
             fields = {name: value for name, value in fields.items() if name not in _ONLY_RETIRED}
             fields["project"] = self._project
-        note = note_of(ref, passage.text, fields)
+        note = note_of(ref, section.text, fields)
         if ref == f"note:{fields.get('id')}":
             return note
-        return replace(note, typed=True, heading=passage.heading)
+        return replace(note, typed=True, heading=section.heading)
 
 
 def note_of(ref: str, text: str, fields: Json) -> Note:

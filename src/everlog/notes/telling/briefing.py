@@ -14,6 +14,7 @@ from everlog.privacy import Reader
 from everlog.quoting import one_line, wrap
 from everlog.records import Json
 from everlog.store import ARCHIVE, Store
+from everlog.times import local_day
 
 _PRECEDENCE = (
     "Notes from memory. The user's latest message overrides them all. Among notes, "
@@ -74,8 +75,8 @@ def table_of_contents(store: Store, notes: Snapshot, reader: Reader, *, skip: It
 def prose_of(notes: Snapshot, path: str, reader: Reader) -> str:
     """What a file of notes says outside its bullets."""
     file = notes.file(path)
-    passages = (p for p in (file.page.passages if file else ()) if not (p.is_bullet or p.is_bare_heading))
-    return "\n".join(passage.text for passage in passages if passage.is_visible(reader))
+    sections = (p for p in (file.page.sections if file else ()) if not (p.is_bullet or p.is_bare_heading))
+    return "\n".join(section.text for section in sections if section.is_visible(reader))
 
 
 def _visible(store: Store, paths: Iterable[str], reader: Reader) -> Iterator[str]:
@@ -129,7 +130,7 @@ def _left_out(number: int) -> list[str]:
 def _line(note: Note, reader: Reader) -> str:
     """The label comes first and later lines are indented, so text cannot pass for another note or a title."""
     note = note.shown_to(reader)
-    when = f"{note.said.astimezone():%Y-%m-%d}" if not note.typed or note.repeated else "undated"
+    when = f"{local_day(note.said)}" if not note.typed or note.repeated else "undated"
     label = ", ".join(filter(None, (note.ref, note.scope, when, note.heading and one_line(note.heading, 60))))
     text = note.text if note.pinned else "\n  ".join(note.text.splitlines())
     return f"- [{label}] {text}" + (f" (why: {one_line(note.why, 200)})" if note.why else "")

@@ -96,7 +96,7 @@ def _shared_out(parts: Sequence[_Part], room: int, count: Count) -> list[str]:
 def _files(store: Store, notes: Snapshot, reader: Reader) -> Iterator[tuple[str, str]]:
     for path in (f"{name}.md" for name in FILES):
         page = read_page(store, path) if store.stamp(path) else None
-        if page and (text := "\n".join(passage.text for passage in page.passages if passage.is_visible(reader))):
+        if page and (text := "\n".join(section.text for section in page.sections if section.is_visible(reader))):
             yield path, text
     for path in paths_for(reader):
         if prose := briefing.prose_of(notes, path, reader):

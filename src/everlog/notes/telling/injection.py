@@ -46,9 +46,9 @@ class Injector:
         in_force = {note.ref: note for note in rules.in_force(notes.applying_to(reader))}
         gone, shown = [ref for ref in refs if ref not in in_force], set(refs)
         touched = {
-            step.note.ref
-            for step in history.steps(after=after)
-            if step.action != "repeated" or step.note.ref not in shown
+            revision.note.ref
+            for revision in history.revisions(after=after)
+            if revision.action != "repeated" or revision.note.ref not in shown
         }
         # A note that went may have been overriding a wider one with its key.
         freed = {old.key for ref in gone if (old := history.known().notes.get(ref)) and old.key}

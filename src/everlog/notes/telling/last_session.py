@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import filterfalse, islice
 
 from everlog.formats import Call, View
-from everlog.log import SessionLog, view_of
+from everlog.log import SessionLog, latest_sessions, view_of
 from everlog.privacy import Reader
 from everlog.quoting import one_line, quoted
 from everlog.records import Event
-from everlog.store import SESSIONS, Store
+from everlog.store import Store
+from everlog.times import to_minute
 
 _LOGS_OPENED = 200
 _CANDIDATES = 10
@@ -29,9 +30,7 @@ def last_session(store: Store, reader: Reader) -> tuple[list[str], list[str]]:
         return f"{label} ({log.ref(event.head.messages)}): {quoted(words)}"
 
     messages = _recent(log, reader)
-    lines = [
-        f"Session {log.session} ended at {last.at.astimezone():%Y-%m-%d %H:%M} with {log.ref(last.head.messages)}."
-    ]
+    lines = [f"Session {log.session} ended at {to_minute(last.at)} with {log.ref(last.head.messages)}."]
     spoken = [(event, view) for event, view in messages if view.text.strip() and view.role != "system"]
     asked = [(event, view) for event, view in spoken if view.role != "assistant"]
     answered = [(event, view) for event, view in spoken if view.role == "assistant"]
@@ -47,10 +46,7 @@ def last_session(store: Store, reader: Reader) -> tuple[list[str], list[str]]:
 
 def _candidates(store: Store, reader: Reader) -> Iterator[tuple[SessionLog, Event]]:
     """Other sessions of the reader's project, latest written first, each with its last message."""
-    logs = (
-        SessionLog(store, n.removeprefix(SESSIONS)) for n in reversed(store.changes().logs) if n.startswith(SESSIONS)
-    )
-    for log in islice(filterfalse(_is_retired, logs), _LOGS_OPENED):
+    for log in islice(filterfalse(_is_retired, latest_sessions(store)), _LOGS_OPENED):
         settings = log.settings() if log.session != reader.session else None
         if settings is None or reader.project not in (None, settings.project):
             continue

@@ -64,7 +64,7 @@ def _run(caller: tools.Caller, name: str, arguments: Json | None) -> str:
             raise
         warn(str(error))  # Where the store is, and how it failed, is for the operator.
         raise EverlogError("The store failed, and the server's log says why. Send the call again later.") from error
-    if any(tool.name == name and not tool.only_reads for tool in tools.TOOLS):
+    if tools.writes(name):
         caller.space.consolidate_if_due()
     return answer
 

@@ -4,8 +4,7 @@ import threading
 from collections import OrderedDict
 
 from everlog.space import Space
-from everlog.store import open_store
-from everlog.store.paths import SETTINGS_FILE
+from everlog.store import SETTINGS_FILE, open_store
 
 _MOST_OPEN = 1_024
 

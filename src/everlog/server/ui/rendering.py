@@ -12,6 +12,7 @@ from starlette.responses import HTMLResponse
 
 from everlog.quoting import one_line, printable
 from everlog.search.terms import terms
+from everlog.times import local
 
 _MOST_MARKED_WORDS = 30
 _IN_SESSION = r"#o?[0-9]{1,12}(?:-[0-9]{1,12})?\b"
@@ -64,7 +65,7 @@ def _with_code(message: str) -> Markup:
 
 
 def _local_time(at: datetime, format: str = "%Y-%m-%d %H:%M") -> str:
-    return at.astimezone().strftime(format)
+    return local(at).strftime(format)
 
 
 def _visible(value: object) -> object:

@@ -40,6 +40,10 @@ class PostgresIndex:
         self._is_known = self._is_known or bool(self._tenant.read(_EXISTS))
         return self._is_known
 
+    def was_begun(self) -> bool:
+        """Another process's first rows cannot be seen before it commits them."""
+        return self.exists()
+
     @contextmanager
     def reading(self, patience: float) -> Iterator[Tables]:
         with self._tenant.transaction(patience, only_reads=True) as sql:

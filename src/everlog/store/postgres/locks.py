@@ -9,7 +9,8 @@ from typing import Any
 
 import psycopg
 
-from everlog.errors import BusyError, EverlogError
+from everlog.errors import EverlogError
+from everlog.store.base import busy
 from everlog.store.postgres.connecting import Connection, configure, explained, is_lost
 
 # Advisory locks belong to the whole database, where another schema may hold another store.
@@ -70,9 +71,7 @@ class Locks:
                 if is_last_try or not is_lost(error):
                     raise explained(error, self._location) from None
             if is_last_try:
-                raise BusyError(
-                    f"The store at {self._location} is busy: another writer held its lock for {timeout:g} s. Try again."
-                )
+                raise busy(self._location, timeout)
             time.sleep(pause := min(2 * pause, _LAST_PAUSE))
 
     def _take(self, name: Name) -> bool:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 
 from everlog.errors import BusyError, ConflictError
@@ -17,7 +17,6 @@ _LAST = 2**62
 _FIRST_PAGE, _GROWTH, _LARGEST_PAGE = 2, 8, 1024
 """Events in a page. Most readers want one, and the rest soon get large pages."""
 _PAGE_BYTES = 4 * 2**20
-_ERASED_LINE = "A damaged line was erased here.\n"
 
 _OF_LOG = "space = %(space)s AND log = %(log)s"
 _HEAD = f"SELECT seq, messages, settings, generation FROM everlog_logs WHERE {_OF_LOG}"
@@ -92,27 +91,21 @@ class Logs:
     def rewrite(
         self, log: str, change: Callable[[Event], Event], is_unwanted: Callable[[bytes], bool] = lambda _: False
     ) -> None:
-        def rewritten(line: str, generation: int) -> str:
-            if decoded := lines.decode(line.encode()):
-                head = replace(decoded[0].head, generation=generation)
-                return lines.encode(change(decoded[0]).placed(head)).decode()
-            return _ERASED_LINE if is_unwanted(line.encode()) else line
-
         with self._tenant.transaction(self._tenant.patience) as sql:
             ((revision,),) = sql(_NEXT_REVISION, wait=lock_timeout(self._tenant.patience))
             raised = "UPDATE everlog_logs SET generation = generation + 1, revision = %(revision)s"
             for (generation,) in sql(f"{raised} WHERE {_OF_LOG} RETURNING generation", log=log, revision=revision):
                 for page in _forward(sql, log, 1):
-                    new = [rewritten(line, generation) for _, line, _ in page]
+                    new = [
+                        lines.rewritten(line.encode(), change, generation, is_unwanted).decode() for _, line, _ in page
+                    ]
                     sql(_REPLACE, log=log, seqs=[seq for seq, _, _ in page], lines=new)
 
     def sweep(self, is_unwanted: Callable[[str, bytes], bool]) -> None:
         """No write is ever left unfinished, but a row can be damaged by hand."""
         for log in self.changes(None).logs:
             found = (line.encode() for page in _forward(self._tenant.read, log, 1) for _, line, _ in page)
-            if sum(
-                is_unwanted(log, line) for line in found if line != _ERASED_LINE.encode() and not lines.decode(line)
-            ):
+            if sum(is_unwanted(log, line) for line in found if line != lines.ERASED_LINE and not lines.decode(line)):
                 self.rewrite(log, lambda event: event, partial(is_unwanted, log))
 
     def changes(self, cursor: str | None) -> Changes:

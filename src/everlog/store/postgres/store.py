@@ -7,11 +7,12 @@ from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 
 from everlog.errors import ConflictError, EverlogError
-from everlog.records import Document, Event, Head, now
+from everlog.records import Document, Event, Head
 from everlog.store.base import Changes, check_size, report
 from everlog.store.paths import SETTINGS_FILE, check_path
 from everlog.store.postgres.logs import Logs
 from everlog.store.postgres.tenant import Statements, Tenant
+from everlog.times import now
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _OF_PATH = "space = %(space)s AND path = %(path)s"

@@ -6,7 +6,7 @@ from starlette.responses import RedirectResponse, Response
 
 from everlog.errors import NotFoundError
 from everlog.notes import Note
-from everlog.notes.writing import MAX_NOTE, note_ref
+from everlog.notes.drafting import MAX_NOTE, note_ref
 from everlog.privacy import LEVELS, check_level
 from everlog.refs import NoteRef
 from everlog.server.ui.rendering import render, url

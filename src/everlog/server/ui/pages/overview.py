@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from everlog.condense.spend import spend_of
-from everlog.integrations.hosts import failures
+from everlog.integrations.hosts.hooks.failure_log import failures
 from everlog.server.ui.rendering import render
 from everlog.server.ui.visit import Visit
 from everlog.upkeep import overview as upkeep
@@ -25,7 +25,7 @@ def overview(visit: Visit) -> Response:
 def sessions(visit: Visit) -> Response:
     wanted = visit.fields.get("name", "")
     heads = upkeep.visible_sessions(visit.space.store, visit.reader)
-    page = visit.paged([log for log in reversed(heads) if wanted.casefold() in log.session.casefold()], _SESSIONS)
+    page = visit.paged([log for log in heads if wanted.casefold() in log.session.casefold()], _SESSIONS)
     return render(
         "sessions", page=page, wanted=wanted, sessions=[upkeep.summary(log, heads[log]) for log in page.items]
     )

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from starlette.responses import PlainTextResponse, Response
 
-from everlog.context import timeline as measuring
-from everlog.context import transcript as reading
-from everlog.context.explain import explain, visible_log
-from everlog.context.timeline import Timeline, Totals, stretch_of
 from everlog.errors import NotFoundError
+from everlog.explaining import timeline as measuring
+from everlog.explaining import transcript as reading
+from everlog.explaining.explain import explain, visible_log
+from everlog.explaining.replay import MOST_REPLAYED, replayed
+from everlog.explaining.timeline import Timeline, Totals, stretch_of
 from everlog.fetch import fetch
-from everlog.integrations.replay import MOST_REPLAYED, replayed
 from everlog.privacy import Reader
 from everlog.quoting import encodable
 from everlog.records import Head

@@ -1,0 +1,1 @@
+"""What a full window keeps, and the digest that stands for the rest."""

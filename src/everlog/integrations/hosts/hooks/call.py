@@ -1,0 +1,135 @@
+"""What a hook has to work with: the host's session, its transcript, and the reply that the host will get."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from everlog.errors import ConflictError, EverlogError
+from everlog.formats.content import string
+from everlog.integrations.hosts.sessions import reader_of
+from everlog.integrations.importing.host import Transcript
+from everlog.integrations.importing.names import project_of, usable_name
+from everlog.integrations.importing.results import FileReport
+from everlog.integrations.importing.transcripts import recognise, store_transcript
+from everlog.log import SessionLog, settings_event
+from everlog.privacy import Reader
+from everlog.records import Event, Head, Json, Privacy, SessionSettings
+from everlog.store import Store
+
+if TYPE_CHECKING:
+    from everlog.space import Space
+
+MAX_CONTEXT_BYTES = 9_800
+"""Claude Code takes 10,000 characters from a hook, and Codex 10,000 bytes."""
+_CUT_SHORT = "\nCut short: call memory_resume for the rest."
+
+
+@dataclass(slots=True)
+class Reply:
+    """Filled in as the work goes on, so that a hook that runs out of time still gives what it has."""
+
+    context: str = ""
+    problems: list[str] = field(default_factory=list)
+
+
+class HookCall:
+    """One event of one session. `extend` asks for more time, and is called only while work advances."""
+
+    def __init__(self, store: Store, audience: Privacy, given: Json, reply: Reply, extend: Callable[[], None]):
+        self.given, self.reply, self.extend = given, reply, extend
+        self._store, self._audience = store, audience
+        named = string(given.get("transcript_path"))
+        self._path = Path(named).expanduser().absolute() if named else None
+        self._transcript = _recognised(self._path)
+        session = self._transcript.session if self._transcript else usable_name(given["session_id"])
+        self.log = SessionLog(store, session)
+
+    @cached_property
+    def settings(self) -> SessionSettings:
+        return self.log.settings() or SessionSettings(
+            format=self._transcript.FORMAT if self._transcript else "openai",
+            project=project_of(string(self.given.get("cwd")) or (self._transcript.cwd if self._transcript else "")),
+            audience=self._audience,
+            imported_from=str(self._path) if self._path else None,
+        )
+
+    @property
+    def reader(self) -> Reader:
+        return reader_of(self.log.session, self.settings, self._audience)
+
+    @cached_property
+    def space(self) -> "Space":
+        from everlog.models import tokens
+        from everlog.space import Space
+
+        return Space(self._store, embedder="none", count=tokens.estimate)
+
+    def open_session(self, log: SessionLog) -> None:
+        """Create the session's log, or a subagent's, with this session's project and audience."""
+        if not log.head().seq:
+            with suppress(ConflictError):  # Another hook was quicker.
+                log.append([settings_event(self.settings)], expected=Head())
+
+    def capture(self, seconds: float | None, *, subagents: bool = False) -> None:
+        """With no `seconds` it stores everything, however long that takes."""
+        if self._path is None or self._transcript is None:
+            return
+        deadline = None if seconds is None else time.monotonic() + seconds
+        self._store_transcript(self._path, self._transcript, deadline)
+        others = (self._path.with_suffix("") / "subagents").glob("*.jsonl") if subagents else ()
+        for path in sorted(others, key=lambda path: path.stat().st_mtime, reverse=True):
+            if (deadline is None or time.monotonic() < deadline) and (transcript := recognise(path)):
+                self._store_transcript(path, transcript, deadline)
+
+    def check_transcript(self, *, may_be_absent: bool) -> None:
+        """For an event that follows a message. A host that has changed its format must not go unnoticed."""
+        if self._path and not self._transcript and (not may_be_absent or self._path.exists()):
+            raise EverlogError(
+                f"{self._path} is missing or holds no message that everlog can read, so nothing was stored. "
+                "Check that the host keeps transcripts, and update everlog."
+            )
+
+    def inject(self, text: str, refs: Sequence[str] = (), *, compacted: bool = False) -> None:
+        """The log keeps the text too, which is how a later hook knows what the host has in view."""
+        self.reply.context = _capped(text)
+        if (text or compacted) and not self.reply.problems:  # After a failure, a second try would only wait again.
+            self.open_session(self.log)
+            body = {"what": "recall", "text": self.reply.context, "for": self.log.head().messages, "refs": list(refs)}
+            marks = {"compacted": True} if compacted else {}
+            self.log.append([Event("injection", body | marks, privacy=self.settings.privacy)])
+
+    @contextmanager
+    def going_on(self) -> Iterator[None]:
+        """A store that cannot be written to can still answer."""
+        try:
+            yield
+        except EverlogError as error:
+            self.reply.problems.append(str(error))
+
+    def _store_transcript(self, path: Path, transcript: Transcript, deadline: float | None) -> None:
+        self.open_session(SessionLog(self._store, transcript.session))
+        report = FileReport(str(path))
+        progress = None if deadline else lambda _: self.extend()
+        store_transcript(self._store, path, transcript, report, deadline=deadline, progress=progress)
+        if report.problems:  # They may quote the line.
+            self._store.problems.add(f"{path} has a line that cannot be read. `everlog import` on the file names it.")
+
+
+def _recognised(path: Path | None) -> Transcript | None:
+    """None while the host has written no message."""
+    return recognise(path) if path and path.exists() else None
+
+
+def _capped(text: str) -> str:
+    """Pinned notes can exceed any budget, and a host cuts what is too long where it pleases."""
+    data = text.encode("utf-8", "replace")
+    if len(data) <= MAX_CONTEXT_BYTES:
+        return text
+    kept = data[: MAX_CONTEXT_BYTES - 100].decode("utf-8", "ignore").rpartition("\n")[0]
+    kind = kept.rpartition("<everlog-")[2].partition(">")[0]
+    closing = f"\n</everlog-{kind}>"
+    return kept + _CUT_SHORT + ("" if kept.endswith(closing) else closing)

@@ -1,0 +1,63 @@
+"""The hooks' recent failures. They are kept outside the store, since the store may be what failed."""
+
+import json
+import os
+import zlib
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from everlog.masking import mask
+from everlog.quoting import one_line
+from everlog.store import Store
+from everlog.times import now
+
+_MOST = 50
+_LISTED_FOR = timedelta(days=7)
+_MESSAGE_CHARACTERS = 400
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    at: datetime
+    """When it last happened."""
+    host: str
+    event: str
+    message: str
+    """The cause and the remedy. It holds no words from a conversation."""
+
+
+def record(location: str | None, host: str, event: str, message: str) -> None:
+    """`location` is None if the hook did not get as far as opening its store."""
+    fields = {"store": location, "host": host, "event": event, "message": one_line(mask(message), _MESSAGE_CHARACTERS)}
+    # A file for each distinct failure: writers need no lock, and a repeat only renews the time.
+    name, folder = f"{zlib.crc32(json.dumps(fields).encode()):08x}", _folder()
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    draft = folder / f"{name}.{os.getpid()}"
+    draft.write_text(json.dumps(fields | {"at": now().isoformat()}), "utf-8")
+    draft.replace(folder / f"{name}.json")
+    with suppress(FileNotFoundError):  # Another hook is clearing the same ones.
+        for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-_MOST]:
+            old.unlink()
+
+
+def failures(store: Store) -> list[Failure]:
+    """The last week's on this machine, newest first: those of `store`, and of hooks that could open no store."""
+    found = []
+    for path in _folder().glob("*.json"):
+        try:
+            fields = json.loads(path.read_bytes())
+            failure = Failure(datetime.fromisoformat(fields["at"]), fields["host"], fields["event"], fields["message"])
+            if fields["store"] in (None, store.location) and now() - failure.at < _LISTED_FOR:
+                found.append(failure)
+        except FileNotFoundError:
+            continue
+        except (OSError, ValueError, KeyError, TypeError):
+            found.append(Failure(now(), "", "", f"{path} should describe a failure, but cannot be read. Delete it."))
+    return sorted(found, key=lambda failure: failure.at, reverse=True)
+
+
+def _folder() -> Path:
+    """No variable moves it, because a host may run its hooks without the user's environment."""
+    return Path.home() / ".cache/everlog/hook-failures"

@@ -1,0 +1,121 @@
+"""One run of a hook: reads the host's event, answers it, and never holds the user up for long.
+
+The work runs in a thread, so that it can be left behind when it hangs. A store survives that as it does a kill.
+"""
+
+import getopt
+import json
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+from everlog.errors import EverlogError
+from everlog.integrations.hosts.hooks import failure_log
+from everlog.integrations.hosts.hooks.call import HookCall, Reply
+from everlog.integrations.hosts.hooks.events import HANDLERS
+from everlog.privacy import check_level
+from everlog.records import Json
+from everlog.store import open_store
+
+_WORK_SECONDS, _RECORD_SECONDS = 1.4, 0.3
+"""With Python's start, these keep a failing hook under two seconds."""
+_LOCK_SECONDS, _PRECOMPACT_LOCK_SECONDS = 0.4, 1.0
+_MAX_INPUT_BYTES = 64 * 2**20
+_OPTIONS = ["host=", "store=", "space=", "audience="]
+_RUN_SETUP = "Run `everlog setup` again for this host."
+
+
+def run(arguments: Sequence[str]) -> None:
+    """Handle `EVENT [OPTIONS]`, with the host's JSON on standard input. Failures are told, and never raised."""
+    hook = _Hook(arguments)
+    worker = _started(hook.work)
+    while worker.is_alive() and (left := hook.deadline - time.monotonic()) > 0:
+        worker.join(left)
+    stall = f"It ran out of time while {hook.doing}. The next hook catches up, and so does `everlog import`."
+    problems = list(dict.fromkeys([*hook.reply.problems, *([stall] if worker.is_alive() else [])]))
+    output: Json = {}
+    if hook.reply.context:
+        output["hookSpecificOutput"] = {"hookEventName": hook.event, "additionalContext": hook.reply.context}
+    if problems:
+        _started(lambda: hook.record(problems)).join(max(hook.deadline - time.monotonic(), 0) + _RECORD_SECONDS)
+        output["systemMessage"] = f"everlog's {hook.event} hook: {problems[0]} See `everlog status`."
+    if output:
+        print(json.dumps(output), flush=True)
+
+
+class _Hook:
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self._arguments = arguments
+        self._options: dict[str, str] = {}
+        self._location: str | None = None
+        self.event = next((word for word in arguments if word in HANDLERS), "unknown")
+        self.doing = "opening the store"
+        self.reply = Reply()
+        self._extend()
+
+    def work(self) -> None:
+        try:
+            self._handle()
+        except EverlogError as error:
+            self.reply.problems.append(str(error))
+        except Exception as error:  # noqa: BLE001 - whatever went wrong, the user's turn goes on
+            self.reply.problems.append(f"It met {_without_values(error)}. Please report that as a bug.")
+
+    def record(self, problems: Sequence[str]) -> None:
+        try:
+            for problem in problems:
+                failure_log.record(self._location, self._options.get("--host", ""), self.event, problem)
+        except OSError as error:
+            print(f"everlog: the failure could not be recorded: {error}", file=sys.stderr, flush=True)
+
+    def _handle(self) -> None:
+        try:
+            pairs, words = getopt.gnu_getopt(list(self._arguments), "", _OPTIONS)
+        except getopt.GetoptError as error:
+            raise EverlogError(f"Its command is wrong: {error}. {_RUN_SETUP}") from None
+        options = self._options = dict(pairs)
+        patience = _PRECOMPACT_LOCK_SECONDS if self.event == "PreCompact" else _LOCK_SECONDS
+        with closing(open_store(options.get("--store"), options.get("--space"), patience=patience)) as store:
+            self._location = store.location
+            if words != [self.event] or self.event not in HANDLERS:
+                raise EverlogError(f"Its command must name one of {', '.join(HANDLERS)}. {_RUN_SETUP}")
+            audience = check_level(options.get("--audience", "private"), "audience")
+            self.doing = "waiting for the host's input"
+            given = _read_input()
+            self.doing = "reading the transcript or using the store"
+            HANDLERS[self.event](HookCall(store, audience, given, self.reply, self._extend))
+            self.reply.problems += sorted(store.problems)
+
+    def _extend(self) -> None:
+        self.deadline = time.monotonic() + _WORK_SECONDS
+
+
+def _read_input() -> Json:
+    data = sys.stdin.buffer.read(_MAX_INPUT_BYTES)
+    try:
+        given = json.loads(data)
+    except (ValueError, RecursionError):
+        given = None
+    if not isinstance(given, dict) or not isinstance(given.get("session_id"), str) or not given["session_id"]:
+        raise EverlogError(
+            f"Its input is not a JSON object with a session_id, of under {_MAX_INPUT_BYTES >> 20} MB. "
+            "Check that the host is Claude Code or Codex, and update everlog."
+        )
+    return given
+
+
+def _without_values(error: BaseException) -> str:
+    """The kind of an error and its place. Its message may quote the conversation."""
+    import traceback
+
+    frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+    return f"{type(error).__name__} at {os.path.basename(frame.f_code.co_filename)}:{line}"
+
+
+def _started(work: Callable[[], None]) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    return thread

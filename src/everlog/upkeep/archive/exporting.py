@@ -1,0 +1,159 @@
+"""Writes a space to one archive, through the store's seam alone."""
+
+import json
+import zipfile
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from everlog.errors import EverlogError
+from everlog.formats.content import map_strings
+from everlog.log import SessionLog
+from everlog.notes.history import revision_in
+from everlog.notes.lookup import visible_part
+from everlog.notes.storage import NoteStorage
+from everlog.privacy import Reader
+from everlog.records import Document, Event, Head, Privacy
+from everlog.store import ARCHIVE, HISTORY, SESSIONS, SETTINGS_FILE, Store, lines
+from everlog.store.disk import explained, replacing
+from everlog.times import local
+from everlog.upkeep.archive import layout
+from everlog.upkeep.rewording import WORDLESS, reworded_document, reworded_message, reworded_revision, tombstone
+
+_MAX_GAP = 100_000
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Export:
+    path: str
+    audience: Privacy
+    is_masked: bool
+    sessions: int
+    messages: int
+    files: int
+    left_out: tuple[str, ...]
+    """What could not be read, each with its cause."""
+
+
+def export(store: Store, reader: Reader, path: Path) -> Export:
+    """For the store's owner, all of it, word for word. For any other reader, what it may see, with secrets masked."""
+    if path.exists() and not layout.is_archive(path):
+        raise EverlogError(f"{path} exists, and is not an everlog archive. Name a new file, such as memory.zip.")
+    logs, paths = store.changes().logs, [*sorted(store.documents()), SETTINGS_FILE]
+    if not logs and len(paths) == 1:
+        raise EverlogError(f"There is nothing in {store.location} to export. Check --store and --space.")
+    left_out: list[str] = []
+    heads: dict[str, Head] = {}
+    times: dict[str, datetime] = {}
+    with explained("write", path), replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zip:
+        zip.writestr(layout.MANIFEST, json.dumps({"format": layout.VERSION, "audience": reader.audience}))
+        for document in _documents(store, paths, reader, left_out):
+            zip.writestr(_file_member(document), document.data, zipfile.ZIP_DEFLATED)
+            times[document.path] = document.modified
+        for log in logs:
+            events = _filled(store, log, left_out) if reader.is_person else _seen(store, log, reader, times, left_out)
+            heads[log] = _write_log(zip, log, events)
+    sessions = [head for log, head in heads.items() if log.startswith(SESSIONS) and head.seq]
+    return Export(
+        path=str(path),
+        audience=reader.audience,
+        is_masked=not reader.is_person,
+        sessions=len(sessions),
+        messages=sum(head.messages for head in sessions),
+        files=len(times),
+        left_out=tuple(left_out),
+    )
+
+
+def _file_member(document: Document) -> zipfile.ZipInfo:
+    """ZIP's own time is coarse and has no zone, so the exact one is in the member's comment."""
+    shown = local(document.modified).timetuple()[:6]
+    member = zipfile.ZipInfo(
+        layout.FILES + document.path, min(max(shown, (1980, 1, 1, 0, 0, 0)), (2107, 1, 1, 0, 0, 0))
+    )
+    member.comment = document.modified.isoformat().encode()
+    return member
+
+
+def _documents(store: Store, paths: list[str], reader: Reader, left_out: list[str]) -> Iterator[Document]:
+    for path in paths:
+        try:
+            document = store.document(path)
+            if document and (seen := visible_part(document, reader)):
+                yield seen if reader.is_person else reworded_document(seen, reader.shown)
+        except EverlogError as error:
+            left_out.append(str(error) if reader.is_person else "A file cannot be read. Run `everlog status --check`.")
+
+
+def _write_log(zip: zipfile.ZipFile, log: str, events: Iterator[Event]) -> Head:
+    last = next(events, None)
+    if last is None:
+        return Head()
+    with zip.open(layout.member_of(log), "w", force_zip64=True) as member:
+        member.write(lines.encode(last))
+        for last in events:
+            member.write(lines.encode(last))
+    return last.head
+
+
+def _filled(store: Store, log: str, left_out: list[str]) -> Iterator[Event]:
+    """A log's events, with a tombstone for each that is damaged or missing, so that every ref keeps its meaning."""
+    end = store.head(log)
+    head, missing = Head(generation=end.generation), 0
+    for event in _and_end(store.read(log), end):
+        gap, messages = event.head.seq - head.seq - 1, event.head.messages - head.after(event.kind).messages
+        if not 0 <= messages <= gap <= _MAX_GAP:
+            raise EverlogError(f"The events of {log} are out of order. `everlog status --check` says where.")
+        for kind in ["message"] * messages + ["lost"] * (gap - messages):
+            head = head.after(kind)
+            yield Event(kind, {"erased": True}, event.at, "everlog", event.privacy, None, event.written, head)
+        missing += gap
+        if event.kind != "end":
+            yield event.placed(head := head.after(event.kind))
+    if missing:
+        left_out.append(f"{log} has {missing:,} damaged or missing events. Tombstones keep their places.")
+
+
+def _and_end(events: Iterator[Event], end: Head) -> Iterator[Event]:
+    """Damaged lines at the end of a log count too, so a made-up event marks where it stops."""
+    last = Event("end", {})
+    for last in events:
+        yield last
+    if last.head.seq < end.seq:
+        yield replace(last, kind="end", head=end.after("end"))
+
+
+def _seen(store: Store, log: str, reader: Reader, paths: Collection[str], left_out: list[str]) -> Iterator[Event]:
+    if log == HISTORY:
+        head = Head()
+        for event in _seen_revisions(store, reader, paths):
+            yield reworded_revision(event, reader.shown).placed(head := head.after(event.kind))
+    elif log.startswith(SESSIONS):
+        settings = SessionLog(store, log.removeprefix(SESSIONS)).settings()
+        if settings and reader.may_see(settings.privacy):
+            yield from (_seen_event(event, reader) for event in _filled(store, log, left_out))
+
+
+def _seen_event(event: Event, reader: Reader) -> Event:
+    """Compactions and injections hold notes that were for the session alone, or have been hidden since."""
+    if event.erased or event.kind in WORDLESS:
+        return event
+    if not reader.may_see(event.privacy) or event.kind not in ("message", "observation"):
+        return tombstone(event)
+    if event.kind == "observation":
+        return replace(event, body=map_strings(event.body, reader.shown))
+    return reworded_message(event, reader.shown)
+
+
+def _seen_revisions(store: Store, reader: Reader, paths: Collection[str]) -> Iterator[Event]:
+    """The revisions of notes and files that the reader could see then, and still can."""
+    notes = NoteStorage(store).snapshot()
+    for event in store.read(HISTORY):
+        if revision := revision_in(event):
+            is_seen = revision.note.is_visible(reader) and notes.get(revision.note.ref, reader) is not None
+        else:
+            path = event.body.get("ref", "")
+            is_seen = reader.may_see(event.privacy) and (path in paths or ARCHIVE + path in paths)
+        if is_seen:
+            yield event
