@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from everlog import formats
-from everlog.errors import ConflictError, EverlogError
+from everlog.errors import ConflictError, EverlogError, check_flag
 from everlog.formats.plain import copied
 from everlog.log import SessionLog, message_event, settings_event
 from everlog.privacy import Reader, check_level
@@ -24,22 +24,32 @@ class Conversation:
     def __init__(self, space: Space, id: str, audience: Privacy) -> None:
         self.space = space
         self.log = SessionLog(space.store, id)
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
         self._defaults = SessionSettings(audience=audience)
         self._fitter: Fitter | None = None
+        self._is_admitted = False
 
     @property
     def settings(self) -> SessionSettings:
-        return self.log.settings() or self._defaults
+        return self._stored() or self._defaults
 
     @property
     def reader(self) -> Reader:
         return Reader.of(self.log.session, self.settings)
 
     @contextmanager
+    def held(self) -> Iterator[SessionLog]:
+        """The log, for one thread at a time. Until the session is stored, another `Memory` may yet create it."""
+        with self._lock:
+            is_stored = self._is_admitted or self._stored() is not None
+            yield self.log
+            if not is_stored:
+                self._stored()
+
+    @contextmanager
     def fitter(self) -> Iterator["Fitter"]:
-        """For one thread at a time. It is loaded late, as a program that only adds has no need of it."""
-        with self.lock:
+        """It is loaded late, as a program that only adds has no need of it."""
+        with self.held():
             if self._fitter is None:
                 from everlog.context.fitter import Fitter
 
@@ -61,14 +71,14 @@ class Conversation:
 
     def append(self, messages: list[object], at: datetime | None = None, speaker: str | None = None) -> list[str]:
         """Store all of `messages` or none, and return their refs."""
-        stored = self.log.settings()
+        stored = self._stored()
         settings = stored or self._defaults
         checked = [formats.checked(message, formats.named(settings.format)) for message in messages]
         events = [message_event(message, privacy=settings.privacy, at=at, speaker=speaker) for message in checked]
         if not events:
             return []
         try:
-            with self.lock:
+            with self._lock:
                 opening = [] if stored else [settings_event(settings)]
                 placed = self.log.append(opening + events, expected=None if stored else Head())
         except ConflictError:  # Another writer created the session first, perhaps in another format.
@@ -82,15 +92,25 @@ class Conversation:
             moved = set() if self.settings.keep_thinking else {id(p.message) for p in window.parts if p.why != "new"}
             return [(copied(message), id(message) in moved) for message in formats.messages_of(window.layout.request())]
 
+    def _stored(self) -> SessionSettings | None:
+        if (settings := self.log.settings()) and not self._is_admitted:
+            _check_audience(settings.audience, self._defaults.audience)
+            self._is_admitted = True  # A session's audience never changes.
+        return settings
+
+
+def _check_audience(audience: Privacy, widest: Privacy) -> None:
+    if check_level(audience, "audience") not in Reader(widest).levels:
+        raise EverlogError(
+            f"A {audience} session would see more than this {widest} Memory may. "
+            f'Open the store with audience="{audience}".'
+        )
+
 
 def _check_settings(
     wanted: SessionSettings, stored: SessionSettings | None, widest: Privacy, *, has_messages: bool
 ) -> None:
-    if check_level(wanted.audience, "audience") not in Reader(widest).levels:
-        raise EverlogError(
-            f"A {wanted.audience} session would see more than this {widest} Memory may. "
-            f'Open the store with audience="{wanted.audience}".'
-        )
+    _check_audience(wanted.audience, widest)
     if wanted == stored:
         return
     formats.named(wanted.format)
@@ -99,6 +119,8 @@ def _check_settings(
             f"A window of {wanted.window!r} with a reserve of {wanted.reserve!r} leaves no room. "
             "Pass whole numbers of tokens, with `window` greater than `reserve`."
         )
+    for what in ("recall", "keep_thinking"):
+        check_flag(getattr(wanted, what), what)
     for what in ("project", "agent"):
         if getattr(wanted, what) is not None:
             check_name(getattr(wanted, what), what)

@@ -37,6 +37,13 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise MissingExtraError.of(str(error.name), extra) from error
 
 
+def check_flag(value: object, name: str) -> bool:
+    """Text such as "false" would count as true."""
+    if value not in (None, False, True):
+        raise EverlogError(f"`{name}` is {value!r:.60}. Pass True or False.")
+    return bool(value)
+
+
 def warn(message: str) -> None:
     """Report trouble that the call could go on past, on the `everlog` logger: standard error by default."""
     import logging  # Imported late: hooks cannot spare the import.

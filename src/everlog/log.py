@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from datetime import datetime
 
 from everlog import formats
 from everlog.errors import EverlogError, NotFoundError
 from everlog.formats import Format, View
 from everlog.quoting import is_wrapped
-from everlog.records import Event, Head, Json, Origin, Privacy, SessionSettings
+from everlog.records import Event, Head, Json, Origin, Privacy, SessionSettings, record_of
 from everlog.refs import check_name
 from everlog.store import SESSIONS, Store
 from everlog.times import now
@@ -73,11 +73,6 @@ def without_notices(text: str) -> str:
     return _NOTICE.sub("", text).strip()
 
 
-def settings_of(event: Event) -> SessionSettings:
-    """The settings in a settings event. Keys from a later version are ignored."""
-    return SessionSettings(**{f.name: event.body[f.name] for f in fields(SessionSettings) if f.name in event.body})
-
-
 def settings_event(settings: SessionSettings) -> Event:
     return Event("settings", asdict(settings), privacy=settings.privacy)
 
@@ -109,7 +104,10 @@ class SessionLog:
         if known is None or known[0] != key:
             event = self.event(head.settings)
             is_whole = event is not None and event.kind == "settings"
-            known = self._settings = key, settings_of(event) if event and is_whole else self._guessed_settings()
+            known = self._settings = (
+                key,
+                record_of(SessionSettings, event.body) if event and is_whole else self._guessed_settings(),
+            )
         return known[1]
 
     def event(self, seq: int) -> Event | None:
@@ -170,7 +168,7 @@ class SessionLog:
         privacy: Privacy = "private"
         for event in self.store.read_back(self.name):
             if event.kind == "settings":
-                return settings_of(event)
+                return record_of(SessionSettings, event.body)
             privacy = "local" if event.privacy == "local" else privacy
             format = format or formats.detect(event.body.get("message", {}))
         return SessionSettings(format=format.NAME if format else "openai", audience=privacy)

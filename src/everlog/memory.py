@@ -45,6 +45,8 @@ class Memory:
             raise EverlogError(
                 f"A store is not a {type(store).__name__}. Pass a folder's path, or a postgresql:// URL."
             )
+        if not callable(count_tokens):
+            raise EverlogError("`count_tokens` is not a function. Pass one from a text to its number of tokens.")
         self._audience = check_level(audience, "audience")
         self._space = Space(open_store(store, space), model=model, embedder=embedder, count=count_tokens)
         self._lock = threading.Lock()
@@ -76,6 +78,8 @@ class Memory:
         on_pressure: OnPressure | None = None,
     ) -> Session:
         """Open a session, new or old. Whatever is not given stays as it was stored."""
+        if on_pressure is not None and not callable(on_pressure):
+            raise EverlogError("`on_pressure` is not a function. Pass one that takes a level and a status.")
         with self._lock:
             session = self._sessions.get(id) if isinstance(id, str) else None
             if session is None:

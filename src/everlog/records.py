@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from everlog.errors import EverlogError
 from everlog.times import now
+
+_Record = TypeVar("_Record")
 
 Json = dict[str, Any]
 FormatName = Literal["openai", "anthropic", "responses"]
@@ -155,3 +157,9 @@ class Excerpt:
     remarks: tuple[str, ...] = ()
     """What a reader should know besides the text, such as a note's reasons or a file's backlinks."""
     neighbours: tuple["Excerpt", ...] = ()
+
+
+def record_of(kind: type[_Record], stored: Json) -> _Record:
+    """A dataclass from its stored fields. Those that a later version added are ignored."""
+    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
+    return kind(**{name: value for name, value in stored.items() if name in known})

@@ -53,7 +53,8 @@ class Session:
 
     def messages(self) -> list[Json]:
         """All that was added, unchanged, less what a rewind abandoned."""
-        return [event.body["message"] for event in self._conversation.log.messages_back()][::-1]
+        with self._conversation.held() as log:
+            return [event.body["message"] for event in log.messages_back()][::-1]
 
     def tools(self) -> list[Json]:
         """The memory tools' definitions, in this session's format."""
@@ -85,7 +86,8 @@ class Session:
         """Write the reply to `flush_request()` to the journal, and return its ref. NO_REPLY writes nothing."""
         from everlog.condense.flush import save_reply
 
-        return save_reply(self._conversation.space.notebook, self._conversation.log, reply)
+        with self._conversation.held() as log:
+            return save_reply(self._conversation.space.notebook, log, reply)
 
     def compact(self) -> None:
         """Compact now: at the end of a big task, or after the provider's overflow error."""
@@ -110,8 +112,8 @@ class Session:
         target = parse_ref(ref, session=self.id)
         if not isinstance(target, MessageRef) or target.session != self.id or target.last:
             raise EverlogError(f"{ref} is not a message of session {self.id}. Pass a ref that `add` returned.")
-        with self._conversation.lock:
-            self._conversation.log.rewind(target.first)
+        with self._conversation.held() as log:
+            log.rewind(target.first)
 
 
 def conversation_of(session: Session) -> Conversation:

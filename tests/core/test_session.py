@@ -177,3 +177,21 @@ def test_threads_and_separate_openings_share_a_session(location):
     with ThreadPoolExecutor(4) as pool, Memory(location) as memory:
         acknowledged = {ref: text for refs in pool.map(write, range(4)) for ref, text in refs.items()}
         assert acknowledged == {f"s#{n}": memory.get(f"s#{n}").text for n in range(1, 121)}
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("exact", lambda memory: memory.search("x", exact="no")),
+        ("archived", lambda memory: memory.search("x", archived=[])),
+        ("pin", lambda memory: memory.remember("x", pin="false")),
+        ("links", lambda memory: memory.remember("x", links=["note:a"])),
+        ("recall", lambda memory: memory.session("s", recall=b"x")),
+        ("keep_thinking", lambda memory: memory.session("s", keep_thinking="no")),
+        ("on_pressure", lambda memory: memory.session("s", on_pressure="x")),
+        ("count_tokens", lambda memory: Memory(count_tokens=None)),
+    ],
+)
+def test_an_option_of_the_wrong_type_is_named(memory, name, call):
+    with pytest.raises(EverlogError, match=f"`{name}`"):
+        call(memory)

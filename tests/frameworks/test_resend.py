@@ -48,3 +48,26 @@ def test_erased_text_is_not_logged_or_sent_again(memory):
     fitted = mirror.fit(sent, None)
     assert (fitted[0].native, fitted[0].message["content"]) == (None, "The code is [erased].")
     assert memory.session("s").status().messages == 3
+
+
+@pytest.mark.parametrize("erased", [{"text": "hunter2-9931"}, {"ref": "s#2"}, {"session": "s"}], ids=str)
+@pytest.mark.parametrize("keeps_history", [False, True])
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_what_is_said_after_an_erase_is_logged_once_and_sent(memory, erased, keeps_history, has_ids):
+    def said(role, text):
+        return Item({"role": role, "content": text}, id=text[:2] if has_ids else None)
+
+    mirror = Mirror(memory.session("s"), lambda turn: {})
+    sent = [said("user", "My code is hunter2-9931."), said("assistant", "Noted hunter2-9931.")]
+    mirror.record(sent)
+    memory.erase(**erased)
+    before = memory.session("s").messages()
+    news = [said(role, f"{role[0]}{n}") for n in range(3) for role in ("user", "assistant")]
+
+    for question, answer in zip(news[::2], news[1::2], strict=True):
+        sent = [*sent, question] if keeps_history else [question]
+        assert mirror.fit(sent, None)[-1].message == question.message
+        mirror.record(sent := [*sent, answer])
+
+    assert memory.session("s").messages() == before + [item.message for item in news]
+    assert memory.session("s").status().messages == 8

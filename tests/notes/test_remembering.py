@@ -222,3 +222,13 @@ def test_writers_in_several_processes_lose_nothing(location):
 
     with Memory(location) as memory:
         assert (len(memory.notes()), len(memory.notes(archived=True))) == (31, 60)
+
+
+def test_a_restored_note_does_not_hold_for_the_time_that_it_was_superseded(memory):
+    jobs = {"2025-01-05": "Acme", "2025-06-05": "Bolt", "2025-09-05": "Cask"}
+    first, *_ = [memory.remember(f"My employer is {name}.", key="job", at=day) for day, name in jobs.items()]
+    memory.restore(first.ref)
+
+    found = [memory.search("employer", as_of=day) for day in ("2025-03-01", "2025-07-01", "2025-10-01", "2999-01-01")]
+
+    assert [[hit.text[-5:-1] for hit in hits] for hits in found] == [["Acme"], ["Bolt"], ["Cask"], ["Acme"]]

@@ -283,3 +283,23 @@ def test_a_remote_embedder_gets_nothing_local_no_secret_and_no_other_space(asker
         memory.sync()
     assert {owner for owner, _ in marks(received)} == {"private", "shared", "coder"}
     assert KEY not in str(received) and any("roosting" in text for text in received)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda session: session.messages(),
+        lambda session: session.context(),
+        lambda session: session.status(),
+        lambda session: session.call("memory_get", {"ref": "#1"}),
+        lambda session: session.add({"role": "user", "content": "Hello."}),
+        lambda session: session.rewind("#0"),
+        lambda session: session.flush("Hello."),
+    ],
+)
+def test_a_session_that_a_wider_memory_creates_first_is_closed_to_a_handle_from_before(location, use):
+    with Memory(location, audience="shared") as group, Memory(location, audience="local") as owner:
+        early = group.session("chat")
+        owner.session("chat").add({"role": "user", "content": "For my eyes alone."})
+        with pytest.raises(EverlogError, match="would see more"):
+            use(early)

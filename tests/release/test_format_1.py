@@ -2,11 +2,13 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from everlog import Memory
+from everlog.records import Event
 from everlog.store import SESSIONS, open_store
 from tests.support import rules, talk
 
@@ -63,3 +65,22 @@ def test_its_sessions_go_on_and_all_of_it_is_found(store):
             assert "edit money.py → ok" in rules.text(memory.session(format).context())
         assert memory.search("use make clean", exact=True, archived=True)[0].role == "user"
         assert memory.search("We indent", exact=True) == [] != memory.search("We indent", exact=True, archived=True)
+
+
+def test_fields_and_kinds_from_a_later_version_are_ignored(store):
+    def extended(value, key=None):
+        if isinstance(value, list):
+            return [extended(item) for item in value]
+        if not isinstance(value, dict) or key in ("message", "omitted"):
+            return value
+        return {name: extended(item, name) for name, item in value.items()} | {"later": 1}
+
+    logs = open_store(store)
+    for log in logs.changes().logs:
+        logs.rewrite(log, lambda event: replace(event, body=extended(event.body)))
+        logs.append(log, [Event("later", {"later": 1})])
+
+    assert contents(store) == json.loads((HERE / "format-1.json").read_text(encoding="utf-8"))
+    with Memory(store, model=lambda messages: "NO_REPLY") as memory:
+        memory.session("observed").compact()
+        assert memory.session("observed").status().spend.model

@@ -428,3 +428,16 @@ def test_an_erase_builds_no_index_just_to_clean_it(folder):
         memory.session("s").add(user(f"The vault door opens with {TEXT}."))
         assert memory.erase(TEXT).erased == ("s#1",)
     assert not (folder / ".index").exists()
+
+
+def test_the_items_that_need_an_erased_reasoning_item_leave_the_context_with_it(memory):
+    session = memory.session("s", format="responses")
+    first, second = (step("responses", "read", {"path": name}, f"In {name}.", think=True) for name in "ab")
+    session.extend([user("Look."), *first, *second])
+
+    memory.erase(ref="s#2")
+
+    context = session.context()
+    rules.check(context, "responses")
+    assert first[1] not in context and "In a." in rules.text(context) and context[-3:] == second
+    assert first[1] in session.messages()

@@ -55,7 +55,9 @@ def _show(receipt: erasure.Receipt, *, sees_all: bool) -> None:
     _listed("Would erase from:" if receipt.dry_run else "Erased from:", receipt.erased)
     _listed("These are the sessions of its subagents:", receipt.subagents, most=sys.maxsize)
     if receipt.derived:
-        say(f"Summaries, recalled copies and steps of history{' that would go' * receipt.dry_run}: {receipt.derived:,}")
+        say(
+            f"Summaries, recalled copies and revisions in the history{' that would go' * receipt.dry_run}: {receipt.derived:,}"
+        )
     if not is_found:
         say("Nothing matched." if sees_all else "Nothing matched, of what this audience may see.")
     _listed("Kept, and may say it in other words:", receipt.kept)

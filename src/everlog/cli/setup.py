@@ -18,7 +18,7 @@ def setup(
     audience: Privacy | None = None,
     json: AsJson = False,
 ) -> None:
-    """Connect a coding agent to this memory. It is safe to repeat, and what you leave out stays as it is.
+    """Connect a coding agent to this memory. It is safe to repeat.
 
     Args:
         host: The program to connect.

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from everlog.log import SessionLog
-from everlog.records import Event, Head, Json
+from everlog.records import Event, Head, Json, record_of
 
 Level = Literal["observation", "reflection", "era"]
 Priority = Literal["high", "medium", "low"]
@@ -42,7 +42,7 @@ class Summary:
 
     @classmethod
     def restored(cls, body: Json, seq: int) -> "Summary":
-        lines = tuple(SummaryLine(**line | {"refs": tuple(line["refs"])}) for line in body["lines"])
+        lines = tuple(record_of(SummaryLine, line | {"refs": tuple(line["refs"])}) for line in body["lines"])
         return cls(body["level"], body["first"], body["last"], lines, seq)
 
     def body(self, session: str, folded: Iterable["Summary"] = ()) -> Json:
@@ -123,7 +123,7 @@ class Condensed:
     def _carried(cls, compaction: Event) -> "Condensed":
         stored = compaction.body.get("condensed", {})
         summaries = tuple(Summary.restored(each, each["seq"]) for each in stored.get("summaries", ()))
-        return cls(**stored | {"summaries": summaries})
+        return record_of(cls, stored | {"summaries": summaries})
 
 
 def progress(job: Job, first: int, last: int, outcome: str) -> Json:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from datetime import datetime, time, timedelta
 
 from everlog.errors import ConflictError, EverlogError
-from everlog.records import Event, Head
+from everlog.records import Event, Head, record_of
 from everlog.settings import ModelSettings
 from everlog.store import Store
 from everlog.times import local, local_day, now
@@ -124,7 +124,7 @@ def _totals(store: Store, head: Head, model: str | None) -> _Tally:
     last = next((event for event in store.read_back(LOG, before=head.seq + 1) if not event.erased), None)
     if last is None:
         return _Tally(model)
-    totals = _Tally(**last.body)
+    totals = record_of(_Tally, last.body)
     if model not in (None, totals.model):  # Another model shares the cap, but not the blame.
         totals = _Tally(model, totals.tokens, totals.calls, totals.rejected)
     is_today = local_day(last.at) == local_day(now())

@@ -9,7 +9,7 @@ from everlog.context.ledger.lines import Ledger
 from everlog.context.parts import Part, Wire, prompt_length
 from everlog.context.usage import Usage
 from everlog.log import SessionLog
-from everlog.records import Event, Head, Json
+from everlog.records import Event, Head, Json, record_of
 
 MODEL_EVENTS = ("observation", "progress")
 """Written in the background. They change no request before the next compaction."""
@@ -40,6 +40,7 @@ class Window:
         """The tokens of every message so far: what a request would take with no compaction."""
         self.marks: list[Event] = []
         """The compaction and the later events that say what a model has made of the session."""
+        self._lacks_reasoning = False
         since = []
         for event in log.live_back(before=head.seq + 1):
             if event.kind == "compaction" and not event.erased:
@@ -75,7 +76,7 @@ class Window:
             "usage": asdict(self.usage),
             "notes": notes,
             "parts": [part.stored() for part in plan.parts],
-            "history": plan.ledger.stored(),
+            "ledger": plan.ledger.stored(),
         }
 
     def _with(self, log: SessionLog, news: list[Event], head: Head) -> "Window":
@@ -91,7 +92,7 @@ class Window:
         parts = (self.wire.restored(entry, events.get(entry.get("number", 0))) for entry in body["parts"])
         self.parts = [part for part in parts if part]
         self.compaction, self.cycle, self.marks = compaction, body["cycle"], [compaction]
-        self.ledger, self.usage = Ledger.restored(body["history"]), Usage(**body["usage"])
+        self.ledger, self.usage = Ledger.restored(body["ledger"]), record_of(Usage, body["usage"])
         self.notes, self.recalled, self.flushed = body["notes"], body["recalled"], body["flushed"]
         self.whole = body["whole"]
 
@@ -100,13 +101,13 @@ class Window:
             if event.kind in (*MODEL_EVENTS, "flush"):
                 self.marks.append(event)
             if event.kind == "message":
-                self._add(self.wire.whole(event))
+                self._add_message(event)
             elif event.erased or event.kind == "erasure":
                 self.is_erased = True
             elif event.kind == "injection":
                 self._inject(event.body)
             elif event.kind == "usage":
-                self.usage = Usage(event.body["counted"], event.body["reported"])
+                self.usage = record_of(Usage, event.body)
             elif event.kind == "flush":
                 self.flushed, self.has_flushed = event.body["through"], True
 
@@ -122,6 +123,14 @@ class Window:
             self.parts.insert(prompt_length(self.parts), part)
             self.layout = Layout(self.wire, self.parts)
         else:
+            self._add(part)
+
+    def _add_message(self, event: Event) -> None:
+        """The Responses API refuses the rest of a turn without its reasoning, so once that is erased it goes too."""
+        part = self.wire.whole(event)
+        is_same_turn = part is None or (part.by_model and part.message.get("type") != "reasoning")
+        self._lacks_reasoning = "reasoning" in event.body or (self._lacks_reasoning and is_same_turn)
+        if not self._lacks_reasoning:
             self._add(part)
 
     def _add(self, part: Part | None) -> None:

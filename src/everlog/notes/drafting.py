@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import get_args
 
-from everlog.errors import EverlogError
+from everlog.errors import EverlogError, check_flag
 from everlog.log import SessionLog
 from everlog.notes import evidence, rules
 from everlog.notes.markdown.bullets import storable
@@ -57,10 +57,12 @@ def note_ref(text: str) -> str:
 
 def drafted(text: str, draft: Draft, reader: Reader, author: Author) -> Note:
     text = storable(text, "note", MAX_NOTE)
-    if draft.pin and author == "agent":
+    if check_flag(draft.pin, "pin") and author == "agent":
         raise EverlogError("Only the user can pin a note. Remember it without the pin, and ask them to pin it.")
     if draft.kind not in (None, *get_args(NoteKind)):
         raise EverlogError(f"{draft.kind!r} is not a kind of note. Use preference, decision, fact or lesson.")
+    if not isinstance(draft.links or {}, Mapping):
+        raise EverlogError('`links` goes from a kind of link to refs. Pass it as in {"reason": "note:ID"}.')
     privacy = check_level(draft.privacy)
     if author == "agent" or reader.session:
         privacy = strictest(privacy, "local" if reader.audience == "local" else "private")
@@ -120,8 +122,6 @@ def linked(note: Note, draft: Draft, notes: Snapshot, reader: Reader) -> Note:
     """With the links that were given and the [[note:ID]] links in its words, each checked."""
     links = [Link("reason", ref) for ref in _NOTE_LINK.findall(note.why or "")]
     links += [Link("related", ref) for ref in _NOTE_LINK.findall(note.text)]
-    if not isinstance(draft.links or {}, Mapping):
-        raise EverlogError('`links` goes from a kind of link to refs. Pass it as in {"reason": "note:ID"}.')
     for kind, refs in (draft.links or {}).items():
         if kind not in LINK_KINDS:
             raise EverlogError(f"{kind!r} is not a kind of link. Use reason, context, related or override.")

@@ -101,7 +101,7 @@ class Note:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Change:
-    """One step in the history of a note or a file."""
+    """One change in the history of a note or a file."""
 
     ref: str
     action: str
@@ -110,7 +110,7 @@ class Change:
     by: str
     """The `user`, an `agent`, an `editor`, or `everlog` itself."""
     text: str = ""
-    """A note's text after the step. For a file, the text that the step removed."""
+    """A note's text after the change. For a file, the text that it removed."""
     source: str | None = None
     why: str | None = None
 

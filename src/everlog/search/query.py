@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from typing import Any, Literal, Self, get_args
 
-from everlog.errors import EverlogError
+from everlog.errors import EverlogError, check_flag
 from everlog.records import EntryKind, EntryState, Origin, Privacy, Role
 from everlog.refs import check_name
 from everlog.times import utc
@@ -51,6 +51,7 @@ class Query(Filters):
                 with suppress(TypeError, ValueError):  # It is not a date alone.
                     moment = datetime.combine(date.fromisoformat(moment), clock).isoformat()
                 options[name] = utc(moment)
+        options |= {name: check_flag(options.get(name), name) for name in ("exact", "archived")}
         return cls(text, **options)
 
     def __post_init__(self) -> None:

@@ -10,11 +10,10 @@ from typing import TypeVar
 import numpy as np
 
 from everlog.errors import BusyError, EverlogError
-from everlog.masking import mask
 from everlog.models import Embed, tokens
 from everlog.privacy import Reader
 from everlog.search.exact import exact_hits
-from everlog.search.facts import ROLES
+from everlog.search.exclusions import asking_for_recall, being_answered, restored_later
 from everlog.search.hits import OUTDATED, diversified, fitted, hits_of
 from everlog.search.indexing.indexer import PATIENCE, Progress, catch_up, is_complete
 from everlog.search.indexing.vectors import Vectors
@@ -27,7 +26,7 @@ from everlog.search.ranking.retrieval import Retriever
 from everlog.search.terms import terms
 from everlog.search.vector_model import Embedded
 from everlog.settings import SearchSettings
-from everlog.store import SESSIONS, Store, report
+from everlog.store import Store, report
 from everlog.store.index import DamagedIndexError, Transaction, open_index
 from everlog.times import now
 
@@ -38,10 +37,6 @@ _VERSION = 1
 _THOROUGH_SECONDS = 60
 """How often a search looks at every log, for one that was copied in or deleted by hand."""
 _RECALL_HITS, _RECALL_DEPTH = 5, 30
-_JUST_SAID = 3
-"""How many events back the message that recall is for can be."""
-_SHORT_MESSAGE = 1_000
-"""Characters up to which the user's latest message is taken to be in view. A longer one may have been clipped."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -222,7 +217,7 @@ class Searcher:
         with self._index.reading(
             PATIENCE if patience is None else max(0, start + patience - time.monotonic())
         ) as index:
-            retriever = Retriever(recall_pool(index.facts(), reader, _itself(index, question, reader)))
+            retriever = Retriever(recall_pool(index.facts(), reader, asking_for_recall(index, question, reader)))
             if not is_specific(question, retriever.holders(index, question), retriever.pool.count):
                 return []
             embedded = self._vectors.embedded(model, retriever.topic(index, question), reader) if model else None
@@ -233,32 +228,10 @@ class Searcher:
         """The last search's serves again while the index, the filters and the reader are the same."""
         key, last = (index.revision, reader, [getattr(query, each.name) for each in fields(Filters)]), self._last
         if last is None or last[0] != key:
-            without = [] if query.exact else _being_answered(index, reader)
+            without = [] if query.exact else being_answered(index, reader)
+            without += restored_later(index, query.as_of) if query.as_of else []
             last = self._last = key, Retriever(search_pool(index.facts(), query, reader, without))
         return last[1]
 
     def _decay(self, query: Query) -> Decay:
         return Decay(self._settings.recency if query.recency is None else query.recency, self._settings.half_life_days)
-
-
-def _being_answered(index: Transaction, reader: Reader) -> list[int]:
-    """The passages of the user's latest message, which an agent that searches on its behalf can see already."""
-    log, facts = SESSIONS + (reader.session or ""), index.facts()
-    id = index.mark(log).get("previous", 0)
-    while id and facts["role"][id] != ROLES["user"]:
-        id = int(facts["previous"][id])
-    if not id:
-        return []
-    seq = index.passages([id])[0].seq
-    return [p.id for p in index.passages_of(log, seq, seq) if p.entry.role == "user" and p.whole <= _SHORT_MESSAGE]
-
-
-def _itself(index: Transaction, question: Question, reader: Reader) -> list[int]:
-    """The passages of the message that recall is for, which would otherwise be its own best match."""
-    log = SESSIONS + (reader.session or "")
-    if not (last := index.mark(log).get("seq")):
-        return []
-    said = [p for p in index.passages_of(log, last - _JUST_SAID) if p.entry.role == "user"]
-    text = mask(question.text)
-    events = {p.seq for p in said if p.entry.text.strip() in text}
-    return [p.id for p in said if p.seq in events]

@@ -87,6 +87,7 @@ def _hash(token: str) -> str:
 
 
 def _read(records: Store, document: Document | None) -> tuple[Grant, bytes] | None:
+    """A field that this version does not know may be a restriction, so it refuses the token."""
     if document is None:
         return None
     try:

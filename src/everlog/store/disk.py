@@ -16,6 +16,7 @@ from everlog.store.base import busy
 
 LOCK_RETRY_SECONDS = 0.001
 _READERS_SECONDS = 5
+_SHARING_VIOLATION = 32
 _FREE_SPACE = "Free some disk space and try again"
 _GET_ACCESS = "Make it readable and writable by this user, or choose another store"
 _REMEDIES = {
@@ -34,6 +35,8 @@ def explained(action: str, path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         remedy = _REMEDIES.get(error.errno or 0, "Check the path and the disk, then try again")
+        if getattr(error, "winerror", None) == _SHARING_VIOLATION:
+            remedy = "Close the program that has it open, and try again"
         raise EverlogError(f"Cannot {action} {path}: {error.strerror or error}. {remedy}.") from error
 
 

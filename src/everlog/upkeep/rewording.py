@@ -32,8 +32,10 @@ _NOTE_TEXTS = ("why", "quote", "key", "cause")
 
 
 def tombstone(event: Event) -> Event:
-    """The bookmark is where an import goes on from, and holds no text."""
-    return replace(event, body={"erased": True} | {key: event.body[key] for key in ("bookmark",) if key in event.body})
+    """It keeps no text: only where an import goes on from, and whether the items after it need it."""
+    body: Json = {"erased": True} | {key: event.body[key] for key in ("bookmark",) if key in event.body}
+    is_reasoning = event.body.get("message", {}).get("type") == "reasoning"
+    return replace(event, body=body | {"reasoning": True} if is_reasoning else body)
 
 
 def reworded_text(text: str, reword: Reword) -> str:
@@ -66,7 +68,7 @@ def reworded_message(event: Event, reword: Reword) -> Event:
 
 
 def reworded_revision(event: Event, reword: Reword) -> Event:
-    """A step in the history of a note or a file."""
+    """A revision in the history of a note or a file."""
     body: Json = event.body | {
         key: reworded_text(event.body[key], reword) for key in ("text", "why") if key in event.body
     }

@@ -15,7 +15,7 @@ from everlog.formats import Call, Result, View, values
 from everlog.log import user_words
 from everlog.masking import mask
 from everlog.quoting import one_line
-from everlog.records import Json
+from everlog.records import Json, record_of
 
 _USER_CHARACTERS = 24_000
 _REPLY_HEAD, _REPLY_TAIL = 110, 150
@@ -58,7 +58,7 @@ class Ledger:
 
     @classmethod
     def restored(cls, stored: Json) -> "Ledger":
-        return cls(stored["through"], tuple(LedgerLine(**line) for line in stored["lines"]), stored["omitted"])
+        return cls(stored["through"], tuple(record_of(LedgerLine, line) for line in stored["lines"]), stored["omitted"])
 
     def of(self, *kinds: str) -> list[LedgerLine]:
         return [line for line in self.lines if line.kind in kinds]

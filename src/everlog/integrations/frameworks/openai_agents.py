@@ -77,7 +77,7 @@ class EverlogSession:
         return list(islice(self._conversation.log.messages_back(), None if limit is None else max(limit, 0)))
 
     def _pop(self) -> Any:
-        with self._conversation.lock:
+        with self._conversation.held():
             if not (latest := self._latest(2)):
                 return None
             self._session.rewind(f"#{latest[1].head.messages if latest[1:] else 0}")

@@ -7,8 +7,8 @@ from itertools import count, islice, takewhile
 from pathlib import Path
 
 from everlog.errors import ConflictError
-from everlog.integrations.importing.likeness import Likeness, likeness
 from everlog.integrations.importing.results import WAS_ERASED, FileReport, Run
+from everlog.integrations.likeness import Likeness, likeness
 from everlog.log import SessionLog, settings_event
 from everlog.records import Event, Head, SessionSettings
 from everlog.store import Store
@@ -56,7 +56,7 @@ def _pass_stored(log: SessionLog, head: Head, events: Iterator[Event], path: str
     stored = (e for e in log.store.read(log.name) if e.kind == "message" and e.head.seq <= head.seq)
     passed: Counter[Likeness] = Counter()
     for old, new in zip(stored, events, strict=False):
-        found = likeness(old, new.body["message"])
+        found = likeness(old.body.get("message"), new.body["message"])
         # With no source, the conversation went on in everlog. And only `erase` rewrites a log.
         if old.source is None or found == "different" or (found != "equal" and not head.generation):
             return None

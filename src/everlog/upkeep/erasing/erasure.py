@@ -35,7 +35,7 @@ class Receipt:
     subagents: tuple[str, ...] = ()
     """The sessions of an erased session's subagents, which go with it."""
     derived: int = 0
-    """How many summaries, recalled copies and steps of history went with them."""
+    """How many summaries, recalled copies and revisions in the history went with them."""
     kept: tuple[str, ...] = ()
     """Notes that came from an erased message, or the message behind an erased note. They may say it in other words."""
     sources: tuple[str, ...] = ()

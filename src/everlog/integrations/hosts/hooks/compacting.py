@@ -56,7 +56,7 @@ def prepare(space: Space, log: SessionLog, settings: SessionSettings, budget: in
         ledger = extended(ledger, _beating(unread.messages[start : start + _STEP], beat))
         ledger = trimmed(ledger, budget, space.count)
     flush(space, log, settings, _beating(unread.messages[-_DETAILED:], beat), head.generation)
-    body = {"history": ledger.stored(), "generation": head.generation}
+    body = {"ledger": ledger.stored(), "generation": head.generation}
     log.append([Event("checkpoint", body, privacy=settings.privacy)])
 
 
@@ -89,7 +89,7 @@ def _unread(newest_first: Iterable[Event], detailed: int, most: int) -> _Unread:
     for event in newest_first:
         # One from before an erasure may hold the erased words.
         if event.kind == "checkpoint" and event.body.get("generation") == event.head.generation:
-            unread.ledger = Ledger.restored(event.body["history"])
+            unread.ledger = Ledger.restored(event.body["ledger"])
             break
         if event.kind != "message":
             continue

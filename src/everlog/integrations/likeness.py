@@ -1,10 +1,10 @@
-"""Tells whether a message in a file is one that is stored, when an erase may have changed the stored one."""
+"""Tells whether a message from outside is one that is stored, when an erase may have changed the stored one."""
 
 import re
 from typing import Literal
 
 from everlog import formats
-from everlog.records import ERASED, Event, Json
+from everlog.records import ERASED, Json
 from everlog.store.lines import dump
 
 Likeness = Literal["equal", "reworded", "unknown", "different"]
@@ -17,10 +17,10 @@ _LAYOUT = re.compile(r"\btext\b|[\W\U00010000-\U0010ffff]")
 """To keep JSON valid, an erase may change its escapes and quotes, or put it all under the key `text`."""
 
 
-def likeness(stored: Event, given: Json) -> Likeness:
-    if stored.erased:
+def likeness(kept: Json | None, given: Json) -> Likeness:
+    """`kept` is None for a message that was erased whole."""
+    if kept is None:
         return "unknown"
-    kept = stored.body["message"]
     if kept == given:
         return "equal"
     if isinstance(kept.get("content"), list) and isinstance(given.get("content"), list):
