@@ -18,7 +18,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from everlog import Memory, formats
-from everlog.integrations.importing import capture, read_runs
+from everlog.integrations.importing.files import read_runs
+from everlog.integrations.importing.transcripts import capture
 from everlog.log import view_of
 from everlog.masking import mask
 from everlog.store import open_store
@@ -28,7 +29,7 @@ FAILED = re.compile(r'exited with code [1-9]|"exit_code":[1-9]|^apply_patch veri
 """Codex has no error flag."""
 CAPTURE = """
 import pathlib, sys
-from everlog.integrations.importing import capture
+from everlog.integrations.importing.transcripts import capture
 from everlog.store import open_store
 assert capture(open_store(sys.argv[1]), pathlib.Path(sys.argv[2])).added == 2
 """

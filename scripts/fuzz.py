@@ -18,7 +18,7 @@ import atheris
 with atheris.instrument_imports(include=["everlog"]):
     import everlog.context.fitter  # noqa: F401 - loaded here, so that it is instrumented
     from everlog import EverlogError, Memory
-    from everlog.integrations.importing import read_runs
+    from everlog.integrations.importing.files import read_runs
     from everlog.log import view_of
     from everlog.notes import entries
     from everlog.records import Document

@@ -63,3 +63,8 @@ def test_a_failure_is_one_message_and_a_non_zero_exit(cli, location, arguments):
 
 def test_a_command_s_help_says_more_than_its_summary(cli):
     assert "cannot be undone" in " ".join(cli("erase", "--help")[1].split())
+
+
+def test_an_argument_that_could_not_be_decoded_is_not_stored(cli, memory, location):
+    code, _, err = cli("remember", "caf\udcc3\udca9", "--store", location)
+    assert code == 1 and "UTF-8" in err and memory.notes() == []

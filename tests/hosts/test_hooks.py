@@ -1,7 +1,7 @@
 import pytest
 
 from everlog import Memory
-from everlog.integrations.importing import capture
+from everlog.integrations.importing.transcripts import capture
 from everlog.log import SessionLog
 from everlog.store import open_store
 from tests.importing.samples import claude, codex, codex_header, said, write

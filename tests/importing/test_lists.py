@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from everlog.integrations.importing import read_runs
+from everlog.integrations.importing.files import read_runs
 from tests.importing.samples import START, events, said, write
 
 HELLO = [{"role": "user", "content": "Xin chào"}, {"role": "assistant", "content": "Hello"}]

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from everlog.integrations.importing import project_of, read_runs
+from everlog.integrations.importing.files import read_runs
+from everlog.integrations.importing.names import project_of
 from everlog.log import SessionLog, view_of
 from everlog.quoting import wrap
 from tests.importing.samples import REJECTED, START, claude, codex, codex_header, events, said, stamp, write

@@ -11,7 +11,7 @@ from mcp import Client, StdioServerParameters
 
 from everlog import Memory
 from everlog.integrations.hosts.sessions import Callers
-from everlog.integrations.importing import capture
+from everlog.integrations.importing.transcripts import capture
 from everlog.models import tokens
 from everlog.privacy import Reader
 from everlog.server.mcp import build

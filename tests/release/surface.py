@@ -17,7 +17,7 @@ from everlog.explaining.explain import Explanation, LeftOut, Shown
 from everlog.explaining.replay import Replay
 from everlog.explaining.timeline import Step
 from everlog.integrations.hosts.hooks.failure_log import Failure
-from everlog.integrations.importing import FileReport
+from everlog.integrations.importing.results import FileReport
 from everlog.notes import Change, Report
 from everlog.search import IndexStatus
 from everlog.server.tokens import Grant

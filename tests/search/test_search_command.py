@@ -29,3 +29,13 @@ def test_bad_input_gets_a_message(cli, location):
     for arguments in ([], ["kiwi", "--since", "soon"], ["kiwi", "--limit", "0"]):
         code, _, err = cli("search", *arguments, "--store", location)
         assert (code, err[:9]) == (1, "everlog: ")
+
+
+def test_no_match_is_explained_for_an_empty_store_and_for_a_secret(cli, location, say, caplog):
+    cli("search", "kiwi", "--store", location)
+    assert (
+        "check --store" in caplog.text and "nothing here to check" in cli("status", "--check", "--store", location)[1]
+    )
+    say(secret := "AKIA" + "QWERTYUIOP123456")
+    assert cli("search", secret, "--exact", "--store", location)[1] == "No match.\n"
+    assert "erase --dry-run" in caplog.text

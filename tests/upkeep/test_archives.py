@@ -158,3 +158,22 @@ def test_export_replaces_only_an_archive_and_says_what_it_holds(cli, memory, loc
     assert json.loads(cli("export", archive, "--store", location, "--audience", "private", "--json")[1])["is_masked"]
     archive.write_text("Mine.")
     assert cli("export", archive, "--store", location)[0] == 1 and archive.read_text() == "Mine."
+
+
+@pytest.mark.parametrize("top", ["", "memory/", "memory\\"])
+def test_an_archive_that_was_unpacked_and_packed_anew_is_restored(cli, memory, location, archive, tmp_path, top):
+    memory.session("s").add(user("Hello."))
+    memory.remember("Use tabs.")
+    cli("export", archive, "--store", location)
+    with zipfile.ZipFile(archive) as old, zipfile.ZipFile(tmp_path / "anew.zip", "w") as new:
+        old.extractall(tmp_path / "unpacked")
+        for name in ("__MACOSX/._everlog-archive.json", f"{top}files/.DS_Store"):
+            new.writestr(name, b"\0")
+        for name in old.namelist():
+            new.writestr(top + name, old.read(name).replace(b"- Use tabs.", b"- Use spaces."))
+
+    code, _, err = cli("import", tmp_path / "unpacked", "--store", location, "--space", "copy")
+    assert code == 1 and "unpacked export" in err
+    assert cli("import", tmp_path / "anew.zip", "--store", location, "--space", "copy")[0] == 0
+    with Memory(location, "copy") as copy:
+        assert (copy.get("s#1").text, [note.text for note in copy.notes()]) == ("Hello.", ["Use spaces."])

@@ -441,3 +441,13 @@ def test_the_items_that_need_an_erased_reasoning_item_leave_the_context_with_it(
     rules.check(context, "responses")
     assert first[1] not in context and "In a." in rules.text(context) and context[-3:] == second
     assert first[1] in session.messages()
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [(["s#1"], "--ref"), (["--session", "typo"], "no session"), (["--ref", "typo#1"], "no session")],
+)
+def test_a_mistaken_target_is_not_reported_clean(cli, memory, location, target, cause):
+    memory.session("s").add(user("As I said in s#1."))
+    code, _, err = cli("erase", *target, "--store", location)
+    assert code == 1 and cause in err and memory.get("s#1").text == "As I said in s#1."

@@ -1,6 +1,7 @@
 """The command line. A command parses, calls the library and prints."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -8,6 +9,9 @@ from cyclopts import App
 
 from everlog.errors import EverlogError
 from everlog.quoting import printable
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+"""What Python makes of an argument's bytes where it cannot decode them."""
 
 # Each command's module is imported only when it runs, which keeps `--help` quick.
 _COMMANDS = {
@@ -45,6 +49,8 @@ def build(chosen: Sequence[str] = ()) -> App:
 def run(arguments: Sequence[str]) -> int:
     """Run one command, and return its exit code."""
     try:
+        if any(_UNDECODED.search(word) and not os.path.exists(word) for word in arguments):
+            raise EverlogError("An argument is not in this locale's encoding. Use a UTF-8 locale, or set PYTHONUTF8=1.")
         return int(build(arguments[:1])(arguments) or 0)
     except EverlogError as error:
         print(f"everlog: {printable(str(error))}", file=sys.stderr)

@@ -4,6 +4,11 @@ import sys
 
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
 from everlog.errors import EverlogError
+from everlog.explaining.explain import visible_log
+from everlog.fetch import fetch
+from everlog.privacy import Reader
+from everlog.refs import MessageRef, ObservationRef, parse_ref
+from everlog.space import Space
 from everlog.store import is_empty
 from everlog.upkeep.erasing import erasure
 from everlog.upkeep.erasing.phrase import MAX_CHARACTERS
@@ -42,7 +47,13 @@ def erase(
             raise EverlogError(
                 f"There is no store at {space.store.location}, or nothing is in it yet. Check --store and --space."
             )
+        if text is not None and not stdin and _is_ref(space, reader, text):
+            raise EverlogError(
+                "That is a ref. To erase its record, put --ref before it; to erase it as text, use --stdin."
+            )
         receipt = erasure.erase(space, reader, text, ref=ref, session=session, dry_run=dry_run)
+        if reader.is_person and not receipt.erased and (named := session or _session_of(ref)):
+            visible_log(space, named, reader)  # A mistyped name must not pass for a session that is clean.
     if json:
         say_json(receipt)
     else:
@@ -50,14 +61,24 @@ def erase(
     return 1 if receipt.remaining and not dry_run else 0
 
 
+def _is_ref(space: Space, reader: Reader, text: str) -> bool:
+    try:
+        fetch(space, text, reader)
+    except EverlogError:
+        return False
+    return True
+
+
+def _session_of(ref: str | None) -> str | None:
+    return parsed.session if ref and isinstance(parsed := parse_ref(ref), MessageRef | ObservationRef) else None
+
+
 def _show(receipt: erasure.Receipt, *, sees_all: bool) -> None:
     is_found = bool(receipt.erased or receipt.derived)
     _listed("Would erase from:" if receipt.dry_run else "Erased from:", receipt.erased)
     _listed("These are the sessions of its subagents:", receipt.subagents, most=sys.maxsize)
     if receipt.derived:
-        say(
-            f"Summaries, recalled copies and revisions in the history{' that would go' * receipt.dry_run}: {receipt.derived:,}"
-        )
+        say(f"Summaries, recalled copies and revisions{' that would go' * receipt.dry_run}: {receipt.derived:,}")
     if not is_found:
         say("Nothing matched." if sees_all else "Nothing matched, of what this audience may see.")
     _listed("Kept, and may say it in other words:", receipt.kept)

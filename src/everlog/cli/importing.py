@@ -10,7 +10,8 @@ from rich.progress import DownloadColumn, Progress
 
 from everlog.cli.common import AsJson, SpaceOption, StoreOption, say, say_json
 from everlog.errors import EverlogError
-from everlog.integrations.importing import WAS_ERASED, FileReport, files_under, import_files
+from everlog.integrations.importing.files import files_under, import_files
+from everlog.integrations.importing.results import WAS_ERASED, FileReport
 from everlog.store import Store, open_store
 
 
@@ -31,7 +32,8 @@ def import_(*paths: Path, store: StoreOption = None, space: SpaceOption = None, 
     if errors := [report.error for report in reports if report.error]:
         raise EverlogError("\n".join(errors))
     if not any(report.kind for report in reports):
-        raise EverlogError("Found no transcript, message list or Markdown there, outside the store. Check the path.")
+        remedy = "See what was skipped" if reports else "Check the path"
+        raise EverlogError(f"Found no transcript, message list or Markdown there, outside the store. {remedy}.")
     return 0
 
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from everlog.cli.common import AsJson, say, say_json
 from everlog.explaining import replay as replaying
 from everlog.explaining.timeline import CACHED_PRICE, FRESH_PRICE
-from everlog.integrations.importing import read_runs
+from everlog.integrations.importing.files import read_runs
 from everlog.log import SessionLog
 from everlog.space import Space
 from everlog.store import open_store

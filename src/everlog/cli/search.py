@@ -5,9 +5,11 @@ from dataclasses import replace
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
 from everlog.cli.reindex import progress_bars
 from everlog.errors import EverlogError, warn
+from everlog.masking import mask
 from everlog.quoting import one_line, quoted
 from everlog.records import EntryKind, Role
 from everlog.search import WEAK, Hit
+from everlog.store import is_empty
 from everlog.times import to_minute
 
 
@@ -53,11 +55,12 @@ def search(
     """
     if not query:
         raise EverlogError('There is nothing to search for. Try: everlog search "why did the deploy fail"')
+    text = " ".join(query)
     with where.opened() as (space, reader):
         with progress_bars() as progress:
             space.searcher.sync(progress, vectors=False)
         hits = space.search(
-            " ".join(query),
+            text,
             replace(reader, project=project, agent=agent),
             limit=limit,
             budget=budget,
@@ -76,6 +79,10 @@ def search(
         )
         if not exact and (status := space.searcher.status()).pending and not status.problem:
             warn(f"{status.pending:,} passages have no vector yet. `everlog reindex --resume` embeds them.")
+        if not hits and is_empty(space.store):
+            warn(f"There is nothing in {space.store.location}. If there should be, check --store and --space.")
+    if mask(text) != text:
+        warn("Search does not find recognised secrets. `everlog erase --dry-run` shows where one is stored.")
     if json:
         say_json(hits)
     else:

@@ -6,6 +6,7 @@ from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
 from everlog.errors import EverlogError
 from everlog.integrations.hosts.hooks.failure_log import failures
 from everlog.quoting import one_line
+from everlog.store import is_empty
 from everlog.times import to_minute
 from everlog.upkeep import check as checking
 from everlog.upkeep.overview import Overview, overview
@@ -25,6 +26,9 @@ def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) ->
         faults = checking.check(space) if check else []
         # What is damaged cannot be measured.
         found = Overview(location=space.store.location, problems=tuple(faults)) if faults else overview(space, reader)
+        verdict = "Every log and file was read, and none is damaged."
+        if check and is_empty(space.store):
+            verdict = "There is nothing here to check. If there should be, check --store and --space."
         failed = failures(space.store) if reader.is_person else []
     if json:
         say_json(asdict(found) | {"failed_hooks": failed})
@@ -39,7 +43,7 @@ def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) ->
     if found.problems:
         say("\n  ".join(["\nProblems", *found.problems]))
     if check and not faults:
-        say("\nEvery log and file was read, and none is damaged.")
+        say(f"\n{verdict}")
     return 1 if faults else 0
 
 

@@ -76,8 +76,9 @@ def _local(name: str) -> Embedder:
         model = OnnxModel(name)
     except Exception as error:  # The hub, tokenizers and onnxruntime share no narrower base.
         cause = str(error).partition("\n")[0][:200].rstrip(".")
+        need = "onnxruntime, which not every system has" if isinstance(error, ImportError) else "the network once"
         raise EmbedderError(
-            f"The embedder {name} cannot be loaded: {cause}. It needs onnxruntime, and the network once. "
+            f"The embedder {name} cannot be loaded: {cause}. It needs {need}. "
             'To do without it, set embedder = "none" under [search] in everlog.toml.'
         ) from error
     return Embedder(name, model, is_remote=False, is_latin_only=model.is_latin_only)

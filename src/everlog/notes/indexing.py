@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, time
 
 from everlog.notes import layout
-from everlog.notes.markdown.bullets import MARK
+from everlog.notes.markdown.bullets import has_comment
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.markdown.outline import front_matter_end
 from everlog.notes.markdown.page import Page, Section
@@ -66,7 +66,7 @@ def _front_matter(page: Page) -> list[Section]:
     lines = page.lines[1 : front_matter_end(page.lines)]
     lines = lines[:-1] if lines and lines[-1].rstrip() in ("---", "...") else lines
     text = "".join(lines).replace("\r\n", "\n").rstrip()
-    if MARK in text or all(line.startswith("privacy:") or line.isspace() for line in lines):
+    if has_comment(text) or all(line.startswith("privacy:") or line.isspace() for line in lines):
         return []
     return [Section(1, 1 + len(lines), text, False, {}, page.privacy, None)]
 

@@ -13,6 +13,8 @@ from everlog.integrations.importing.results import FileReport, Run, UnknownFileE
 from everlog.integrations.importing.runs import store_run
 from everlog.integrations.importing.transcripts import Progress, events_of, recognise, store_transcript
 from everlog.store import Store
+from everlog.upkeep.archive.layout import MANIFEST, is_archive
+from everlog.upkeep.archive.restoring import restore
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".zst", ".zip", markdown.SUFFIX)
 
@@ -38,6 +40,10 @@ def files_under(path: Path, store: Store) -> list[Path]:
     closed: list[OSError] = []
     for folder, folders, names in os.walk(path, onerror=closed.append):
         if Path(folder).resolve().is_relative_to(store.location):
+            folders.clear()
+            continue
+        if MANIFEST in names:  # Its parts mean something only together, which reading this one says.
+            found.append(Path(folder, MANIFEST))
             folders.clear()
             continue
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "node_modules")
@@ -72,10 +78,9 @@ def _refuse_compressed(path: Path) -> None:
 
 def _import_file(store: Store, path: Path, report: FileReport, progress: Progress) -> None:
     """Content decides the kind, not the name. Message lists come last, as they are the least distinct."""
-    from everlog.upkeep.archive.layout import is_archive  # Imported late: hooks load this module, and never come here.
-    from everlog.upkeep.archive.restoring import restore
-
     _refuse_compressed(path)
+    if path.name == MANIFEST:
+        raise EverlogError(f"{path.parent} is an unpacked export. Pack the folder as a ZIP file, and import that.")
     if is_archive(path):
         report.kind = "archive"
         report.sessions, report.added, report.files = restore(store, path)

@@ -57,7 +57,8 @@ def read_lists(path: Path, report: FileReport) -> Iterator[Run]:
     first = next((v for _, v in islice(values(FileReport("")), 100) if _is_message(v) or _messages_in(v)), None)
     if first is None:
         raise UnknownFileError(
-            f"{path} holds no messages. Name a Claude Code or Codex transcript, a list of messages, or Markdown."
+            f"{path} holds no messages. Name a list of messages, Markdown, or a transcript "
+            "as Claude Code or Codex wrote it: whole, and with one JSON object on each line."
         )
     if _is_message(first):
         yield _run(name, values, None, start, report)

@@ -18,7 +18,9 @@ MARK = "<!-- everlog"
 DAMAGED: Json = {"privacy": "local", "damaged": True}
 """Stands for a comment that cannot be read, and that may have been hiding its text."""
 
-_COMMENT = re.compile(r" ?<!-- everlog\b([^<>\r\n]*)(>?)")
+_COMMENT = re.compile(r" ?<!--(?:[^\S\r\n]*everlog\b([^<>\r\n]*)(>?)|(?=\s+everlog\b))", re.I)
+"""However an editor has spaced it. One that was wrapped or cut lacks its `>`."""
+_OUR_OPENER = re.compile(r"<(?=!--\s*everlog)", re.I)
 _OPENER = re.compile(r"<(\\*!--)")
 _ESCAPED_OPENER = re.compile(r"<\\(\\*!--)")
 _ID = re.compile(r"[a-z0-9]{1,40}")
@@ -71,19 +73,24 @@ def bullet_text(lines: Sequence[str]) -> str:
 
 
 def without_comments(text: str) -> str:
-    if MARK in text:
+    if "<!--" in text:
         text = _COMMENT.sub("", text)
     return _ESCAPED_OPENER.sub(r"<\1", text) if "<\\" in text else text
 
 
 def defused(text: str) -> str:
     """`text`, for a whole file, with nothing in it that reads as metadata."""
-    return text.replace(MARK, r"<\!-- everlog")
+    return _OUR_OPENER.sub(r"<\\", text)
 
 
 def comments(text: str) -> list[Json]:
     """The fields of each comment in `text`."""
-    return [_fields(found[1]) if found[2] else DAMAGED for found in _COMMENT.finditer(text)] if MARK in text else []
+    found = _COMMENT.finditer(text) if "<!--" in text else ()
+    return [_fields(comment[1]) if comment[2] else DAMAGED for comment in found]
+
+
+def has_comment(text: str) -> bool:
+    return "<!--" in text and _OUR_OPENER.search(text) is not None
 
 
 def _fields(source: str) -> Json:

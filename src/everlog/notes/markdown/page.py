@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from everlog.notes import layout
-from everlog.notes.markdown.bullets import MARK, bullet_text, comments, without_comments
+from everlog.notes.markdown.bullets import bullet_text, comments, has_comment, without_comments
 from everlog.notes.markdown.outline import BULLET, Block, blocks, declared_privacy, heading_of, split_lines
 from everlog.privacy import Reader, strictest
 from everlog.records import Document, Json, Privacy
@@ -65,7 +65,7 @@ class Page:
         run: list[Block] = []
         for block in blocks(self.lines):
             is_bullet = block.kind == "item" and (
-                self._holds_notes or any(MARK in line for line in self.lines[block.start : block.end])
+                self._holds_notes or has_comment("".join(self.lines[block.start : block.end]))
             )
             if run and (is_bullet or block.kind == "heading"):
                 yield self._prose(run, heading, level)
@@ -111,5 +111,5 @@ def tags_of(text: str, given: Sequence[str]) -> tuple[str, ...]:
 
 def _own_bullets(lines: Sequence[str], item: Block) -> Iterator[tuple[int, int]]:
     """A nested list belongs to its parent, but a bullet with a comment of its own stands alone."""
-    nested = [n for n in range(item.start + 1, item.end) if MARK in lines[n] and BULLET.match(lines[n])]
+    nested = [n for n in range(item.start + 1, item.end) if has_comment(lines[n]) and BULLET.match(lines[n])]
     return pairwise([item.start, *nested, item.end])

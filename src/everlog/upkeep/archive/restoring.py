@@ -56,14 +56,14 @@ def restore(store: Store, path: Path) -> Restored:
 
 
 def _members(zip: zipfile.ZipFile, size: int) -> tuple[dict[str, zipfile.ZipInfo], list[zipfile.ZipInfo]]:
-    members = [member for member in zip.infolist() if not member.is_dir()]
+    members = layout.members_of(zip)
     if (unpacked := sum(member.file_size for member in members)) > max(_ALWAYS_ALLOWED, size * _MAX_GROWTH):
         raise _MalformedError(f"it would unpack to {unpacked >> 20:,} MB, over {_MAX_GROWTH} times its size")
     if len({member.filename for member in members}) < len(members):
         raise _MalformedError("it has two members of one name")
     if any(m.flag_bits & 1 or m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
         raise _MalformedError("it is encrypted, or compressed in an unusual way")
-    _check_manifest(zip)
+    _check_manifest(zip, {member.filename: member for member in members})
     logs, files = {}, []
     for member in members:
         name, log = member.filename, layout.log_of(member.filename)
@@ -77,9 +77,9 @@ def _members(zip: zipfile.ZipFile, size: int) -> tuple[dict[str, zipfile.ZipInfo
     return logs, files
 
 
-def _check_manifest(zip: zipfile.ZipFile) -> None:
+def _check_manifest(zip: zipfile.ZipFile, members: dict[str, zipfile.ZipInfo]) -> None:
     try:
-        with zip.open(layout.MANIFEST) as member:
+        with zip.open(members[layout.MANIFEST]) as member:
             is_newer = json.loads(member.read(2**16))["format"] > layout.VERSION
     except (ValueError, KeyError, TypeError, RecursionError):
         raise _MalformedError(f"{layout.MANIFEST} does not give its format") from None
