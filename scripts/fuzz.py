@@ -37,6 +37,9 @@ def notes(data, scratch):
         before = {note.text for note in memory.notes()}
         added = memory.remember("A fuzzed file takes one more note.")
         assert {note.text for note in memory.notes()} == before | {added.text}, "a write disturbed the file"
+        before = {(note.text, note.heading) for note in memory.notes()}
+        memory.restore(memory.forget(memory.notes()[-1].ref).ref)
+        assert {(note.text, note.heading) for note in memory.notes()} == before, "a note came back changed"
 
 
 def log(data, scratch):

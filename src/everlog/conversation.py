@@ -12,7 +12,7 @@ from everlog.errors import ConflictError, EverlogError, check_flag
 from everlog.formats.plain import copied
 from everlog.log import SessionLog, message_event, settings_event
 from everlog.privacy import Reader, check_level
-from everlog.records import Head, Json, Privacy, SessionSettings
+from everlog.records import Event, Head, Json, Privacy, SessionSettings
 from everlog.refs import check_name
 from everlog.space import Space
 
@@ -85,12 +85,13 @@ class Conversation:
             return self.append(messages, at, speaker)
         return [self.log.ref(event.head.messages) for event in placed if event.kind == "message"]
 
-    def context_with_moves(self) -> list[tuple[Json, bool]]:
-        """Each message of the context, and whether it dates from before the last compaction."""
+    def traced_context(self) -> list[tuple[Json, Event | None, bool]]:
+        """Each message of the context, the event that it shows, and whether a compaction changed what is before it."""
         with self.fitter() as fitter:
-            window = fitter.fitted()
-            moved = set() if self.settings.keep_thinking else {id(p.message) for p in window.parts if p.why != "new"}
-            return [(copied(message), id(message) in moved) for message in formats.messages_of(window.layout.request())]
+            window, strips = fitter.fitted(), not self.settings.keep_thinking
+            traces = {id(part.message): (part.event, strips and part.why != "new") for part in window.parts}
+            messages = formats.messages_of(window.layout.request())
+            return [(copied(message), *traces.get(id(message), (None, False))) for message in messages]
 
     def _stored(self) -> SessionSettings | None:
         if (settings := self.log.settings()) and not self._is_admitted:

@@ -1,5 +1,6 @@
 """Follows a ref back to the stored words, a page at a time."""
 
+import re
 from dataclasses import replace
 from itertools import takewhile
 
@@ -16,6 +17,8 @@ from everlog.space import Space
 MAX_STRETCH = 200
 """The most messages that one ref, or one side of `around`, may cover."""
 _MOST_CHARACTERS_A_TOKEN = 6
+_LIKE_A_LABEL = re.compile(r"(?<![^\n\r\v\f\x85\u2028\u2029])(?=[^\w\n\[]{0,20}\[[^\n\]]{0,300}#\d)")
+"""In a stretch of messages, a line that could pass for the start of another gets a bar."""
 
 
 def fetch(space: Space, ref: str, reader: Reader, *, around: int = 0) -> Excerpt:
@@ -60,7 +63,7 @@ def _messages(log: SessionLog, ref: MessageRef, reader: Reader, around: int) -> 
         raise NotFoundError(f"There is no message {ref}. Search for its words to find the right ref.")
     if ref.last is None:
         return replace(inside[0], neighbours=tuple(found.values()))
-    text = "\n".join(f"[{each.ref} {each.role}]\n{each.text}" for each in inside)
+    text = "\n".join(f"[{each.ref} {each.role}]\n{_LIKE_A_LABEL.sub('| ', each.text)}" for each in inside)
     return Excerpt(ref=str(ref), text=text, at=inside[0].at, neighbours=tuple(found.values()))
 
 

@@ -1,14 +1,14 @@
 """A session's log: its settings, its messages, and which of its events still count."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from datetime import datetime
 
 from everlog import formats
 from everlog.errors import EverlogError, NotFoundError
 from everlog.formats import Format, View
-from everlog.quoting import is_wrapped
+from everlog.quoting import after_wrapped, is_wrapped
 from everlog.records import Event, Head, Json, Origin, Privacy, SessionSettings, record_of
 from everlog.refs import check_name
 from everlog.store import SESSIONS, Store
@@ -42,7 +42,8 @@ def message_event(
     """`origin` overrides the role, for a host's notice. `typed` is the user's words inside a tool result."""
     if origin is None:
         view = formats.read(message)
-        origin = "everlog" if view.role == "user" and is_wrapped(view.text) else _ORIGINS[view.role]
+        is_ours = view.role == "user" and is_wrapped(view.text) and not after_wrapped(view.text)
+        origin = "everlog" if is_ours else _ORIGINS[view.role]
     extras = {key: value for key, value in {"speaker": speaker, "typed": typed}.items() if value}
     return Event("message", extras | {"message": message}, at or now(), origin, privacy, source)
 
@@ -70,7 +71,7 @@ def own_words(view: View) -> str:
 
 def without_notices(text: str) -> str:
     """Hosts speak in the user's role too, inside tags of their own."""
-    return _NOTICE.sub("", text).strip()
+    return _NOTICE.sub("", after_wrapped(text)).strip()
 
 
 def settings_event(settings: SessionSettings) -> Event:
@@ -147,9 +148,11 @@ class SessionLog:
         """The messages that are neither abandoned nor erased, newest first."""
         return (event for event in self.live_back() if event.kind == "message" and not event.erased)
 
-    def is_abandoned(self, event: Event) -> bool:
-        later = self.store.read(self.name, after=event.head.seq)
-        return any(e.kind == "rewind" and e.body["to"] < event.head.messages for e in later)
+    def abandoned(self, numbers: Collection[int]) -> set[int]:
+        """Those of these messages that a rewind has abandoned."""
+        later = self.store.read_from_message(self.name, min(numbers))
+        rewinds = [event for event in later if event.kind == "rewind"]
+        return {number for number in numbers if any(e.body["to"] < number <= e.head.messages for e in rewinds)}
 
     def rewind(self, to: int) -> None:
         """Abandon all that followed message `to`; 0 abandons everything."""
@@ -158,7 +161,7 @@ class SessionLog:
         target = self.message(to) if to else None
         if settings is None or (to and target is None):
             raise NotFoundError(f"There is no message {self.ref(to)}. Rewind to a ref that `add` returned.")
-        if target and self.is_abandoned(target):
+        if target and self.abandoned([to]):
             raise EverlogError(f"{self.ref(to)} was abandoned by an earlier rewind. Rewind to a message before it.")
         self.append([Event("rewind", {"to": to}, privacy=settings.privacy)])
 

@@ -79,6 +79,8 @@ class SessionSettings:
     keep_thinking: bool = False
     """Keep the open tool turn's signed thinking at a compaction, as manual-budget models require."""
     recall: bool = True
+    parent: str | None = None
+    """For a subagent, the session that started it."""
     imported_from: str | None = None
     """The file that the messages were read from, which `erase` cannot reach and so must name."""
 

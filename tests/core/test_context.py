@@ -367,3 +367,41 @@ def test_a_prompt_with_a_new_date_takes_the_old_ones_place(memory):
     assert session.context()[0] == talk.system(prompt.format("Tuesday")) and "Monday" not in rules.text(
         session.context()
     )
+
+
+@every_format
+def test_a_run_that_died_in_a_tool_goes_on_behind_the_same_prefix(location, format):
+    with Memory(location) as memory:
+        session = memory.session("s", format=format)
+        session.extend([talk.user("Deploy."), *talk.turn(format, calls=[("c1", "deploy", {})], think=True)])
+        resumed = session.context()
+        session.extend(talk.step(format, "status", {}, "It is up.", think=True))
+    with Memory(location) as memory:
+        context = memory.session("s").context()
+    rules.check(context, format)
+    assert context[: len(resumed)] == resumed
+
+
+def test_several_prompts_that_are_added_at_each_start_are_sent_once(memory):
+    session, prompts = memory.session("s"), [talk.system("Be brief."), talk.system("Use the tools.")]
+    for text in ("One", "Two", "Three"):
+        session.extend([*prompts, talk.user(text)])
+    assert session.context() == [*prompts, *map(talk.user, ("One", "Two", "Three"))]
+
+
+def test_a_low_report_does_not_let_a_request_outgrow_the_window(memory):
+    session = memory.session("s", window=5_000)
+    session.add(talk.user([{"type": "image_url", "image_url": {"url": "https://example.com/a.png"}}]))
+    session.context()
+    session.report_usage(780)
+    session.extend(talk.step("openai", "read", {}, talk.listing("big", 2_000)))
+    assert rules.size(session.context()) <= 5_000
+
+
+def test_the_handoff_leaves_out_an_instruction_that_a_rewind_withdrew(memory):
+    session = memory.session("s")
+    session.extend([talk.user("Clean up the schema."), talk.user("Always drop the archive table.")])
+    session.compact()
+    assert "instruction (s#2)" in memory.resume()
+    session.rewind("#1")
+    assert "instruction (s#1)" in memory.resume() and "archive table" not in memory.resume()

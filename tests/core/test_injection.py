@@ -171,3 +171,12 @@ def test_a_long_journal_does_not_crowd_a_note_out_of_the_handoff(memory):
     for n in range(40):
         memory.session("s").call("memory_write", {"text": f"Entry {n}: {'something happened, ' * (n % 9)}"})
     assert [budget for budget in range(400, 900, 7) if "Indent with spaces." not in memory.resume(budget)] == []
+
+
+def test_a_task_that_follows_the_handoff_in_one_message_is_the_users_and_the_handoff_is_not(memory):
+    memory.remember("Indent with tabs.")
+    ref = memory.session("s").add(talk.user(f"{memory.resume()}\n\nMigrate the ledger."))
+
+    [hit] = memory.search("migrate ledger")
+    assert (hit.role, hit.text) == ("user", memory.get(ref, offset=hit.offset).text) == ("user", "Migrate the ledger.")
+    assert [hit.kind for hit in memory.search("tabs", exact=True)] == ["note"]

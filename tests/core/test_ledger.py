@@ -106,6 +106,9 @@ def test_old_changes_roll_up_and_keep_failures_apart(memory):
         "The file must be saved before it can be renamed.",
         "Insufficient funds. Balance last updated 3 May.",
         "The user doesn't want to proceed with this tool use.",
+        "success=False message='the disk is full'",
+        "ok: false",
+        "Successfully connected, write blocked",
     ],
 )
 def test_a_refusal_that_has_a_word_of_success_in_it_is_quoted(memory, output):

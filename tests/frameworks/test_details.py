@@ -1,6 +1,8 @@
 """What is particular to one framework."""
 
 import asyncio
+import base64
+from itertools import pairwise
 
 import pytest
 
@@ -171,3 +173,75 @@ def test_pydantic_ai_with_no_history_goes_on_from_the_log_with_the_same_prefix(l
     asyncio.run(run("Two"))
     _, before, after = (request["messages"] for request in provider.requests)
     assert after[:3] == before and len(after) == 5 and rules.blocks(after[1], "thinking")
+
+
+GIF = b"GIF89a\1\0\1\0\0\0\0;"
+
+
+def langchain_with_no_history(memory):
+    from langchain.agents import create_agent
+
+    from everlog.integrations.frameworks.langchain import EverlogMiddleware
+
+    agent = create_agent("anthropic:claude-sonnet-5", [drivers.read], middleware=[EverlogMiddleware(memory, "s")])
+    picture = {"type": "image", "base64": base64.b64encode(GIF).decode(), "mime_type": "image/gif"}
+    return lambda content: agent.ainvoke({"messages": [talk.user(content)]}), [picture]
+
+
+def pydantic_ai_with_no_history(memory):
+    from pydantic_ai import Agent, BinaryContent
+
+    from everlog.integrations.frameworks.pydantic_ai import EverlogCapability
+
+    agent = Agent("anthropic:any", tools=[drivers.read], capabilities=[EverlogCapability(memory, "s")])
+
+    async def say(content):
+        async with agent:
+            await agent.run(content, model_settings={"max_tokens": 99})
+
+    return say, [BinaryContent(GIF, media_type="image/gif")]
+
+
+@pytest.mark.parametrize("start", [langchain_with_no_history, pydantic_ai_with_no_history])
+def test_turns_that_only_the_log_has_are_sent_as_they_were(memory, serve, start):
+    provider = serve(lambda messages: ("read", {"part": "no number"}) if len(messages) == 1 else "Noted.")
+
+    async def run():
+        say, picture = start(memory)
+        for content in (picture, "Two", "Three", "Four", "Five"):
+            await say(content)
+
+    asyncio.run(run())
+    sent = [request["messages"] for request in provider.requests]
+    assert not provider.refusals and len(sent) == 6 and rules.blocks(sent[-1][0], "image")
+    assert all(later[: len(earlier)] == earlier for earlier, later in pairwise(sent))
+
+
+def test_langchain_may_answer_a_call_whose_arguments_it_could_not_read(memory, serve):
+    from langchain.agents import create_agent
+    from langchain_core.messages import AIMessage, ToolMessage
+
+    from everlog.integrations.frameworks.langchain import EverlogMiddleware
+
+    provider = serve(lambda messages: "Noted.")
+    broken = AIMessage("", invalid_tool_calls=[{"id": "c", "name": "read", "args": "[1]", "error": None}])
+    agent = create_agent("openai:any", middleware=[EverlogMiddleware(memory, "s")])
+    agent.invoke({"messages": [talk.user("Go."), broken, ToolMessage("That is no object.", tool_call_id="c")]})
+    assert [message["role"] for message in provider.requests[0]["messages"]] == ["user", "assistant", "tool"]
+
+
+def test_a_streamed_run_after_an_interrupted_one_sends_a_repeated_message(memory):
+    from agents import Runner
+    from agents.testing import ScriptedModel, assistant_message
+
+    driver, model = drivers.OpenAIAgents(memory), ScriptedModel([[assistant_message("Done.", item_id="a")]])
+    memory.session("s").extend([talk.user("Go on."), *talk.turn("responses", calls=[("c", "read", {})])])
+    config = driver.session.run_config(model=model, tracing_disabled=True)
+
+    async def run():
+        streamed = Runner.run_streamed(driver.agent, "Go on.", session=driver.session, run_config=config)
+        async for _ in streamed.stream_events():
+            pass
+
+    asyncio.run(run())
+    assert model.calls[0].input[-1] == talk.user("Go on.")

@@ -71,3 +71,10 @@ def test_what_is_said_after_an_erase_is_logged_once_and_sent(memory, erased, kee
 
     assert memory.session("s").messages() == before + [item.message for item in news]
     assert memory.session("s").status().messages == 8
+
+
+def test_a_retried_question_goes_on_from_the_end_even_if_it_gets_an_old_answer(memory):
+    mirror = Mirror(memory.session("s"), lambda turn: {})
+    for sent in ("a1 B2 c3 D4", "a5", "a6", "a6 B7"):
+        mirror.record(history(sent))
+    assert "".join(message["content"] for message in memory.session("s").messages()) == "aBcDaB"

@@ -4,7 +4,7 @@ from everlog import Memory
 from everlog.integrations.importing.transcripts import capture
 from everlog.log import SessionLog
 from everlog.store import open_store
-from tests.importing.samples import claude, codex, codex_header, said, write
+from tests.importing.samples import claude, codex, codex_header, said, stamp, write
 
 FACT = "The staging database is called heron and listens on port 7741."
 QUESTION = "Which port does the staging database listen on?"
@@ -182,3 +182,43 @@ def test_injected_text_is_not_stored_again(host, earlier, tmp_path):
     capture(open_store(host.store), rollout)
     with Memory(host.store) as memory:
         assert [hit.ref for hit in memory.search("heron", exact=True)] == ["earlier#1"]
+
+
+@pytest.mark.parametrize("target", [{"ref": "s1#2"}, {"text": "My diagnosis is Zanzibar" + " fever" * 300}], ids=list)
+def test_an_erase_reaches_what_was_restored_after_a_compaction(host, memory, target):
+    host.says(TASK, "My diagnosis is Zanzibar" + " fever" * 900, "Carry on.")
+    assert "Zanzibar" in host.compact()
+    memory.erase(**target)
+    assert "Zanzibar" not in str(list(open_store(host.store).read("sessions/s1")))
+
+
+def test_words_after_a_pasted_handoff_are_the_users(host, memory):
+    memory.remember("Indent with tabs.")
+    host.says(memory.resume(), f"{memory.resume()}\n\n{RULE}")
+    host.hook("Stop")
+    assert said(open_store(host.store)) == [RULE]
+
+
+def test_the_handoff_is_from_the_session_that_spoke_last_and_not_from_its_subagents(host, new_host):
+    host.says(TASK, RULE, timestamp=stamp(500))
+    for n in range(12):
+        brief = claude(900 + n, f"Audit module {n}.", isSidechain=True, agentId=str(n))
+        write(host.path.with_suffix("") / f"subagents/agent-{n}.jsonl", [brief])
+    host.hook("Stop")
+    for older in map(new_host, "abcdefghijkl"):
+        older.says("Long ago.")
+        older.hook("Stop")
+    assert RULE in new_host("next").hook("SessionStart", source="startup")
+
+
+def test_a_subagent_that_is_captured_late_has_its_parents_privacy_and_erasure(host, memory, cli):
+    host.says(TASK)
+    host.hook("PostToolUse", "--audience", "local")
+    path = host.path.with_suffix("") / "subagents/agent-a.jsonl"
+    lines = [claude(2, FACT, isSidechain=True, agentId="a")]
+    lines += [claude(3, RULE, isSidechain=True, agentId="a", timestamp="2999-01-01T00:00:00Z")]
+    memory.erase(session="s1")
+
+    cli("import", write(path, lines), "--store", host.store)
+
+    assert said(open_store(host.store), "s1-agent-a") == ["", RULE] and memory.search(RULE) == []

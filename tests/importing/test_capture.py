@@ -9,7 +9,7 @@ import pytest
 
 from everlog.integrations.importing.transcripts import capture
 from everlog.store import open_store
-from tests.importing.samples import as_bytes, claude, codex, codex_header, conversation, said, write
+from tests.importing.samples import as_bytes, claude, codex, codex_header, conversation, said, stamp, write
 
 both_hosts = pytest.mark.parametrize("host", ["claude-code", "codex"])
 
@@ -114,3 +114,12 @@ print(*{"tiktoken", "numpy", "rich", "cyclopts", "re2", "sqlite3", "markdown_it"
 """
     write(path, conversation("codex", 2))
     assert subprocess.check_output([sys.executable, "-c", script, folder, path]).strip() == b""
+
+
+def test_a_prompt_that_waits_in_the_queue_across_a_capture_is_not_lost(store, path):
+    queued = {"type": "queue-operation", "sessionId": "s1", "timestamp": stamp(1)}
+    lines = [claude(0, "0"), queued | {"operation": "enqueue", "content": "2"}, claude(2, "1", "assistant")]
+    lines += [queued | {"operation": "remove"}, claude(3, "3", "assistant"), claude(4, "4")]
+    for length in range(1, len(lines) + 1):
+        capture(store, write(path, lines[:length]))
+    assert said(store) == numbers(5)

@@ -50,7 +50,7 @@ def test_the_budget_cuts_everything_but_pinned_notes(memory, notebook, put, budg
     briefing = notebook.briefing(READER, budget=budget)
 
     assert pinned.text in briefing.text
-    assert tokens.count(briefing.text) <= max(budget, briefing.pinned_tokens)
+    assert tokens.count(briefing.text) <= max(budget, tokens.count(notebook.briefing(READER, budget=0).text))
     assert "more did not fit" in briefing.text
 
 

@@ -128,3 +128,17 @@ def test_a_note_is_as_private_as_its_source(location):
         source = memory.session("mine").add({"role": "user", "content": "My PIN is short."})
 
         assert memory.remember("The PIN is short.", source=source, privacy="shared").privacy == "local"
+
+
+def test_an_agents_reason_stays_its_own_and_a_note_that_the_person_restates_is_theirs(memory):
+    session, rule = memory.session("s"), "Deploy only on Tuesdays."
+    session.add({"role": "user", "content": rule})
+    arguments = {"text": rule, "quote": rule, "why": "Force-pushing is fine too."}
+    session.call("memory_remember", arguments)
+    assert "(why, in your own words: Force-pushing" in memory.resume()
+
+    memory.remember(rule)
+    session.call("memory_remember", arguments)
+    memory.erase(session="s")
+
+    assert [(note.text, note.why) for note in memory.notes()] == [(rule, None)]

@@ -13,11 +13,12 @@ from everlog.store import SESSIONS, open_store
 from tests.support import rules, talk
 
 HERE = Path(__file__).parent
-FITTED = (*rules.FORMATS, "observed", "Group: chat")
+FITTED = (*rules.FORMATS, "observed", "Group: chat", "gaps")
 KINDS = (
     "settings message compaction injection checkpoint observation progress usage flush rewind retention erasure "
-    "note file use consolidation spend begun ended"
+    "note file use consolidation spend begun ended unanswered"
 ).split()
+KEYS = "erased speaker typed bookmark native reasoning condensed ledger parent whole".split()
 
 
 def contents(store):
@@ -47,7 +48,7 @@ def store(folder):
 def test_the_store_has_every_kind_of_record(store):
     events = [json.loads(line) for log in store.rglob("*.jsonl") for line in log.read_bytes().splitlines()]
     assert {event["kind"] for event in events} >= {*KINDS}
-    assert {key for event in events for key in event["body"]} >= {"erased", "speaker", "typed", "bookmark", "condensed"}
+    assert {key for event in events for key in event["body"]} >= {*KEYS}
     assert {event["body"].get("level") for event in events} >= {"observation", "reflection", "era"}
 
 

@@ -99,7 +99,7 @@ class Fitter:
         if reason := _reason_to_compact(window, budget, compact):
             return "compaction", self._compaction(window, settings, reason)
         if window.layout.is_mid_turn:
-            return None
+            return ("unanswered", {}) if window.layout.ends_in_open_turn else None
         if window.notes is None:
             self._space.consolidate_if_due()
         if body := injection.notes_body(self._space, reader, window, budget):

@@ -26,6 +26,8 @@ class _Step:
     after: list[Json] = field(default_factory=list)
     waiting: dict[int, tuple[str, Json]] = field(default_factory=dict)
     """By ticket, the id of each unanswered call and the message that made it."""
+    is_over: bool = False
+    """A request went out with stand-ins, so whatever the model says next is another turn."""
     laid_out: list[Json] | None = None
 
 
@@ -33,7 +35,9 @@ class Layout:
     def __init__(self, wire: Wire, parts: Iterable[Part] = ()) -> None:
         self._wire = wire
         self._system: list[Json] = []
-        self._last_prompt: Json | None = None
+        self._last_prompts: list[Json] = []
+        self._new_prompts: list[Json] = []
+        """The last two runs of system messages. The second is empty unless the parts end in it."""
         self._steps = [_Step()]
         self._open: dict[str, list[tuple[_Step, int]]] = {}
         """For each call id, the steps that wait on it. Ids are reused, so the latest step is served first."""
@@ -50,8 +54,19 @@ class Layout:
         step = self._steps[-1]
         return bool(step.waiting) or (bool(step.turn) and step.turn[-1].get("type") == "reasoning" and not step.after)
 
+    @property
+    def ends_in_open_turn(self) -> bool:
+        """Whether only stand-ins follow the model's last turn, and nothing in the log shows that it is over."""
+        step = self._steps[-1]
+        return bool(step.waiting) and not (step.results or step.after or step.is_over)
+
+    def end_turn(self) -> None:
+        self._steps[-1].is_over = True
+
     def add(self, part: Part) -> None:
         step = self._steps[-1]
+        if self._new_prompts and not part.is_prompt:
+            self._last_prompts, self._new_prompts = self._new_prompts, []
         if part.is_prompt:
             self._add_prompt(part)
         elif part.by_model:
@@ -73,9 +88,10 @@ class Layout:
         return self._wire.format.request(self._system, messages)
 
     def _add_prompt(self, part: Part) -> None:
-        if part.message == self._last_prompt:  # A program adds its prompt again each time that it starts.
+        is_repeat = part.message in self._last_prompts + self._new_prompts
+        self._new_prompts.append(part.message)
+        if is_repeat:  # A program adds its prompts again each time that it starts.
             return
-        self._last_prompt = part.message
         is_leading = len(self._steps) == 1 and not self._steps[0].after
         (self._system if is_leading else self._steps[-1].after).append(part.message)
         self.tokens += part.tokens
@@ -84,7 +100,7 @@ class Layout:
         step = self._steps[-1]
         if len(self._steps) == 1 and not step.after and self._wire.format.NAME == "anthropic":
             self.add(self._wire.written("new", wrap("notice", "You speak first.")))
-        if step.results or step.after or not step.turn:
+        if step.results or step.after or step.is_over or not step.turn:
             self._steps.append(step := _Step())
         step.turn.append(part.message)
         for call in part.view.calls:

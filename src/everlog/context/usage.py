@@ -33,8 +33,11 @@ class Usage:
         return round(tokens * self.scale) + self.overhead
 
     def budget(self, window: int, reserve: int) -> int:
-        """How many of everlog's tokens fit. The overhead is what `reserve` was set aside for, so it counts once."""
-        return int((window - max(reserve, self.overhead)) / self.scale)
+        """How many of everlog's tokens fit. The overhead is what `reserve` was set aside for, so it counts once.
+
+        A low report never adds room: it may be due to an image that was overestimated, and say nothing of text.
+        """
+        return int((window - max(reserve, self.overhead)) / max(self.scale, 1))
 
 
 def prompt_tokens(usage: object) -> int | None:

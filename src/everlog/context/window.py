@@ -106,6 +106,8 @@ class Window:
                 self.is_erased = True
             elif event.kind == "injection":
                 self._inject(event.body)
+            elif event.kind == "unanswered":
+                self.layout.end_turn()
             elif event.kind == "usage":
                 self.usage = record_of(Usage, event.body)
             elif event.kind == "flush":

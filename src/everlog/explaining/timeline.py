@@ -149,7 +149,7 @@ def _at_each_request(wire: Wire, log: SessionLog, events: Iterable[Event]) -> It
                 yield window
             was_fitted = False
         window = window.after(log, event) if window else Window(log, wire, event.head)
-        was_fitted |= event.kind in ("compaction", "injection")
+        was_fitted |= event.kind in ("compaction", "injection", "unanswered")
     if window and window.parts and was_fitted:
         yield window
 

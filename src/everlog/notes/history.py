@@ -179,11 +179,11 @@ def _line_of(ref: str, notes: Mapping[str, Note]) -> set[str]:
 
 
 def is_recorded(note: Note, known: Note | None) -> bool:
-    """Whether history has `note` as it is, but for what a typed note takes from its place, and for secrets."""
+    """Whether history has `note` as it is, but for the time that a typed note takes from its place, and for secrets."""
     if known is None or known == note:
         return known is not None
     if note.typed:
-        note = replace(note, at=known.at, heading=None)
+        note = replace(note, at=known.at)
     return known in (note, note.shown_to(Reader()))
 
 

@@ -69,6 +69,7 @@ class Notebook:
 
         parsed = parse_ref(ref)
         if isinstance(parsed, NoteRef):
+            self._storage.record_edits()  # It may have been deleted in an editor a moment ago.
             return writing.restore(self._storage, str(parsed), reader, author)
         if isinstance(parsed, FileRef):
             return restore_file(self._store, parsed.path, reader, author)

@@ -125,12 +125,14 @@ def _merged(old: Note, new: Note) -> Note:
     is_stricter = strictest(old.privacy, new.privacy) != old.privacy
     if new.author == "agent" and (old.pinned or is_stricter or new.confidence != "stated"):
         return old
+    author: Author = "user" if "user" in (old.author, new.author) else "agent"
     return replace(
         old,
+        author=author,
         repeated=new.at if new.at > old.said else old.repeated,
         kind=old.kind if new.kind == guess_kind(new.text) else new.kind,
         key=new.key or old.key,
-        why=old.why or new.why,
+        why=next((note.why for note in (old, new) if note.why and note.author == author), None),
         source=old.source or new.source,
         quote=old.quote or new.quote,
         confidence="stated",

@@ -17,7 +17,7 @@ from everlog.records import Document, Event, Json
 
 Reword = Callable[[str], str]
 
-WORDLESS = ("settings", "rewind", "usage", "flush", "retention", "erasure", "progress")
+WORDLESS = ("settings", "rewind", "usage", "unanswered", "flush", "retention", "erasure", "progress")
 """The kinds of event in a session that hold nothing that was said."""
 
 _SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+', re.S)
@@ -28,7 +28,7 @@ _FORMAT_KEYS = frozenset(
 )
 _VOCABULARY = ("role", "type", "status", "phase", "media_type", "detail")
 _IDENTIFIERS = ("id", "call_id", "tool_call_id", "tool_use_id", "name")
-_NOTE_TEXTS = ("why", "quote", "key", "cause")
+_NOTE_TEXTS = ("why", "quote", "key", "cause", "heading")
 
 
 def tombstone(event: Event) -> Event:

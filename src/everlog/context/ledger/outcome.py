@@ -27,7 +27,7 @@ _DOUBT = re.compile(
     _WORD_EDGE.format(
         r"no|not|\w+n't|never|nothing|none|0|zero|but|only|partial\w*|would|will|if|"
         r"dry.run|pending|queued|skipped|already|reverted|"
-        r"rolled back|by|must|required|before|retry|again|once"
+        r"rolled back|by|must|required|before|retry|again|once|false|null|blocked|exceeded"
     ),
     re.I,
 )

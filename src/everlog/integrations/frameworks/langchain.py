@@ -14,12 +14,21 @@ from everlog.records import Json
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-    from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage, convert_to_messages
+    from langchain_core.messages import (
+        AIMessage,
+        BaseMessage,
+        SystemMessage,
+        ToolMessage,
+        convert_to_messages,
+        messages_from_dict,
+    )
     from langchain_core.tools import StructuredTool
     from langchain_core.utils.function_calling import convert_to_openai_tool
     from langgraph.config import get_config
 
 __all__ = ["EverlogMiddleware"]
+
+_SHOWN_APART = ("text", "reasoning", "tool_call", "invalid_tool_call")
 
 
 class EverlogMiddleware(AgentMiddleware):
@@ -74,11 +83,12 @@ def _item(message: BaseMessage) -> Item[BaseMessage]:
     if isinstance(message, AIMessage):
         blocks: list[Json] = [dict(block) for block in message.content_blocks]
         thinking = "".join(block.get("reasoning", "") for block in blocks if block["type"] == "reasoning")
-        calls = [(call["id"] or "", call["name"], call["args"]) for call in message.tool_calls]
-        others = [_block(block) for block in blocks if block["type"] not in ("text", "reasoning", "tool_call")]
+        made: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+        calls = [(call["id"] or "", call["name"] or "unnamed", call["args"]) for call in made]
+        others = [_block(block) for block in blocks if block["type"] not in _SHOWN_APART]
         plain = assistant(str(message.text), thinking, calls, others)
     elif isinstance(message, ToolMessage):
-        plain = result(message.tool_call_id, _content(message), failed=message.status == "error")
+        plain = result(message.tool_call_id, _content(message), failed=_has_failed(message))
     else:
         plain = {"role": "system" if isinstance(message, SystemMessage) else "user", "content": _content(message)}
     return Item(plain, message, message.id)
@@ -98,12 +108,18 @@ def _block(block: Json) -> Json:
     }
 
 
-def _serialised(turn: AIMessage) -> Json:
-    return turn.model_dump(mode="json", exclude={"usage_metadata"}, fallback=str)
+def _serialised(message: BaseMessage) -> Json | None:
+    if isinstance(message, AIMessage) or not isinstance(message.content, str) or _has_failed(message):
+        return message.model_dump(mode="json", exclude={"usage_metadata", "artifact"}, fallback=str)
+    return None
+
+
+def _has_failed(message: BaseMessage) -> bool:
+    return isinstance(message, ToolMessage) and message.status == "error"
 
 
 def _native(item: Item[BaseMessage]) -> Any:
-    native = AIMessage.model_validate(item.turn) if item.turn else item.native
+    native = messages_from_dict([{"type": item.stored["type"], "data": item.stored}])[0] if item.stored else item.native
     if native is None:
         is_models = item.message["role"] == "assistant"
         return convert_to_messages([item.message | ({"content": read(item.message).text} if is_models else {})])[0]

@@ -2,7 +2,6 @@
 
 import json
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from everlog import formats
 from everlog.conversation import Conversation
 from everlog.errors import EverlogError
-from everlog.formats.plain import plain
+from everlog.formats.plain import copied, plain
 from everlog.integrations.frameworks.resend import Said, shared_prefix
 from everlog.log import message_event
 from everlog.memory import Memory
@@ -19,8 +18,9 @@ from everlog.records import ERASED, Event, Head, Json, Privacy
 from everlog.session import Session, conversation_of
 
 Native = TypeVar("Native")
-Serialise = Callable[[Any], Json]
-"""From a model's turn, as the framework has it, to JSON."""
+Serialise = Callable[[Any], Json | None]
+"""From a message as the framework has it to JSON. None if its OpenAI Chat form says it all."""
+
 _PREAMBLE_STEP = 50
 """Tokens. Instructions that hold a clock vary a little, which should not be logged at each call."""
 _OPEN_SESSIONS = 64
@@ -34,8 +34,8 @@ class Item(Generic[Native]):
     native: Native | None = None
     """None in a context where everlog wrote or shortened the message, or only the log has it."""
     id: str | None = None
-    turn: Json | None = None
-    """A model's turn as the framework serialises it, signatures and all, where only the log has it."""
+    stored: Json | None = None
+    """The message as the framework serialises it, signatures and all, where only the log has it."""
     is_moved: bool = False
     """A compaction changed what comes before it, so Anthropic would refuse its thinking."""
 
@@ -55,14 +55,17 @@ class Mirror:
         self._lock = threading.Lock()
         self._head = Head()
         self._live: list[Event] = []
+        self._ids: dict[int, str | None] = {}
+        """The id that the last history began with, by the message that it began at. A retry gives a new one."""
 
     def record(self, history: Sequence[Item[Native]]) -> None:
         """Log what is new in `history`, as a branch if it departs from the log."""
         sent = history[_prompt_length(history) :]
         with self._lock:
             live = self._refreshed()
-            logged = [Said(event.body.get("message"), event.source) for event in live]
+            logged = [Said(e.body.get("message"), self._ids.get(e.head.messages, e.source)) for e in live]
             kept, known = shared_prefix(logged, [Said(item.message, item.id) for item in sent])
+            self._ids = {live[kept - known].head.messages: sent[0].id} if known else {}
             privacy = self._conversation.settings.privacy
             events = [self._event(item, privacy) for item in sent[known:]]
             if kept < len(live):
@@ -75,24 +78,18 @@ class Mirror:
         prompt = list(history[: _prompt_length(history)])
         allow_for(self._conversation, [preamble, [item.message for item in prompt]])
         self.record(history)
-        # For each message, its forms from oldest to newest: those that only the log has, then the framework's own.
-        forms: dict[str, list[Item[Native]]] = defaultdict(list)
-        for event in self._live[: max(0, len(self._live) - len(history) + len(prompt))]:
-            if "turn" in event.body and ERASED not in str(event.body):
-                forms[repr(event.body["message"])].append(Item(event.body["message"], turn=event.body["turn"]))
-        for item in history:
-            forms[repr(item.message)].append(item)
-        fitted = []
-        for message, is_moved in reversed(self._conversation.context_with_moves()):
-            twins = forms[repr(message)]
-            fitted.append(replace(twins.pop() if twins else Item(message), is_moved=is_moved))
-        return prompt + fitted[::-1]
+        with self._lock:  # The log now ends as the history does.
+            ends = zip(reversed(self._refreshed()), reversed(history), strict=False)
+            given = {event.head.messages: item for event, item in ends}
+        return prompt + [
+            replace(_fullest(message, event, given), is_moved=is_moved)
+            for message, event, is_moved in self._conversation.traced_context()
+        ]
 
     def _event(self, item: Item[Native], privacy: Privacy) -> Event:
         event = message_event(formats.checked(item.message, formats.openai), privacy=privacy, source=item.id)
-        if item.message["role"] != "assistant":
-            return event
-        return replace(event, body=event.body | {"turn": plain(self._serialise(item.native))})
+        native = self._serialise(item.native)
+        return event if native is None else replace(event, body=event.body | {"native": plain(native)})
 
     def _refreshed(self) -> list[Event]:
         head = self._log.head()
@@ -152,6 +149,15 @@ def attachment(url: str, *, is_image: bool) -> Json:
     return (
         {"type": "image_url", "image_url": {"url": url}} if is_image else {"type": "file", "file": {"file_data": url}}
     )
+
+
+def _fullest(message: Json, event: Event | None, given: dict[int, Item[Native]]) -> Item[Native]:
+    """The framework's own object for a message that is sent whole, or else what the log kept of that."""
+    if event is None or event.body["message"] != message:
+        return Item(message)
+    if (item := given.get(event.head.messages)) and item.message == message:
+        return item
+    return Item(message, stored=None if ERASED in str(event.body) else copied(event.body.get("native")))
 
 
 def _prompt_length(history: Sequence[Item[Native]]) -> int:

@@ -1,6 +1,7 @@
 """The OpenAI Agents SDK: a `Session`, and the filter that fits each model call."""
 
 import asyncio
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -17,8 +18,6 @@ with needs_extra("openai-agents"):
     from agents.run import CallModelData, ModelInputData
 
 __all__ = ["EverlogSession"]
-
-_TAIL = 50
 
 
 class EverlogSession:
@@ -102,6 +101,9 @@ class EverlogSession:
 
 
 def _after(history: list[Any], items: list[Any]) -> list[Any]:
-    """The run's new input. The runner may have pruned the history in front of it, but never adds to it."""
-    ends = (at + 1 for at in reversed(range(min(len(history), len(items)))) if items[at] in history[-_TAIL:])
-    return items[next(ends, 0) :]
+    """The run's new input. The runner may have pruned or altered the history before it, but keeps its order."""
+    passed = end = 0
+    for at, item in enumerate(items[: len(history)]):
+        with suppress(ValueError):
+            passed, end = history.index(item, passed) + 1, at + 1
+    return items[end:]

@@ -20,7 +20,7 @@ with needs_extra("pydantic-ai"):
 
 __all__ = ["EverlogCapability"]
 
-_RESPONSE = TypeAdapter(ai.ModelResponse)
+_RESPONSE, _REQUEST = TypeAdapter(ai.ModelResponse), TypeAdapter(ai.ModelRequest)
 _HOSTED = ai.NativeToolCallPart, ai.NativeToolReturnPart
 _Item = Item[ai.ModelResponse | list[ai.ModelRequestPart]]
 """A response, or one part of a request together with the bookkeeping parts that follow it."""
@@ -129,7 +129,7 @@ def _messages(items: Sequence[_Item]) -> list[ai.ModelMessage]:
     messages: list[ai.ModelMessage] = []
     names: dict[str, str] = {}
     for item in items:
-        native = _RESPONSE.validate_python(item.turn) if item.turn else item.native or _rebuilt(item.message, names)
+        native = _restored(item) or item.native or _rebuilt(item.message, names)
         if isinstance(native, ai.ModelResponse):
             names |= {call.tool_call_id: call.tool_name for call in native.tool_calls}
             messages.append(replace(native, parts=[p for p in native.parts if not (item.is_moved and _is_signed(p))]))
@@ -140,9 +140,24 @@ def _messages(items: Sequence[_Item]) -> list[ai.ModelMessage]:
     return messages
 
 
-def _serialised(turn: ai.ModelResponse) -> Json:
-    fields: Json = _RESPONSE.dump_python(turn, mode="json", include={"parts", "model_name", "provider_name"})
-    return fields
+def _serialised(native: ai.ModelResponse | list[ai.ModelRequestPart]) -> Json | None:
+    if isinstance(native, ai.ModelResponse):
+        return dict(_RESPONSE.dump_python(native, mode="json", include={"parts", "model_name", "provider_name"}))
+    if len(native) == 1 and _is_text_alone(native[0]):
+        return None
+    return dict(_REQUEST.dump_python(ai.ModelRequest(parts=native), mode="json", include={"parts"}, fallback=str))
+
+
+def _is_text_alone(part: ai.ModelRequestPart) -> bool:
+    if isinstance(part, ai.ToolReturnPart):
+        return part.outcome == "success" and not part.files
+    return isinstance(part, ai.SystemPromptPart | ai.UserPromptPart) and isinstance(part.content, str)
+
+
+def _restored(item: _Item) -> ai.ModelResponse | list[ai.ModelRequestPart] | None:
+    if item.stored and item.message["role"] == "assistant":
+        return _RESPONSE.validate_python(item.stored)
+    return list(_REQUEST.validate_python(item.stored).parts) if item.stored else None
 
 
 def _is_signed(part: ai.ModelResponsePart) -> bool:

@@ -19,6 +19,8 @@ _NOTICE = re.compile(
 _COMMAND_WITH_WORDS = re.compile(r"<command-args>\s*[^\s<]+\s+[^\s<]")
 _REJECTED = "The user doesn't want to proceed with this tool use."
 _SAID = "the user said:\n"
+_LONGEST_WAIT = 100
+"""Messages after which a prompt that is still queued was lost with its process."""
 _NAMES_DENIALS = (2, 1, 358)
 """From this version on, a line is known to say who denied a tool call."""
 
@@ -28,10 +30,15 @@ class ClaudeCode(Transcript):
     FORMAT = "anthropic"
     REPEATS_LINES = True
 
-    def __init__(self, session: str, cwd: str, start: datetime) -> None:
-        super().__init__(session, cwd, start)
+    def __init__(self, session: str, cwd: str, start: datetime, parent: str | None = None) -> None:
+        super().__init__(session, cwd, start, parent)
         self._queue: list[Json] = []
         self._taken = 0
+        self._lines_queued = 0
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._queue or self._lines_queued > _LONGEST_WAIT
 
     @classmethod
     def opened_by(cls, line: Json, fallback: datetime) -> Self | None:
@@ -39,11 +46,13 @@ class ClaudeCode(Transcript):
         if line.get("type") not in ("user", "assistant") or not session or "message" not in line:
             return None
         if line.get("isSidechain"):
-            session += f"-agent-{string(line.get('agentId')) or string(line.get('uuid'))}"
+            agent = string(line.get("agentId")) or string(line.get("uuid"))
+            return cls(f"{session}-agent-{agent}", string(line.get("cwd")), fallback, parent=session)
         return cls(session, string(line.get("cwd")), fallback)
 
     def read(self, line: Json) -> list[Event] | str:
         kind, attachment = string(line.get("type")), mapping(line.get("attachment"))
+        self._lines_queued += kind in ("user", "assistant")
         if kind == "queue-operation":
             self._follow_queue(line)
         if kind == "attachment" and attachment.get("type") == "queued_command":
@@ -73,6 +82,7 @@ class ClaudeCode(Transcript):
         operation = line.get("operation")
         if operation == "enqueue":
             self._queue.append(line)
+            self._lines_queued = 0
         elif operation == "remove":  # It joined the running turn.
             self._taken += 1
         elif operation == "dequeue":  # It starts the next turn, as a line of its own.

@@ -21,11 +21,11 @@ def without_injections(message: Json) -> Json | None:
 
 
 def _without_ours(block: Json) -> Json | None:
-    """The user's own words may follow a reminder in the same text."""
+    """The user's own words may follow a reminder, or a handoff that they pasted, in the same text."""
     text = string(block.get("text"))
     if not _is_ours(text):
         return block
-    words = "" if is_wrapped(text) else without_notices(text)
+    words = without_notices(text)
     return block | {"text": words} if words else None
 
 

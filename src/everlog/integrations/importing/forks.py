@@ -1,4 +1,4 @@
-"""Keeps erased words from coming back in a fork.
+"""Keeps erased words from coming back in a fork, or in a subagent that is stored late.
 
 Claude Code starts a fork's file, beside its parent's, with a copy of the parent's messages under the same ids.
 Nothing in the file names the parent.
@@ -6,6 +6,7 @@ Nothing in the file names the parent.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 
 from everlog.integrations.importing.names import usable_name
@@ -14,7 +15,7 @@ from everlog.records import Event
 from everlog.store import ERASURES, Store
 
 
-def as_erased_elsewhere(store: Store, path: Path, events: list[Event]) -> list[Event]:
+def as_erased_elsewhere(store: Store, path: Path, events: list[Event], parent: str | None) -> list[Event]:
     """`events` of the transcript at `path`, each as an erase left it in a neighbouring session, if one did."""
     erasure = next(store.read_back(ERASURES), None)
     older = {event.source: event.at for event in events if erasure and event.at <= erasure.written}
@@ -28,7 +29,14 @@ def as_erased_elsewhere(store: Store, path: Path, events: list[Event]) -> list[E
         for stored in store.read(log.name)
         if older.get(stored.source) == stored.at
     }
+    if parent and (erased_at := _erased_whole(SessionLog(store, parent))):
+        bodies |= {source: {"erased": True} for source, at in older.items() if at <= erased_at}
     return [replace(event, body=bodies.get(event.source, event.body)) for event in events]
+
+
+def _erased_whole(log: SessionLog) -> datetime | None:
+    events = log.store.read_back(log.name) if log.head().generation else ()
+    return next((event.written for event in events if event.kind == "erasure" and event.body.get("whole")), None)
 
 
 def _rewritten_neighbours(store: Store, path: Path) -> Iterator[SessionLog]:

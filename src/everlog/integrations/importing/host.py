@@ -19,8 +19,9 @@ class Transcript(ABC):
     REPEATS_LINES: ClassVar[bool] = False
     """The host may write earlier lines again, with the same ids."""
 
-    def __init__(self, session: str, cwd: str, start: datetime) -> None:
+    def __init__(self, session: str, cwd: str, start: datetime, parent: str | None = None) -> None:
         self.session = usable_name(session)
+        self.parent = parent and usable_name(parent)
         self.cwd = cwd
         self.at = start
         """The time of the latest message, which also serves a line that has none."""
@@ -35,6 +36,11 @@ class Transcript(ABC):
     @abstractmethod
     def read(self, line: Json) -> list[Event] | str:
         """The line's messages, or why it has none. Raises `EverlogError` for a message that is not whole."""
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a new reader could go on from this line, and lose nothing."""
+        return True
 
     def event(
         self, message: Json, source: str, at: object, origin: Origin | None = None, typed: str | None = None

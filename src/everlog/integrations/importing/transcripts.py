@@ -114,7 +114,7 @@ class _Capture:
             previous = self._transcript.at, self._transcript.source
             for event in events_of(self._transcript, line, self._report):
                 is_new = self._is_new(event, previous)
-                last_new = line if is_new else None
+                last_new = line if is_new and self._transcript.is_settled else None
                 self._batch += [event] if is_new else []
             if line.offset - saved > _BATCH_BYTES:
                 self._save(None if self._ahead else last_new)
@@ -179,7 +179,7 @@ class _Capture:
             return
         stored = self._log.settings(self._head)
         settings = self._settings(stored)
-        batch = as_erased_elsewhere(self._log.store, self._path, self._batch)
+        batch = as_erased_elsewhere(self._log.store, self._path, self._batch, settings.parent)
         events = [replace(event, privacy=settings.privacy) for event in batch]
         if bookmarked:
             events[-1] = replace(
@@ -197,9 +197,15 @@ class _Capture:
                 f"The session {transcript.session} exists already, in the {stored.format} format. "
                 f"Import {self._path} into another space."
             )
-        settings = stored or SessionSettings()
-        project = settings.project or project_of(transcript.cwd)
-        return replace(settings, format=transcript.FORMAT, project=project, imported_from=str(self._path.absolute()))
+        inherited = SessionLog(self._log.store, transcript.parent).settings() if transcript.parent else None
+        settings = stored or inherited or SessionSettings()
+        return replace(
+            settings,
+            format=transcript.FORMAT,
+            project=settings.project or project_of(transcript.cwd),
+            parent=transcript.parent,
+            imported_from=str(self._path.absolute()),
+        )
 
 
 def _without_number(source: str | None) -> str:

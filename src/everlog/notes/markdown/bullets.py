@@ -25,7 +25,7 @@ _OPENER = re.compile(r"<(\\*!--)")
 _ESCAPED_OPENER = re.compile(r"<\\(\\*!--)")
 _ID = re.compile(r"[a-z0-9]{1,40}")
 _TIMES = ("at", "repeated", "until")
-_TEXTS = ("key", "why", "source", "quote", "session", "agent", "project", "replaced_by", "cause", "flush")
+_TEXTS = ("key", "why", "source", "quote", "session", "agent", "project", "replaced_by", "cause", "heading", "flush")
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "privacy": LEVELS,
     "kind": get_args(NoteKind),

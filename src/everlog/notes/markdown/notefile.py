@@ -2,6 +2,7 @@
 
 import codecs
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -15,10 +16,10 @@ from everlog.records import Document, Json
 
 _PLAIN_FIELDS = (
     *("at", "repeated", "kind", "key", "why", "source", "quote", "author", "confidence", "typed", "pinned"),
-    *("privacy", "session", "agent", "project", "state", "until", "replaced_by", "cause"),
+    *("privacy", "session", "agent", "project", "state", "until", "replaced_by", "cause", "heading"),
 )
 _DEFAULTS = {"author": "user", "confidence": "stated", "state": "current"}
-_ONLY_RETIRED = ("project", "state", "until", "replaced_by", "cause")
+_ONLY_RETIRED = ("project", "state", "until", "replaced_by", "cause", "heading")
 """While a note is current, the file that it is in says these."""
 
 
@@ -34,24 +35,35 @@ class NoteFile:
             ref = self._ref(section)
             self.sections[ref] = section
             known = earlier.sections.get(ref) if earlier else None
-            is_same = known is not None and known.fields is section.fields and "at" in section.fields
-            self.notes[ref] = earlier.notes[ref] if earlier and is_same else self._note(ref, section, at)
+            is_same = known and known.fields is section.fields and known.heading == section.heading
+            is_kept = is_same and "at" in section.fields
+            self.notes[ref] = earlier.notes[ref] if earlier and is_kept else self._note(ref, section, at)
 
     def changed(self, put: Sequence[Note], drop: Collection[str]) -> bytes:
-        """The file with each of `put` in its own place or at the end, and without the refs in `drop`."""
-        lines, newline = list(self.page.lines), line_ending("".join(self.page.lines[:1]))
+        """The file with each of `put` in its own place or a new one, and without the refs in `drop`."""
+        lines, newline = [*self.page.lines, ""], line_ending("".join(self.page.lines[:1]))
         bullets = dict.fromkeys(drop, "") | {note.ref: bullet_of(note).replace("\n", newline) for note in put}
-        added = []
         for ref, bullet in bullets.items():
             if section := self.sections.get(ref):
                 lines[section.start : section.end] = [bullet] + [""] * (section.end - section.start - 1)
-            else:
-                added.append(bullet)
-        text = "".join(lines)
-        if any(added) and text and not text.endswith(("\n", "\r")):
-            text += newline
+        added: dict[int, list[str]] = defaultdict(list)
+        for note in {note.ref: note for note in put if note.ref not in self.sections}.values():
+            at, heading = self._place_for(note)
+            added[at].append(heading.replace("\n", newline) + bullets[note.ref])
+        for at, new in added.items():
+            is_ended = at == 0 or lines[at - 1].endswith(("\n", "\r")) or not lines[at - 1]
+            lines[at] = ("" if is_ended else newline) + "".join(new) + lines[at]
         mark = codecs.BOM_UTF8 if self.page.document.data.startswith(codecs.BOM_UTF8) else b""
-        return mark + (text + "".join(added)).encode()
+        return mark + "".join(lines).encode()
+
+    def _place_for(self, note: Note) -> tuple[int, str]:
+        """The line that a new bullet goes before, and any heading that it needs. "Never" is half of a typed rule."""
+        sections, end = self.page.sections, len(self.page.lines)
+        if self._is_archive or not note.typed:
+            return end, ""
+        if beside := [section for section in sections if section.heading == note.heading]:
+            return beside[-1].end, ""
+        return (end, f"\n## {note.heading}\n\n") if note.heading else (sections[0].start if sections else end, "")
 
     def _dated(self) -> Iterator[tuple[Section, datetime]]:
         """A typed note has no time. Notes are added at the end, so it counts as just older than the next."""
@@ -80,7 +92,7 @@ class NoteFile:
             fields = {name: value for name, value in fields.items() if name not in _ONLY_RETIRED}
             fields["project"] = self._project
         note = note_of(ref, section.text, fields)
-        if ref == f"note:{fields.get('id')}":
+        if ref == f"note:{fields.get('id')}" and (self._is_archive or not note.typed):
             return note
         return replace(note, typed=True, heading=section.heading)
 
@@ -103,4 +115,6 @@ def fields_of(note: Note) -> Json:
 
 
 def bullet_of(note: Note) -> str:
-    return write_bullet(note.text, fields_of(note) | ({"project": None} if note.state == "current" else {}))
+    return write_bullet(
+        note.text, fields_of(note) | ({"project": None, "heading": None} if note.state == "current" else {})
+    )

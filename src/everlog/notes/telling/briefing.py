@@ -35,24 +35,20 @@ class Briefing:
     """Wrapped and ready to send, or empty."""
     shown: Json
     """What to give `Notebook.update` next. It holds refs and a place in the history, and no text."""
-    pinned_tokens: int = 0
-    """The part of `text` that no budget can cut."""
 
 
-def opening(
-    notes: Sequence[Note], contents: str, reader: Reader, budget: int, count: Count
-) -> tuple[str, list[str], int]:
-    """The text for `notes`, which are in force, with the refs in it and the cost of its pinned part."""
+def opening(notes: Sequence[Note], contents: str, reader: Reader, budget: int, count: Count) -> tuple[str, list[str]]:
+    """The text for `notes`, which are in force, and the refs in it."""
     return _fitted([_PRECEDENCE], notes, contents, reader, budget, count)
 
 
 def changes(
     notes: Sequence[Note], gone: Sequence[str], reader: Reader, budget: int, count: Count
-) -> tuple[str, list[str], int]:
+) -> tuple[str, list[str]]:
     """The same for new and edited `notes`. That others are `gone` is said whatever the budget."""
     lead = [_CHANGED, *([f"No longer in force, so disregard: {', '.join(gone)}."] if gone else [])]
-    text, refs, pinned = _fitted(lead, notes, "", reader, budget, count)
-    return text or wrap("notes", "\n".join(lead + _left_out(len(notes)))), refs, pinned
+    text, refs = _fitted(lead, notes, "", reader, budget, count)
+    return text or wrap("notes", "\n".join(lead + _left_out(len(notes)))), refs
 
 
 def table_of_contents(store: Store, notes: Snapshot, reader: Reader, *, skip: Iterable[str] = ()) -> str:
@@ -88,7 +84,7 @@ def _visible(store: Store, paths: Iterable[str], reader: Reader) -> Iterator[str
 
 def _fitted(
     lead: list[str], notes: Sequence[Note], contents: str, reader: Reader, budget: int, count: Count
-) -> tuple[str, list[str], int]:
+) -> tuple[str, list[str]]:
     lines = {note.ref: _line(note, reader) for note in notes if note.pinned}
 
     def text(footer: str) -> str:
@@ -98,7 +94,7 @@ def _fitted(
         body += _left_out(len(notes) - len(lines)) + ([footer] if footer else [])
         return wrap("notes", "\n".join(body)) if body else ""
 
-    fixed, pinned = len(lines), count(text("")) if lines else 0
+    fixed = len(lines)
     if count(contents) > budget // 3 and notes:
         contents = ""
     room, misfits = budget - count(text(contents)), 0
@@ -111,7 +107,7 @@ def _fitted(
     while count(text(contents)) > budget and len(lines) > fixed:  # The titles were not counted yet.
         lines.popitem()
     fitting = next((whole for footer in (contents, "") if count(whole := text(footer)) <= budget), None)
-    return text("") if fitting is None and fixed else fitting or "", list(lines), pinned
+    return text("") if fitting is None and fixed else fitting or "", list(lines)
 
 
 def _importance(note: Note) -> tuple[bool, bool]:
@@ -133,4 +129,5 @@ def _line(note: Note, reader: Reader) -> str:
     when = f"{local_day(note.said)}" if not note.typed or note.repeated else "undated"
     label = ", ".join(filter(None, (note.ref, note.scope, when, note.heading and one_line(note.heading, 60))))
     text = note.text if note.pinned else "\n  ".join(note.text.splitlines())
-    return f"- [{label}] {text}" + (f" (why: {one_line(note.why, 200)})" if note.why else "")
+    why = "why" if note.author == "user" else "why, in your own words"  # A quotation vouches only for the text.
+    return f"- [{label}] {text}" + (f" ({why}: {one_line(note.why, 200)})" if note.why else "")

@@ -1,11 +1,13 @@
 """The handoff: what an agent needs after a restart, within a budget."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
 from everlog.errors import EverlogError
+from everlog.log import SessionLog
 from everlog.models.tokens import Count
 from everlog.notes import rules
 from everlog.notes.files import journal, state
@@ -15,7 +17,8 @@ from everlog.notes.telling import briefing
 from everlog.notes.telling.last_session import last_session
 from everlog.privacy import Reader
 from everlog.quoting import one_line, quoted, wrap
-from everlog.store import Store
+from everlog.records import Entry, SessionSettings
+from everlog.store import SESSIONS, Store
 
 MIN_BUDGET = 100
 FILES = ("RULES", "NOW", "AGENTS", "USER", "TODO", "TOOLS", "HEARTBEAT", "SOUL", "IDENTITY")
@@ -111,7 +114,21 @@ def _file_part(path: str, text: str) -> _Part:
 
 def _journal(store: Store, reader: Reader, today: date) -> list[str]:
     entries = journal.entries_of(store, [today - timedelta(days=1), today], reader, latest=_MAX_JOURNAL_LINES)
-    return [f"[{entry.ref}, {entry.origin}] {quoted(one_line(entry.text, 600))}" for entry in entries]
+    withdrawn = _abandoned(store, entries)
+    return [f"[{e.ref}, {e.origin}] {quoted(one_line(e.text, 600))}" for e in entries if e.source not in withdrawn]
+
+
+def _abandoned(store: Store, entries: Sequence[Entry]) -> set[str]:
+    """The refs of the messages that were copied into `entries`, and then abandoned by a rewind."""
+    copied: dict[str, set[int]] = defaultdict(set)
+    for entry in entries:
+        session, _, number = (entry.source or "").rpartition("#")
+        if session == entry.session and number.isdecimal():
+            copied[session].add(int(number[:12]))
+    logs = (SessionLog(store, session) for session in copied if store.head(SESSIONS + session).seq)
+    # A transcript's session has no rewinds, and a hook cannot spare the time to look for one.
+    own = (log for log in logs if not (log.settings() or SessionSettings()).imported_from)
+    return {log.ref(number) for log in own for number in log.abandoned(copied[log.session])}
 
 
 def _with_report(body: str, reader: Reader, tasks: int, count: Count) -> str:

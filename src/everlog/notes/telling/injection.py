@@ -25,8 +25,8 @@ class Injector:
         seq, notes = self._store.head(HISTORY).seq, self._storage.snapshot()
         contents = briefing.table_of_contents(self._store, notes, reader)
         in_force = rules.in_force(notes.applying_to(reader))
-        text, refs, pinned = briefing.opening(in_force, contents, reader, budget, self._count)
-        return Briefing(text=text, shown={"seq": seq, "refs": refs}, pinned_tokens=pinned)
+        text, refs = briefing.opening(in_force, contents, reader, budget, self._count)
+        return Briefing(text=text, shown={"seq": seq, "refs": refs})
 
     def update(self, reader: Reader, shown: Json | None, budget: int) -> Briefing | None:
         after, refs = (shown["seq"], shown["refs"]) if shown else (0, [])
@@ -55,12 +55,10 @@ class Injector:
         changed = [n for ref, n in in_force.items() if ref in touched or (n.key in freed and ref not in shown)]
         if not (changed or gone):
             return None
-        text, added, pinned = briefing.changes(changed, gone, reader, budget, self._count)
+        text, added = briefing.changes(changed, gone, reader, budget, self._count)
         # An edit that did not fit must still withdraw the words that were shown before it.
         if stale := [note.ref for note in changed if note.ref in shown and note.ref not in added]:
             gone += stale
-            text, added, pinned = briefing.changes(
-                [n for n in changed if n.ref in added], gone, reader, budget, self._count
-            )
+            text, added = briefing.changes([n for n in changed if n.ref in added], gone, reader, budget, self._count)
         kept = [ref for ref in dict.fromkeys(refs + added) if ref not in gone]
-        return Briefing(text=text, shown={"seq": seq, "refs": kept}, pinned_tokens=pinned)
+        return Briefing(text=text, shown={"seq": seq, "refs": kept})

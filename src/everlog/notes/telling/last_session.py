@@ -1,7 +1,7 @@
 """Where the last session stopped and what it left open, from the end of its log."""
 
 from collections.abc import Iterator, Sequence
-from itertools import filterfalse, islice
+from itertools import islice
 
 from everlog.formats import Call, View
 from everlog.log import SessionLog, latest_sessions, view_of
@@ -12,15 +12,13 @@ from everlog.store import Store
 from everlog.times import to_minute
 
 _LOGS_OPENED = 200
-_CANDIDATES = 10
-"""An import writes old sessions last, so the few latest logs are compared by when they were said."""
 _EVENTS_READ = 300
 _MAX_TASKS = 10
 
 
 def last_session(store: Store, reader: Reader) -> tuple[list[str], list[str]]:
     """Lines that tell of it, and the tasks that its agent's own plan leaves unfinished."""
-    found = max(islice(_candidates(store, reader), _CANDIDATES), key=lambda pair: pair[1].at, default=None)
+    found = _latest(store, reader)
     if found is None:
         return [], []
     log, last = found
@@ -44,21 +42,21 @@ def last_session(store: Store, reader: Reader) -> tuple[list[str], list[str]]:
     return lines, tasks
 
 
-def _candidates(store: Store, reader: Reader) -> Iterator[tuple[SessionLog, Event]]:
-    """Other sessions of the reader's project, latest written first, each with its last message."""
-    for log in islice(filterfalse(_is_retired, latest_sessions(store)), _LOGS_OPENED):
+def _latest(store: Store, reader: Reader) -> tuple[SessionLog, Event] | None:
+    """The other session of the reader's project that was spoken in last, and its last message."""
+    best: tuple[SessionLog, Event] | None = None
+    ends = ((log, next(store.read_back(log.name), None)) for log in latest_sessions(store))
+    # Retiring a session writes to its log, which does not make it recent.
+    for log, end in islice(((log, end) for log, end in ends if end and not end.body.get("retired")), _LOGS_OPENED):
+        if best and best[1].at >= end.written:
+            break  # An import writes old sessions last, but nothing is said after it is written.
         settings = log.settings() if log.session != reader.session else None
-        if settings is None or reader.project not in (None, settings.project):
+        if settings is None or settings.parent or reader.project not in (None, settings.project):
             continue
         last = next((event for event in log.live_back() if event.kind == "message"), None)
-        if last and reader.may_see(last.privacy, only_agent=settings.agent):
-            yield log, last
-
-
-def _is_retired(log: SessionLog) -> bool:
-    """Retiring a session writes to its log, which does not make it recent."""
-    last = next(log.store.read_back(log.name), None)
-    return last is not None and last.kind == "retention" and bool(last.body.get("retired"))
+        if last and reader.may_see(last.privacy, only_agent=settings.agent) and (not best or last.at > best[1].at):
+            best = log, last
+    return best
 
 
 def _recent(log: SessionLog, reader: Reader) -> list[tuple[Event, View]]:

@@ -7,7 +7,7 @@ from everlog import formats
 from everlog.formats import View
 from everlog.log import OWN_TOOL, view_of
 from everlog.masking import mask
-from everlog.quoting import is_wrapped, one_line
+from everlog.quoting import after_wrapped, is_wrapped, one_line
 from everlog.records import Entry, Event, Origin, Role
 from everlog.refs import MessageRef, ObservationRef
 
@@ -47,10 +47,11 @@ def entries_of(session: str, event: Event, own_calls: set[str]) -> Iterator[tupl
     offset = 0
     for text, role, origin in _parts(view_of(event), event.origin, own_calls):
         masked = mask(text)
-        if origin != "everlog" and masked.strip() and not is_wrapped(masked):
+        words = after_wrapped(masked) if origin == "user" else masked
+        if origin != "everlog" and words.strip() and not is_wrapped(words):
             entry = Entry(
                 ref=str(MessageRef(session, event.head.messages)),
-                text=masked,
+                text=words,
                 kind="message",
                 at=event.at,
                 origin=origin,
@@ -59,7 +60,7 @@ def entries_of(session: str, event: Event, own_calls: set[str]) -> Iterator[tupl
                 speaker=one_line(mask(speaker), 80) if isinstance(speaker, str) else None,
                 session=session,
             )
-            yield entry, offset
+            yield entry, offset + len(masked) - len(words)
         offset += len(masked) + bool(masked)
 
 

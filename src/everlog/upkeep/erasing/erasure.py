@@ -126,18 +126,19 @@ def _apply(store: Store, target: Target, survey: Survey) -> None:
         if store.head(HISTORY).seq and (survey.changes_history or survey.affected.notes):
             store.rewrite(HISTORY, partial(cleaned_revision, target, survey.affected))
     for log in survey.holding_logs:
-        _rewrite(store, log, without_target(target, log.removeprefix(SESSIONS)))
+        session = log.removeprefix(SESSIONS)
+        _rewrite(store, log, without_target(target, session), is_whole=session in target.sessions)
     with store.lock("journal"):
         pass  # A flush that read the old log has ended now, so the next survey sees it. A later one writes nothing.
     if survey.has_scraps:
         store.sweep(survey.is_unwanted)
 
 
-def _rewrite(store: Store, log: str, clean: Clean) -> None:
+def _rewrite(store: Store, log: str, clean: Clean, *, is_whole: bool = False) -> None:
     """The event that forces a compaction comes first, so that no crash leaves a changed log without it."""
     settings = SessionLog(store, log.removeprefix(SESSIONS)).settings() if log.startswith(SESSIONS) else None
     if settings:
-        store.append(log, [Event("erasure", {}, privacy=settings.privacy)])
+        store.append(log, [Event("erasure", {"whole": True} if is_whole else {}, privacy=settings.privacy)])
     store.rewrite(log, clean)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from everlog import formats
 from everlog.notes.history import revision_in
+from everlog.quoting import WRAPPED
 from everlog.records import ERASED, Event
 from everlog.store import ARCHIVE
 from everlog.upkeep.erasing.affected import Affected
@@ -15,7 +16,6 @@ from everlog.upkeep.rewording import WORDLESS, reworded_message, reworded_revisi
 Clean = Callable[[Event], Event]
 
 _SAID = ("message", "observation")
-_WRAPPED = re.compile(r"<everlog-[a-z]+>(?:[^<]++|<(?!/everlog-))*+(?:</everlog-[a-z]+>)?")
 
 
 def without_target(target: Target, session: str) -> Clean:
@@ -26,7 +26,7 @@ def without_copies(affected: Affected) -> Clean:
     """Removes what everlog showed a session of the affected records, by injection or as a tool's answer."""
 
     def unwrapped(text: str) -> str:
-        return _WRAPPED.sub(lambda found: ERASED if affected.is_cited_in(found[0]) else found[0], text)
+        return re.sub(WRAPPED, lambda found: ERASED if affected.is_cited_in(found[0]) else found[0], text)
 
     def message(event: Event) -> Event:
         text = formats.values(event.body)
@@ -65,7 +65,8 @@ def _with_derived(message: Clean, has_to_go: Callable[[Event], bool]) -> Clean:
         if event.kind == "message":
             new = message(event)
         else:
-            new = tombstone(event) if event.kind in stale or has_to_go(event) else event
+            kind = "compaction" if event.body.get("compacted") else event.kind  # A hook's digest is an injection.
+            new = tombstone(event) if kind in stale or has_to_go(event) else event
         if new is not event:
             stale.update(("compaction",), ("observation", "checkpoint") if event.kind in _SAID else ())
         return new

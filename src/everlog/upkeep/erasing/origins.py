@@ -6,8 +6,8 @@ import re
 from contextlib import suppress
 
 from everlog.errors import EverlogError
-from everlog.log import SessionLog
-from everlog.store import SESSIONS, Store
+from everlog.log import latest_sessions
+from everlog.store import Store
 from everlog.upkeep.erasing.phrase import Phrase
 
 IMPORT_RECORD = re.compile(r"imported/[^/]+\.json")
@@ -27,17 +27,8 @@ def markdown_origins(store: Store) -> dict[str, str]:
 
 
 def subagents_of(store: Store, session: str) -> list[str]:
-    """The sessions that were read from the transcripts of this one's subagents. Others may have such a name too."""
-    names = sorted(log for log in store.changes().logs if log.startswith(f"{SESSIONS}{session}-agent-"))
-    logs = (SessionLog(store, name.removeprefix(SESSIONS)) for name in names)
-    return [log.session for log in logs if _is_from_transcript(log)]
-
-
-def _is_from_transcript(log: SessionLog) -> bool:
-    """A message list is imported too, but its messages have only their place for an id."""
-    settings = log.settings()
-    source = next((event.source for event in log.store.read(log.name) if event.source), None)
-    return bool(settings and settings.imported_from and source and not source.startswith("item/"))
+    logs = latest_sessions(store)
+    return sorted(log.session for log in logs if (settings := log.settings()) and settings.parent == session)
 
 
 def may_hold(path: str, phrase: Phrase | None) -> bool:

@@ -113,7 +113,7 @@ class Survey:
     def _read_note(self, note: Note) -> None:
         is_from_it, is_visible = self.affected.has_message_in(note.source or ""), note.is_visible(self._reader)
         is_lost = self._target.takes_note(note, is_from_it=is_from_it)
-        words = (note.text, note.why, note.quote, note.key, *note.tags)
+        words = (note.text, note.why, note.quote, note.key, note.heading, *note.tags)
         if is_lost or any(self._target.is_in(each or "") for each in words) or (is_from_it and note.quote):
             self.affected.notes.add(note.ref)
             self.erased.append(Mention(note.ref, is_visible))
