@@ -17,7 +17,10 @@ from everlog.space import Space
 MAX_STRETCH = 200
 """The most messages that one ref, or one side of `around`, may cover."""
 _MOST_CHARACTERS_A_TOKEN = 6
-_LIKE_A_LABEL = re.compile(r"(?<![^\n\r\v\f\x85\u2028\u2029])(?=[^\w\n\[]{0,20}\[[^\n\]]{0,300}#\d)")
+_LINE_START = r"(?<![^\n\r\v\f\x85\u2028\u2029])"
+_LIKE_A_LABEL = re.compile(
+    rf"{_LINE_START}(?=[^\w\n\[]{{0,20}}\[.{{0,300}}#\d+\W{{1,9}}(?:user|assistant|tool|system)\b)", re.I
+)
 """In a stretch of messages, a line that could pass for the start of another gets a bar."""
 
 

@@ -255,3 +255,40 @@ def test_an_erase_that_meets_a_note_being_distilled_takes_it_too(start, location
     eraser.join()
 
     assert [note.text for note in memory.notes()] == ["The door code is [erased]."]
+
+
+@pytest.mark.parametrize("replacement", [None, "Indent with four spaces."])
+def test_a_note_that_was_withdrawn_since_is_not_drawn_from_its_message_again(start, replacement):
+    memory, session = start(proposing(TABS | {"key": "style"}))
+    session.add(talk.user("I always indent Python with tabs."))
+    session.call("memory_remember", {"text": "The user indents Python with tabs.", "quote": "indent Python with tabs"})
+    [note] = memory.notes()
+    memory.remember(replacement, replaces=note.ref) if replacement else memory.forget(note.ref)
+
+    memory.consolidate()
+
+    assert [note.text for note in memory.notes()] == [replacement] * bool(replacement)
+
+
+def test_undoing_a_contradiction_that_a_model_imagined_keeps_both_notes(start):
+    memory, _ = start(Scripted(contradiction="YES"))
+    old = memory.remember("Deploy the billing service on Mondays.")
+    new = memory.remember("Deploy the billing service with care.", pin=True)
+    assert [change.ref for change in memory.consolidate().retired] == [old.ref]
+
+    memory.restore(old.ref)
+    memory.consolidate()
+
+    assert [(note.ref, note.pinned) for note in memory.notes()] == [(new.ref, True), (old.ref, False)]
+
+
+def test_a_weeks_summary_goes_when_one_of_its_days_is_restored(start):
+    memory, _ = start(Scripted(week="Flamingos were counted (memory/2026-01-06.md:3)."))
+    day = datetime(2026, 1, 6, 12).astimezone(UTC)
+    memory._space.notebook.append("We counted the birds on the lake, twice. " * 9, Reader(), at=day)
+    memory.consolidate(day + timedelta(days=60))
+    assert memory.search("flamingos")
+
+    memory.restore("memory/2026-01-06.md")
+
+    assert not memory.search("flamingos")

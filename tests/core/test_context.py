@@ -405,3 +405,10 @@ def test_the_handoff_leaves_out_an_instruction_that_a_rewind_withdrew(memory):
     assert "instruction (s#2)" in memory.resume()
     session.rewind("#1")
     assert "instruction (s#1)" in memory.resume() and "archive table" not in memory.resume()
+
+
+def test_a_system_message_that_switches_back_is_sent(memory):
+    base, reading, writing = map(talk.system, ("Be brief.", "Only read.", "You may write."))
+    messages = [base, talk.user("One"), reading, writing, talk.user("Two"), reading, talk.user("Three"), base]
+    memory.session("s").extend(messages)
+    assert memory.session("s").context() == messages

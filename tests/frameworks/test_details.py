@@ -228,6 +228,7 @@ def test_langchain_may_answer_a_call_whose_arguments_it_could_not_read(memory, s
     agent = create_agent("openai:any", middleware=[EverlogMiddleware(memory, "s")])
     agent.invoke({"messages": [talk.user("Go."), broken, ToolMessage("That is no object.", tool_call_id="c")]})
     assert [message["role"] for message in provider.requests[0]["messages"]] == ["user", "assistant", "tool"]
+    assert memory.get("s#2").text == "read\ninput: [1]"
 
 
 def test_a_streamed_run_after_an_interrupted_one_sends_a_repeated_message(memory):

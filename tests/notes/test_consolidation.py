@@ -192,3 +192,12 @@ def test_two_years_of_daily_use(store):
     for change in retired.values():
         assert notebook.restore(change.ref, READER, author="user").text == change.text
     assert notebook.retired(READER) == []
+
+
+def test_a_persons_long_prose_does_not_push_out_every_note(folder):
+    folder.mkdir()
+    (folder / "MEMORY.md").write_text("A paragraph of my own.\n\n" * 3_000)
+    with Memory(folder) as memory:
+        memory.remember("Never push to main.")
+        report = memory.consolidate()
+        assert not report.retired and "over its cap" in report.warnings[0]

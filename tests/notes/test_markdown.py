@@ -250,3 +250,82 @@ def test_a_note_brings_back_its_heading_and_a_move_to_another_is_an_edit(folder)
         assert memory.restore(note.ref).heading == "Never" and "## Never\n\n- Force-push" in path.read_text()
         path.write_text(path.read_text().replace("Never", "Seldom"))
         assert memory.history(note.ref)[-1].action == "edited"
+
+
+PLACES = """# Rules
+
+## Production
+
+### Allowed
+
+- Read the logs
+
+Never do these:
+
+- Skip tests
+
+**Always**
+
+- Tag the release
+
+## Staging
+
+### Allowed
+
+- Skip tests
+- Drop the database
+"""
+
+
+def placed(memory):
+    return sorted((note.heading, note.text) for note in memory.notes())
+
+
+def test_a_typed_note_is_told_and_restored_with_all_that_it_stands_under(folder):
+    folder.mkdir()
+    (folder / "MEMORY.md").write_text(PLACES)
+    with Memory(folder) as memory:
+        before = placed(memory)
+        assert "Production > Allowed > Never do these:] Skip tests" in memory.resume()
+        assert ("Production > Allowed > **Always**", "Tag the release") in before
+        for note in memory.notes():
+            memory.forget(note.ref)
+            assert placed(memory) == [each for each in before if each != (note.heading, note.text)]
+            memory.restore(note.ref)
+            assert placed(memory) == before
+
+
+def test_erasing_a_typed_note_leaves_others_with_the_same_words(folder):
+    folder.mkdir()
+    (folder / "MEMORY.md").write_text("".join(f"## {name}\n\n- Allergic to nuts\n\n" for name in "ABC"))
+    with Memory(folder) as memory:
+        refs = {note.heading: note.ref for note in memory.notes()}
+        memory.erase(ref=refs.pop("A"))
+        assert {note.heading: note.ref for note in memory.notes()} == refs
+
+
+def test_forgetting_a_typed_note_does_not_destroy_a_secret_in_it(folder):
+    folder.mkdir()
+    (folder / "MEMORY.md").write_text(f"- {(text := 'wifi password: ' + 'hunter2abc9')}\n")
+    with Memory(folder) as memory:
+        forgotten = memory.forget(memory.notes()[0].ref)
+        assert memory.restore(forgotten.ref).text == forgotten.text == "wifi password: [secret]"
+    assert text in (folder / "MEMORY.md").read_text()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["- Drop tables\n\nNever\n=====\n- Push to main\n", "- Drop tables\n\n<div>x</div>\n\n# Code\n\n```\nx\n```\n"],
+)
+def test_a_restored_note_does_not_run_into_its_neighbours(folder, text):
+    folder.mkdir()
+    (folder / "MEMORY.md").write_text(text)
+    with Memory(folder) as memory:
+        before = {note.text: note.heading for note in memory.notes()}
+        memory.restore(memory.forget(memory.search("drop tables")[0].ref).ref)
+        assert {note.text: note.heading for note in memory.notes()} == before
+
+
+def test_a_persons_own_comment_about_everlog_hides_nothing(memory, put):
+    put("RULES.md", "<!-- Everlog reads this file at each start -->\nNever force-push.\n")
+    assert "Never force-push." in memory.resume()

@@ -440,7 +440,7 @@ def test_the_items_that_need_an_erased_reasoning_item_leave_the_context_with_it(
     context = session.context()
     rules.check(context, "responses")
     assert first[1] not in context and "In a." in rules.text(context) and context[-3:] == second
-    assert first[1] in session.messages()
+    assert first[1] in session.messages() and "s#3 is left out" in rules.text(context)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import islice
 from typing import get_args
 
@@ -46,6 +47,7 @@ class _Proposal:
 @dataclass(frozen=True, slots=True)
 class _Said:
     number: int
+    at: datetime
     by_user: bool
     text: str
 
@@ -78,7 +80,7 @@ def distil(notebook: Notebook, cursor: Cursor, asker: Asker, stretch: Stretch) -
 def _speech(stretch: Stretch) -> list[_Said]:
     given = {quotation.number for quotation in stretch.quotations}
     return [
-        _Said(event.head.messages, evidence.is_users(event), words)
+        _Said(event.head.messages, event.at, evidence.is_users(event), words)
         for event in stretch.events
         if event.kind == "message" and event.head.messages in given and (words := own_words(view_of(event)))
     ]
@@ -129,9 +131,12 @@ def _objection(
 ) -> str | None:
     if len(proposal.text) > _NOTE_CHARACTERS or not evidence.supports(proposal.quote, proposal.text):
         return "beyond what was said"
-    # Messages are read again after a rewind, and a note that the user forgot meanwhile must stay forgotten.
+    # Messages are read late, or again after a rewind, and a note that was forgotten meanwhile must stay so.
     if any(n.source == log.ref(source.number) and plain(n.quote or "") == plain(proposal.quote) for n in notes):
         return "known"
+    withdrawn = (note for note in notes if note.until and note.until > source.at)
+    if any(overlap(note.text, proposal.text) >= _ECHO for note in withdrawn):
+        return "withdrawn"
     if _is_routine(source, stretch, log):
         return "routine"
     if source.by_user:

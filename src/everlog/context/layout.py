@@ -35,9 +35,9 @@ class Layout:
     def __init__(self, wire: Wire, parts: Iterable[Part] = ()) -> None:
         self._wire = wire
         self._system: list[Json] = []
-        self._last_prompts: list[Json] = []
-        self._new_prompts: list[Json] = []
-        """The last two runs of system messages. The second is empty unless the parts end in it."""
+        self._last_prompt: Json | None = None
+        self._repeated = 0
+        """How many of the opening system messages have just come again."""
         self._steps = [_Step()]
         self._open: dict[str, list[tuple[_Step, int]]] = {}
         """For each call id, the steps that wait on it. Ids are reused, so the latest step is served first."""
@@ -65,8 +65,7 @@ class Layout:
 
     def add(self, part: Part) -> None:
         step = self._steps[-1]
-        if self._new_prompts and not part.is_prompt:
-            self._last_prompts, self._new_prompts = self._new_prompts, []
+        self._repeated = self._repeated if part.is_prompt else 0
         if part.is_prompt:
             self._add_prompt(part)
         elif part.by_model:
@@ -88,11 +87,15 @@ class Layout:
         return self._wire.format.request(self._system, messages)
 
     def _add_prompt(self, part: Part) -> None:
-        is_repeat = part.message in self._last_prompts + self._new_prompts
-        self._new_prompts.append(part.message)
-        if is_repeat:  # A program adds its prompts again each time that it starts.
-            return
+        """A program adds its prompts again each time that it starts. After another one, a repeat is a switch back."""
         is_leading = len(self._steps) == 1 and not self._steps[0].after
+        is_unchanged = not is_leading and self._system[-1:] == [self._last_prompt]
+        if is_unchanged and self._system[self._repeated : self._repeated + 1] == [part.message]:
+            self._repeated += 1
+            return
+        if part.message == self._last_prompt:
+            return
+        self._last_prompt = part.message
         (self._system if is_leading else self._steps[-1].after).append(part.message)
         self.tokens += part.tokens
 

@@ -9,6 +9,7 @@ from everlog.context.ledger.lines import Ledger
 from everlog.context.parts import Part, Wire, prompt_length
 from everlog.context.usage import Usage
 from everlog.log import SessionLog
+from everlog.quoting import wrap
 from everlog.records import Event, Head, Json, record_of
 
 MODEL_EVENTS = ("observation", "progress")
@@ -130,10 +131,12 @@ class Window:
     def _add_message(self, event: Event) -> None:
         """The Responses API refuses the rest of a turn without its reasoning, so once that is erased it goes too."""
         part = self.wire.whole(event)
-        is_same_turn = part is None or (part.by_model and part.message.get("type") != "reasoning")
+        is_same_turn = event.origin == "agent" and event.body.get("message", {}).get("type") != "reasoning"
         self._lacks_reasoning = "reasoning" in event.body or (self._lacks_reasoning and is_same_turn)
-        if not self._lacks_reasoning:
-            self._add(part)
+        if part and self._lacks_reasoning:
+            ref = f"{self.wire.session}#{part.number}"
+            part = self.wire.written("new", wrap("notice", f"{ref} is left out, as it rests on erased reasoning."))
+        self._add(part)
 
     def _add(self, part: Part | None) -> None:
         if part:

@@ -15,6 +15,8 @@ DIGESTS = JOURNAL + "weekly/"
 TOPICS = "topics/"
 STATE = "state/"
 
+_MAX_NAME_BYTES = 250
+"""File systems stop at 255, and a draft's name is five longer."""
 _PROJECT = re.compile(r"projects/([^/]+)\.md")
 _DAY = re.compile(r"memory/(\d{4}-\d\d-\d\d)(?:-[^/]*)?\.md", re.A)
 _NOT_PORTABLE = re.compile(r'[<>:"|?*#]|[. ]/|(?:^|/)(?:con|prn|aux|nul|com\d|lpt\d)[./]', re.I)
@@ -57,7 +59,8 @@ def note_path(project: str | None) -> str:
 
 def is_portable(path: str) -> bool:
     """Whether Windows could hold the file too, a ref could name it, and no file could be in its folder's way."""
-    return not _NOT_PORTABLE.search(path) and not re.search(r"\.(?:md|json)/", path, re.I)
+    is_short = all(len(name.encode("utf-8", "replace")) <= _MAX_NAME_BYTES for name in path.split("/"))
+    return is_short and not _NOT_PORTABLE.search(path) and not re.search(r"\.(?:md|json)/", path, re.I)
 
 
 def retired_path(when: datetime) -> str:

@@ -51,7 +51,7 @@ class Note:
     typed: bool = False
     """A person typed it into the file."""
     heading: str | None = None
-    """The heading that it was typed under."""
+    """The headings that it was typed under, and any line that leads into its list."""
     tags: tuple[str, ...] = ()
     links: tuple[Link, ...] = ()
     pinned: bool = False

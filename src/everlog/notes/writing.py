@@ -47,9 +47,11 @@ def forget(storage: NoteStorage, ref: str, reader: Reader, author: Author) -> No
         rules.check_may_change(note, reader, author)
         if note.state == "forgotten":
             return [], note.shown_to(reader)
-        gone = replace(note.shown_to(reader), state="forgotten", until=note.until or now())
+        gone = replace(note, state="forgotten", until=note.until or now())
         dependents = rules.resting_on([ref], (each for each in notes.current.values() if each.is_visible(reader)))
-        return [Revision("forgotten", gone, author)], replace(gone, dependents=_shown(dependents, reader))
+        return [Revision("forgotten", gone, author)], replace(
+            gone.shown_to(reader), dependents=_shown(dependents, reader)
+        )
 
     storage.snapshot().find(ref, reader)
     return storage.change(plan)
@@ -63,12 +65,14 @@ def restore(storage: NoteStorage, ref: str, reader: Reader, author: Author) -> N
         if old.state == "current":
             return [], old.shown_to(reader)
         visible = [note for note in notes.current.values() if note.is_visible(reader)]
-        heir = _heir(old, notes, reader) if old.state == "superseded" else None
+        # A model that found a contradiction may have been wrong, and then both notes hold.
+        heir = _heir(old, notes, reader) if old.state == "superseded" and not old.cause else None
         rivals = [n for n in visible if n is heir or (old.key and (n.key, n.place) == (old.key, old.place))]
         if author == "agent" and (rivals or old.state == "deleted"):
             raise EverlogError(f"{ref} was replaced or deleted, so only the user can restore it. Ask them to.")
         rules.check_may_change(old, reader, author)
-        note = replace(old, state="current", until=None, replaced_by=None, cause=None)
+        pinned = any(each.pinned for each in (old, *rivals))
+        note = replace(old, state="current", until=None, replaced_by=None, cause=None, pinned=pinned)
         revisions = [Revision("restored", replace(note, repeated=at) if rivals else note, author, at)]
         revisions += [Revision("superseded", rules.superseded(rival, note, at), author, at) for rival in rivals]
         return revisions, _answer(revisions, visible, reader)

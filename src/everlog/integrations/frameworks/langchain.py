@@ -83,8 +83,8 @@ def _item(message: BaseMessage) -> Item[BaseMessage]:
     if isinstance(message, AIMessage):
         blocks: list[Json] = [dict(block) for block in message.content_blocks]
         thinking = "".join(block.get("reasoning", "") for block in blocks if block["type"] == "reasoning")
-        made: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
-        calls = [(call["id"] or "", call["name"] or "unnamed", call["args"]) for call in made]
+        calls = [(call["id"] or "", call["name"], call["args"]) for call in message.tool_calls]
+        calls += [(c["id"] or "", c["name"] or "unnamed", {"input": c["args"]}) for c in message.invalid_tool_calls]
         others = [_block(block) for block in blocks if block["type"] not in _SHOWN_APART]
         plain = assistant(str(message.text), thinking, calls, others)
     elif isinstance(message, ToolMessage):

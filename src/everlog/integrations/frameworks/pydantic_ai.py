@@ -12,7 +12,6 @@ from everlog.memory import Memory
 from everlog.records import Json
 
 with needs_extra("pydantic-ai"):
-    from pydantic import TypeAdapter
     from pydantic_ai import AgentRunResult, FunctionToolset, RunContext, Tool
     from pydantic_ai import messages as ai
     from pydantic_ai.capabilities import AbstractCapability
@@ -20,7 +19,6 @@ with needs_extra("pydantic-ai"):
 
 __all__ = ["EverlogCapability"]
 
-_RESPONSE, _REQUEST = TypeAdapter(ai.ModelResponse), TypeAdapter(ai.ModelRequest)
 _HOSTED = ai.NativeToolCallPart, ai.NativeToolReturnPart
 _Item = Item[ai.ModelResponse | list[ai.ModelRequestPart]]
 """A response, or one part of a request together with the bookkeeping parts that follow it."""
@@ -141,23 +139,24 @@ def _messages(items: Sequence[_Item]) -> list[ai.ModelMessage]:
 
 
 def _serialised(native: ai.ModelResponse | list[ai.ModelRequestPart]) -> Json | None:
-    if isinstance(native, ai.ModelResponse):
-        return dict(_RESPONSE.dump_python(native, mode="json", include={"parts", "model_name", "provider_name"}))
-    if len(native) == 1 and _is_text_alone(native[0]):
+    if isinstance(native, list) and len(native) == 1 and _is_text_alone(native[0]):
         return None
-    return dict(_REQUEST.dump_python(ai.ModelRequest(parts=native), mode="json", include={"parts"}, fallback=str))
+    message = ai.ModelRequest(parts=native) if isinstance(native, list) else native
+    unsent = {0: {"parts": {"__all__": {"metadata"}}}}  # That is the application's own.
+    sent = {0: {"kind", "parts", "model_name", "provider_name"}}
+    dumped = ai.ModelMessagesTypeAdapter.dump_python([message], mode="json", include=sent, exclude=unsent, fallback=str)
+    return dict(dumped[0])
+
+
+def _restored(item: _Item) -> ai.ModelResponse | list[ai.ModelRequestPart] | None:
+    message = ai.ModelMessagesTypeAdapter.validate_python([item.stored])[0] if item.stored else None
+    return list(message.parts) if isinstance(message, ai.ModelRequest) else message
 
 
 def _is_text_alone(part: ai.ModelRequestPart) -> bool:
     if isinstance(part, ai.ToolReturnPart):
         return part.outcome == "success" and not part.files
     return isinstance(part, ai.SystemPromptPart | ai.UserPromptPart) and isinstance(part.content, str)
-
-
-def _restored(item: _Item) -> ai.ModelResponse | list[ai.ModelRequestPart] | None:
-    if item.stored and item.message["role"] == "assistant":
-        return _RESPONSE.validate_python(item.stored)
-    return list(_REQUEST.validate_python(item.stored).parts) if item.stored else None
 
 
 def _is_signed(part: ai.ModelResponsePart) -> bool:

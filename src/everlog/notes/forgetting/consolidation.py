@@ -76,11 +76,14 @@ class Consolidation:
         warnings = []
         for file in notes.current_files() if cap else ():
             staying = [note for ref, note in file.notes.items() if ref not in gone]
-            excess = len(file.changed([], gone)) - cap
+            loose = {note.ref for note in staying if not decay.is_protected(note)}
+            fixed = len(file.changed([], loose.union(gone)))
+            # A person's own prose may fill the file, and must not push out every note.
+            excess = len(file.changed([], gone)) - max(cap, fixed + cap // 4)
             gone |= {note.ref: note for note in decay.overflow(staying, excess, file.path, uses, self.now)}
-            if len(file.changed([], gone)) > cap and all(decay.is_protected(n) for n in staying if n.ref not in gone):
+            if len(file.changed([], gone)) > cap:
                 warnings.append(
-                    f"{file.path} is over its cap of {self.settings.file_kilobytes} KB, and all that is left is "
+                    f"{file.path} is over its cap of {self.settings.file_kilobytes} KB, and most of it is "
                     "pinned, typed by hand or protected by a tag. Shorten it, or raise notes.file_kilobytes."
                 )
         return [Revision(note.state, note, "everlog", self.now) for note in gone.values()], warnings

@@ -76,7 +76,7 @@ def unarchive(store: Store, archived: Document) -> None:
             raise EverlogError(f"There is a newer {path}. Move it aside, or read the old one at {archived.path}.")
         store.write(path, archived.data, expected=None)
         if day := layout.day_of(path):
-            retrying(lambda: _put_in_digest(store, layout.digest_path(day), path, ""))
+            retrying(lambda: _put_in_digest(store, layout.digest_path(day), path, None))
         store.write(archived.path, None, expected=archived.data)
 
 
@@ -107,8 +107,8 @@ def _dated_bullet(text: str, fields: Json) -> str:
     return write_bullet(f"{to_minute(fields['at'])} {text}", fields)
 
 
-def _put_in_digest(store: Store, digest: str, source: str, bullets: str) -> None:
-    """Put `bullets` in place of whatever the digest has from the file `source`."""
+def _put_in_digest(store: Store, digest: str, source: str, bullets: str | None) -> None:
+    """Put `bullets` in place of what the digest has from the file `source`. With None, a model's summary goes too."""
     old = kept = store.document(digest)
     if old:
         page = Page(old)
@@ -116,9 +116,10 @@ def _put_in_digest(store: Store, digest: str, source: str, bullets: str) -> None
             number
             for section in page.sections
             if file_of(section.fields.get("source", "")) == source
+            or (bullets is None and section.is_bullet and "source" not in section.fields)
             for number in range(section.start, section.end)
         }
         kept = Document(digest, "".join(x for n, x in enumerate(page.lines) if n not in stale).encode(), old.modified)
     if old or bullets:
         title = "Week " + digest.removeprefix(layout.DIGESTS).removesuffix(".md")
-        store.write(digest, journal.appended(kept, title, bullets), expected=old.data if old else None)
+        store.write(digest, journal.appended(kept, title, bullets or ""), expected=old.data if old else None)

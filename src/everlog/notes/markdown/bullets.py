@@ -18,7 +18,8 @@ MARK = "<!-- everlog"
 DAMAGED: Json = {"privacy": "local", "damaged": True}
 """Stands for a comment that cannot be read, and that may have been hiding its text."""
 
-_COMMENT = re.compile(r" ?<!--(?:[^\S\r\n]*everlog\b([^<>\r\n]*)(>?)|(?=\s+everlog\b))", re.I)
+_RESPACED = r"(?i:everlog)(?=\s*\{)"
+_COMMENT = re.compile(rf" ?<!--(?:(?: everlog\b|[^\S\r\n]*{_RESPACED})([^<>\r\n]*)(>?)|(?=\s+{_RESPACED}))")
 """However an editor has spaced it. One that was wrapped or cut lacks its `>`."""
 _OUR_OPENER = re.compile(r"<(?=!--\s*everlog)", re.I)
 _OPENER = re.compile(r"<(\\*!--)")
@@ -90,7 +91,7 @@ def comments(text: str) -> list[Json]:
 
 
 def has_comment(text: str) -> bool:
-    return "<!--" in text and _OUR_OPENER.search(text) is not None
+    return "<!--" in text and _COMMENT.search(text) is not None
 
 
 def _fields(source: str) -> Json:

@@ -9,7 +9,7 @@ from datetime import datetime, timedelta
 
 from everlog.notes import layout
 from everlog.notes.markdown.bullets import write_bullet
-from everlog.notes.markdown.outline import line_ending
+from everlog.notes.markdown.outline import BULLET, line_ending
 from everlog.notes.markdown.page import Page, Section
 from everlog.notes.note import Link, Note
 from everlog.records import Document, Json
@@ -35,35 +35,45 @@ class NoteFile:
             ref = self._ref(section)
             self.sections[ref] = section
             known = earlier.sections.get(ref) if earlier else None
-            is_same = known and known.fields is section.fields and known.heading == section.heading
+            is_same = known and known.fields is section.fields and known.context == section.context
             is_kept = is_same and "at" in section.fields
             self.notes[ref] = earlier.notes[ref] if earlier and is_kept else self._note(ref, section, at)
 
     def changed(self, put: Sequence[Note], drop: Collection[str]) -> bytes:
         """The file with each of `put` in its own place or a new one, and without the refs in `drop`."""
         lines, newline = [*self.page.lines, ""], line_ending("".join(self.page.lines[:1]))
+        put = [*put, *self._twins({*drop, *(note.ref for note in put)})]
         bullets = dict.fromkeys(drop, "") | {note.ref: bullet_of(note).replace("\n", newline) for note in put}
         for ref, bullet in bullets.items():
             if section := self.sections.get(ref):
                 lines[section.start : section.end] = [bullet] + [""] * (section.end - section.start - 1)
         added: dict[int, list[str]] = defaultdict(list)
         for note in {note.ref: note for note in put if note.ref not in self.sections}.values():
-            at, heading = self._place_for(note)
-            added[at].append(heading.replace("\n", newline) + bullets[note.ref])
+            at, before = self._place_for(note)
+            added[at].append(before.replace("\n", newline) + bullets[note.ref])
         for at, new in added.items():
             is_ended = at == 0 or lines[at - 1].endswith(("\n", "\r")) or not lines[at - 1]
-            lines[at] = ("" if is_ended else newline) + "".join(new) + lines[at]
+            is_apart = not lines[at].strip() or BULLET.match(lines[at])  # Or the next line would join the bullet.
+            lines[at] = ("" if is_ended else newline) + "".join(new) + ("" if is_apart else newline) + lines[at]
         mark = codecs.BOM_UTF8 if self.page.document.data.startswith(codecs.BOM_UTF8) else b""
         return mark + "".join(lines).encode()
 
     def _place_for(self, note: Note) -> tuple[int, str]:
-        """The line that a new bullet goes before, and any heading that it needs. "Never" is half of a typed rule."""
+        """A new bullet's line, and the heading or gap that it needs there. "Never" is half of a typed rule."""
         sections, end = self.page.sections, len(self.page.lines)
         if self._is_archive or not note.typed:
             return end, ""
-        if beside := [section for section in sections if section.heading == note.heading]:
-            return beside[-1].end, ""
-        return (end, f"\n## {note.heading}\n\n") if note.heading else (sections[0].start if sections else end, "")
+        if beside := [section for section in sections if section.context == note.heading]:
+            return beside[-1].end, "" if beside[-1].is_bullet else "\n"
+        if note.heading:
+            return end, f"\n{'##' if self.page.has_one_title else '#'} {note.heading}\n\n"
+        return sections[0].start if sections else end, ""
+
+    def _twins(self, refs: Collection[str]) -> list[Note]:
+        """The other notes that are named for the same words. They need ids now, or one would take over a ref."""
+        words = {_words(self.notes[ref].text) for ref in refs if ref in self.notes}
+        typed = (note for note in self.notes.values() if note.typed) if words else ()
+        return [note for note in typed if note.ref not in refs and _words(note.text) in words]
 
     def _dated(self) -> Iterator[tuple[Section, datetime]]:
         """A typed note has no time. Notes are added at the end, so it counts as just older than the next."""
@@ -77,10 +87,9 @@ class NoteFile:
     def _ref(self, section: Section) -> str:
         """A typed note, or a pasted copy of another, is named for its words: reading must not change the file."""
         ref = f"note:{section.fields['id']}" if "id" in section.fields else None
-        words = section.text.removeprefix("[ ] ").removeprefix("[x] ")
         copy = 0
         while ref is None or ref in self.notes:
-            name = f"{self.path} {' '.join(words.split())} {section.start if copy > 1 else copy}"
+            name = f"{self.path} {_words(section.text)} {section.start if copy > 1 else copy}"
             ref, copy = f"note:t{zlib.crc32(name.encode()):08x}{'x' * max(0, copy - 2)}", copy + 1
         return ref
 
@@ -94,7 +103,11 @@ class NoteFile:
         note = note_of(ref, section.text, fields)
         if ref == f"note:{fields.get('id')}" and (self._is_archive or not note.typed):
             return note
-        return replace(note, typed=True, heading=section.heading)
+        return replace(note, typed=True, heading=section.context)
+
+
+def _words(text: str) -> str:
+    return " ".join(text.removeprefix("[ ] ").removeprefix("[x] ").split())
 
 
 def note_of(ref: str, text: str, fields: Json) -> Note:

@@ -12,6 +12,7 @@ from everlog.privacy import Reader, strictest
 from everlog.records import Document, Json, Privacy
 
 _CLOCK = re.compile(r"\A(?:\d{4}-\d\d-\d\d )?\d\d:\d\d ")
+_LEAD_IN = re.compile(r".*[:：][*_]*|(\*\*|__).*\1")
 _HASHTAG = re.compile(r"(?<!\S)#([^\W\d][\w-]*)")
 
 
@@ -29,6 +30,8 @@ class Section(NamedTuple):
     """The title of the nearest heading before it, or in it."""
     level: int = 0
     """The level of the heading that it opens with, if it does."""
+    context: str | None = None
+    """What a bullet here, or just after here, is to be read with: `Staging > Never do these:`."""
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -58,30 +61,34 @@ class Page:
         self._holds_notes = layout.holds_notes(self.path)
         self._bullets: dict[str, tuple[str, Json, Privacy]] = {}
         is_alike = earlier is not None and earlier._declared == self._declared
-        self.sections = list(self._sections(earlier._bullets if earlier and is_alike else {}))
+        found = blocks(self.lines)
+        self.has_one_title = sum(heading_of(self.lines, b)[0] == 1 for b in found if b.kind == "heading") <= 1
+        """Then that heading names the file, and says nothing about what stands under another."""
+        self.sections = list(self._sections(found, earlier._bullets if earlier and is_alike else {}))
 
-    def _sections(self, known: dict[str, tuple[str, Json, Privacy]]) -> Iterator[Section]:
-        heading, level = None, 0
+    def _sections(self, found: list[Block], known: dict[str, tuple[str, Json, Privacy]]) -> Iterator[Section]:
+        above: dict[int, str] = {}
         run: list[Block] = []
-        for block in blocks(self.lines):
+        prose = Section(0, 0, "", False, {}, self.privacy, None)
+        for block in found:
             is_bullet = block.kind == "item" and (
                 self._holds_notes or has_comment("".join(self.lines[block.start : block.end]))
             )
             if run and (is_bullet or block.kind == "heading"):
-                yield self._prose(run, heading, level)
-                run, level = [], 0
+                yield (prose := self._prose(run, above))
+                run = []
             if block.kind == "heading":
-                level, heading = heading_of(self.lines, block)
-                heading = without_comments(heading)
+                level, title = heading_of(self.lines, block)
+                above = {each: above[each] for each in above if each < level} | {level: without_comments(title)}
             if not is_bullet:
                 run.append(block)
                 continue
             for start, end in _own_bullets(self.lines, block):
                 source = "".join(self.lines[start:end])
                 text, fields, privacy = self._bullets[source] = known.get(source) or self._bullet(source, start, end)
-                yield Section(start, end, text, True, fields, privacy, heading)
+                yield Section(start, end, text, True, fields, privacy, prose.heading, context=prose.context)
         if run:
-            yield self._prose(run, heading, level)
+            yield self._prose(run, above)
 
     def _bullet(self, source: str, start: int, end: int) -> tuple[str, Json, Privacy]:
         found, text = comments(source), bullet_text(self.lines[start:end])
@@ -89,14 +96,20 @@ class Page:
             text = _CLOCK.sub("", text)
         return text, found[0] if found else {}, self._privacy(found, self._declared)
 
-    def _prose(self, run: Sequence[Block], heading: str | None, level: int) -> Section:
+    def _prose(self, run: Sequence[Block], above: dict[int, str]) -> Section:
+        """`above` holds the titles of the headings that it stands under, by level."""
         start, end = run[0].start, run[-1].end
         source = "".join(self.lines[start:end])
         text = without_comments(source).replace("\r\n", "\n").rstrip()
         # A note that lost its bullet in an editor still keeps its words from those it was kept from.
         found = comments(source)
         fields = next(({"agent": each["agent"]} for each in found if "agent" in each), {})
-        return Section(start, end, text, False, fields, self._privacy(found, self.privacy), heading, level)
+        privacy, level = self._privacy(found, self.privacy), max(above) if run[0].kind == "heading" else 0
+        titles = [title for at, title in above.items() if not (at == 1 and len(above) > 1 and self.has_one_title)]
+        last = self.lines[end - 1].strip()
+        lead_in = [last] if run[-1].kind != "heading" and not found and _LEAD_IN.fullmatch(last[-200:]) else []
+        context = " > ".join(part[-200:] for part in [*titles, *lead_in] if part) or None
+        return Section(start, end, text, False, fields, privacy, above[max(above)] if above else None, level, context)
 
     def _privacy(self, found: Sequence[Json], limit: Privacy | None) -> Privacy:
         levels = [fields.get("privacy", "private") for fields in found]

@@ -127,7 +127,7 @@ def _line(note: Note, reader: Reader) -> str:
     """The label comes first and later lines are indented, so text cannot pass for another note or a title."""
     note = note.shown_to(reader)
     when = f"{local_day(note.said)}" if not note.typed or note.repeated else "undated"
-    label = ", ".join(filter(None, (note.ref, note.scope, when, note.heading and one_line(note.heading, 60))))
+    label = ", ".join(filter(None, (note.ref, note.scope, when, note.heading and one_line(note.heading[-120:], 120))))
     text = note.text if note.pinned else "\n  ".join(note.text.splitlines())
     why = "why" if note.author == "user" else "why, in your own words"  # A quotation vouches only for the text.
     return f"- [{label}] {text}" + (f" ({why}: {one_line(note.why, 200)})" if note.why else "")
