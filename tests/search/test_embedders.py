@@ -46,6 +46,7 @@ def crates(memory):
 
 @pytest.mark.usefixtures("either_size")
 def test_the_default_model_finds_by_meaning_and_knows_when_nothing_fits(location, say):
+    pytest.importorskip("onnxruntime", reason="The default model's runtime has no wheel for this Python or system.")
     for text in ("I own a Toyota Corolla.", "My sister lives in Lisbon.", "Deploys go out on Tuesdays.", "我喜欢咖啡"):
         say(text)
     with Memory(location, embedder=SearchSettings().embedder) as memory:
