@@ -37,9 +37,11 @@ def notes(data, scratch):
         before = {note.text for note in memory.notes()}
         added = memory.remember("A fuzzed file takes one more note.")
         assert {note.text for note in memory.notes()} == before | {added.text}, "a write disturbed the file"
-        before = {(note.text, note.heading) for note in memory.notes()}
-        memory.restore(memory.forget(memory.notes()[-1].ref).ref)
-        assert {(note.text, note.heading) for note in memory.notes()} == before, "a note came back changed"
+        notes = memory.notes()
+        restored = memory.restore(memory.forget(notes[-1].ref).ref)
+        rivals = {note.ref for note in restored.replaced}  # An editor can give two notes one key.
+        kept = {(note.text, note.heading) for note in notes if note.ref not in rivals}
+        assert {(note.text, note.heading) for note in memory.notes()} == kept, "a note came back changed"
 
 
 def log(data, scratch):

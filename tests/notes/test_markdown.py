@@ -326,6 +326,50 @@ def test_a_restored_note_does_not_run_into_its_neighbours(folder, text):
         assert {note.text: note.heading for note in memory.notes()} == before
 
 
+def test_a_superseded_bullet_that_was_pasted_back_displaces_its_heir_without_losing_it(folder):
+    with Memory(folder) as memory:
+        old = memory.remember("Indent with tabs.", key="indent")
+        bullet = (path := folder / "MEMORY.md").read_text().splitlines(keepends=True)[-1]
+        new = memory.remember("Indent with spaces.", key="indent")
+        path.write_text(path.read_text() + bullet)
+        assert [note.ref for note in memory.restore(memory.forget(old.ref).ref).replaced] == [new.ref]
+        states = {note.text: note.state for note in memory.notes(archived=True)}
+        assert states == {"Indent with tabs.": "current", "Indent with spaces.": "superseded"}
+
+
+def test_a_reworded_copy_of_a_bullet_does_not_take_over_its_ref(memory, save, folder):
+    original = memory.remember("Use tabs.")
+    text = (folder / "MEMORY.md").read_text()
+    save("MEMORY.md", text + text.splitlines(keepends=True)[-1].replace("Use tabs", "Wrap at 120"))
+    [copy] = (note for note in memory.notes() if note.ref != original.ref)
+
+    memory.forget(original.ref)
+    assert [(note.ref, note.text) for note in memory.notes()] == [(copy.ref, "Wrap at 120.")]
+    assert memory.restore(original.ref).text == "Use tabs."
+
+
+def test_a_reworded_copy_in_another_file_is_named_and_neither_wording_is_lost(memory, save, folder, caplog):
+    original = memory.remember("Use tabs.")
+    save("projects/a.md", (folder / "MEMORY.md").read_text().splitlines(keepends=True)[-1].replace("tabs", "spaces"))
+    memory.notes()
+    assert "projects/a.md:1 has the id of a note in another file" in caplog.text
+    with pytest.raises(EverlogError, match="Delete the comment"):
+        memory.forget(original.ref)
+
+    save("projects/a.md", "- Use spaces.\n")
+    assert texts(memory.notes()) == ["Use spaces.", "Use tabs."]
+
+
+@pytest.mark.parametrize("unclosed", ["<!-- to do\n", "```\n"])
+@pytest.mark.parametrize("text", ["The flow:\nA --> B", "Run:\n```\nmake\n```"])
+def test_a_write_never_hides_an_earlier_note_behind_an_unclosed_block(memory, save, unclosed, text):
+    save("MEMORY.md", unclosed)
+    memory.remember("Use tabs.")
+    with pytest.raises(EverlogError, match="not closed"):
+        memory.remember(text)
+    assert texts(memory.notes()) == ["Use tabs."]
+
+
 def test_a_persons_own_comment_about_everlog_hides_nothing(memory, put):
     put("RULES.md", "<!-- Everlog reads this file at each start -->\nNever force-push.\n")
     assert "Never force-push." in memory.resume()

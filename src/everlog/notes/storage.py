@@ -150,6 +150,8 @@ class Snapshot:
         self._storage = storage
         self._files: dict[str, NoteFile | None] = {}
         self._errors: dict[str, EverlogError] = {}
+        self._clashes: dict[str, str] = {}
+        """By ref, what is wrong with a note that two files word differently. A change to it would lose one wording."""
 
     @cached_property
     def current(self) -> dict[str, Note]:
@@ -196,6 +198,8 @@ class Snapshot:
 
     def holders(self, note: Note) -> set[str]:
         """The files that have a version of `note`."""
+        if note.ref in self._clashes:
+            raise EverlogError(self._clashes[note.ref])
         is_new = note.state == "current" and note.ref not in self._storage.history.known().notes
         paths = self._current_paths + ([] if is_new else self._retired_paths)
         return {path for path in paths if (file := self.file(path)) and note.ref in file.notes}
@@ -206,8 +210,12 @@ class Snapshot:
             raise self._errors[path]
         data = (old or NoteFile(Document(path, b"", now()))).changed(put, drop)
         new = NoteFile(Document(path, data, now()), old)
-        if any(note.ref not in new.notes for note in put):
-            raise EverlogError(f"{path} has a code fence or an HTML block that is not closed. Close it and try again.")
+        refs = {note.ref for note in put}
+        if not refs <= new.notes.keys() or len(new.notes) < len(refs.union(old.notes if old else ()).difference(drop)):
+            raise EverlogError(
+                f"This change would hide a note in {path}, behind a code fence or an HTML block that is not closed, "
+                "or a deep indent. Correct that and try again."
+            )
         self._storage.store.write(path, data, expected=old.page.document.data if old else None)
         self._files[path] = new
         self._storage.keep(new)
@@ -227,6 +235,13 @@ class Snapshot:
         notes: dict[str, Note] = {}
         for path in paths:
             if file := self.file(path):
+                for ref in notes.keys() & file.notes.keys():
+                    if notes[ref].text != file.notes[ref].text:
+                        self._clashes[ref] = (
+                            f"The note at {file.sections[ref].ref(path)} has the id of a note in another file. "
+                            "Delete the comment of the one that is a copy, which makes it a note of its own."
+                        )
+                        report(self._storage.store, self._clashes[ref])
                 notes |= file.notes
         return notes
 

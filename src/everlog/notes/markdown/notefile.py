@@ -70,10 +70,10 @@ class NoteFile:
         return sections[0].start if sections else end, ""
 
     def _twins(self, refs: Collection[str]) -> list[Note]:
-        """The other notes that are named for the same words. They need ids now, or one would take over a ref."""
+        """The notes with the same words, or a copy of the same id. They need ids now, or one would take over a ref."""
         words = {_words(self.notes[ref].text) for ref in refs if ref in self.notes}
-        typed = (note for note in self.notes.values() if note.typed) if words else ()
-        return [note for note in typed if note.ref not in refs and _words(note.text) in words]
+        typed = (note for note in self.notes.values() if note.typed and note.ref not in refs) if words else ()
+        return [n for n in typed if _words(n.text) in words or f"note:{self.sections[n.ref].fields.get('id')}" in refs]
 
     def _dated(self) -> Iterator[tuple[Section, datetime]]:
         """A typed note has no time. Notes are added at the end, so it counts as just older than the next."""
