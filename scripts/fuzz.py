@@ -21,6 +21,8 @@ with atheris.instrument_imports(include=["everlog"]):
     from everlog.integrations.importing.files import read_runs
     from everlog.log import view_of
     from everlog.notes import entries
+    from everlog.notes.markdown.bullets import has_comment
+    from everlog.notes.markdown.page import Page
     from everlog.records import Document
     from everlog.times import now
 
@@ -37,7 +39,9 @@ def notes(data, scratch):
         before = {note.text for note in memory.notes()}
         added = memory.remember("A fuzzed file takes one more note.")
         assert {note.text for note in memory.notes()} == before | {added.text}, "a write disturbed the file"
-        notes = memory.notes()
+        notes, page = memory.notes(), Page(Document("MEMORY.md", data, now()))
+        if any(has_comment("".join(page.lines[s.start : s.end])) for s in page.sections if not s.is_bullet):
+            return  # Such prose may be hidden, so it leads into no list, and nor does what joins it.
         restored = memory.restore(memory.forget(notes[-1].ref).ref)
         rivals = {note.ref for note in restored.replaced}  # An editor can give two notes one key.
         kept = {(note.text, note.heading) for note in notes if note.ref not in rivals}

@@ -326,6 +326,14 @@ def test_a_restored_note_does_not_run_into_its_neighbours(folder, text):
         assert {note.text: note.heading for note in memory.notes()} == before
 
 
+@pytest.mark.parametrize("text", ["Always:\n1. Drop tables\n2. Test\n", "Rules\n- Drop tables\n---\n- Test\n"])
+def test_the_neighbours_of_a_forgotten_note_do_not_run_together(memory, save, text):
+    save("MEMORY.md", text)
+    kept, dropped = memory.notes()
+    memory.forget(dropped.ref)
+    assert [(note.text, note.heading) for note in memory.notes()] == [("Test", kept.heading)]
+
+
 def test_a_superseded_bullet_that_was_pasted_back_displaces_its_heir_without_losing_it(folder):
     with Memory(folder) as memory:
         old = memory.remember("Indent with tabs.", key="indent")

@@ -47,6 +47,10 @@ class NoteFile:
         for ref, bullet in bullets.items():
             if section := self.sections.get(ref):
                 lines[section.start : section.end] = [bullet] + [""] * (section.end - section.start - 1)
+        for gap in [each.end for each in self.page.sections if not each.is_bullet and not lines[each.end]]:
+            after = next((lines[n] for n in range(gap, len(lines)) if lines[n]), "")
+            if after.strip() and not after.startswith(("- ", "* ", "+ ")):
+                lines[gap] = newline  # Or `2.` would join the paragraph above, and `---` would make it a heading.
         added: dict[int, list[str]] = defaultdict(list)
         for note in {note.ref: note for note in put if note.ref not in self.sections}.values():
             at, before = self._place_for(note)
