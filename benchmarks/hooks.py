@@ -2,7 +2,8 @@
 
     python -m benchmarks.hooks [--events 100000]
 
-The store's events are all in the session that calls the hooks, which is the worst case for them.
+The store's events are all in the session that calls the hooks, which is the worst case for them. It also
+counts the tokens of the MCP server's tool definitions.
 """
 
 import argparse
@@ -18,10 +19,13 @@ from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
+import anyio
 import locket
+from mcp import Client, StdioServerParameters
 
 from benchmarks.timing import medians
 from everlog import Memory
+from everlog.models import tokens
 from everlog.store import open_store
 
 ROUNDS = 15
@@ -130,6 +134,14 @@ def failing(host):
     compare("Stop, with input that never ends", unfed, rounds=1)
 
 
+async def tool_definitions(folder):
+    arguments = ["-m", "everlog", "mcp", "--store", folder]
+    server = StdioServerParameters(command=sys.executable, args=arguments, env={"EVERLOG_EMBEDDER": "none"})
+    async with Client(server) as client:
+        tools = [tool.model_dump(by_alias=True, exclude_none=True) for tool in (await client.list_tools()).tools]
+    print(f"{len(tools)} tool definitions: {tokens.count(json.dumps(tools)):,} tokens")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--events", type=int, default=100_000)
@@ -142,6 +154,7 @@ def main():
         )
         subprocess.run([sys.executable, "-c", f"import {modules}"], check=True)
         measure(Path(folder), parser.parse_args().events)
+        anyio.run(tool_definitions, f"{folder}/empty")
 
 
 if __name__ == "__main__":
