@@ -39,13 +39,15 @@ def notes(data, scratch):
         before = {note.text for note in memory.notes()}
         added = memory.remember("A fuzzed file takes one more note.")
         assert {note.text for note in memory.notes()} == before | {added.text}, "a write disturbed the file"
-        notes, page = memory.notes(), Page(Document("MEMORY.md", data, now()))
-        if any(has_comment("".join(page.lines[s.start : s.end])) for s in page.sections if not s.is_bullet):
-            return  # Such prose may be hidden, so it leads into no list, and nor does what joins it.
+        notes = memory.notes()
         restored = memory.restore(memory.forget(notes[-1].ref).ref)
         rivals = {note.ref for note in restored.replaced}  # An editor can give two notes one key.
-        kept = {(note.text, note.heading) for note in notes if note.ref not in rivals}
-        assert {(note.text, note.heading) for note in memory.notes()} == kept, "a note came back changed"
+        kept, after = [note for note in notes if note.ref not in rivals], memory.notes()
+        assert {note.text for note in after} == {note.text for note in kept}, "a note came back changed"
+        # Prose with a comment may be hidden, so it leads into no list, and nor does what joins it.
+        page = Page(Document("MEMORY.md", data, now()))
+        if not any(has_comment("".join(page.lines[s.start : s.end])) for s in page.sections if not s.is_bullet):
+            assert {(n.text, n.heading) for n in after} == {(n.text, n.heading) for n in kept}, "a heading changed"
 
 
 def log(data, scratch):

@@ -334,15 +334,14 @@ def test_the_neighbours_of_a_forgotten_note_do_not_run_together(memory, save, te
     assert [(note.text, note.heading) for note in memory.notes()] == [("Test", kept.heading)]
 
 
-def test_a_superseded_bullet_that_was_pasted_back_displaces_its_heir_without_losing_it(folder):
-    with Memory(folder) as memory:
-        old = memory.remember("Indent with tabs.", key="indent")
-        bullet = (path := folder / "MEMORY.md").read_text().splitlines(keepends=True)[-1]
-        new = memory.remember("Indent with spaces.", key="indent")
-        path.write_text(path.read_text() + bullet)
-        assert [note.ref for note in memory.restore(memory.forget(old.ref).ref).replaced] == [new.ref]
-        states = {note.text: note.state for note in memory.notes(archived=True)}
-        assert states == {"Indent with tabs.": "current", "Indent with spaces.": "superseded"}
+def test_a_superseded_bullet_that_was_pasted_back_displaces_its_heir_without_losing_it(memory, save, folder):
+    old = memory.remember("Indent with tabs.", key="indent")
+    bullet = (folder / "MEMORY.md").read_text().splitlines(keepends=True)[-1]
+    new = memory.remember("Indent with spaces.", key="indent")
+    save("MEMORY.md", (folder / "MEMORY.md").read_text() + bullet)
+    assert [note.ref for note in memory.restore(memory.forget(old.ref).ref).replaced] == [new.ref]
+    states = {note.text: note.state for note in memory.notes(archived=True)}
+    assert states == {"Indent with tabs.": "current", "Indent with spaces.": "superseded"}
 
 
 def test_a_reworded_copy_of_a_bullet_does_not_take_over_its_ref(memory, save, folder):
