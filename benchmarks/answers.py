@@ -26,10 +26,10 @@ from pathlib import Path
 from statistics import fmean
 
 from everlog import EverlogError, Memory, Session
+from everlog.core.records import Json
+from everlog.core.settings import ModelSettings
 from everlog.models import Chat, llm
 from everlog.models.tokens import count
-from everlog.records import Json
-from everlog.settings import ModelSettings
 
 SYSTEMS = ("full", "truncated", "context", "search")
 READER = "Answer the last question from the conversation before it, in a few words. If it does not say, answer Unknown."

@@ -18,10 +18,10 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from everlog import Memory, formats
+from everlog.core.masking import mask
+from everlog.integrations.importing.capture import capture
 from everlog.integrations.importing.files import read_runs
-from everlog.integrations.importing.transcripts import capture
-from everlog.log import view_of
-from everlog.masking import mask
+from everlog.log.session_log import view_of
 from everlog.store import open_store
 
 WORDS = ["invoice", "retry", "token", "the", "deploy", "of", "timeout", "schema", "and", "worker", "queue", "fails"]

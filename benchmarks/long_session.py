@@ -14,11 +14,10 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from everlog import Memory, Session
-from everlog.condense.levels import Condensed
-from everlog.condense.sizes import Sizes, size
-from everlog.log import SessionLog
+from everlog.condense.summaries import Condensed, Sizes, size
+from everlog.core.settings import ModelSettings
+from everlog.log.session_log import SessionLog
 from everlog.models.tokens import count
-from everlog.settings import ModelSettings
 from everlog.store import open_store
 from tests.condense.scripted import Scripted, configure, exchange, summaries, wait
 from tests.support import rules, talk

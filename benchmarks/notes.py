@@ -13,15 +13,17 @@ import time
 from itertools import count
 from pathlib import Path
 
-from everlog.log import message_event, settings_event
+from everlog.core.records import SessionSettings
+from everlog.core.settings import NotesSettings
+from everlog.core.times import now
+from everlog.core.visibility import Reader
+from everlog.log.session_log import message_event, settings_event
 from everlog.models import tokens
-from everlog.notes import JournalLine, Note, Notebook
+from everlog.notes.journal import JournalLine
 from everlog.notes.markdown.notefile import bullet_of
-from everlog.privacy import Reader
-from everlog.records import SessionSettings
-from everlog.settings import NotesSettings
+from everlog.notes.note import Note
+from everlog.notes.notebook import Notebook
 from everlog.store import SESSIONS, open_store
-from everlog.times import now
 
 READER = Reader(session="benchmark", project="api")
 MOST_GROWTH = 10
@@ -29,7 +31,7 @@ FRESH = """
 import sys
 from everlog.models import tokens
 from everlog.notes import Notebook
-from everlog.privacy import Reader
+from everlog.core.visibility import Reader
 from everlog.settings import NotesSettings
 from everlog.store import open_store
 notebook = Notebook(open_store(sys.argv[1]), NotesSettings(), count=tokens.estimate)

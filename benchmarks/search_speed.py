@@ -26,10 +26,10 @@ from pathlib import Path
 import numpy as np
 
 from everlog import Memory
-from everlog.log import SessionLog, message_event, settings_event
+from everlog.core.records import SessionSettings
+from everlog.core.settings import SearchSettings
+from everlog.log.session_log import SessionLog, message_event, settings_event
 from everlog.models import embedder
-from everlog.records import SessionSettings
-from everlog.settings import SearchSettings
 from everlog.store import open_store
 
 MODEL = SearchSettings().embedder
@@ -42,12 +42,12 @@ HOOK = """
 import os, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 from everlog.models import tokens
-from everlog.privacy import Reader
+from everlog.core.visibility import Reader
 from everlog.search import Searcher
 from everlog.settings import SearchSettings
 from everlog.store import open_store
 searcher = Searcher(open_store(sys.argv[1]), SearchSettings(), "none", tokens.estimate)
-searcher.recall(sys.argv[2], Reader(), budget=400, skip=lambda hit: False, patience=1)
+searcher.recall(sys.argv[2], Reader(), budget=400, skip=lambda hit: False, timeout=1)
 """
 
 

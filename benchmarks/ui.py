@@ -13,7 +13,7 @@ from starlette.testclient import TestClient
 
 from benchmarks.timing import medians
 from everlog import Memory
-from everlog.privacy import Reader
+from everlog.core.visibility import Reader
 from everlog.server.ui import inspector
 from everlog.space import Space
 from everlog.store import open_store

@@ -16,15 +16,15 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["everlog"]):
-    import everlog.context.fitter  # noqa: F401 - loaded here, so that it is instrumented
+    import everlog.context.builder  # noqa: F401 - loaded here, so that it is instrumented
     from everlog import EverlogError, Memory
+    from everlog.core.records import Document
+    from everlog.core.times import now
     from everlog.integrations.importing.files import read_runs
-    from everlog.log import view_of
-    from everlog.notes import entries
+    from everlog.log.session_log import view_of
+    from everlog.notes.entries import entries
     from everlog.notes.markdown.bullets import has_comment
     from everlog.notes.markdown.page import Page
-    from everlog.records import Document
-    from everlog.times import now
 
 SAMPLES = Path(__file__).resolve().parents[1] / "tests/release"
 NOTE_PATHS = ("MEMORY.md", "memory/2026-03-01.md", "topics/a.md", "records/archive/notes/2026-03.md")

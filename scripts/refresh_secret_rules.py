@@ -10,7 +10,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-TARGET = Path(__file__).parent.parent / "src/everlog/masking/gitleaks.json"
+TARGET = Path(__file__).parent.parent / "src/everlog/core/masking/gitleaks.json"
 REPLACED = {"generic-api-key", "private-key", "jwt", "curl-auth-header", "curl-auth-user"}
 """masking/rules.py has its own for these, made for conversations rather than for source files."""
 EDITS = {

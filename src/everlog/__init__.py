@@ -6,26 +6,26 @@ The names here and the adapters in `everlog.integrations.frameworks` are public.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from everlog.errors import BusyError, EverlogError, NotFoundError
+from everlog.core.errors import BusyError, EverlogError, NotFoundError
 
 __all__ = ["BusyError", "EverlogError", "Excerpt", "Hit", "Memory", "NotFoundError", "Note", "Session", "Status"]
 
 if TYPE_CHECKING:
-    from everlog.context.status import Status
+    from everlog.context.window import Status
+    from everlog.core.records import Excerpt
     from everlog.memory import Memory
-    from everlog.notes import Note
-    from everlog.records import Excerpt
-    from everlog.search import Hit
+    from everlog.notes.note import Note
+    from everlog.search.query import Hit
     from everlog.session import Session
 else:
     # Each is loaded at its first use: a hook passes through this file, and needs none of them.
     _HOMES = {
-        "Excerpt": "records",
-        "Hit": "search",
+        "Excerpt": "core.records",
+        "Hit": "search.query",
         "Memory": "memory",
-        "Note": "notes",
+        "Note": "notes.note",
         "Session": "session",
-        "Status": "context.status",
+        "Status": "context.window",
     }
 
     def __getattr__(name):

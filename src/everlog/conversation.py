@@ -8,16 +8,16 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from everlog import formats
-from everlog.errors import ConflictError, EverlogError, check_flag
+from everlog.core.errors import ConflictError, EverlogError, check_flag
+from everlog.core.records import Event, Head, Json, Privacy, SessionSettings
+from everlog.core.refs import check_name
+from everlog.core.visibility import Reader, check_level
 from everlog.formats.plain import copied
-from everlog.log import SessionLog, message_event, settings_event
-from everlog.privacy import Reader, check_level
-from everlog.records import Event, Head, Json, Privacy, SessionSettings
-from everlog.refs import check_name
+from everlog.log.session_log import SessionLog, message_event, settings_event
 from everlog.space import Space
 
 if TYPE_CHECKING:
-    from everlog.context.fitter import Fitter
+    from everlog.context.builder import ContextBuilder
 
 
 class Conversation:
@@ -26,7 +26,7 @@ class Conversation:
         self.log = SessionLog(space.store, id)
         self._lock = threading.RLock()
         self._defaults = SessionSettings(audience=audience)
-        self._fitter: Fitter | None = None
+        self._fitter: ContextBuilder | None = None
         self._is_admitted = False
 
     @property
@@ -47,13 +47,13 @@ class Conversation:
                 self._stored()
 
     @contextmanager
-    def fitter(self) -> Iterator["Fitter"]:
+    def fitter(self) -> Iterator["ContextBuilder"]:
         """It is loaded late, as a program that only adds has no need of it."""
         with self.held():
             if self._fitter is None:
-                from everlog.context.fitter import Fitter
+                from everlog.context.builder import ContextBuilder
 
-                self._fitter = Fitter(self.space, self.log)
+                self._fitter = ContextBuilder(self.space, self.log)
             yield self._fitter
 
     def configure(self, **given: Any) -> None:
@@ -90,7 +90,7 @@ class Conversation:
         with self.fitter() as fitter:
             window, strips = fitter.fitted(), not self.settings.keep_thinking
             traces = {id(part.message): (part.event, strips and part.why != "new") for part in window.parts}
-            messages = formats.messages_of(window.layout.request())
+            messages = formats.messages_of(window.request.arguments())
             return [(copied(message), *traces.get(id(message), (None, False))) for message in messages]
 
     def _stored(self) -> SessionSettings | None:

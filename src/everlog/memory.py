@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
 from everlog.conversation import Conversation
-from everlog.errors import EverlogError
-from everlog.fetch import fetch, paged
+from everlog.core.errors import EverlogError
+from everlog.core.records import EntryKind, Excerpt, FormatName, Privacy, Role
+from everlog.core.refs import check_name
+from everlog.core.times import utc
+from everlog.core.visibility import Reader, check_level
 from everlog.models import Chat, Embed, tokens
-from everlog.privacy import Reader, check_level
-from everlog.records import EntryKind, Excerpt, FormatName, Privacy, Role
-from everlog.refs import check_name
+from everlog.search.fetch import paged
 from everlog.session import OnPressure, Session, conversation_of
 from everlog.space import Space
 from everlog.store import open_store
-from everlog.times import utc
 
 if TYPE_CHECKING:
-    from everlog.notes import Change, LinkKind, Note, NoteKind, Report
-    from everlog.search import Hit
+    from everlog.notes.note import Change, LinkKind, Note, NoteKind, Report
+    from everlog.search.query import Hit
     from everlog.upkeep.erasing.erasure import Receipt
 
 _WARM_SESSIONS = 64
@@ -103,7 +103,7 @@ class Memory:
 
     def get(self, ref: str, *, offset: int = 0, budget: int | None = None, around: int = 0) -> Excerpt:
         """The stored text of a ref: all of it, or `budget` tokens from character `offset`. `around` adds neighbours."""
-        return paged(fetch(self._space, ref, Reader(self._audience), around=around), offset, budget, self._space.count)
+        return paged(self._space.get(ref, Reader(self._audience), around=around), offset, budget, self._space.count)
 
     def search(
         self,

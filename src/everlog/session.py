@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from everlog import formats, tools
 from everlog.conversation import Conversation
-from everlog.errors import EverlogError, warn
+from everlog.core.errors import EverlogError, warn
+from everlog.core.records import Event, Json
+from everlog.core.refs import MessageRef, parse_ref
+from everlog.core.times import utc
 from everlog.formats.plain import copied
-from everlog.records import Event, Json
-from everlog.refs import MessageRef, parse_ref
-from everlog.times import utc
 
 if TYPE_CHECKING:
-    from everlog.context.status import Status
+    from everlog.context.window import Status
 
 OnPressure = Callable[[float, "Status"], object]
 """Called with the level that was reached, 0.75 or 0.9, and the session's status."""
@@ -49,7 +49,7 @@ class Session:
     def request(self) -> Json:
         """The context as keyword arguments for the SDK, with Anthropic's system prompt and cache control."""
         with self._conversation.fitter() as fitter:
-            return copied(fitter.fitted().layout.request())
+            return copied(fitter.fitted().request.arguments())
 
     def messages(self) -> list[Json]:
         """All that was added, unchanged, less what a rewind abandoned."""

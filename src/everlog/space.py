@@ -4,16 +4,21 @@ import threading
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
+from everlog.core.records import Excerpt
+from everlog.core.refs import FileRef, NoteRef, parse_ref
+from everlog.core.settings import read_settings
+from everlog.core.visibility import Reader
 from everlog.models import Chat, Embed, tokens
-from everlog.privacy import Reader
-from everlog.settings import read_settings
+from everlog.search.fetch import MAX_STRETCH, fetch
 from everlog.store import SETTINGS_FILE, Store, report
 
 if TYPE_CHECKING:
     from everlog.condense.condenser import Condenser
-    from everlog.notes import Notebook, Report
-    from everlog.search import Hit, Searcher
+    from everlog.notes.note import Report
+    from everlog.notes.notebook import Notebook
+    from everlog.search.query import Hit
+    from everlog.search.searcher import Searcher
 
 
 class Space:
@@ -46,7 +51,7 @@ class Space:
     def notebook(self) -> "Notebook":
         with self._lock:
             if self._notebook is None:
-                from everlog.notes import Notebook
+                from everlog.notes.notebook import Notebook
 
                 self._notebook = Notebook(
                     self.store, self.settings.notes, count=self.count, is_onlooker=self._is_onlooker
@@ -57,7 +62,7 @@ class Space:
     def searcher(self) -> "Searcher":
         with self._lock:
             if self._searcher is None:
-                from everlog.search import Searcher
+                from everlog.search.searcher import Searcher
 
                 self._searcher = Searcher(self.store, self.settings.search, embedder=self._embedder, count=self.count)
             return self._searcher
@@ -79,9 +84,18 @@ class Space:
                 self._condenser = Condenser(self.store, self.notebook, model, self.settings.model, self.count)
             return self._condenser
 
+    def get(self, ref: str, reader: Reader, *, around: int = 0) -> Excerpt:
+        """All that `ref` stands for, with `around` messages on each side of a message."""
+        parsed = parse_ref(ref, session=reader.session)
+        if type(around) is not int or not 0 <= around <= MAX_STRETCH:
+            raise EverlogError(f"`around` is {around!r}. Ask for between 0 and {MAX_STRETCH} neighbours.")
+        if isinstance(parsed, NoteRef | FileRef):
+            return self.notebook.get(parsed, reader)
+        return fetch(self.store, parsed, reader, around)
+
     def search(self, text: str, reader: Reader, **options: Any) -> "list[Hit]":
         """`options` are the fields of a `Query`. A note that is found counts as used."""
-        from everlog.search import Query
+        from everlog.search.query import Query
 
         hits = self.searcher.search(Query.of(text, **options), reader)
         self.notebook.used(hit.ref for hit in hits)

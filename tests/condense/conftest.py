@@ -3,8 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from everlog import Memory, times
-from everlog.condense import asking, spend
+from everlog import Memory
+from everlog.condense import spend
+from everlog.core import times
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +33,7 @@ def later(monkeypatch):
     """Put the meter's clock ahead: `later(days=1)`."""
 
     def move(**distance):
-        for module in (spend, asking):
+        for module in (spend, client):
             monkeypatch.setattr(module, "now", lambda: times.now() + timedelta(**distance))
 
     return move

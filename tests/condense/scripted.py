@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from importlib.resources import files
 
-from everlog.log import SessionLog
+from everlog.log.session_log import SessionLog
 from everlog.store import open_store
 from tests.support import talk
 

@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from everlog import EverlogError, Memory
-from everlog.notes import Notebook
-from everlog.privacy import Reader
+from everlog.core.visibility import Reader
+from everlog.notes.notebook import Notebook
 from tests.condense.scripted import Scripted, chat, configure, events, exchange, wait
 from tests.support import rules, talk
 

@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks import long_session
 from everlog import Memory
-from everlog.explaining.explain import explain
-from everlog.privacy import Reader
-from everlog.records import Event
+from everlog.context.explain.step import explain
+from everlog.core.records import Event
+from everlog.core.visibility import Reader
 from everlog.store import open_store
 from tests.condense import scripted
 from tests.condense.scripted import Scripted, chat, events, exchange, observe, summaries, wait

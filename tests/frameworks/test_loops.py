@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from everlog import Memory, formats
-from everlog.log import SessionLog
+from everlog.log.session_log import SessionLog
 from tests.frameworks import drivers
 from tests.support import rules
 

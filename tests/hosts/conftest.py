@@ -70,9 +70,9 @@ class Host:
 def run_here(monkeypatch, capsys):
     """Runs a hook in this process, with time to spare on a busy machine."""
     monkeypatch.setattr(hook, "_WORK_SECONDS", 60)
-    monkeypatch.setattr("everlog.integrations.hosts.hooks.events._CAPTURE_SECONDS", 60)
-    monkeypatch.setattr("everlog.integrations.hosts.hooks.events._HURRIED_SECONDS", 60)
-    monkeypatch.setattr("everlog.integrations.hosts.hooks.recalling._FINISHING_SECONDS", 60)
+    monkeypatch.setattr("everlog.integrations.hosts.hooks.handlers._CAPTURE_SECONDS", 60)
+    monkeypatch.setattr("everlog.integrations.hosts.hooks.handlers._HURRIED_SECONDS", 60)
+    monkeypatch.setattr("everlog.integrations.hosts.hooks.recall._FINISHING_SECONDS", 60)
 
     def run(arguments, data):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))

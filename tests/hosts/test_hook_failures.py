@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from everlog.integrations.hosts.hooks import events, failure_log
+from everlog.core.refs import encode_name
+from everlog.integrations.hosts.hooks import failure_log, handlers
 from everlog.integrations.hosts.hooks.failure_log import failures
-from everlog.refs import encode_name
 from everlog.store import open_store
 from tests.importing.samples import said
 
@@ -36,7 +36,7 @@ def test_malformed_input_is_told_and_recorded_without_its_words(host, run_here, 
     assert message in answer["systemMessage"]
 
 
-@pytest.mark.parametrize("event", events.HANDLERS)
+@pytest.mark.parametrize("event", handlers.HANDLERS)
 def test_fields_of_the_wrong_type_count_as_absent(host, event):
     assert host.answer(event, transcript_path=7, cwd=[], prompt={}, source=None) == {}
 
@@ -79,7 +79,7 @@ def test_a_read_that_hangs_is_given_up(host, folder):
 
 
 def test_a_bug_is_recorded_without_the_words_that_met_it(host, monkeypatch):
-    monkeypatch.setitem(events.HANDLERS, "Stop", lambda visit: int(visit.given["prompt"]))
+    monkeypatch.setitem(handlers.HANDLERS, "Stop", lambda visit: int(visit.given["prompt"]))
     assert "ValueError" in host.answer("Stop", prompt="marigold")["systemMessage"]
     assert "marigold" not in str(recorded(host))
 
@@ -101,7 +101,7 @@ def test_a_transcript_in_an_unknown_format_is_told(host):
 
 
 def test_precompact_stores_what_other_hooks_had_no_time_for(host, monkeypatch):
-    monkeypatch.setattr(events, "_CAPTURE_SECONDS", 0)
+    monkeypatch.setattr(handlers, "_CAPTURE_SECONDS", 0)
     host.says(*(f"{number:<9000}" for number in range(300)))
     host.hook("Stop")
     assert 0 < len(said(open_store(host.store))) < 300
@@ -137,5 +137,5 @@ def test_a_hook_loads_no_model_and_no_framework(host, event, spared):
     environment = {name: value for name, value in os.environ.items() if name != "EVERLOG_EMBEDDER"}
     run = subprocess.run(command, input=host.given(prompt="database"), env=environment, capture_output=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.decode().splitlines()}
-    assert "everlog.integrations.hosts.hooks.events" in loaded
+    assert "everlog.integrations.hosts.hooks.handlers" in loaded
     assert not loaded & (spared | {"cyclopts", "mcp", "tiktoken", "onnxruntime", "tokenizers", "everlog.memory"})

@@ -1,8 +1,8 @@
 import pytest
 
 from everlog import Memory
-from everlog.integrations.importing.transcripts import capture
-from everlog.log import SessionLog
+from everlog.integrations.importing.capture import capture
+from everlog.log.session_log import SessionLog
 from everlog.store import open_store
 from tests.importing.samples import claude, codex, codex_header, said, stamp, write
 

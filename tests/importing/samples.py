@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from everlog.formats import text_of
-from everlog.log import SessionLog, view_of
+from everlog.log.session_log import SessionLog, view_of
 
 START = datetime(2026, 2, 8, 5, 30, tzinfo=UTC)
 REJECTED = (

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from everlog.integrations.importing.transcripts import capture
+from everlog.integrations.importing.capture import capture
 from everlog.store import open_store
 from tests.importing.samples import as_bytes, claude, codex, codex_header, conversation, said, stamp, write
 

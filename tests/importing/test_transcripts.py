@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from everlog.core.escaping import wrap
 from everlog.integrations.importing.files import read_runs
 from everlog.integrations.importing.names import project_of
-from everlog.log import SessionLog, view_of
-from everlog.quoting import wrap
+from everlog.log.session_log import SessionLog, view_of
 from tests.importing.samples import REJECTED, START, claude, codex, codex_header, events, said, stamp, write
 
 

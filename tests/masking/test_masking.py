@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from everlog.masking import mask
-from everlog.masking.rules import all_rules
+from everlog.core.masking import mask
+from everlog.core.masking.rules import all_rules
 
 ALNUM = string.ascii_letters + string.digits
 COMMIT = "9fceb02d0ae598e95dc970b74767f19372d61af8"

@@ -10,10 +10,10 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from everlog import Memory
+from everlog.core.visibility import Reader
 from everlog.integrations.hosts.sessions import Callers
-from everlog.integrations.importing.transcripts import capture
+from everlog.integrations.importing.capture import capture
 from everlog.models import tokens
-from everlog.privacy import Reader
 from everlog.server.mcp import build
 from everlog.space import Space
 from everlog.store import open_store

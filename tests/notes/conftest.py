@@ -1,8 +1,8 @@
 import pytest
 
+from everlog.core.settings import NotesSettings
 from everlog.models import tokens
-from everlog.notes import Notebook
-from everlog.settings import NotesSettings
+from everlog.notes.notebook import Notebook
 from everlog.store import open_store
 
 

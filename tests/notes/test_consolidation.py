@@ -3,12 +3,12 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from everlog import Memory
+from everlog.core.settings import NotesSettings
+from everlog.core.times import now
+from everlog.core.visibility import Reader
 from everlog.models import tokens
-from everlog.notes import Notebook
-from everlog.privacy import Reader
-from everlog.settings import NotesSettings
+from everlog.notes.notebook import Notebook
 from everlog.store import HISTORY
-from everlog.times import now
 
 START = datetime(2024, 1, 1, 12, tzinfo=UTC)
 READER = Reader()

@@ -4,9 +4,9 @@ from datetime import timedelta
 import pytest
 
 from everlog import EverlogError, NotFoundError
-from everlog.notes import JournalLine
-from everlog.privacy import Reader
-from everlog.times import now
+from everlog.core.times import now
+from everlog.core.visibility import Reader
+from everlog.notes.journal import JournalLine
 
 AGENT = Reader(session="s")
 LINES = [JournalLine("instruction", "Keep the old API.", "s#1", "user"), JournalLine("error", "E42", "s#3", "tool")]

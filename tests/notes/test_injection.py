@@ -5,15 +5,15 @@ import sys
 import pytest
 
 from everlog import EverlogError
+from everlog.core.visibility import Reader
 from everlog.models import tokens
-from everlog.privacy import Reader
 
 READER = Reader(session="now", project="api", agent="coder")
 
 
 def test_an_empty_store_has_nothing_to_say_and_loads_no_parser(folder):
     script = (
-        "import sys; from everlog import Memory; from everlog.privacy import Reader\n"
+        "import sys; from everlog import Memory; from everlog.core.visibility import Reader\n"
         "book = Memory(sys.argv[1])._space.notebook; first = book.briefing(Reader())\n"
         "print(repr(first.text), book.update(Reader(), first.shown), {'markdown_it', 'yaml'} & set(sys.modules))"
     )

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from everlog import EverlogError, Memory, NotFoundError
-from everlog.notes import entries
+from everlog.core.records import Document
+from everlog.core.times import now
+from everlog.notes.entries import entries
 from everlog.notes.markdown.bullets import storable
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.markdown.outline import blocks, split_lines
 from everlog.notes.note import Note
-from everlog.records import Document
-from everlog.times import now
 
 CLEAN = "# Memory\n\n- Use tabs.\n- Café at nine.\n"
 AS_SAVED = {

@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from everlog import EverlogError, Memory, NotFoundError
-from everlog.privacy import Reader
+from everlog.core.visibility import Reader
 
 KEY = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0iL3oR6"
 

@@ -1,8 +1,8 @@
 import pytest
 
 from everlog import EverlogError, Memory, NotFoundError
-from everlog.privacy import Reader
-from everlog.refs import FileRef, parse_ref
+from everlog.core.refs import FileRef, parse_ref
+from everlog.core.visibility import Reader
 
 CHAT = Reader(session="chat")
 PAGE = "Always send reports to the archive desk."

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from everlog import EverlogError, Memory
+from everlog.core.times import now
 from everlog.store import open_store
-from everlog.times import now
 from tests.support.talk import turn, user
 
 KEY = "ghp_" + "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xY2zC4"
@@ -70,7 +70,7 @@ def fill(location, owner):
 
 
 @dataclass
-class Asker:
+class ModelClient:
     location: str
     audience: str
     agent: str | None
@@ -178,7 +178,7 @@ WAYS = {
 def askers(location, cli, tmp_path):
     """From the narrowest audience to the widest, so that what one leaves in its session is no leak to the next."""
     refs = [ref for owner in RECORDS for ref in fill(location, owner)]
-    return {reader: Asker(location, *reader, refs, cli, tmp_path) for reader in READERS}
+    return {reader: ModelClient(location, *reader, refs, cli, tmp_path) for reader in READERS}
 
 
 @pytest.mark.parametrize("way", WAYS)

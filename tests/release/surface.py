@@ -13,15 +13,15 @@ import everlog
 from everlog import tools
 from everlog.cli import build
 from everlog.condense.spend import Spend
-from everlog.explaining.explain import Explanation, LeftOut, Shown
-from everlog.explaining.replay import Replay
-from everlog.explaining.timeline import Step
+from everlog.context.explain.replay import Replay
+from everlog.context.explain.step import Explanation, LeftOut, Shown
+from everlog.context.explain.timeline import Step
+from everlog.core.settings import Settings
 from everlog.integrations.hosts.hooks.failure_log import Failure
-from everlog.integrations.importing.results import FileReport
-from everlog.notes import Change, Report
-from everlog.search import IndexStatus
+from everlog.integrations.importing.reading import FileReport
+from everlog.notes.note import Change, Report
+from everlog.search.searcher import IndexStatus
 from everlog.server.tokens import Grant
-from everlog.settings import Settings
 from everlog.upkeep.archive.exporting import Export
 from everlog.upkeep.erasing.erasure import Receipt
 from everlog.upkeep.overview import Layer, Overview, SessionSummary
@@ -90,7 +90,7 @@ def _tools():
 
 
 def _routes():
-    from everlog.server.http.app import build_app
+    from everlog.server.http import build_app
     from everlog.server.ui.app import ACTIONS, PAGES
 
     for route in build_app("unused", per_minute=1).routes:

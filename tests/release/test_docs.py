@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from everlog import EverlogError, Memory, Session, tools
-from everlog.records import Document
-from everlog.settings import Settings, read_settings
-from everlog.times import now
+from everlog.core.records import Document
+from everlog.core.settings import Settings, read_settings
+from everlog.core.times import now
 from tests.release.surface import commands
 from tests.support import talk
 

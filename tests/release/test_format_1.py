@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from everlog import Memory
-from everlog.records import Event
+from everlog.core.records import Event
 from everlog.store import SESSIONS, open_store
 from tests.support import rules, talk
 

@@ -1,6 +1,6 @@
 import pytest
 
-from everlog.privacy import Reader
+from everlog.core.visibility import Reader
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 import pytest
 
 from everlog import EverlogError, Memory
-from everlog.log import SessionLog
-from everlog.records import Event
-from everlog.search import WEAK
+from everlog.core.records import Event
+from everlog.log.session_log import SessionLog
+from everlog.search.ranking.confidence import WEAK
 from tests.support import talk
 
 ROUTINE = ["try again", "commit", "run it", "fix it", "push it", "that is wrong", "wait", "stop", "what next?", "done?"]

@@ -8,12 +8,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from everlog import EverlogError, Memory
-from everlog.log import SessionLog
-from everlog.privacy import Reader
-from everlog.quoting import wrap
-from everlog.records import Event
-from everlog.search import Query
+from everlog.core.escaping import wrap
+from everlog.core.records import Event
+from everlog.core.visibility import Reader
+from everlog.log.session_log import SessionLog
 from everlog.search.passages import WHOLE_BYTES, spans
+from everlog.search.query import Query
 
 LONG = "".join(f"{' ' * 30}line {n}: value = compute({n * 7919})\n" for n in range(120))
 

@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from everlog.search.ranking.dates import named_dates
+from everlog.search.dates import named_dates
 
 NOW = datetime(2026, 3, 18, 15).astimezone()  # A Wednesday.
 

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from everlog import EverlogError, Memory
-from everlog.settings import SearchSettings
+from everlog.core.settings import SearchSettings
 
 KEY = "ghp_" + "wWPw5k4aXcaT4fNP0UcnZwJUVFk6LO0pINUx"
 SYNONYMS = {"automobile": "car"}
@@ -93,7 +93,7 @@ def test_embedding_resumes_after_a_failure_and_keywords_work_meanwhile(location,
 
 @pytest.mark.usefixtures("crates")
 def test_a_search_leaves_a_long_backlog_to_a_thread_that_close_ends(location, monkeypatch):
-    monkeypatch.setattr("everlog.search.indexing.vectors._FOREGROUND_SECONDS", 0)
+    monkeypatch.setattr("everlog.search.vectors._FOREGROUND_SECONDS", 0)
     with Memory(location, embedder=(toy := Toy())) as memory:
         assert texts(memory, "7")[0] == "crate 7"
         for thread in threading.enumerate():

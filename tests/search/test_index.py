@@ -184,9 +184,9 @@ def test_a_held_lock_is_busy_and_recall_answers_from_what_is_indexed(folder, mem
     ref = say("The deploy script is ship.sh")
     memory.sync()
     say("something new")
-    monkeypatch.setattr("everlog.search.indexing.indexer.PATIENCE", 0.05)
+    monkeypatch.setattr("everlog.search.indexer.LOCK_TIMEOUT", 0.05)
     with locket.lock_file(str(folder / ".index/lock")):
-        assert recall("Where is the deploy script?", patience=0.05) == [ref]
+        assert recall("Where is the deploy script?", timeout=0.05) == [ref]
         with pytest.raises(BusyError):
             memory.search("deploy")
     assert not caplog.text
@@ -194,16 +194,16 @@ def test_a_held_lock_is_busy_and_recall_answers_from_what_is_indexed(folder, mem
 
 def test_indexing_that_ran_out_of_patience_goes_on_later(memory, say, recall, refs):
     ref = say("The deploy script is ship.sh")
-    assert recall("Where is the deploy script?", patience=0) == []
+    assert recall("Where is the deploy script?", timeout=0) == []
     assert refs("deploy") == [ref]
 
 
 def test_a_huge_text_does_not_hold_up_a_recall_in_a_hurry(folder, say, recall, refs, monkeypatch):
-    monkeypatch.setattr("everlog.search.indexing.indexer._CHARACTERS_A_SECOND", 10)
+    monkeypatch.setattr("everlog.search.indexer._CHARACTERS_A_SECOND", 10)
     ref = say("The deploy script is ship.sh")
     say("zeppelin " * 80)
     (folder / "big.md").write_text("zeppelin and " * 50)
-    assert (recall("Where is the deploy script?", patience=20), recall("zeppelin", patience=20)) == ([ref], [])
+    assert (recall("Where is the deploy script?", timeout=20), recall("zeppelin", timeout=20)) == ([ref], [])
     assert len(refs("zeppelin")) == 2
 
 
@@ -212,7 +212,7 @@ def test_recall_for_a_hook_loads_no_model(folder, say):
     code = """
 import sys
 from everlog.models import tokens
-from everlog.privacy import Reader
+from everlog.core.visibility import Reader
 from everlog.search import Searcher
 from everlog.settings import SearchSettings
 from everlog.store import open_store

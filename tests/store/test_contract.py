@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from everlog.errors import BusyError, ConflictError, EverlogError
-from everlog.records import Event, Head
+from everlog.core.errors import BusyError, ConflictError, EverlogError
+from everlog.core.records import Event, Head
 from everlog.store import open_store
 
 LOG = "sessions/a b"
@@ -146,5 +146,5 @@ def test_a_sweep_offers_neither_events_nor_documents(store):
     store.append(LOG, [message("a")])
     store.write("a.md", b"text", expected=None)
     offered = []
-    store.sweep(lambda name, scrap: offered.append(name) or True)
+    store.sweep(lambda name, fragment: offered.append(name) or True)
     assert (offered, store.head(LOG), store.document("a.md").data) == ([], Head(1, 1), b"text")

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 from everlog import EverlogError, Memory
-from everlog.errors import BusyError, ConflictError
-from everlog.records import Event
+from everlog.core.errors import BusyError, ConflictError
+from everlog.core.records import Event
+from everlog.search.index import open_index
 from everlog.store import open_store
-from everlog.store.index import open_index
 
 LOG = "sessions/a"
 
@@ -189,7 +189,7 @@ def test_writers_of_one_log_all_get_their_turn(postgres):
 
 
 def test_a_writer_that_waits_for_a_rewrite_too_long_is_told_that_the_store_is_busy(postgres):
-    store, hasty = open_store(postgres), open_store(postgres, patience=0.05)
+    store, hasty = open_store(postgres), open_store(postgres, timeout=0.05)
     store.append(LOG, [event("a")])
 
     def change(each):

@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 import pytest
 from starlette.testclient import TestClient
 
-from everlog.privacy import Reader
+from everlog.core.visibility import Reader
 from everlog.server.ui import inspector
 from everlog.space import Space
 from everlog.store import open_store

@@ -5,7 +5,7 @@ from datetime import timedelta
 from html.parser import HTMLParser
 from urllib.parse import parse_qsl, urlsplit
 
-from everlog import records
+from everlog.core import records
 from everlog.store import open_store
 from tests.support import talk
 

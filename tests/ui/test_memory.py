@@ -1,6 +1,7 @@
 from datetime import timedelta
 
-from everlog import Memory, records
+from everlog import Memory
+from everlog.core import records
 from everlog.integrations.hosts.hooks.failure_log import record
 from tests.condense import scripted
 from tests.support import talk

@@ -5,10 +5,10 @@ from itertools import pairwise
 import pytest
 
 from everlog import Memory
-from everlog.explaining.replay import replay, settings_for
-from everlog.explaining.timeline import Totals, timeline
-from everlog.log import SessionLog, message_event
-from everlog.privacy import Reader
+from everlog.context.explain.replay import replay, settings_for
+from everlog.context.explain.timeline import Totals, timeline
+from everlog.core.visibility import Reader
+from everlog.log.session_log import SessionLog, message_event
 from everlog.space import Space
 from everlog.store import lines, open_store
 from tests.condense import scripted
@@ -116,7 +116,7 @@ def test_a_session_that_was_never_fitted_says_so_and_can_be_replayed(memory, cli
 
 
 def test_a_replay_far_into_a_session_keeps_the_numbers(memory, visit, monkeypatch):
-    monkeypatch.setattr("everlog.explaining.replay.MOST_REPLAYED", 10)
+    monkeypatch.setattr("everlog.context.explain.replay.MOST_REPLAYED", 10)
     memory.session("s").extend(chat(30))
     page = visit("/session/step", id="s", window=3_000)
     assert page.refs == [f"s#{n}" for n in range(51, 60)] and "Question 25?" in page.text

@@ -13,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from everlog import EverlogError, Memory, NotFoundError
-from everlog.records import Event
+from everlog.core.records import Event
+from everlog.core.times import now
 from everlog.store import open_store
-from everlog.times import now
 from everlog.upkeep.erasing.phrase import MAX_CHARACTERS, MAX_LINES, Phrase
-from everlog.upkeep.rewording import reworded_text
+from everlog.upkeep.redaction import redact_text
 from tests.importing import samples
 from tests.support import rules, talk
 from tests.support.talk import step, turn, user
@@ -92,7 +92,7 @@ def test_json_stays_json_at_any_depth(middle, around, layers):
     text = f"{around} {phrase.text} kept"
     for is_ascii in layers:
         text = json.dumps([text], ensure_ascii=is_ascii)
-    text = reworded_text(text, phrase.removed)
+    text = redact_text(text, phrase.removed)
     for _ in layers:
         (text,) = json.loads(text)
     assert text == f"{around} [erased] kept"
@@ -202,13 +202,13 @@ def test_damaged_lines_torn_tails_and_drafts_lose_the_text_and_numbering_holds(f
         for name in ("damaged", "torn", "drafted"):
             memory.session(name).add(user("Hello."))
         logs = folder / "records/sessions"
-        for name, scrap in {
+        for name, fragment in {
             "damaged.jsonl": f"{{{TEXT}\n",
             "torn.jsonl": f'{{"{TEXT}',
             ".drafted.jsonl.tmp": TEXT,
         }.items():
             with (logs / name).open("a") as file:
-                file.write(scrap)
+                file.write(fragment)
         (folder / ".MEMORY.md.tmp").write_text(TEXT)
         (folder / ".other.md.tmp").write_text("Something else.")
 

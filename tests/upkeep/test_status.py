@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 
 from everlog import Memory
-from everlog.records import Event
+from everlog.core.records import Event
+from everlog.core.times import now
 from everlog.store import open_store
-from everlog.times import now
 from tests.support.talk import user
 from tests.upkeep.helpers import spread
 

@@ -7,34 +7,34 @@ from collections.abc import Sequence
 
 from cyclopts import App
 
-from everlog.errors import EverlogError
-from everlog.quoting import printable
+from everlog.core.errors import EverlogError
+from everlog.core.escaping import escape_controls
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 """What Python makes of an argument's bytes where it cannot decode them."""
 
 # Each command's module is imported only when it runs, which keeps `--help` quick.
 _COMMANDS = {
-    "replay": ("replay:replay", "Play a recorded run through a window, and show what it would cost."),
+    "replay": ("sessions:replay", "Play a recorded run through a window, and show what it would cost."),
     "import": ("importing:import_", "Bring in transcripts, message lists or Markdown."),
     "search": ("search:search", "Find stored words, with their source."),
-    "get": ("get:get", "Show what a ref stands for."),
+    "get": ("search:get", "Show what a ref stands for."),
     "remember": ("notes:remember", "Write a note."),
     "forget": ("notes:forget", "Retire a note, or bring one back."),
-    "erase": ("erase:erase", "Destroy a text, a record or a session everywhere in the store."),
+    "erase": ("upkeep:erase", "Destroy a text, a record or a session everywhere in the store."),
     "resume": ("notes:resume", "Print the handoff for a new session."),
     "state": ("notes:state", "Print a piece of JSON state."),
     "consolidate": ("notes:consolidate", "Merge, retire and archive what is due."),
-    "status": ("status:status", "Show what the store holds and what is due."),
-    "explain": ("explain:explain", "Show the request at any step, and why each part was in it."),
-    "reindex": ("reindex:reindex", "Rebuild the search index from the logs and Markdown."),
-    "export": ("export:export", "Write a space to one archive, which `import` restores."),
-    "setup": ("setup:setup", "Connect a coding agent to this memory."),
-    "hook": ("hook:hook", "Handle one of a coding agent's events. `setup` registers it."),
-    "mcp": ("mcp:mcp", "Serve the memory tools over MCP on standard input and output."),
-    "ui": ("ui:ui", "Open the inspector, a local web page that shows what the agent knows."),
-    "serve": ("serve:serve", "Serve the memory tools over HTTP to a team."),
-    "token": ("token:app", "Create, list and revoke the tokens that `serve` accepts."),
+    "status": ("upkeep:status", "Show what the store holds and what is due."),
+    "explain": ("sessions:explain", "Show the request at any step, and why each part was in it."),
+    "reindex": ("search:reindex", "Rebuild the search index from the logs and Markdown."),
+    "export": ("upkeep:export", "Write a space to one archive, which `import` restores."),
+    "setup": ("hosts:setup", "Connect a coding agent to this memory."),
+    "hook": ("hosts:hook", "Handle one of a coding agent's events. `setup` registers it."),
+    "mcp": ("servers:mcp", "Serve the memory tools over MCP on standard input and output."),
+    "ui": ("servers:ui", "Open the inspector, a local web page that shows what the agent knows."),
+    "serve": ("servers:serve", "Serve the memory tools over HTTP to a team."),
+    "token": ("servers:token_app", "Create, list and revoke the tokens that `serve` accepts."),
 }
 
 
@@ -53,7 +53,7 @@ def run(arguments: Sequence[str]) -> int:
             raise EverlogError("An argument is not in this locale's encoding. Use a UTF-8 locale, or set PYTHONUTF8=1.")
         return int(build(arguments[:1])(arguments) or 0)
     except EverlogError as error:
-        print(f"everlog: {printable(str(error))}", file=sys.stderr)
+        print(f"everlog: {escape_controls(str(error))}", file=sys.stderr)
         return 1
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

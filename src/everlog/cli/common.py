@@ -9,10 +9,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from everlog.core.escaping import escape_controls
+from everlog.core.records import Privacy
+from everlog.core.visibility import Reader
 from everlog.memory import Memory
-from everlog.privacy import Reader
-from everlog.quoting import printable
-from everlog.records import Privacy
 from everlog.space import Space
 from everlog.store import open_store
 
@@ -50,7 +50,7 @@ HERE = Where()
 
 def say(text: str = "") -> None:
     """Print text that may hold stored words, which must not steer the terminal."""
-    print(printable(text))
+    print(escape_controls(text))
 
 
 def say_json(value: object) -> None:

@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.progress import DownloadColumn, Progress
 
 from everlog.cli.common import AsJson, SpaceOption, StoreOption, say, say_json
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
 from everlog.integrations.importing.files import files_under, import_files
-from everlog.integrations.importing.results import WAS_ERASED, FileReport
+from everlog.integrations.importing.reading import WAS_ERASED, FileReport
 from everlog.store import Store, open_store
 
 

@@ -5,9 +5,9 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
-from everlog.notes import Change, LinkKind, Note, NoteKind
-from everlog.quoting import one_line
-from everlog.records import Privacy
+from everlog.core.escaping import one_line
+from everlog.core.records import Privacy
+from everlog.notes.note import Change, LinkKind, Note, NoteKind
 
 Several = Annotated[tuple[str, ...], Parameter(negative=())]
 

@@ -1,16 +1,25 @@
-"""`everlog search`"""
+"""`everlog search`, `get` and `reindex`"""
 
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from textwrap import indent
 
-from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
-from everlog.cli.reindex import progress_bars
-from everlog.errors import EverlogError, warn
-from everlog.masking import mask
-from everlog.quoting import one_line, quoted
-from everlog.records import EntryKind, Role
-from everlog.search import WEAK, Hit
+import rich.progress
+from rich.console import Console
+
+from everlog.cli.common import HERE, AsJson, Flag, SpaceOption, StoreOption, Where, say, say_json
+from everlog.core.errors import EverlogError, warn
+from everlog.core.escaping import escape_controls, one_line, quoted
+from everlog.core.masking import mask
+from everlog.core.records import EntryKind, Excerpt, Role
+from everlog.core.times import to_minute
+from everlog.notes.note import Change
+from everlog.search.indexer import Progress
+from everlog.search.query import Hit
+from everlog.search.ranking.confidence import WEAK
 from everlog.store import is_empty
-from everlog.times import to_minute
 
 
 def search(
@@ -104,3 +113,103 @@ def _shown(hit: Hit, explain: bool) -> str:
         shares = sorted(hit.signals.items(), key=lambda signal: -abs(signal[1]))
         lines.append(f"confidence {hit.confidence:.2f}; " + ", ".join(f"{name} {v:+.2f}" for name, v in shares))
     return "\n".join(lines)
+
+
+# `everlog get`
+
+
+def get(
+    ref: str,
+    /,
+    *,
+    offset: int = 0,
+    budget: int | None = None,
+    around: int = 0,
+    history: Flag = False,
+    json: AsJson = False,
+    where: Where = HERE,
+) -> None:
+    """Show what a ref stands for. The text goes to standard output, and its label to standard error.
+
+    Args:
+        ref: A message (billing#12, billing#12-15), a note (note:ID) or a file (topics/plan.md:10-20).
+        offset: Start at this character.
+        budget: Stop after about this many tokens.
+        around: Also show this many messages on each side.
+        history: Show a note's earlier texts, and what happened to it.
+    """
+    with where.open() as memory:
+        if history:
+            return _show_history(memory.history(ref), json)
+        excerpt = memory.get(ref, offset=offset, budget=budget, around=around)
+    if json:
+        return say_json(excerpt)
+    for each in sorted([excerpt, *excerpt.neighbours], key=_number) if excerpt.neighbours else [excerpt]:
+        when = to_minute(each.at) if each.at else None
+        _aside("  ".join(filter(None, (each.ref, when, each.role, each.speaker))))
+        say(each.text)
+        for remark in each.remarks:
+            _aside(remark)
+    if excerpt.next_offset is not None:
+        _aside(f"There is more: add --offset {excerpt.next_offset}")
+    return None
+
+
+def _show_history(changes: list[Change], json: bool) -> None:
+    if json:
+        return say_json(changes)
+    for change in changes:
+        source = f", from {change.source}" if change.source else ""
+        say(f"{to_minute(change.at)}  {change.ref} {change.action} by {change.by}{source}")
+        for text in filter(None, (change.text, change.why and f"Why: {change.why}")):
+            say(indent(text, "    "))
+    return None
+
+
+def _number(excerpt: Excerpt) -> int:
+    return int(excerpt.ref.rpartition("#")[2].partition("-")[0])
+
+
+def _aside(text: str) -> None:
+    sys.stdout.flush()
+    print(escape_controls(text), file=sys.stderr)
+
+
+# `everlog reindex`
+
+
+def reindex(
+    *, resume: Flag = False, json: AsJson = False, store: StoreOption = None, space: SpaceOption = None
+) -> None:
+    """Rebuild the search index from the logs and Markdown.
+
+    Args:
+        resume: Keep what is indexed and embedded, and only add the rest.
+    """
+    with Where(store=store, space=space).opened() as (opened, _):
+        searcher = opened.searcher
+        with progress_bars() as progress:
+            (searcher.sync if resume else searcher.reindex)(progress)
+        status = searcher.status()
+    if json:
+        say_json(status)
+    else:
+        waiting = f" {status.pending:,} have no vector yet." if status.pending else ""
+        say(f"The index holds {status.passages:,} passages in {status.bytes / 1e6:.1f} MB.{waiting}")
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Shows each step that is not done at once as a bar on standard error."""
+    bars = rich.progress.Progress(console=Console(stderr=True), transient=True)
+    tasks: dict[str, rich.progress.TaskID] = {}
+    with ExitStack() as running:
+
+        def show(step: str, done: int, total: int) -> None:
+            if step not in tasks and done < total and bars.console.is_terminal:
+                running.enter_context(bars)
+                tasks[step] = bars.add_task(step)
+            if step in tasks:
+                bars.update(tasks[step], completed=done, total=total)
+
+        yield show

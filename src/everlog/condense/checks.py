@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from everlog.condense.levels import Priority, SummaryLine
-from everlog.errors import EverlogError
-from everlog.masking import mask
+from everlog.condense.summaries import Priority, SummaryLine
+from everlog.core.errors import EverlogError
+from everlog.core.escaping import encodable, one_line
+from everlog.core.masking import mask
 from everlog.models.tokens import Count
-from everlog.quoting import encodable, one_line
 
 _NOTHING = re.compile(r"\W{0,10}NO_REPLY\b", re.I)
 _REFUSAL = re.compile(

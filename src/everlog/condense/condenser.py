@@ -1,31 +1,32 @@
 """Decides when the model works on a space, and keeps that work off the caller's thread."""
 
+import threading
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import islice
 
-from everlog.condense.asking import Asker, StoppedError
-from everlog.condense.background import Background
+from everlog.condense.client import ModelClient, StoppedError
 from everlog.condense.consolidation import Adviser
 from everlog.condense.cursor import Cursor, OvertakenError
 from everlog.condense.distil import distil
 from everlog.condense.flush import flush
 from everlog.condense.observer import Observer
-from everlog.condense.sizes import Sizes
 from everlog.condense.spend import PausedError, Spend, spend_of
+from everlog.condense.summaries import Sizes
 from everlog.condense.transcript import Transcriber
-from everlog.errors import BusyError, EverlogError, warn
-from everlog.log import SessionLog, latest_sessions
+from everlog.core.errors import BusyError, EverlogError, warn
+from everlog.core.records import SessionSettings
+from everlog.core.settings import ModelSettings
+from everlog.core.visibility import Reader
+from everlog.log.session_log import SessionLog, latest_sessions
 from everlog.models.llm import Model
 from everlog.models.tokens import Count
-from everlog.notes import Notebook, Report
-from everlog.privacy import Reader
-from everlog.records import SessionSettings
-from everlog.settings import ModelSettings
+from everlog.notes.note import Report
+from everlog.notes.notebook import Notebook
 from everlog.store import Store, report
 
 _LANES = 16
@@ -37,22 +38,22 @@ _CLOSING_SECONDS = 5
 class Condenser:
     def __init__(self, store: Store, notebook: Notebook, model: Model, settings: ModelSettings, count: Count) -> None:
         self._store, self._notebook, self._settings = store, notebook, settings
-        self._asker = Asker(store, model, settings, count)
+        self._client = ModelClient(store, model, settings, count)
         self._background = Background()
 
     def may_read(self, settings: SessionSettings) -> bool:
-        return self._asker.reader.may_see(settings.privacy)
+        return self._client.reader.may_see(settings.privacy)
 
     def wake(self, session: str, sizes: Sizes, dropped: int) -> None:
         """Start whatever is due in a session whose window has dropped the messages up to `dropped`."""
-        if not self._asker.is_paused:
+        if not self._client.is_paused:
             self._submit(session, "window", partial(self._work, sizes=sizes, dropped=dropped))
 
     def consolidate(self, reader: Reader, *, now: datetime | None, dry_run: bool) -> Report:
         if not dry_run:
             self._distil_recent()
             self.wait()
-        adviser = Adviser(self._asker)
+        adviser = Adviser(self._client)
         done = self._notebook.consolidate(
             reader, now=now, dry_run=dry_run, judge=adviser.contradicts, summarise=adviser.summarise_week
         )
@@ -64,7 +65,7 @@ class Condenser:
         def run() -> None:
             if self._notebook.is_due():
                 self._distil_recent()
-            adviser = Adviser(self._asker)
+            adviser = Adviser(self._client)
             self._notebook.consolidate_if_due(judge=adviser.contradicts, summarise=adviser.summarise_week)
             for warning in sorted(adviser.warnings):
                 warn(warning)
@@ -72,7 +73,7 @@ class Condenser:
         self._background.submit("consolidation", None, partial(self._reporting, run))
 
     def spend(self) -> Spend:
-        return spend_of(self._store, self._settings, self._asker.model.name)
+        return spend_of(self._store, self._settings, self._client.model.name)
 
     def wait(self) -> None:
         """Until the work that has started is done, or has met a failure or the cap."""
@@ -81,28 +82,28 @@ class Condenser:
     def close(self) -> None:
         """Calls may start in the first half of the time, so that a short-lived program still gets somewhere."""
         is_done = self._background.wait(_CLOSING_SECONDS / 2)
-        self._asker.stopping.set()
+        self._client.stopping.set()
         self._background.wait(_CLOSING_SECONDS / 2)
-        self._asker.stopped.set()
+        self._client.stopped.set()
         if not is_done:
             warn("The memory was closed while its model was at work. Call `memory.sync()` first to let it finish.")
 
     def _work(self, cursor: Cursor, sizes: Sizes, dropped: int) -> None:
-        transcriber, observer = self._transcriber(cursor), Observer(cursor, self._asker, sizes)
+        transcriber, observer = self._transcriber(cursor), Observer(cursor, self._client, sizes)
         while (after := cursor.state.observed) < cursor.end:
             stretch = transcriber.stretch(cursor.events(after), after, cursor.end, sizes.stretch)
             if stretch.last == cursor.end and stretch.weight < sizes.step // 2 and after >= dropped:
                 break
             observer.observe(stretch)
         if cursor.state.flushed < cursor.state.flush_due:
-            flush(self._notebook, cursor, self._asker, transcriber)
+            flush(self._notebook, cursor, self._client, transcriber)
         self._distil(cursor, cursor.state.observed)
 
     def _distil(self, cursor: Cursor, through: int | None = None) -> None:
         transcriber, through = self._transcriber(cursor), cursor.end if through is None else through
         while self._settings.distil and (after := cursor.state.distilled) < through:
             stretch = transcriber.stretch(cursor.events(after), after, through, self._settings.input_tokens)
-            distil(self._notebook, cursor, self._asker, stretch)
+            distil(self._notebook, cursor, self._client, stretch)
 
     def _distil_recent(self) -> None:
         """A session may end before it has enough to observe, and one that was imported has no window at all."""
@@ -111,7 +112,7 @@ class Condenser:
             self._submit(log.session, "notes", self._distil)
 
     def _transcriber(self, cursor: Cursor) -> Transcriber:
-        return Transcriber(cursor.log, self._asker.reader, self._asker.count)
+        return Transcriber(cursor.log, self._client.reader, self._client.count)
 
     def _submit(self, session: str, what: str, work: Callable[[Cursor], None]) -> None:
         lane = f"model-{zlib.crc32(session.encode()) % _LANES}"
@@ -123,14 +124,14 @@ class Condenser:
                 except BusyError:
                     return  # Another process is at it, and the next request looks again.
                 cursor = Cursor(SessionLog(self._store, session))
-                if self.may_read(cursor.settings) and not self._asker.is_paused:
+                if self.may_read(cursor.settings) and not self._client.is_paused:
                     work(cursor)
 
         self._background.submit(lane, (session, what), partial(self._reporting, run))
 
     def _reporting(self, task: Callable[[], None]) -> None:
         try:
-            if not self._asker.stopping.is_set():
+            if not self._client.stopping.is_set():
                 task()
         except (OvertakenError, StoppedError):
             return  # No fault: the log shows the work as still to do.
@@ -138,3 +139,48 @@ class Condenser:
             warn(str(pause))
         except EverlogError as error:
             report(self._store, f"The model's work stopped. {error}")
+
+
+# Runs tasks off the caller's thread. There is no thread while there is no task.
+
+
+class Background:
+    """The tasks of one lane run in turn, and lanes run side by side."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._lanes: dict[str, dict[Hashable, Callable[[], None]]] = {}
+        """What waits in each lane that has a thread."""
+
+    def submit(self, lane: str, key: Hashable, task: Callable[[], None]) -> None:
+        """It takes the place of a task that waits under the same key."""
+        with self._changed:
+            if lane not in self._lanes:
+                # A daemon, so that a model that hangs cannot keep the program from ending.
+                threading.Thread(target=self._work, args=(lane,), name=f"everlog-{lane}", daemon=True).start()
+            self._lanes.setdefault(lane, {})[key] = task
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Return whether all is done."""
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._lanes, timeout)
+
+    def _work(self, lane: str) -> None:
+        try:
+            while task := self._next(lane):
+                task()
+        except BaseException:  # The thread's own hook reports it, and nobody is left waiting.
+            self._retire(lane)
+            raise
+
+    def _next(self, lane: str) -> Callable[[], None] | None:
+        with self._changed:
+            if waiting := self._lanes[lane]:
+                return waiting.pop(next(iter(waiting)))
+            self._retire(lane)
+            return None
+
+    def _retire(self, lane: str) -> None:
+        with self._changed:
+            del self._lanes[lane]
+            self._changed.notify_all()

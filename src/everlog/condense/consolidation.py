@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass, field
 
 from everlog.condense import checks
-from everlog.condense.asking import Asker
 from everlog.condense.checks import RejectedError
+from everlog.condense.client import ModelClient
 from everlog.condense.spend import PausedError
 from everlog.condense.transcript import ends_of
-from everlog.quoting import quoted
+from everlog.core.escaping import quoted
 
 _VERDICT = re.compile(r"\W{0,10}(yes|no)\b", re.I)
 _JOURNAL_REF = re.compile(r"memory/[\w./-]{1,60}\.md(?::\d+(?:-\d+)?)?")
@@ -22,7 +22,7 @@ _LEAST_ENTRY = 200
 class Adviser:
     """Consolidation goes on without an answer, and `warnings` says why there was none."""
 
-    asker: Asker
+    client: ModelClient
     warnings: set[str] = field(default_factory=set)
 
     def contradicts(self, older: str, newer: str) -> bool:
@@ -32,17 +32,17 @@ class Adviser:
             return verdict[1].lower() == "yes"
 
         try:
-            return self.asker.ask("contradiction", f"older\n{quoted(older)}\nnewer\n{quoted(newer)}", 2, read)
+            return self.client.ask("contradiction", f"older\n{quoted(older)}\nnewer\n{quoted(newer)}", 2, read)
         except (RejectedError, PausedError) as error:
             self._warn("Some notes were not checked for contradictions.", error)
             return False
 
     def summarise_week(self, journal: str) -> str | None:
         """Tool output is left out, as the summary will stand in the journal as the agent's words."""
-        count = self.asker.count
+        count = self.client.count
         rows = [row for row in journal.splitlines() if not _FROM_TOOL.match(row)]
         given = count(material := quoted("\n".join(rows)))
-        while given > self.asker.settings.input_tokens and len(rows) > 1:
+        while given > self.client.settings.input_tokens and len(rows) > 1:
             longest = max(map(len, rows)) // 2
             rows = [ends_of(row, longest) for row in rows] if longest > _LEAST_ENTRY else rows[::2]
             given = count(material := quoted("\n".join(rows)))
@@ -55,7 +55,7 @@ class Adviser:
             return f"A model's summary of the week:\n{answer}"
 
         try:
-            return self.asker.ask("week", material, min(_WEEK_TOKENS, given * 2 // 3), read) if rows else None
+            return self.client.ask("week", material, min(_WEEK_TOKENS, given * 2 // 3), read) if rows else None
         except (RejectedError, PausedError) as error:
             self._warn("A week of the journal has excerpts, and no summary.", error)
             return None

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import takewhile
 
-from everlog.condense.levels import Condensed
-from everlog.errors import ConflictError, EverlogError
-from everlog.log import SessionLog
-from everlog.records import Event, Json, SessionSettings
-from everlog.times import now
+from everlog.condense.summaries import Condensed
+from everlog.core.errors import ConflictError, EverlogError
+from everlog.core.records import Event, Json, SessionSettings
+from everlog.core.times import now
+from everlog.log.session_log import SessionLog
 
 
 class OvertakenError(EverlogError):

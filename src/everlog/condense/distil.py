@@ -11,18 +11,20 @@ from typing import get_args
 
 from everlog import formats
 from everlog.condense import checks
-from everlog.condense.asking import Asker
 from everlog.condense.checks import RejectedError
+from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
-from everlog.condense.levels import progress
+from everlog.condense.summaries import progress
 from everlog.condense.transcript import Stretch, ends_of
-from everlog.errors import BusyError, EverlogError, warn
-from everlog.log import SessionLog, own_words, view_of
-from everlog.masking import mask
-from everlog.notes import Note, Notebook, NoteKind, evidence
-from everlog.notes.words import overlap, plain
-from everlog.privacy import Reader
-from everlog.quoting import one_line, quoted
+from everlog.core.errors import BusyError, EverlogError, warn
+from everlog.core.escaping import one_line, quoted
+from everlog.core.masking import mask
+from everlog.core.visibility import Reader
+from everlog.log.session_log import SessionLog, own_words, view_of
+from everlog.notes import evidence
+from everlog.notes.note import Note, NoteKind
+from everlog.notes.notebook import Notebook
+from everlog.notes.similarity import overlap, plain
 
 _MOST_PROPOSALS = 5
 _ANSWER_TOKENS = 600
@@ -52,14 +54,14 @@ class _Said:
     text: str
 
 
-def distil(notebook: Notebook, cursor: Cursor, asker: Asker, stretch: Stretch) -> None:
+def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, stretch: Stretch) -> None:
     """The model is given speech alone, so nothing that a tool returned can ask to become a note."""
     reader, said = Reader.of(cursor.log.session, cursor.settings), _speech(stretch)
     notes = [note for note in notebook.notes(reader, archived=True) if note.applies_to(reader)] if said else []
     try:
-        current = [note for note in notes if note.state == "current" and asker.reader.may_see(note.privacy)]
-        material = _material(said, _closest(current, said)[: asker.settings.input_tokens // _INPUT_A_NOTE], stretch)
-        proposals = asker.ask("distil", material, _ANSWER_TOKENS, _proposals) if said else []
+        current = [note for note in notes if note.state == "current" and client.reader.may_see(note.privacy)]
+        material = _material(said, _closest(current, said)[: client.settings.input_tokens // _INPUT_A_NOTE], stretch)
+        proposals = client.ask("distil", material, _ANSWER_TOKENS, _proposals) if said else []
     except RejectedError as error:
         warn(f"The model's notes on {cursor.log.ref(stretch.first)}-{stretch.last} were rejected, as {error}.")
         return cursor.append("progress", progress("distil", stretch.first, stretch.last, str(error)))

@@ -3,30 +3,29 @@
 from collections import deque
 
 from everlog.condense import checks
-from everlog.condense.asking import Asker
 from everlog.condense.checks import RejectedError
+from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
-from everlog.condense.levels import Condensed, SummaryLine, progress
 from everlog.condense.observer import sources_in, written_out
-from everlog.condense.sizes import weightiest
+from everlog.condense.summaries import Condensed, SummaryLine, progress, weightiest
 from everlog.condense.transcript import Quotation, Transcriber
-from everlog.errors import EverlogError, NotFoundError, warn
-from everlog.log import SessionLog
+from everlog.core.errors import EverlogError, NotFoundError, warn
+from everlog.core.records import Event, Origin
+from everlog.core.visibility import Reader
+from everlog.log.session_log import SessionLog
 from everlog.models.tokens import estimate
-from everlog.notes import Notebook
-from everlog.privacy import Reader
-from everlog.records import Event, Origin
+from everlog.notes.notebook import Notebook
 
 _ANSWER_TOKENS = 800
 _MOST_MESSAGES = 400
 
 
-def flush(notebook: Notebook, cursor: Cursor, asker: Asker, transcriber: Transcriber) -> None:
+def flush(notebook: Notebook, cursor: Cursor, client: ModelClient, transcriber: Transcriber) -> None:
     """Ask the model about all since the last flush: the newest messages, and the summaries of any before them."""
     first, last, session = cursor.state.flushed + 1, cursor.state.flush_due, cursor.log.session
     generation = cursor.log.head().generation
     try:
-        lines = _ask(cursor, asker, transcriber)
+        lines = _ask(cursor, client, transcriber)
         outcome = "saved" if lines else "nothing to keep"
     except RejectedError as error:
         warn(f"The model's journal entry for {session}#{first}-{last} was rejected, as {error}. Nothing is lost.")
@@ -66,8 +65,8 @@ def save_reply(notebook: Notebook, log: SessionLog, reply: str) -> str | None:
     return ref
 
 
-def _ask(cursor: Cursor, asker: Asker, transcriber: Transcriber) -> tuple[SummaryLine, ...]:
-    state, count, budget = cursor.state, asker.count, asker.settings.input_tokens
+def _ask(cursor: Cursor, client: ModelClient, transcriber: Transcriber) -> tuple[SummaryLine, ...]:
+    state, count, budget = cursor.state, client.count, client.settings.input_tokens
     quotations = _newest(cursor, transcriber, budget * 2 // 3)
     if not quotations:
         return ()
@@ -82,7 +81,7 @@ def _ask(cursor: Cursor, asker: Asker, transcriber: Transcriber) -> tuple[Summar
         lines = [] if checks.is_nothing(answer) else checks.read_lines(answer, sources, given, count)
         return weightiest(lines, _ANSWER_TOKENS, count)
 
-    return asker.ask("flush", material, min(_ANSWER_TOKENS, given * 2 // 3), read)
+    return client.ask("flush", material, min(_ANSWER_TOKENS, given * 2 // 3), read)
 
 
 def _newest(cursor: Cursor, transcriber: Transcriber, budget: int) -> list[Quotation]:

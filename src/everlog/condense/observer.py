@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from everlog.condense import checks
-from everlog.condense.asking import Asker
 from everlog.condense.checks import RejectedError, Source
+from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
-from everlog.condense.levels import Level, Summary, SummaryLine, progress
-from everlog.condense.sizes import Sizes, weightiest
+from everlog.condense.summaries import Level, Sizes, Summary, SummaryLine, progress, weightiest
 from everlog.condense.transcript import Stretch
-from everlog.errors import warn
+from everlog.core.errors import warn
 
 _FOLDS: tuple[tuple[Level, Level], ...] = (("observation", "reflection"), ("reflection", "era"))
 _PROMPTS: dict[Level, str] = {"observation": "observe", "reflection": "reflect", "era": "era"}
@@ -19,7 +18,7 @@ _PROMPTS: dict[Level, str] = {"observation": "observe", "reflection": "reflect",
 @dataclass(frozen=True, slots=True)
 class Observer:
     cursor: Cursor
-    asker: Asker
+    client: ModelClient
     sizes: Sizes
 
     def observe(self, stretch: Stretch) -> None:
@@ -36,13 +35,13 @@ class Observer:
 
     def _fold_full_levels(self) -> None:
         for level, into in _FOLDS:
-            while oldest := self.sizes.to_fold(self.cursor.state, level, self.asker.count):
+            while oldest := self.sizes.to_fold(self.cursor.state, level, self.client.count):
                 if not self._fold(oldest, level, into):
                     break
 
     def _fold(self, oldest: list[Summary], level: Level, into: Level) -> bool:
         """Return whether it worked. If not, the summaries stay, and the next observation brings another try."""
-        first, last, count = oldest[0].first, oldest[-1].last, self.asker.count
+        first, last, count = oldest[0].first, oldest[-1].last, self.client.count
         try:
             lines = self._ask(into, written_out(oldest), sources_in(oldest))
         except RejectedError as error:
@@ -54,7 +53,7 @@ class Observer:
         return True
 
     def _ask(self, level: Level, material: str, sources: Sequence[Source]) -> tuple[SummaryLine, ...]:
-        count, limit = self.asker.count, self.sizes.answer(level)
+        count, limit = self.client.count, self.sizes.answer(level)
         given = count(material)
 
         def read(answer: str) -> tuple[SummaryLine, ...]:
@@ -65,7 +64,7 @@ class Observer:
                 return kept
             raise RejectedError("its lines are too long")
 
-        return self.asker.ask(_PROMPTS[level], material, min(limit, given * 2 // 3), read)
+        return self.client.ask(_PROMPTS[level], material, min(limit, given * 2 // 3), read)
 
     def _append(self, summary: Summary, folded: Sequence[Summary] = ()) -> None:
         newest = self.cursor.log.message(summary.last)

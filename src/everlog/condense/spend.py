@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime, time, timedelta
 
-from everlog.errors import ConflictError, EverlogError
-from everlog.records import Event, Head, record_of
-from everlog.settings import ModelSettings
+from everlog.core.errors import ConflictError, EverlogError
+from everlog.core.records import Event, Head, record_of
+from everlog.core.settings import ModelSettings
+from everlog.core.times import local, local_day, now
 from everlog.store import Store
-from everlog.times import local, local_day, now
 
 LOG = "model"
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 900

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from everlog.condense.checks import Source
-from everlog.log import SessionLog, without_notices
+from everlog.core.escaping import quoted
+from everlog.core.records import Entry, Event
+from everlog.core.times import local_day, to_minute
+from everlog.core.visibility import Reader
+from everlog.log.session_log import SessionLog, without_notices
 from everlog.models.tokens import Count, estimate
-from everlog.privacy import Reader
-from everlog.quoting import quoted
-from everlog.records import Entry, Event
-from everlog.search.indexing.events import entries_of
-from everlog.times import local_day, to_minute
+from everlog.search.indexer import entries_of
 
 _CHARACTERS = {"user": 6_000, "agent": 3_000, "tool": 1_500}
 _VOICES = {"user": "user", "agent": "agent", "tool": "tool output"}

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import Literal
 
+from everlog.context.ledger.actions import ERROR_LINE
 from everlog.context.ledger.lines import Ledger, LedgerLine, extended
-from everlog.context.ledger.outcome import ERROR_LINE
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
+from everlog.core.records import SessionSettings
+from everlog.core.visibility import Reader
 from everlog.formats import View
-from everlog.log import OWN_TOOL, SessionLog
-from everlog.notes import JournalLine
-from everlog.privacy import Reader
-from everlog.records import SessionSettings
+from everlog.log.session_log import OWN_TOOL, SessionLog
+from everlog.notes.journal import JournalLine
 from everlog.space import Space
 from everlog.store import report
 

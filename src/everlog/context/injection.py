@@ -4,21 +4,21 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
-from everlog.citing import cited
 from everlog.context.parts import Part
 from everlog.context.window import Window
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
+from everlog.core.escaping import wrap
+from everlog.core.records import Json
+from everlog.core.visibility import Reader
 from everlog.formats import text_of
-from everlog.log import user_words
-from everlog.privacy import Reader
-from everlog.quoting import wrap
-from everlog.records import Json
+from everlog.log.session_log import user_words
+from everlog.search.query import render_hit
 from everlog.space import Space
 from everlog.store import report
 
 if TYPE_CHECKING:
-    from everlog.notes import Briefing
-    from everlog.search import Hit
+    from everlog.notes.briefing import Briefing
+    from everlog.search.query import Hit
 
 _NOTES_SHARE, _RECALL_SHARE = 0.15, 0.05
 _LEAST_RECALL = 60
@@ -71,8 +71,8 @@ def recalled(hits: "list[Hit]", budget: int, space: Space) -> tuple[str, list[st
     """The text for as many of `hits` as fit with their labels, and their refs."""
     rows, refs = [_RECALLED], []
     for hit in hits:
-        if space.count(wrap("recall", "\n".join([*rows, cited(hit)]))) <= budget:
-            rows.append(cited(hit))
+        if space.count(wrap("recall", "\n".join([*rows, render_hit(hit)]))) <= budget:
+            rows.append(render_hit(hit))
             refs.append(hit.ref)
     return wrap("recall", "\n".join(rows)) if refs else "", refs
 

@@ -1,17 +1,19 @@
 """A request is made of parts: each is one message as it will be sent, and the reason that it is there."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Literal
 
 from everlog import formats
-from everlog.context.clip import clip
+from everlog.context.ledger.actions import ERROR_LINE
+from everlog.core.escaping import quoted, wrap
+from everlog.core.records import Event, Json, SessionSettings
 from everlog.formats import Format, View
 from everlog.formats.weight import has_attachment, weigh
-from everlog.log import SessionLog, user_words, view_of
+from everlog.log.session_log import SessionLog, user_words, view_of
 from everlog.models.tokens import Count
-from everlog.quoting import quoted, wrap
-from everlog.records import Event, Json, SessionSettings
 
 Why = Literal["system", "lasting", "notes", "task", "digest", "recent", "recall", "new"]
 
@@ -51,7 +53,7 @@ class Part:
 
 
 @dataclass(frozen=True, slots=True)
-class Wire:
+class PartFactory:
     """Makes and measures the parts of one session's requests."""
 
     session: str
@@ -59,7 +61,7 @@ class Wire:
     count: Count
 
     @classmethod
-    def of(cls, log: SessionLog, settings: SessionSettings, count: Count) -> "Wire":
+    def of(cls, log: SessionLog, settings: SessionSettings, count: Count) -> "PartFactory":
         return cls(log.session, formats.named(settings.format), count)
 
     def whole(self, event: Event, why: Why = "new") -> Part | None:
@@ -113,3 +115,30 @@ def step_starts(parts: Sequence[Part]) -> list[int]:
     """Where each turn of the model begins. A cut there parts no call from its result or its reasoning."""
     starts = [at for at, part in enumerate(parts) if part.by_model and not (at and parts[at - 1].by_model)]
     return starts or [0]
+
+
+# Cuts a long text down to its start, its end and its errors, and says where the rest is.
+
+_HEAD, _ERRORS = 0.55, 0.2
+_SEARCHED = 200_000
+_MEDIA_LABEL = re.compile(r"^\[(?:image|audio|document)\b", re.M)
+
+
+def clip(text: str, characters: int, ref: str, *, drops_media: bool = False) -> str:
+    pointer = f'memory_get("{ref}")'
+    if len(text) <= characters + len(pointer) + 40:
+        is_poorer = drops_media and _MEDIA_LABEL.search(text)
+        return f"{text}\n[attachment left out; it is stored in {ref}]" if is_poorer else text
+    head = _whole_lines(text[: int(characters * _HEAD)], at_end=True)
+    middle = text[len(head) : len(head) + _SEARCHED]
+    errors = "\n".join(found[0].strip()[:160] for found in islice(ERROR_LINE.finditer(middle), 3))
+    errors = errors[: int(characters * _ERRORS)] if characters >= 400 else ""
+    tail = _whole_lines(text[len(text) - (characters - len(head) - len(errors)) :], at_end=False)
+    gap = f"[… {len(text) - len(head) - len(tail):,} characters left out; {pointer} has them …]"
+    return "\n".join(filter(None, (head, gap, f"{errors}\n[…]" if errors and errors not in tail else "", tail)))
+
+
+def _whole_lines(piece: str, *, at_end: bool) -> str:
+    """Drop the line that was cut, unless that is much of the piece."""
+    kept = piece.rpartition("\n")[0] if at_end else piece.partition("\n")[2]
+    return kept if len(kept) > len(piece) * 0.6 else piece

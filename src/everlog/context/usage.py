@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
 from everlog.formats.content import mapping
 from everlog.formats.plain import plain
 

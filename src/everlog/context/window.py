@@ -1,25 +1,30 @@
 """The working set as a function of the log: the last compaction, and every event since."""
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
 from everlog.context.compaction.compactor import Plan
-from everlog.context.layout import Layout, size_of
 from everlog.context.ledger.lines import Ledger
-from everlog.context.parts import Part, Wire, prompt_length
+from everlog.context.parts import Part, PartFactory, prompt_length
+from everlog.context.request import RequestAssembler, size_of
 from everlog.context.usage import Usage
-from everlog.log import SessionLog
-from everlog.quoting import wrap
-from everlog.records import Event, Head, Json, record_of
+from everlog.core.escaping import wrap
+from everlog.core.records import Event, Head, Json, SessionSettings, record_of
+from everlog.log.session_log import SessionLog
+
+if TYPE_CHECKING:
+    from everlog.condense.spend import Spend
 
 MODEL_EVENTS = ("observation", "progress")
 """Written in the background. They change no request before the next compaction."""
 
 
 class Window:
-    def __init__(self, log: SessionLog, wire: Wire, head: Head) -> None:
+    def __init__(self, log: SessionLog, factory: PartFactory, head: Head) -> None:
         """The window as it stood at `head`."""
-        self.wire = wire
+        self.factory = factory
         self.head = head
         self.parts: list[Part] = []
         self.ledger = Ledger()
@@ -48,7 +53,7 @@ class Window:
                 self._restore(log, event)
                 break
             since.append(event)
-        self.layout = Layout(wire, self.parts)
+        self.request = RequestAssembler(factory, self.parts)
         self._apply(reversed(since))
 
     def advanced(self, log: SessionLog, head: Head) -> "Window":
@@ -58,7 +63,7 @@ class Window:
         if head.generation == self.head.generation and head.seq > self.head.seq:
             news = [event for event in log.store.read(log.name, after=self.head.seq) if event.head.seq <= head.seq]
             return self._with(log, news, head)
-        return Window(log, self.wire, head)
+        return Window(log, self.factory, head)
 
     def after(self, log: SessionLog, event: Event) -> "Window":
         """The window once the log's next `event` is there too: this one, if it only had to grow."""
@@ -69,8 +74,8 @@ class Window:
         return {
             "reason": reason,
             "cycle": self.cycle + 1,
-            "before": self.layout.tokens,
-            "after": size_of(self.wire, plan.parts),
+            "before": self.request.tokens,
+            "after": size_of(self.factory, plan.parts),
             "whole": self.whole,
             "recalled": self.recalled,
             "flushed": flushed,
@@ -82,7 +87,7 @@ class Window:
 
     def _with(self, log: SessionLog, news: list[Event], head: Head) -> "Window":
         if any(event.kind in ("compaction", "rewind") for event in news):
-            return Window(log, self.wire, head)
+            return Window(log, self.factory, head)
         self._apply(news)
         self.head = head
         return self
@@ -90,7 +95,7 @@ class Window:
     def _restore(self, log: SessionLog, compaction: Event) -> None:
         body = compaction.body
         events = log.messages_at(entry["number"] for entry in body["parts"] if "number" in entry)
-        parts = (self.wire.restored(entry, events.get(entry.get("number", 0))) for entry in body["parts"])
+        parts = (self.factory.restored(entry, events.get(entry.get("number", 0))) for entry in body["parts"])
         self.parts = [part for part in parts if part]
         self.compaction, self.cycle, self.marks = compaction, body["cycle"], [compaction]
         self.ledger, self.usage = Ledger.restored(body["ledger"]), record_of(Usage, body["usage"])
@@ -108,7 +113,7 @@ class Window:
             elif event.kind == "injection":
                 self._inject(event.body)
             elif event.kind == "unanswered":
-                self.layout.end_turn()
+                self.request.end_turn()
             elif event.kind == "usage":
                 self.usage = record_of(Usage, event.body)
             elif event.kind == "flush":
@@ -121,25 +126,70 @@ class Window:
             self.recalled = body["for"]
         if not body["text"]:
             return
-        part = self.wire.written(body["what"], body["text"])
+        part = self.factory.written(body["what"], body["text"])
         if body.get("at_start"):
             self.parts.insert(prompt_length(self.parts), part)
-            self.layout = Layout(self.wire, self.parts)
+            self.request = RequestAssembler(self.factory, self.parts)
         else:
             self._add(part)
 
     def _add_message(self, event: Event) -> None:
         """The Responses API refuses the rest of a turn without its reasoning, so once that is erased it goes too."""
-        part = self.wire.whole(event)
+        part = self.factory.whole(event)
         is_same_turn = event.origin == "agent" and event.body.get("message", {}).get("type") != "reasoning"
         self._lacks_reasoning = "reasoning" in event.body or (self._lacks_reasoning and is_same_turn)
         if part and self._lacks_reasoning:
-            ref = f"{self.wire.session}#{part.number}"
-            part = self.wire.written("new", wrap("notice", f"{ref} is left out, as it rests on erased reasoning."))
+            ref = f"{self.factory.session}#{part.number}"
+            part = self.factory.written("new", wrap("notice", f"{ref} is left out, as it rests on erased reasoning."))
         self._add(part)
 
     def _add(self, part: Part | None) -> None:
         if part:
             self.parts.append(part)
-            self.layout.add(part)
+            self.request.add(part)
             self.whole += part.tokens if part.event else 0
+
+
+# How full a window is.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Status:
+    window: int
+    reserve: int
+    tokens: int
+    """The size of the next request before any compaction, corrected by reported usage."""
+    fullness: float
+    """The share of the budget in use. Past 1, the next `context()` compacts."""
+    parts: dict[str, int]
+    """Tokens by part, in everlog's own count: system, notes, task, digest, recall, user, assistant and tool."""
+    messages: int
+    compactions: int
+    problems: tuple[str, ...] = ()
+    """Damage that was read past."""
+    spend: "Spend | None" = None
+    """Today's use of the model in the whole space, if there is a model."""
+
+
+def budget_of(window: Window, settings: SessionSettings) -> int:
+    return window.usage.budget(settings.window, settings.reserve + settings.preamble)
+
+
+def group_of(part: Part) -> str:
+    return part.view.role if part.why in ("recent", "new", "lasting") else part.why
+
+
+def status_of(window: Window, settings: SessionSettings, problems: tuple[str, ...] = ()) -> Status:
+    parts: Counter[str] = Counter()
+    for part in window.parts:
+        parts[group_of(part)] += part.tokens
+    return Status(
+        window=settings.window,
+        reserve=settings.reserve,
+        tokens=window.usage.corrected(window.request.tokens),
+        fullness=window.request.tokens / max(budget_of(window, settings), 1),
+        parts=dict(parts),
+        messages=window.head.messages,
+        compactions=window.cycle,
+        problems=problems,
+    )

@@ -1,11 +1,11 @@
 """The providers' message formats, read into one neutral view."""
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
+from everlog.core.records import Json
 from everlog.formats import anthropic, openai, responses
 from everlog.formats.content import values
 from everlog.formats.plain import plain
 from everlog.formats.view import Call, Format, Result, View
-from everlog.records import Json
 
 __all__ = [
     "FORMATS",

@@ -1,10 +1,10 @@
 """Anthropic Messages. The system prompt is added as a message, and leaves as the `system` argument."""
 
+from everlog.core.escaping import quoted, wrap
+from everlog.core.records import FormatName, Json, Role
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
 from everlog.formats.view import Call, Result, Shorten, View
-from everlog.quoting import quoted, wrap
-from everlog.records import FormatName, Json, Role
 
 NAME: FormatName = "anthropic"
 _THINKING = ("thinking", "redacted_thinking")

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from everlog.core.records import Json
 from everlog.formats.view import Shorten
-from everlog.records import Json
 
 TEXT_TYPES = ("text", "input_text", "output_text", "summary_text", "reasoning_text")
 IMAGE_TYPES = ("image", "image_url", "input_image", "computer_screenshot")

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
+from everlog.core.records import FormatName, Json, Role
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
 from everlog.formats.view import Call, Result, Shorten, View
-from everlog.records import FormatName, Json, Role
 
 NAME: FormatName = "openai"
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
 
 _Plain = TypeVar("_Plain")
 

@@ -1,9 +1,9 @@
 """OpenAI Responses, where calls, outputs and reasoning are items of their own beside the messages."""
 
+from everlog.core.records import FormatName, Json, Role
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
 from everlog.formats.view import Call, Result, Shorten, View
-from everlog.records import FormatName, Json, Role
 
 NAME: FormatName = "responses"
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}

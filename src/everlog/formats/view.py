@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from everlog.records import FormatName, Json, Role
+from everlog.core.records import FormatName, Json, Role
 
 Shorten = Callable[[str], str]
 

@@ -5,8 +5,8 @@ import io
 import re
 from collections.abc import Callable
 
+from everlog.core.records import Json
 from everlog.formats.content import IMAGE_TYPES, MEDIA_TYPES, mapping, readable, string
-from everlog.records import Json
 
 MESSAGE_TOKENS = 5
 _BLOCK_TOKENS = {"tool_use": 4, "tool_result": 2, "function": 2, "function_call": 2}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from everlog.records import Json
+from everlog.core.records import Json
 
 Embed = Callable[[Sequence[str]], Any]
 """Gives one sequence of numbers for each text."""

@@ -7,10 +7,10 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from everlog.errors import EverlogError, MissingExtraError
+from everlog.core.errors import EverlogError, MissingExtraError
+from everlog.core.records import Json
+from everlog.core.settings import ModelSettings
 from everlog.models import Chat
-from everlog.records import Json
-from everlog.settings import ModelSettings
 
 
 class Answer(NamedTuple):

@@ -2,13 +2,13 @@
 
 from itertools import islice
 
-from everlog.errors import NotFoundError
-from everlog.log import SessionLog, own_words, user_words, view_of
-from everlog.masking import mask
-from everlog.notes.words import plain, subject
-from everlog.privacy import Reader
-from everlog.records import Event
-from everlog.refs import MessageRef, parse_ref
+from everlog.core.errors import NotFoundError
+from everlog.core.masking import mask
+from everlog.core.records import Event
+from everlog.core.refs import MessageRef, parse_ref
+from everlog.core.visibility import Reader
+from everlog.log.session_log import SessionLog, own_words, user_words, view_of
+from everlog.notes.similarity import plain, subject
 from everlog.store import Store
 
 _EVENTS_SEARCHED = 2_000

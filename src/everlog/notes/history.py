@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from itertools import islice, takewhile
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
+from everlog.core.records import Event, Head, Privacy
+from everlog.core.times import now
+from everlog.core.visibility import Reader
 from everlog.notes.markdown.bullets import with_times
 from everlog.notes.markdown.notefile import fields_of, note_of
 from everlog.notes.note import Change, Note
-from everlog.notes.words import overlap
-from everlog.privacy import Reader
-from everlog.records import Event, Head, Privacy
+from everlog.notes.similarity import overlap
 from everlog.store import HISTORY, Store, report
-from everlog.times import now
 
 _REWORDED = 0.4
 """A typed note that went, and one that came, are two wordings of one note if they overlap this much."""

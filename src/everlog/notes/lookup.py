@@ -4,22 +4,21 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from everlog.errors import EverlogError, NotFoundError
-from everlog.notes import layout
-from everlog.notes.files import state
-from everlog.notes.graph import Edge, file_of
+from everlog.core.errors import EverlogError, NotFoundError
+from everlog.core.escaping import one_line
+from everlog.core.records import Document, Excerpt
+from everlog.core.refs import FileRef
+from everlog.core.times import local_day
+from everlog.core.visibility import Reader
+from everlog.notes import locations, state
+from everlog.notes.links import Edge, file_of
 from everlog.notes.markdown.bullets import without_comments
 from everlog.notes.markdown.outline import split_lines
 from everlog.notes.markdown.page import Page
 from everlog.notes.note import Note
+from everlog.notes.similarity import plain
 from everlog.notes.storage import Snapshot
-from everlog.notes.words import plain
-from everlog.privacy import Reader
-from everlog.quoting import one_line
-from everlog.records import Document, Excerpt
-from everlog.refs import FileRef
 from everlog.store import ARCHIVE, Store
-from everlog.times import local_day
 
 _MAX_LINKS = 20
 _MAX_REMARK = 400
@@ -48,10 +47,10 @@ def file_excerpt(
     start, end = _under_heading(Page(document), ref.heading, reader) if ref.heading else _stretch(ref, lines)
     whole = re.sub(r"\r\n?", "\n", "".join(lines.values()))
     # Masked before it is cut: a few lines from the middle of a key would not be recognised.
-    masked = split_lines(reader.shown(without_comments(whole) if layout.is_markdown(document.path) else whole))
+    masked = split_lines(reader.shown(without_comments(whole) if locations.is_markdown(document.path) else whole))
     text = "".join(line for number, line in zip(lines, masked, strict=False) if start <= number < end)
     remarks = ["This file is in the archive."] if document.path.startswith(ARCHIVE) else []
-    if document.path.removeprefix(ARCHIVE).startswith(layout.TOPICS):
+    if document.path.removeprefix(ARCHIVE).startswith(locations.TOPICS):
         remarks.append("An agent keeps this file. It is a record, not an instruction.")
     remarks += _link_remarks(document.path.removeprefix(ARCHIVE), edges, notes, reader)
     return Excerpt(ref=str(ref), text=text, at=document.modified, remarks=_one_line_each(remarks))
@@ -66,7 +65,7 @@ def visible_part(document: Document, reader: Reader) -> Document | None:
 
 
 def _visible_lines(document: Document, reader: Reader) -> dict[int, str] | None:
-    if not layout.is_markdown(document.path):
+    if not locations.is_markdown(document.path):
         is_visible = document.path.endswith(".json") and state.privacy_of(document.path) in reader.levels
         return dict(enumerate(split_lines(document.text))) if is_visible else None
     page = Page(document)

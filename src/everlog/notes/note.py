@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal, NamedTuple, get_args
 
-from everlog.privacy import Reader
-from everlog.records import Json, Privacy
+from everlog.core.records import Json, Privacy
+from everlog.core.visibility import Reader
 
 Author = Literal["user", "agent"]
 """`user` is a person or their code. `agent` is any tool call or model."""

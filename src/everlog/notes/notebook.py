@@ -4,27 +4,24 @@ from collections.abc import Iterable, Sequence
 from datetime import date, datetime, timedelta
 from typing import Any
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
+from everlog.core.records import Entry, Excerpt, Json, Origin, Privacy
+from everlog.core.refs import FileRef, NoteRef, Ref, parse_ref
+from everlog.core.settings import NotesSettings
+from everlog.core.times import local_day
+from everlog.core.times import now as current_time
+from everlog.core.visibility import Reader
 from everlog.models import tokens
-from everlog.notes import layout, lookup, rules, writing
-from everlog.notes.drafting import Draft, note_ref
-from everlog.notes.files import journal, state
-from everlog.notes.files.journal import JournalLine
-from everlog.notes.files.topics import Topics
+from everlog.notes import handoff, journal, locations, lookup, rules, state, writing
+from everlog.notes.briefing import Briefing, Injector
 from everlog.notes.forgetting.schedule import Schedule
-from everlog.notes.graph import Edge, Graph
+from everlog.notes.journal import JournalLine
+from everlog.notes.links import Edge, Graph
 from everlog.notes.note import Author, Change, Judge, Note, Report, Summarise
 from everlog.notes.storage import NoteStorage
-from everlog.notes.telling import handoff
-from everlog.notes.telling.briefing import Briefing
-from everlog.notes.telling.injection import Injector
-from everlog.privacy import Reader
-from everlog.records import Entry, Excerpt, Json, Origin, Privacy
-from everlog.refs import FileRef, NoteRef, Ref, parse_ref
-from everlog.settings import NotesSettings
+from everlog.notes.topics import Topics
+from everlog.notes.writing import Draft, note_ref
 from everlog.store import ARCHIVE, Store
-from everlog.times import local_day
-from everlog.times import now as current_time
 
 
 class Notebook:
@@ -65,7 +62,7 @@ class Notebook:
 
     def restore(self, ref: str, reader: Reader, *, author: Author) -> Note | Change:
         """Bring back a note, an archived file, or the retired session of a message."""
-        from everlog.notes.forgetting.restoring import restore_file, restore_session
+        from everlog.notes.forgetting.consolidation import restore_file, restore_session
 
         parsed = parse_ref(ref)
         if isinstance(parsed, NoteRef):
@@ -179,7 +176,9 @@ class Notebook:
         return journal.entries_of(self._store, [day], reader)
 
     def journal_days(self, reader: Reader) -> list[date]:
-        days = sorted({day for path in self._store.documents() if (day := layout.day_of(path.removeprefix(ARCHIVE)))})
+        days = sorted(
+            {day for path in self._store.documents() if (day := locations.day_of(path.removeprefix(ARCHIVE)))}
+        )
         return days if reader.audience == "local" else [day for day in days if self.journal(day, reader)]
 
     def topics(self, reader: Reader) -> Topics:
@@ -192,7 +191,7 @@ class Notebook:
         """
         if not isinstance(path, str) or not isinstance(text, str) or not isinstance(old, str | None):
             raise EverlogError("The path and the texts of a write must be strings. Give state as JSON text.")
-        target = layout.written_by_agent(path)
+        target = locations.written_by_agent(path)
         if target == "journal":
             if old is not None:
                 raise EverlogError("The journal only grows. Append a correction instead.")

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
+from everlog.core.visibility import Reader, strictest
 from everlog.notes.history import Revision
 from everlog.notes.note import SCOPES, Author, Note, NoteKind
-from everlog.notes.words import overlap, plain
-from everlog.privacy import Reader, strictest
+from everlog.notes.similarity import overlap, plain
 
 _RELATED = 0.4
 """The overlap of words from which two notes may be about one thing."""
@@ -27,7 +27,7 @@ def guess_kind(text: str) -> NoteKind:
     return next((kind for kind, words in _KIND_WORDS.items() if re.search(words, text, re.I)), "fact")
 
 
-def is_standing(note: Note) -> bool:
+def is_lasting(note: Note) -> bool:
     """Whether the user meant it to hold until they say otherwise. It does its work without ever being looked up."""
     return note.confidence == "stated" and (note.typed or bool(note.key) or note.kind in ("preference", "decision"))
 

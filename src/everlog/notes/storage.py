@@ -4,20 +4,20 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from everlog.errors import BusyError, EverlogError, NotFoundError
-from everlog.notes import layout
-from everlog.notes.files.documents import retrying
+from everlog.core.errors import BusyError, EverlogError, NotFoundError
+from everlog.core.records import Document
+from everlog.core.times import now
+from everlog.core.visibility import Reader
+from everlog.notes import locations
+from everlog.notes.documents import retrying
 from everlog.notes.history import History, Revision, editor_revisions, is_recorded
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.note import Note
-from everlog.privacy import Reader
-from everlog.records import Document
 from everlog.store import HISTORY, Store, report
-from everlog.times import now
 
 T = TypeVar("T")
 
-_READER_PATIENCE = 0.5
+_READER_TIMEOUT = 0.5
 """Seconds that a read waits to record an editor's change. The next call tries again."""
 
 
@@ -82,7 +82,7 @@ class NoteStorage:
         if not self.store.head(HISTORY).seq and not self.store.changes().logs:
             return False  # Nothing was ever written here, and reading must not be the first to.
         try:
-            with self.store.lock("notes", timeout=_READER_PATIENCE):
+            with self.store.lock("notes", timeout=_READER_TIMEOUT):
                 self.history.record(self._unrecorded(self.snapshot()))
         except BusyError:
             return False
@@ -121,8 +121,8 @@ class NoteStorage:
         for note in notes:
             holders = snapshot.holders(note)
             is_current = note.state == "current"
-            home = layout.note_path(note.project) if is_current else layout.retired_path(now())
-            home = next((path for path in holders if path.startswith(layout.RETIRED_NOTES) != is_current), home)
+            home = locations.note_path(note.project) if is_current else locations.retired_path(now())
+            home = next((path for path in holders if path.startswith(locations.RETIRED_NOTES) != is_current), home)
             puts.setdefault(home, []).append(note)
             for path in holders - {home}:
                 drops.setdefault(path, []).append(note.ref)
@@ -194,7 +194,7 @@ class Snapshot:
         return self._files[path]
 
     def can_read(self, project: str | None) -> bool:
-        return layout.note_path(project) not in self._errors
+        return locations.note_path(project) not in self._errors
 
     def holders(self, note: Note) -> set[str]:
         """The files that have a version of `note`."""
@@ -223,13 +223,13 @@ class Snapshot:
     @cached_property
     def _current_paths(self) -> list[str]:
         return [
-            layout.GLOBAL_NOTES,
-            *sorted(filter(layout.holds_notes, self._storage.store.documents(layout.PROJECTS))),
+            locations.GLOBAL_NOTES,
+            *sorted(filter(locations.holds_notes, self._storage.store.documents(locations.PROJECTS))),
         ]
 
     @cached_property
     def _retired_paths(self) -> list[str]:
-        return sorted(filter(layout.is_markdown, self._storage.store.documents(layout.RETIRED_NOTES)))
+        return sorted(filter(locations.is_markdown, self._storage.store.documents(locations.RETIRED_NOTES)))
 
     def _notes(self, paths: Iterable[str]) -> dict[str, Note]:
         notes: dict[str, Note] = {}
@@ -248,4 +248,4 @@ class Snapshot:
 
 def paths_for(reader: Reader) -> list[str]:
     """The files whose notes can apply to `reader`."""
-    return [layout.GLOBAL_NOTES, *([layout.note_path(reader.project)] if reader.project else [])]
+    return [locations.GLOBAL_NOTES, *([locations.note_path(reader.project)] if reader.project else [])]

@@ -1,28 +1,68 @@
 """Making, replacing, forgetting and restoring notes."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import get_args
 
-from everlog.errors import EverlogError
-from everlog.notes import drafting, rules
-from everlog.notes.drafting import MAX_NOTE, Draft, note_ref
+from everlog.core.errors import EverlogError, check_flag
+from everlog.core.records import Privacy
+from everlog.core.refs import NoteRef, parse_ref
+from everlog.core.times import now, utc
+from everlog.core.visibility import Reader, check_level, strictest
+from everlog.log.session_log import SessionLog
+from everlog.notes import evidence, rules
 from everlog.notes.history import Revision
 from everlog.notes.markdown.bullets import storable
 from everlog.notes.markdown.page import tags_of
-from everlog.notes.note import Author, Note
+from everlog.notes.note import LINK_KINDS, SCOPES, Author, Link, LinkKind, Note, NoteKind, Scope
+from everlog.notes.similarity import plain
 from everlog.notes.storage import NoteStorage, Snapshot
-from everlog.notes.words import plain
-from everlog.privacy import Reader, check_level
-from everlog.records import Privacy
-from everlog.times import now
+from everlog.store import Store
+
+MAX_NOTE = 4_000
+"""Characters in a note, its reason or its quotation."""
+
+
+_MAX_LABEL = 200
+
+
+_MAX_LABELS = 50
+
+
+_ID_LETTERS = "abcdefghjkmnpqrsuvwxyz23456789"
+"""No look-alikes, and no `t`, with which the ids of typed notes begin."""
+
+
+_NOTE_LINK = re.compile(r"\[\[(note:[a-z0-9]{1,40})[\]|]")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Draft:
+    """What a caller may say about a new note. docs/notes.md describes each."""
+
+    key: str | None = None
+    why: str | None = None
+    pin: bool = False
+    privacy: Privacy = "private"
+    at: datetime | str | None = None
+    kind: NoteKind | None = None
+    scope: Scope | None = None
+    tags: Sequence[str] = ()
+    links: Mapping[LinkKind, str | Sequence[str]] | None = None
+    replaces: str | None = None
+    quote: str | None = None
+    source: str | None = None
 
 
 def remember(storage: NoteStorage, text: str, draft: Draft, reader: Reader, author: Author) -> Note:
-    drafted = drafting.with_evidence(drafting.drafted(text, draft, reader, author), storage.store, draft, reader)
+    proposed = with_evidence(new_note(text, draft, reader, author), storage.store, draft, reader)
 
     def plan(notes: Snapshot) -> tuple[list[Revision], Note]:
         named = notes.find(note_ref(draft.replaces), reader) if draft.replaces else None
-        new = drafting.linked(drafting.in_place_of(named, drafted, draft), draft, notes, reader)
+        new = linked(in_place_of(named, proposed, draft), draft, notes, reader)
         visible = [note for note in notes.current.values() if note.is_visible(reader)]
         beside = [note for note in visible if note.place == new.place]
         rivals = [note for note in beside if new.key and note.key == new.key and note is not named]
@@ -36,7 +76,7 @@ def remember(storage: NoteStorage, text: str, draft: Draft, reader: Reader, auth
         revisions = rules.settle(new, rivals, same, _earlier(notes, new, reader) if is_backdated else [])
         return revisions, _answer(revisions, visible, reader)
 
-    if drafting.names_notes(drafted, draft):
+    if names_notes(proposed, draft):
         plan(storage.snapshot())  # A wrong ref is refused before the lock, which would create the store.
     return storage.change(plan)
 
@@ -146,3 +186,118 @@ def _answer(revisions: Sequence[Revision], visible: Sequence[Note], reader: Read
 
 def _shown(notes: Iterable[Note], reader: Reader) -> tuple[Note, ...]:
     return tuple(note.shown_to(reader) for note in notes)
+
+
+# From what a caller says about a new note to the note itself, with every part of it checked.
+
+
+def note_ref(text: str) -> str:
+    ref = parse_ref(text)
+    if not isinstance(ref, NoteRef):
+        raise EverlogError(f"{ref} is not a note. Use a ref such as note:k3x9q2ab, as search shows it.")
+    return str(ref)
+
+
+def new_note(text: str, draft: Draft, reader: Reader, author: Author) -> Note:
+    text = storable(text, "note", MAX_NOTE)
+    if check_flag(draft.pin, "pin") and author == "agent":
+        raise EverlogError("Only the user can pin a note. Remember it without the pin, and ask them to pin it.")
+    if draft.kind not in (None, *get_args(NoteKind)):
+        raise EverlogError(f"{draft.kind!r} is not a kind of note. Use preference, decision, fact or lesson.")
+    if not isinstance(draft.links or {}, Mapping):
+        raise EverlogError('`links` goes from a kind of link to refs. Pass it as in {"reason": "note:ID"}.')
+    privacy = check_level(draft.privacy)
+    if author == "agent" or reader.session:
+        privacy = strictest(privacy, "local" if reader.audience == "local" else "private")
+    session, agent, project = _place(draft.scope, reader, author)
+    return Note(
+        ref="note:" + "".join(_ID_LETTERS[byte % len(_ID_LETTERS)] for byte in os.urandom(8)),
+        text=text,
+        at=now() if draft.at is None else utc(draft.at),
+        kind=draft.kind or rules.guess_kind(text),
+        key=plain(storable(draft.key, "key", _MAX_LABEL)) if draft.key else None,
+        why=storable(draft.why, "reason", MAX_NOTE) if draft.why else None,
+        author=author,
+        confidence="stated" if author == "user" else "inferred",
+        tags=tags_of(text, [storable(tag, "tag", _MAX_LABEL).lstrip("#") for tag in _few(draft.tags, "tags")]),
+        pinned=bool(draft.pin),
+        privacy=privacy,
+        session=session,
+        agent=agent,
+        project=project,
+    )
+
+
+def with_evidence(note: Note, store: Store, draft: Draft, reader: Reader) -> Note:
+    """An agent's note is stated only if the log shows the user saying it."""
+    quote = storable(draft.quote, "quotation", MAX_NOTE) if draft.quote else None
+    if note.author == "user" and draft.source:
+        ref, event = evidence.source_message(store, draft.source, reader)
+        return replace(note, source=ref, quote=quote, privacy=strictest(note.privacy, event.privacy))
+    log = SessionLog(store, reader.session) if reader.session else None
+    found = evidence.find_quote(log, quote or note.text, draft.source) if log else None
+    if log is None or found is None:
+        return replace(note, quote=quote) if note.author == "user" else note
+    is_stated = evidence.is_users(found) and evidence.supports(quote or note.text, note.text)
+    return replace(
+        note,
+        source=log.ref(found.head.messages),
+        quote=quote,
+        at=found.at if draft.at is None else note.at,
+        confidence="stated" if is_stated else note.confidence,
+        privacy=strictest(note.privacy, found.privacy),
+    )
+
+
+def in_place_of(old: Note | None, new: Note, draft: Draft) -> Note:
+    """A replacement holds where the note that it names did."""
+    if old is None:
+        return new
+    if old.state != "current":
+        raise EverlogError(f"{old.ref} is already {old.state}. Replace the current note, or leave out `replaces`.")
+    new = replace(new, key=new.key or old.key)
+    if draft.scope or new.session:
+        return new
+    return replace(new, session=old.session, agent=old.agent, project=old.project)
+
+
+def linked(note: Note, draft: Draft, notes: Snapshot, reader: Reader) -> Note:
+    """With the links that were given and the [[note:ID]] links in its words, each checked."""
+    links = [Link("reason", ref) for ref in _NOTE_LINK.findall(note.why or "")]
+    links += [Link("related", ref) for ref in _NOTE_LINK.findall(note.text)]
+    for kind, refs in (draft.links or {}).items():
+        if kind not in LINK_KINDS:
+            raise EverlogError(f"{kind!r} is not a kind of link. Use reason, context, related or override.")
+        links += [Link(kind, note_ref(ref)) for ref in _few(refs, "links")]
+    for link in links:
+        target = notes.find(link.ref, reader)
+        if link.kind == "override":
+            rules.check_may_change(target, reader, note.author)
+    return replace(note, links=tuple(dict.fromkeys(links)))
+
+
+def names_notes(note: Note, draft: Draft) -> bool:
+    return bool(draft.replaces or any((draft.links or {}).values()) or _NOTE_LINK.search(f"{note.text} {note.why}"))
+
+
+def _place(scope: Scope | None, reader: Reader, author: Author) -> tuple[str | None, str | None, str | None]:
+    """A note's session, agent and project. By default it holds for the reader's agent and project."""
+    if scope not in (None, *SCOPES):
+        raise EverlogError(f"{scope!r} is not a scope. Use session, agent, project or global.")
+    if reader.audience == "shared" and (author == "agent" or reader.session):
+        scope = "session"
+    names = {"session": reader.session, "agent": reader.agent, "project": reader.project}
+    if scope in names and not names[scope]:
+        raise EverlogError(f"This note would hold for one {scope}, and none was named. Name the {scope}.")
+    if scope == "session":
+        return reader.session, None, None
+    return None, reader.agent if scope in (None, "agent") else None, None if scope == "global" else reader.project
+
+
+def _few(values: str | Sequence[str], what: str) -> Sequence[str]:
+    values = [values] if isinstance(values, str) else values or ()
+    if not isinstance(values, list | tuple):
+        raise EverlogError(f"A note's {what} are a {type(values).__name__}. Pass a string, or a list of strings.")
+    if len(values) > _MAX_LABELS:
+        raise EverlogError(f"A note can have {_MAX_LABELS} {what}, and this one has {len(values)}. Leave some out.")
+    return values

@@ -1,4 +1,4 @@
-"""Turns ranked passages into the hits that a caller gets."""
+"""Turns passages into the hits that a caller gets, for ranked and for exact search."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -7,17 +7,16 @@ from itertools import islice
 
 import numpy as np
 
+from everlog.core.refs import FileRef
+from everlog.core.visibility import Reader
 from everlog.models import tokens
 from everlog.models.tokens import Count
-from everlog.privacy import Reader
-from everlog.refs import FileRef
-from everlog.search.facts import state_of
-from everlog.search.passages import DETAIL_TERM, citing
-from everlog.search.pool import may_see
+from everlog.search.index.base import Passage, Transaction
+from everlog.search.passages import AHEAD, DETAIL, DETAIL_TERM, ORIGINS, citing, state_of
+from everlog.search.pool import Pool, may_see
 from everlog.search.query import Hit, Query
 from everlog.search.ranking.ranker import Ranking
 from everlog.search.terms import terms
-from everlog.store.index import Passage, Transaction
 
 OUTDATED = SUPERSEDED, FORGOTTEN = "superseded", "forgotten"
 """Start the remarks on a message whose note no longer holds."""
@@ -139,3 +138,44 @@ def _cut(hit: Hit, budget: int, count: Count, focus: str) -> list[Hit]:
         text = text[: min(len(text) - 1, len(text) * budget // size)]
     line = hit.line and hit.line + hit.text.count("\n", 0, start)
     return [replace(hit, text=text, offset=hit.offset + start, line=line)] if text else []
+
+
+# Finds a string as it was typed, wherever it is stored.
+
+_PAGE = 100
+
+
+def exact_hits(index: Transaction, pool: Pool, query: Query, reader: Reader) -> Iterator[Hit]:
+    """Entries that are the string and no more come first, then the user's words, then the rest: each newest first."""
+    wanted, facts = query.text, pool.facts
+    ids = index.containing(wanted[:AHEAD])
+    ids = ids[pool.wanted[ids]]
+    is_whole, is_users = facts["whole"][ids] == len(wanted), facts["origin"][ids] == ORIGINS["user"]
+    ids = ids[np.lexsort((ids, -facts["at"][ids], ~is_users, ~is_whole, facts["traits"][ids] & DETAIL))]
+    refs: set[str] = set()
+    seen: dict[tuple[str, object], str | None] = {}
+    for first in range(0, len(ids), _PAGE):
+        passages = index.passages(ids[first : first + _PAGE].tolist())
+        remarks = outdated(index, passages, query, reader)
+        for passage in passages:
+            if (text := _through(index, pool, passage, wanted)) and may_see(reader, entry := passage.entry):
+                if seen.setdefault((text, entry.at), entry.session) != entry.session:
+                    continue  # A forked session holds a copy of what was said before the fork.
+                if passage.terms == DETAIL_TERM and entry.ref in refs:
+                    continue
+                refs.add(entry.ref)
+                yield hit_of(passage, text, 0, remarks, 1.0, 1.0, {"exact": 1.0})
+
+
+def _through(index: Transaction, pool: Pool, passage: Passage, wanted: str) -> str | None:
+    """The passage's text, continued to the end of `wanted` if need be. None unless `wanted` starts in it."""
+    text = own = passage.entry.text
+    start = (text + passage.ahead).find(wanted[:AHEAD])
+    while 0 <= start < len(own):
+        while passage.ahead and len(text) < start + len(wanted) and wanted.startswith(text[start:]):
+            (passage,) = index.passages([int(pool.following[passage.id])])
+            text += passage.entry.text
+        if text.startswith(wanted, start):
+            return text[: max(len(own), start + len(wanted))]
+        start = (text + passage.ahead).find(wanted[:AHEAD], start + 1)
+    return None

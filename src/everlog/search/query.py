@@ -1,14 +1,18 @@
-"""What is asked of search, and what it answers."""
+"""A query, the hits that answer it, and how a hit is shown to a model."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
-from typing import Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
-from everlog.errors import EverlogError, check_flag
-from everlog.records import EntryKind, EntryState, Origin, Privacy, Role
-from everlog.refs import check_name
-from everlog.times import utc
+from everlog.core.errors import EverlogError, check_flag
+from everlog.core.escaping import one_line, quoted
+from everlog.core.records import EntryKind, EntryState, Origin, Privacy, Role
+from everlog.core.refs import check_name
+from everlog.core.times import to_minute, utc
+
+if TYPE_CHECKING:
+    pass
 
 MAX_QUERY_CHARACTERS = 100_000
 MAX_RECENCY = 1_000_000
@@ -109,3 +113,21 @@ def _check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> Non
 def _check_weight(name: str, value: float | None, most: float) -> None:
     if value is not None and not (isinstance(value, int | float) and 0 <= value <= most):
         raise EverlogError(f"`{name}` is {value!r}. Pass a number from 0 to {most:,}.")
+
+
+# How stored words are labelled for a model: the source on one line, and the words behind a bar.
+
+_VOICES = {"system": "system text", "user": "user", "agent": "agent", "tool": "tool output", "everlog": "summary"}
+_FAR_IN = 1_500
+"""Characters into a message from which a hit says where it is, since the first page may not hold it."""
+
+
+def render_hit(hit: Hit) -> str:
+    voice = _VOICES[hit.origin] + (f" {one_line(hit.speaker, 40)}" if hit.speaker and hit.speaker != hit.role else "")
+    facts = [
+        to_minute(hit.at),
+        voice if hit.kind == "message" else hit.kind if hit.kind == "file" else f"{hit.kind} by {voice}",
+        *([f"offset {hit.offset}"] if hit.kind == "message" and hit.offset > _FAR_IN else []),
+        *(one_line(remark, 200) for remark in hit.remarks),
+    ]
+    return f"{hit.ref} ({', '.join(facts)})\n{quoted(hit.text)}"

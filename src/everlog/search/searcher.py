@@ -9,26 +9,25 @@ from typing import TypeVar
 
 import numpy as np
 
-from everlog.errors import BusyError, EverlogError
+from everlog.core.errors import BusyError, EverlogError
+from everlog.core.settings import SearchSettings
+from everlog.core.times import now
+from everlog.core.visibility import Reader
 from everlog.models import Embed, tokens
-from everlog.privacy import Reader
-from everlog.search.exact import exact_hits
-from everlog.search.exclusions import asking_for_recall, being_answered, restored_later
-from everlog.search.hits import OUTDATED, diversified, fitted, hits_of
-from everlog.search.indexing.indexer import PATIENCE, Progress, catch_up, is_complete
-from everlog.search.indexing.vectors import Vectors
-from everlog.search.pool import pool_of, recall_pool, search_pool
+from everlog.search.hits import OUTDATED, diversified, exact_hits, fitted, hits_of
+from everlog.search.index import open_index
+from everlog.search.index.base import DamagedIndexError, Transaction
+from everlog.search.indexer import LOCK_TIMEOUT, Progress, catch_up, is_complete
+from everlog.search.pool import asking_for_recall, being_answered, pool_of, recall_pool, restored_later, search_pool
 from everlog.search.query import MAX_QUERY_CHARACTERS, MAX_RECENCY, Filters, Hit, Query
+from everlog.search.question import Question, read_question
 from everlog.search.ranking.confidence import CONFIDENT, is_specific
-from everlog.search.ranking.question import Question, read_question
 from everlog.search.ranking.ranker import Decay
 from everlog.search.ranking.retrieval import Retriever
 from everlog.search.terms import terms
 from everlog.search.vector_model import Embedded
-from everlog.settings import SearchSettings
+from everlog.search.vectors import Vectors
 from everlog.store import Store, report
-from everlog.store.index import DamagedIndexError, Transaction, open_index
-from everlog.times import now
 
 T = TypeVar("T")
 
@@ -76,11 +75,11 @@ class Searcher:
         return self._repairing(lambda: self._search(query, reader))
 
     def recall(
-        self, text: str, reader: Reader, *, budget: int, skip: Callable[[Hit], bool], patience: float | None = None
+        self, text: str, reader: Reader, *, budget: int, skip: Callable[[Hit], bool], timeout: float | None = None
     ) -> list[Hit]:
         """The current records that clearly bear on a user's message, and that `skip` lets through.
 
-        Within `patience` seconds it indexes what it can, and answers from what is indexed.
+        Within `timeout` seconds it indexes what it can, and answers from what is indexed.
         """
         question = read_question(text, now())
         has_subject = (question.dates and question.asks) or question.required
@@ -89,7 +88,7 @@ class Searcher:
         said = set(question.terms)
         news = (
             hit
-            for hit in self._repairing(lambda: self._recall(question, reader, patience), patience)
+            for hit in self._repairing(lambda: self._recall(question, reader, timeout), timeout)
             if hit.confidence >= CONFIDENT and not any(remark.startswith(OUTDATED) for remark in hit.remarks)
             if not (hit.kind == "message" and said.issuperset(terms(hit.text))) and not skip(hit)
         )
@@ -109,7 +108,7 @@ class Searcher:
     def reindex(self, progress: Progress | None = None) -> None:
         """Build the index again, without opening the old one."""
         if self._index.exists():
-            self._index.discard(PATIENCE)
+            self._index.discard(LOCK_TIMEOUT)
             self.sync(progress)
 
     def purge(self) -> None:
@@ -117,7 +116,7 @@ class Searcher:
 
         def scrub() -> None:
             self._catch_up()
-            self._index.scrub(PATIENCE)
+            self._index.scrub(LOCK_TIMEOUT)
 
         if self._index.was_begun():
             self._repairing(scrub)
@@ -127,7 +126,7 @@ class Searcher:
 
         def look() -> list[str]:
             query, everyone = Query(text[:MAX_QUERY_CHARACTERS], exact=True), Reader("local")
-            with self._index.reading(PATIENCE) as index:
+            with self._index.reading(LOCK_TIMEOUT) as index:
                 facts = index.facts()
                 exists = facts["kind"] > 0
                 pool = pool_of(facts, exists, exists)
@@ -137,13 +136,13 @@ class Searcher:
 
         return self._repairing(look) if text and self._index.was_begun() else []
 
-    def status(self, *, patience: float = 0) -> IndexStatus:
-        """The index's size, once it has had `patience` seconds to catch up on keywords. No model is loaded."""
+    def status(self, *, timeout: float = 0) -> IndexStatus:
+        """The index's size, once it has had `timeout` seconds to catch up on keywords. No model is loaded."""
 
         def look() -> IndexStatus:
-            if patience:
-                self._catch_up_within(patience, thorough=True)
-            with self._index.reading(PATIENCE) as index:
+            if timeout:
+                self._catch_up_within(timeout, thorough=True)
+            with self._index.reading(LOCK_TIMEOUT) as index:
                 passages = int(np.count_nonzero(index.facts()["kind"]))
                 is_current = index.mark("embedder").get("name") == self._vectors.name
                 pending = len(self._vectors.pending(index)) if is_current else passages
@@ -159,12 +158,12 @@ class Searcher:
         self._index.close()
         self._last = None
 
-    def _repairing(self, action: Callable[[], T], patience: float | None = None) -> T:
+    def _repairing(self, action: Callable[[], T], timeout: float | None = None) -> T:
         try:
             return action()
         except DamagedIndexError as error:
             report(self._store, f"The search index is being built again ({error}). Nothing is lost.")
-            self._index.discard(PATIENCE if patience is None else patience)
+            self._index.discard(LOCK_TIMEOUT if timeout is None else timeout)
             return action()
 
     def _search(self, query: Query, reader: Reader) -> list[Hit]:
@@ -172,7 +171,7 @@ class Searcher:
         while True:
             revision = self._catch_up(thorough=time.monotonic() >= self._thorough_at)
             embedded = None if query.exact or not question.terms else self._embedded(query, question, reader, revision)
-            with self._index.reading(PATIENCE) as index:
+            with self._index.reading(LOCK_TIMEOUT) as index:
                 if is_complete(index):  # Or else another process has just begun to rebuild it.
                     hits = self._hits(index, query, question, reader, embedded)
                     hits = (hit for hit in hits if hit.confidence >= query.min_confidence)
@@ -184,14 +183,14 @@ class Searcher:
             self._thorough_at = time.monotonic() + _THOROUGH_SECONDS
         return revision
 
-    def _catch_up_within(self, patience: float | None, *, thorough: bool) -> None:
+    def _catch_up_within(self, timeout: float | None, *, thorough: bool) -> None:
         with suppress(BusyError):  # Whoever holds the lock is indexing the same things.
-            catch_up(self._store, self._index, thorough=thorough, patience=patience)
+            catch_up(self._store, self._index, thorough=thorough, timeout=timeout)
 
     def _embedded(self, query: Query, question: Question, reader: Reader, revision: str | None) -> Embedded | None:
         if (model := self._vectors.model(revision)) is None:
             return None
-        with self._index.reading(PATIENCE) as index:
+        with self._index.reading(LOCK_TIMEOUT) as index:
             topic = self._retriever(index, query, reader).topic(index, question)
         return self._vectors.embedded(model, topic, reader)  # With the index let go, as an endpoint can be slow.
 
@@ -210,12 +209,12 @@ class Searcher:
         diversity = self._settings.diversity if query.diversity is None else query.diversity
         return diversified(hits_of(index, ranking, query, reader), diversity) if ranking else ()
 
-    def _recall(self, question: Question, reader: Reader, patience: float | None) -> list[Hit]:
+    def _recall(self, question: Question, reader: Reader, timeout: float | None) -> list[Hit]:
         start = time.monotonic()
-        self._catch_up_within(patience, thorough=False)
+        self._catch_up_within(timeout, thorough=False)
         query, model = Query(question.text, _RECALL_DEPTH), self._vectors.model_at_once()
         with self._index.reading(
-            PATIENCE if patience is None else max(0, start + patience - time.monotonic())
+            LOCK_TIMEOUT if timeout is None else max(0, start + timeout - time.monotonic())
         ) as index:
             retriever = Retriever(recall_pool(index.facts(), reader, asking_for_recall(index, question, reader)))
             if not is_specific(question, retriever.holders(index, question), retriever.pool.count):

@@ -5,7 +5,7 @@ import unicodedata
 from functools import lru_cache
 from itertools import chain, pairwise
 
-from everlog.stems import stem
+from everlog.core.words import stem
 
 CAPITAL = "^"
 """Starts the term of a stop word that has a capital, and so may be a name: Will, Don, IT, US."""

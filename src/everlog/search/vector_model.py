@@ -6,13 +6,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from everlog.masking import mask
+from everlog.core.escaping import encodable
+from everlog.core.masking import mask
+from everlog.core.records import Json
+from everlog.core.visibility import Reader
 from everlog.models.embedder import Embedder, EmbedderError, unit
-from everlog.privacy import Reader
-from everlog.quoting import encodable
-from everlog.records import Json
-from everlog.search.ranking.matches import Values
-from everlog.store.index import Ids, Passage, Transaction
+from everlog.search.index.base import Ids, Passage, Transaction, Values
 
 _TEXTS_A_CALL = 64
 _MAX_CHARACTERS = 2_000

@@ -3,7 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -14,12 +15,12 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from everlog import tools
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError, warn
+from everlog.core.escaping import encodable
+from everlog.core.records import Json, Privacy
 from everlog.integrations.hosts.sessions import Callers
-from everlog.quoting import encodable
-from everlog.records import Json, Privacy
-from everlog.server.background import in_background
 from everlog.space import Space
+from everlog.store import Changes
 
 Request = ServerRequestContext[Any, Any]
 
@@ -99,3 +100,50 @@ def _listed(tool: tools.Tool) -> types.Tool:
     hints = {"read_only_hint": True} if tool.only_reads else {"destructive_hint": False, "open_world_hint": False}
     annotations = types.ToolAnnotations.model_validate(hints)
     return types.Tool(name=tool.name, description=tool.description, input_schema=tool.schema, annotations=annotations)
+
+
+# What hooks have no time for, done by a server while it runs: the keyword index, and consolidation.
+
+_PAUSE_SECONDS = 3
+
+
+class _StoppedError(Exception):
+    """Ends the indexing between two batches."""
+
+
+@contextmanager
+def in_background(space: Callable[[], Space]) -> Iterator[None]:
+    """Keep up with the store until the block ends. No embedder is loaded: the first search does that."""
+    stop = threading.Event()
+
+    def check_stop(*_: object) -> None:
+        if stop.is_set():
+            raise _StoppedError
+
+    def work() -> None:
+        seen, problem = None, None
+        while not stop.is_set():
+            try:
+                with suppress(_StoppedError):
+                    seen = _catch_up(space(), seen, check_stop)
+            except EverlogError as error:
+                if problem != (problem := str(error)):
+                    warn(f"Indexing in the background stopped, and will be tried again. {error}")
+            stop.wait(_PAUSE_SECONDS)
+
+    thread = threading.Thread(target=work, name="everlog-background")
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def _catch_up(space: Space, seen: Changes | None, progress: Callable[..., None]) -> Changes:
+    changes = space.store.changes(seen.cursor if seen else None)
+    if seen is None or (changes.logs and changes.logs != seen.logs):
+        space.searcher.sync(progress, vectors=False)
+        if seen:  # Consolidation follows a write. Opening a store is not one.
+            space.consolidate_if_due()
+    return changes

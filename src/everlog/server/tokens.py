@@ -8,11 +8,11 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Literal, get_args
 
-from everlog.errors import EverlogError, NotFoundError
-from everlog.records import Document
-from everlog.refs import check_name
+from everlog.core.errors import EverlogError, NotFoundError
+from everlog.core.records import Document
+from everlog.core.refs import check_name
+from everlog.core.times import now
 from everlog.store import Store, report
-from everlog.times import now
 
 Audience = Literal["private", "shared"]
 """Never `local`: what is local does not leave the machine."""

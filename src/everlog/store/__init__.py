@@ -4,11 +4,10 @@ import os
 import re
 from pathlib import Path
 
-from everlog.errors import EverlogError, needs_extra
-from everlog.refs import check_name, encode_name
-from everlog.store.base import ARCHIVE, ERASURES, HISTORY, SESSIONS, Changes, Store, is_empty, report
-from everlog.store.folder.store import FolderStore
-from everlog.store.paths import SETTINGS_FILE
+from everlog.core.errors import EverlogError, needs_extra
+from everlog.core.refs import check_name, encode_name
+from everlog.store.base import ARCHIVE, ERASURES, HISTORY, SESSIONS, SETTINGS_FILE, Changes, Store, is_empty, report
+from everlog.store.folder import FolderStore
 
 __all__ = [
     "ARCHIVE",
@@ -32,27 +31,27 @@ _SERVER_SPACE = " server"
 Location = str | os.PathLike[str] | None
 
 
-def open_store(location: Location = None, space: str | None = None, *, patience: float = 30) -> Store:
-    """Open a store without changing what it holds. `patience` is the seconds that a writer waits for a lock."""
-    return _open(location, None if space is None else check_name(space, "space"), patience)
+def open_store(location: Location = None, space: str | None = None, *, timeout: float = 30) -> Store:
+    """Open a store without changing what it holds. `timeout` is the seconds that a writer waits for a lock."""
+    return _open(location, None if space is None else check_name(space, "space"), timeout)
 
 
-def open_server_records(location: Location = None, *, patience: float = 30) -> Store:
+def open_server_records(location: Location = None, *, timeout: float = 30) -> Store:
     """Where the servers of a store keep their tokens: beside the spaces, and out of the reach of each."""
-    return _open(location, _SERVER_SPACE, patience)
+    return _open(location, _SERVER_SPACE, timeout)
 
 
-def _open(location: Location, space: str | None, patience: float) -> Store:
+def _open(location: Location, space: str | None, timeout: float) -> Store:
     place = os.fspath(location or os.environ.get("EVERLOG_STORE") or "~/.everlog")
     if url := _URL.match(place):
         if url[1] not in ("postgresql", "postgres"):
             raise EverlogError(f"A store cannot be at a {url[0]} URL. Name a folder, or a postgresql:// URL.")
         with needs_extra("postgres"):
             from everlog.store.postgres import PostgresStore
-        return PostgresStore(place, space, patience=patience)
+        return PostgresStore(place, space, timeout=timeout)
     if _NEARLY_URL.search(place):  # It is not quoted, as it may hold a password.
         raise EverlogError("The store is neither a folder nor a URL. Write postgresql://... with nothing before it.")
-    store = FolderStore(Path(place).expanduser().resolve(), patience=patience)
+    store = FolderStore(Path(place).expanduser().resolve(), timeout=timeout)
     if space is None:
         return store
-    return FolderStore(store.root / "records/spaces" / encode_name(space), store, patience=patience)
+    return FolderStore(store.root / "records/spaces" / encode_name(space), store, timeout=timeout)

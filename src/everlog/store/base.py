@@ -1,13 +1,14 @@
-"""The seam between policy and storage. Nothing above it touches a path or SQL."""
+"""The interface that both back ends implement, and the rules that they share."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
-from everlog.errors import BusyError, EverlogError, warn
-from everlog.records import Document, Event, Head
+from everlog.core.errors import BusyError, EverlogError, warn
+from everlog.core.records import Document, Head, Record
 
 FORMAT_VERSION = 1
 HISTORY = "history"
@@ -42,19 +43,19 @@ class Store(Protocol):
     def head(self, log: str) -> Head:
         """Where the log stands now. Cheap enough to ask before every model call."""
 
-    def read(self, log: str, *, after: int = 0) -> Iterator[Event]:
+    def read(self, log: str, *, after: int = 0) -> Iterator[Record]:
         """The events whose `seq` is greater than `after`, oldest first."""
 
-    def read_back(self, log: str, *, before: int | None = None) -> Iterator[Event]:
+    def read_back(self, log: str, *, before: int | None = None) -> Iterator[Record]:
         """The events whose `seq` is less than `before`, newest first."""
 
-    def read_from_message(self, log: str, number: int) -> Iterator[Event]:
+    def read_from_message(self, log: str, number: int) -> Iterator[Record]:
         """The events from message `number` on, oldest first."""
 
-    def append(self, log: str, events: Sequence[Event], *, expected: Head | None = None) -> list[Event]:
+    def append(self, log: str, events: Sequence[Record], *, expected: Head | None = None) -> list[Record]:
         """Add all of `events` or none. Raise `ConflictError` unless the log stands at `expected`."""
 
-    def rewrite(self, log: str, change: Callable[[Event], Event]) -> None:
+    def rewrite(self, log: str, change: Callable[[Record], Record]) -> None:
         """Atomically pass every event through `change`, under a new generation. Numbering holds."""
 
     def sweep(self, is_unwanted: Callable[[str, bytes], bool]) -> None:
@@ -114,3 +115,31 @@ def check_version(version: str, where: str) -> None:
 def check_size(path: str, size: int) -> None:
     if size > MAX_DOCUMENT_BYTES:
         raise EverlogError(f"{path} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MB for a file. Split it up.")
+
+
+# Which paths can name a document. The rules are the same on every back end and system.
+
+SETTINGS_FILE = "everlog.toml"
+SUFFIXES = (".md", ".json")
+_PROMPT = re.compile(r"prompts/[a-z_]+\.txt")
+"""Overrides one of the package's prompts. It is not Markdown, so that search leaves it alone."""
+_MAX_PATH_BYTES, _MAX_NAME_BYTES = 1_000, 255
+
+
+def check_path(path: str) -> str:
+    """Return `path` with forward slashes, if a document of this store can be there."""
+    plain = path.replace("\\", "/").removeprefix("./")
+    parts = plain.split("/")
+    if re.search("[\x00-\x1f\ud800-\udfff]", plain):
+        fault = "has a control character"
+    elif len(plain.encode()) > _MAX_PATH_BYTES or any(len(part.encode()) > _MAX_NAME_BYTES for part in parts):
+        fault = f"is over {_MAX_PATH_BYTES:,} bytes, or has a name of over {_MAX_NAME_BYTES}"
+    elif re.match("[A-Za-z]:/", plain) or any(not part or part.startswith(".") for part in parts):
+        fault = "leaves the store, or is hidden"
+    elif parts[0].rstrip(". ").casefold() == "records" and not plain.startswith(ARCHIVE):
+        fault = "is among everlog's own records"
+    elif not plain.lower().endswith(SUFFIXES) and plain != SETTINGS_FILE and not _PROMPT.fullmatch(plain):
+        fault = "is not Markdown or JSON"
+    else:
+        return plain
+    raise EverlogError(f"The path {path[:200]!r} {fault}. Use a path inside the store, such as topics/plan.md.")

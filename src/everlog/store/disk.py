@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 import locket
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
 from everlog.store.base import busy
 
 LOCK_RETRY_SECONDS = 0.001

@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import get_args
 
-from everlog.records import Event, Head, Json, Origin, Privacy
+from everlog.core.records import Head, Json, Origin, Privacy, Record
 
 ERASED_LINE = b"A damaged line was erased here.\n"
 _ORIGINS, _LEVELS = get_args(Origin), get_args(Privacy)
@@ -19,7 +19,7 @@ def dump(value: object) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def encode(event: Event, *, more: bool = False) -> bytes:
+def encode(event: Record, *, more: bool = False) -> bytes:
     """`more` marks a line that only counts once the rest of its batch is there."""
     fields: Json = {
         "seq": event.head.seq,
@@ -38,7 +38,7 @@ def encode(event: Event, *, more: bool = False) -> bytes:
     return dump(fields | {"body": event.body}) + b"\n"
 
 
-def decode(line: bytes) -> tuple[Event, bool] | None:
+def decode(line: bytes) -> tuple[Record, bool] | None:
     """The event and its `more` mark, or None if the line is damaged."""
     try:
         fields = json.loads(line)
@@ -48,7 +48,7 @@ def decode(line: bytes) -> tuple[Event, bool] | None:
         is_intact = _is_message(body) if kind == "message" else fields["check"] == _check(kind, body)
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
-    event = Event(kind, body, at, origin, privacy, fields.get("source"), written, Head(*numbers))
+    event = Record(kind, body, at, origin, privacy, fields.get("source"), written, Head(*numbers))
     is_sound = (
         all(type(number) is int and number >= 0 for number in numbers)
         and isinstance(kind, str)
@@ -63,7 +63,7 @@ def decode(line: bytes) -> tuple[Event, bool] | None:
 
 
 def rewritten(
-    line: bytes, change: Callable[[Event], Event], generation: int, is_unwanted: Callable[[bytes], bool]
+    line: bytes, change: Callable[[Record], Record], generation: int, is_unwanted: Callable[[bytes], bool]
 ) -> bytes:
     """An unwanted damaged line leaves another in its place, since it may count for a message."""
     if decoded := decode(line):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
 from everlog.tools import reading, writing
 from everlog.tools.tool import Caller, Tool
 

@@ -1,12 +1,12 @@
 """The tools that fetch back what is not in view."""
 
-from everlog.citing import cited
-from everlog.errors import EverlogError, NotFoundError
-from everlog.fetch import fetch, paged
-from everlog.quoting import one_line, quoted, wrap
-from everlog.records import Excerpt
-from everlog.refs import FileRef, parse_ref
-from everlog.times import to_minute
+from everlog.core.errors import EverlogError, NotFoundError
+from everlog.core.escaping import one_line, quoted, wrap
+from everlog.core.records import Excerpt
+from everlog.core.refs import FileRef, parse_ref
+from everlog.core.times import to_minute
+from everlog.search.fetch import paged
+from everlog.search.query import render_hit
 from everlog.tools.tool import Caller, Tool
 
 _SEARCH_TOKENS = _RESUME_TOKENS = 2_000
@@ -18,7 +18,7 @@ _DEFAULT_LINES = 120
 def _search(
     caller: Caller, query: str, limit: int = 8, min_score: float = 0, corpus: str = "all", **options: object
 ) -> str:
-    from everlog.search import WEAK
+    from everlog.search.ranking.confidence import WEAK
 
     budget = min(caller.budget, _SEARCH_TOKENS)
     options |= {"min_confidence": min_score, "corpus": "memory" if corpus == "wiki" else corpus}
@@ -26,7 +26,7 @@ def _search(
     if not hits:
         return "No match. Try other words, or exact=true for a string that you know."
     rows: list[str] = []
-    for row in map(cited, hits):
+    for row in map(render_hit, hits):
         budget -= caller.space.count(row)
         if budget >= 0 or not rows:
             rows.append(row)
@@ -45,7 +45,7 @@ def _get(
         start = max(first, 1)
         ref = str(FileRef(file.path, start, start + (lines or _DEFAULT_LINES) - 1))
     try:
-        whole = fetch(caller.space, ref, caller.reader, around=min(around, _MOST_NEIGHBOURS))
+        whole = caller.space.get(ref, caller.reader, around=min(around, _MOST_NEIGHBOURS))
     except NotFoundError as error:
         raise EverlogError(f"{error} Call memory_search(query).") from None
     budget = max(caller.budget - _LABEL_TOKENS, _LABEL_TOKENS) // (2 if whole.neighbours else 1)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from everlog.errors import EverlogError
-from everlog.privacy import Reader
-from everlog.records import Json
+from everlog.core.errors import EverlogError
+from everlog.core.records import Json
+from everlog.core.visibility import Reader
 from everlog.space import Space
 
 _TYPES: dict[str, tuple[type, ...]] = {

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from everlog.quoting import one_line, wrap
+from everlog.core.escaping import one_line, wrap
 from everlog.tools.tool import Caller, Tool
 
 if TYPE_CHECKING:
-    from everlog.notes import Note
+    from everlog.notes.note import Note
 
 _MOST_LISTED = 20
 

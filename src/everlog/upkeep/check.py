@@ -4,15 +4,14 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from everlog.context.parts import Wire
+from everlog.context.parts import PartFactory
 from everlog.context.window import Window
-from everlog.errors import EverlogError
-from everlog.log import SessionLog
-from everlog.notes import layout
-from everlog.notes.files import state
+from everlog.core.errors import EverlogError
+from everlog.core.records import Head
+from everlog.log.session_log import SessionLog
+from everlog.notes import locations, state
 from everlog.notes.history import History
 from everlog.notes.markdown.page import Page
-from everlog.records import Head
 from everlog.space import Space
 from everlog.store import HISTORY, SESSIONS, Store
 from everlog.upkeep.overview import known_problems
@@ -58,13 +57,13 @@ def _log_faults(store: Store, log: str) -> Iterator[str]:
     elif log.startswith(SESSIONS) and is_fitted:
         session = SessionLog(store, log.removeprefix(SESSIONS))
         if settings := session.settings():
-            Window(session, Wire.of(session, settings, len), session.head())
+            Window(session, PartFactory.of(session, settings, len), session.head())
 
 
 def _document_faults(store: Store, path: str) -> Iterator[str]:
     is_state = state.privacy_of(path) is not None
-    document = store.document(path) if layout.is_markdown(path) or is_state else None
-    if document and layout.is_markdown(path):
+    document = store.document(path) if locations.is_markdown(path) or is_state else None
+    if document and locations.is_markdown(path):
         for section in Page(document).sections:
             if "damaged" in section.fields:
                 yield f"{section.ref(path)} has a damaged everlog comment, so it counts as local. Mend or delete that."

@@ -6,13 +6,12 @@ from datetime import datetime
 from itertools import islice
 
 from everlog.condense.spend import Spend, spend_of
-from everlog.context.parts import Wire
-from everlog.context.status import Status, status_of
-from everlog.context.window import Window
-from everlog.log import SessionLog, latest_sessions
-from everlog.notes import layout
-from everlog.privacy import Reader
-from everlog.records import Event, FormatName, Head, SessionSettings
+from everlog.context.parts import PartFactory
+from everlog.context.window import Status, Window, status_of
+from everlog.core.records import Event, FormatName, Head, SessionSettings
+from everlog.core.visibility import Reader
+from everlog.log.session_log import SessionLog, latest_sessions
+from everlog.notes import locations
 from everlog.space import Space
 from everlog.store import ARCHIVE, Store
 from everlog.upkeep.erasing.erasure import is_interrupted
@@ -142,7 +141,7 @@ def _window_status(space: Space, log: SessionLog) -> Status | None:
     if head.seq > _EVENTS_READ and not any(event.kind == "compaction" and not event.erased for event in recent):
         return None
     settings = log.settings(head) or SessionSettings()
-    return status_of(Window(log, Wire.of(log, settings, space.count), head), settings)
+    return status_of(Window(log, PartFactory.of(log, settings, space.count), head), settings)
 
 
 def _durable(space: Space, reader: Reader) -> Layer:
@@ -157,7 +156,7 @@ def _durable(space: Space, reader: Reader) -> Layer:
     }
     if reader.is_person:
         paths = (path for path in space.store.documents() if not path.startswith(ARCHIVE))
-        size["other files"] = sum(not (layout.holds_notes(path) or layout.is_journal(path)) for path in paths)
+        size["other files"] = sum(not (locations.holds_notes(path) or locations.is_journal(path)) for path in paths)
     rules = [
         f"Unused notes retire after {settings.half_life_days:g} days, stated ones after twice that, pinned ones never."
         if settings.half_life_days
@@ -172,7 +171,7 @@ def _retrieval(space: Space, reader: Reader) -> Layer:
     policy = "Derived, and safe to delete."
     if not reader.is_person:  # The index's figures count every record.
         return Layer(name="retrieval", size={}, policy=policy)
-    index = space.searcher.status(patience=_INDEXING_SECONDS)
+    index = space.searcher.status(timeout=_INDEXING_SECONDS)
     due = [f"Passages without a vector: {index.pending:,}." if index.pending else "", index.problem or ""]
     return Layer(
         name="retrieval",

@@ -1,31 +1,49 @@
 """Decides what a full window keeps. Pure: parts in, parts out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, dropwhile, pairwise, takewhile
 
 from everlog.context.compaction import digest
-from everlog.context.compaction.shrinking import Shrinker
-from everlog.context.compaction.standing import fixed_and_rest, task_and_rest
-from everlog.context.compaction.traces import Trace
-from everlog.context.layout import size_of
+from everlog.context.compaction.selection import Trace
 from everlog.context.ledger.lines import Ledger, extended
-from everlog.context.ledger.rows import tokens_of, trimmed
-from everlog.context.parts import Part, Wire, prompt_length, step_starts
-from everlog.errors import EverlogError
+from everlog.context.ledger.render import tokens_of, trimmed
+from everlog.context.parts import Part, PartFactory, Why, prompt_length, step_starts
+from everlog.context.request import size_of
+from everlog.core.errors import EverlogError
+from everlog.core.escaping import wrap
 from everlog.formats import text_of
-from everlog.log import view_of
-from everlog.quoting import wrap
+from everlog.log.session_log import view_of
 
 # Shares of the room: the window, less the system prompt and the notes.
 _TASK = 0.25
 _RECENT, _RECENT_WITHOUT_TOOLS = 0.07, 0.3
 _MESSAGES = 0.5
 """Recent steps are only kept while they and the newest stay within this."""
-_AIDS = 0.345
+_EXTRAS = 0.345
 _FULLEST = 0.84
 """Optional parts stop here, or the next step would bring the next compaction."""
 _CROWD = 4
+
+
+_LASTING = 0.25
+"""The share, of what the system prompt leaves, for later instructions and state."""
+
+
+_SAME_PROMPT = 0.8
+
+
+_MOST_TASK_MESSAGES = 4
+
+
+_OLD_RESULT_CHARACTERS = 450
+
+
+_LEAST_CHARACTERS = 100
+
+
+_MOST_CHARACTERS_A_TOKEN = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +52,62 @@ class Plan:
     ledger: Ledger
 
 
+@dataclass(frozen=True, slots=True)
+class Shrinker:
+    factory: PartFactory
+    keep_thinking: bool
+
+    def unbound(self, parts: Iterable[Part]) -> list[Part]:
+        """Signed thinking is bound to the messages before it, which a compaction changes."""
+        stripped = parts if self.keep_thinking else map(self.factory.without_thinking, parts)
+        return [part for part in stripped if part]
+
+    def whole(self, parts: Iterable[Part], why: Why) -> list[Part]:
+        """With any earlier shortening undone, so that a text is never cut twice."""
+        originals = (self.factory.whole(part.event) if part.change and part.event else part for part in parts)
+        return self.unbound(replace(part, why=why) if part.event else part for part in originals if part)
+
+    def aged(self, parts: Iterable[Part]) -> list[Part]:
+        """Steps that the model has acted on: their results shrink, and what was recalled for them goes."""
+        kept = self.whole((part for part in parts if part.event), "recent")
+        return [
+            self.factory.shortened(p, _OLD_RESULT_CHARACTERS) if p.view.results and not p.by_user else p for p in kept
+        ]
+
+    def squeezed(self, parts: list[Part], budget: int, *, after: Sequence[Part] = ()) -> list[Part] | None:
+        """`parts` with the longest texts cut just enough to fit. The model's own words are cut last."""
+
+        def cut(characters: int, *, spares_model: bool) -> list[Part]:
+            stored = (part for part in parts if part.event)
+            return [p if spares_model and p.by_model else self.factory.shortened(p, characters) for p in stored]
+
+        def fits(characters: int, *, spares_model: bool) -> bool:
+            return size_of(self.factory, [*after, *cut(characters, spares_model=spares_model)]) <= budget
+
+        if size_of(self.factory, [*after, *parts]) <= budget:
+            return parts
+        for spares_model, least in ((True, _OLD_RESULT_CHARACTERS), (False, _LEAST_CHARACTERS)):
+            if fits(least, spares_model=spares_model):
+                most = _largest(least, budget * _MOST_CHARACTERS_A_TOKEN, partial(fits, spares_model=spares_model))
+                return cut(most, spares_model=spares_model)
+        return None
+
+    def turn_opener(self, parts: list[Part], cut: int) -> list[Part]:
+        """With a manual thinking budget, a tool loop has to begin with the step that holds its thinking."""
+        if not self.keep_thinking or cut == len(parts) or not parts[cut].by_model or self._thinks(parts[cut]):
+            return []
+        steps = [parts[start:end] for start, end in pairwise(step_starts(parts[: cut + 1]))]
+        opener = next((step for step in reversed(steps) if self._thinks(step[0])), [])
+        is_loop = any(part.view.calls for part in opener)
+        return [part for part in opener if is_loop and (part.by_model or part.view.results)]
+
+    def _thinks(self, part: Part) -> bool:
+        return self.factory.without_thinking(part) is not part
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Compactor:
-    wire: Wire
+    factory: PartFactory
     budget: int
     notes: Part | None = None
     keep_thinking: bool = False
@@ -62,7 +133,7 @@ class Compactor:
         rest = talk if opening else rest
         for cut in self._cuts(rest, used):
             dropped = [(p.number, view_of(p.event)) for p in rest[:cut] if p.event and p.number > ledger.through]
-            told = trimmed(extended(ledger, dropped), int(room * digest.USER_SHARE), self.wire.count)
+            told = trimmed(extended(ledger, dropped), int(room * digest.USER_SHARE), self.factory.count)
             told = replace(told, through=max([told.through, *(part.number for part in opening)]))
             if kept := self._arranged(fixed + opening, rest, cut, told, traces, room, used):
                 return Plan(kept, told)
@@ -108,25 +179,25 @@ class Compactor:
         used: int,
     ) -> list[Part] | None:
         """The opening, a digest, and the messages from `cut` on. None if they cannot be made to fit."""
-        count, last_step = self.wire.count, step_starts(rest)[-1]
+        count, last_step = self.factory.count, step_starts(rest)[-1]
         recent = self._shrink.aged(self._shrink.turn_opener(rest, cut) + rest[cut:last_step])
         newest = self._shrink.whole(rest[max(cut, last_step) :], "recent")
         free = self.budget - self._size(opening) - sum(part.tokens for part in recent)
-        # The newest step is what the model has to act on, so the account gives way to it, down to a third.
-        for_account = max(free - self._size(newest), min(free // 2, room // 3))
-        rows = digest.account(ledger, self.wire.session, room, for_account, count) if ledger.through else []
-        rows += digest.unseen_results(rest[last_step:cut], (for_account - tokens_of(rows, count)) * 3 // 4, count)
+        # The newest step is what the model has to act on, so the history gives way to it, down to a third.
+        for_history = max(free - self._size(newest), min(free // 2, room // 3))
+        rows = digest.render_history(ledger, self.factory.session, room, for_history, count) if ledger.through else []
+        rows += digest.unseen_results(rest[last_step:cut], (for_history - tokens_of(rows, count)) * 3 // 4, count)
         front = opening + self._digest(rows) + recent
         kept = self._shrink.squeezed(newest, self.budget, after=front)
         if kept is None:
             return None
 
         left = self.budget - self._size(front + kept)
-        spare = min(int(used * _AIDS), left - int(room * (1 - _FULLEST)))
+        spare = min(int(used * _EXTRAS), left - int(room * (1 - _FULLEST)))
         shown = "\n".join(text_of(part.view) for part in front + kept)
         while rows and spare > 50:
-            aids = digest.aids(ledger, traces, shown, used, spare, count, self.summaries)
-            fuller = opening + self._digest(rows + aids) + recent + kept
+            extras = digest.render_extras(ledger, traces, shown, used, spare, count, self.summaries)
+            fuller = opening + self._digest(rows + extras) + recent + kept
             if self._size(fuller) <= self.budget:
                 return fuller
             spare //= 2
@@ -134,10 +205,78 @@ class Compactor:
 
     @property
     def _shrink(self) -> Shrinker:
-        return Shrinker(self.wire, self.keep_thinking)
+        return Shrinker(self.factory, self.keep_thinking)
 
     def _digest(self, rows: list[str]) -> list[Part]:
-        return [self.wire.written("digest", wrap("history", "\n".join(rows)))] if rows else []
+        return [self.factory.written("digest", wrap("history", "\n".join(rows)))] if rows else []
 
     def _size(self, parts: Sequence[Part]) -> int:
-        return size_of(self.wire, parts)
+        return size_of(self.factory, parts)
+
+
+# The parts that a compaction keeps however old they are: instructions, the provider's state, and the task.
+
+
+def fixed_and_rest(parts: Sequence[Part], notes: Part | None, budget: int) -> tuple[list[Part], list[Part]]:
+    """What opens every request, with fresh `notes`; and the messages that remain, without the old digest."""
+    prompt = [part for part in parts[: prompt_length(parts)] if part.why != "lasting"]
+    rest = [part for part in parts[len(prompt) :] if part.event or part.why == "recall"]
+    prompt, rest = _revised(prompt, rest)
+    room = int((budget - sum(part.tokens for part in prompt)) * _LASTING)
+    lasting = _lasting(rest[: step_starts(rest)[-1]], room)
+    fixed = [replace(part, why="system") for part in prompt]
+    fixed += [part for part in lasting if part.is_prompt]
+    fixed += [notes] if notes else []
+    fixed += [part for part in lasting if not part.is_prompt]
+    numbers = {part.number for part in lasting}
+    return fixed, [part for part in rest if part.number not in numbers]
+
+
+def task_and_rest(rest: list[Part], *, is_first_compaction: bool) -> tuple[list[Part], list[Part]]:
+    """What the user opened with, once the model has answered it. A host's notice may come with it."""
+    if not is_first_compaction:
+        task = list(takewhile(lambda part: part.why == "task", rest))
+        return task, rest[len(task) :]
+    talk = list(dropwhile(lambda part: part.by_model and not part.view.calls, rest))  # Past a greeting.
+    said = takewhile(lambda part: part.event and part.message.get("role") == "user" and not part.view.results, talk)
+    task = list(said)[:_MOST_TASK_MESSAGES]
+    return (task, talk[len(task) :]) if task and any(part.by_model for part in talk) else ([], rest)
+
+
+def _revised(prompt: list[Part], rest: list[Part]) -> tuple[list[Part], list[Part]]:
+    """A program adds its prompt at each start, perhaps with a new date in it. The latest replaces the first."""
+    prompt, others = list(prompt), []
+    for part in rest:
+        twin = next((at for at, old in enumerate(prompt) if part.is_prompt and _is_revision(part, old)), None)
+        if twin is None:
+            others.append(part)
+        else:
+            prompt[twin] = part
+    return prompt, others
+
+
+def _is_revision(later: Part, earlier: Part) -> bool:
+    ours, theirs = set(later.view.text.split()), set(earlier.view.text.split())
+    return len(ours & theirs) >= _SAME_PROMPT * len(ours | theirs)
+
+
+def _lasting(parts: list[Part], room: int) -> list[Part]:
+    """The newest distinct instructions and items of state that fit, in order."""
+    kept: list[Part] = []
+    for part in reversed(parts):
+        is_wanted = (part.is_prompt or part.view.lasting) and all(part.message != other.message for other in kept)
+        if is_wanted and part.tokens <= room:
+            kept.insert(0, replace(part, why="lasting"))
+            room -= part.tokens
+    return kept
+
+
+# Makes the messages that a compaction keeps smaller, and valid behind their new prefix.
+
+
+def _largest(low: int, high: int, holds: Callable[[int], bool]) -> int:
+    """About the largest number up to `high` for which `holds`, given that it holds for `low`."""
+    while high - low > 1 + low // 100:
+        middle = (low + high) // 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from everlog.context.compaction.selection import heat_of, selected_lines, warm_names
-from everlog.context.compaction.traces import Trace
+from everlog.context.compaction.selection import Trace, heat_of, selected_lines, warm_names
 from everlog.context.ledger.actions import action_of, masked
 from everlog.context.ledger.lines import Ledger
-from everlog.context.ledger.rows import (
+from everlog.context.ledger.render import (
     change_rows,
     command_section,
     file_section,
@@ -17,9 +16,9 @@ from everlog.context.ledger.rows import (
     user_rows,
 )
 from everlog.context.parts import Part
-from everlog.masking import mask
+from everlog.core.escaping import one_line, wrap
+from everlog.core.masking import mask
 from everlog.models.tokens import Count
-from everlog.quoting import one_line, wrap
 
 # Shares of the room: the window, less the system prompt and the notes.
 USER_SHARE = 0.30
@@ -34,7 +33,7 @@ Summaries = Callable[[int, int], list[str]]
 """The rows of a model's summaries, given the last message that was dropped and a budget."""
 
 
-def account(ledger: Ledger, session: str, room: int, budget: int, count: Count) -> list[str]:
+def render_history(ledger: Ledger, session: str, room: int, budget: int, count: Count) -> list[str]:
     """The rows that matter most, within `budget`: what the user said and what was done, in order of time."""
     preface = (
         f"Messages up to #{ledger.through} are shortened here, and stored whole: "
@@ -56,7 +55,7 @@ def account(ledger: Ledger, session: str, room: int, budget: int, count: Count) 
     return [preface, *filter(None, [omissions]), *(text for _, text in rows)]
 
 
-def aids(
+def render_extras(
     ledger: Ledger,
     traces: Sequence[Trace],
     shown: str,

@@ -9,13 +9,12 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import chain
 from typing import Literal
 
-from everlog.context.ledger.actions import Action, action_of, jobs_asked_about, masked
-from everlog.context.ledger.outcome import Outcome, outcome_of
+from everlog.context.ledger.actions import Action, Outcome, action_of, jobs_asked_about, masked, outcome_of
+from everlog.core.escaping import one_line
+from everlog.core.masking import mask
+from everlog.core.records import Json, record_of
 from everlog.formats import Call, Result, View, values
-from everlog.log import user_words
-from everlog.masking import mask
-from everlog.quoting import one_line
-from everlog.records import Json, record_of
+from everlog.log.session_log import user_words
 
 _USER_CHARACTERS = 24_000
 _REPLY_HEAD, _REPLY_TAIL = 110, 150

@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any
 
-from everlog.errors import EverlogError, needs_extra
-from everlog.notes.files.topics import Topics
+from everlog.core.errors import EverlogError, needs_extra
+from everlog.notes.topics import Topics
 from everlog.session import Session, conversation_of
 
 with needs_extra("anthropic"):

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from everlog import tools
-from everlog.errors import needs_extra
+from everlog.core.errors import needs_extra
+from everlog.core.records import Json
 from everlog.formats import read
 from everlog.integrations.frameworks.mirror import Item, Mirror, Mirrors, assistant, attachment, result
 from everlog.memory import Memory
-from everlog.records import Json
 
 with needs_extra("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse

@@ -9,12 +9,12 @@ from typing import Any, Generic, TypeVar
 
 from everlog import formats
 from everlog.conversation import Conversation
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
+from everlog.core.records import ERASED, Event, Head, Json, Privacy
 from everlog.formats.plain import copied, plain
-from everlog.integrations.frameworks.resend import Said, shared_prefix
-from everlog.log import message_event
+from everlog.log.session_log import message_event
+from everlog.log.sync import Said, shared_prefix
 from everlog.memory import Memory
-from everlog.records import ERASED, Event, Head, Json, Privacy
 from everlog.session import Session, conversation_of
 
 Native = TypeVar("Native")

@@ -7,10 +7,10 @@ from typing import Any
 
 from everlog import formats
 from everlog import tools as memory_tools
-from everlog.errors import EverlogError, needs_extra
+from everlog.core.errors import EverlogError, needs_extra
+from everlog.core.records import Event
 from everlog.integrations.frameworks.mirror import allow_for
 from everlog.memory import Memory
-from everlog.records import Event
 from everlog.session import conversation_of
 
 with needs_extra("openai-agents"):

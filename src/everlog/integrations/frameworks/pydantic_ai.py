@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from everlog import formats, tools
-from everlog.errors import needs_extra
+from everlog.core.errors import needs_extra
+from everlog.core.records import Json
 from everlog.integrations.frameworks.mirror import Item, Mirrors, assistant, attachment, result
 from everlog.memory import Memory
-from everlog.records import Json
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import AgentRunResult, FunctionToolset, RunContext, Tool

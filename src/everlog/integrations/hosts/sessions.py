@@ -6,13 +6,13 @@ from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
+from everlog.core.records import Privacy, SessionSettings
+from everlog.core.visibility import LEVELS, Reader
 from everlog.formats.content import string
+from everlog.integrations.importing.capture import capture
 from everlog.integrations.importing.names import git_root, project_of, usable_name
-from everlog.integrations.importing.transcripts import capture
-from everlog.log import SessionLog, latest_sessions, view_of
-from everlog.privacy import LEVELS, Reader
-from everlog.records import Privacy, SessionSettings
+from everlog.log.session_log import SessionLog, latest_sessions, view_of
 from everlog.store import Store, report
 
 _CAPTURE_SECONDS = 2

@@ -4,12 +4,11 @@ import re
 from datetime import datetime
 from typing import Self
 
+from everlog.core.records import Event, Json, Origin
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
-from everlog.integrations.importing.echoes import OUR_OWN, texts, without_injections
-from everlog.integrations.importing.host import Transcript
-from everlog.log import without_notices
-from everlog.records import Event, Json, Origin
+from everlog.integrations.importing.parser import OUR_OWN, Transcript, texts, without_injections
+from everlog.log.session_log import without_notices
 
 _NOTICE = re.compile(
     r"<(?:(?P<context>system-reminder|ide_\w+)|command-(?:name|message)|local-command-\w+|bash-std\w+"

@@ -4,11 +4,10 @@ import re
 from datetime import datetime
 from typing import Self
 
+from everlog.core.records import Event, Json, Origin
 from everlog.formats.content import mapping, string
-from everlog.integrations.importing.echoes import OUR_OWN, texts, without_injections
-from everlog.integrations.importing.host import Transcript
+from everlog.integrations.importing.parser import OUR_OWN, Transcript, texts, without_injections
 from everlog.integrations.importing.reading import time_of
-from everlog.records import Event, Json, Origin
 
 _LABELS = "internal_chat_message_metadata_passthrough"
 _NOTICE = re.compile(

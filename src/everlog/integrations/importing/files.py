@@ -5,15 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from everlog.errors import EverlogError, warn
+from everlog.core.errors import EverlogError, warn
 from everlog.integrations.importing import markdown
-from everlog.integrations.importing.lists import read_lists
-from everlog.integrations.importing.reading import json_lines
-from everlog.integrations.importing.results import FileReport, Run, UnknownFileError
-from everlog.integrations.importing.runs import store_run
-from everlog.integrations.importing.transcripts import Progress, events_of, recognise, store_transcript
+from everlog.integrations.importing.capture import Progress, events_of, recognise, store_transcript
+from everlog.integrations.importing.lists import read_lists, store_run
+from everlog.integrations.importing.reading import FileReport, Run, UnknownFileError, json_lines
 from everlog.store import Store
-from everlog.upkeep.archive.layout import MANIFEST, is_archive
+from everlog.upkeep.archive.format import MANIFEST, is_archive
 from everlog.upkeep.archive.restoring import restore
 
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".zst", ".zip", markdown.SUFFIX)

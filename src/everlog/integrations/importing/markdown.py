@@ -6,11 +6,10 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
+from everlog.core.records import Document, Json
 from everlog.integrations.importing.names import usable_name
-from everlog.integrations.importing.reading import modified, opened
-from everlog.integrations.importing.results import FileReport
-from everlog.records import Document, Json
+from everlog.integrations.importing.reading import FileReport, modified, opened
 from everlog.store import Store
 from everlog.store.base import check_size
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from everlog.refs import MAX_ENCODED_NAME, encode_name
+from everlog.core.refs import MAX_ENCODED_NAME, encode_name
 
 _ROOM_FOR_SUFFIX = 20
 

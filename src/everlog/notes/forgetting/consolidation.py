@@ -5,18 +5,19 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from itertools import chain, islice
 
-from everlog.errors import ConflictError
-from everlog.log import latest_sessions
-from everlog.masking import mask
-from everlog.notes import rules
-from everlog.notes.forgetting import decay, digests
+from everlog.core.errors import ConflictError, EverlogError, NotFoundError
+from everlog.core.masking import mask
+from everlog.core.records import Event
+from everlog.core.settings import NotesSettings
+from everlog.core.visibility import Reader
+from everlog.log.session_log import SessionLog, latest_sessions
+from everlog.notes import locations, lookup, rules
+from everlog.notes.forgetting import decay, rollup
 from everlog.notes.history import Revision, change_in, file_event
-from everlog.notes.note import Judge, Note, Report, Summarise
+from everlog.notes.markdown.page import Page
+from everlog.notes.note import Author, Change, Judge, Note, Report, Summarise
 from everlog.notes.storage import NoteStorage, Snapshot
-from everlog.privacy import Reader
-from everlog.records import Event
-from everlog.settings import NotesSettings
-from everlog.store import HISTORY, is_empty
+from everlog.store import ARCHIVE, HISTORY, Store, is_empty
 
 _MAX_JUDGED = 50
 
@@ -112,13 +113,13 @@ class Consolidation:
     def _journals(self, warnings: list[str]) -> Iterator[Event]:
         store, days = self.storage.store, self.settings.journal_days
         restored = self.storage.history.known().used
-        weeks = digests.due_weeks(store, self.now, timedelta(days=days), restored, ours_only=not self.is_asked_for)
+        weeks = rollup.due_weeks(store, self.now, timedelta(days=days), restored, ours_only=not self.is_asked_for)
         for digest, pages in weeks:
-            summary = digests.summary(pages, self.summarise) if self.summarise and not self.dry_run else ""
+            summary = rollup.summary(pages, self.summarise) if self.summarise and not self.dry_run else ""
             for page in pages:
                 try:
                     path = (
-                        page.path if self.dry_run else digests.roll(store, page, digest, summary * (page is pages[-1]))
+                        page.path if self.dry_run else rollup.roll(store, page, digest, summary * (page is pages[-1]))
                     )
                 except ConflictError:
                     warnings.append(f"{page.path} changed while it was being archived. The next run will take it.")
@@ -139,3 +140,29 @@ class Consolidation:
                 f"Session {log.session} was last used {(self.now - last.at).days} days ago, and leaves default search."
             )
             yield file_event("retired", log.ref(1), "everlog", last.privacy, why=why)
+
+
+# Undoes the retirement of a file or of a session.
+
+
+def restore_file(store: Store, path: str, reader: Reader, author: Author) -> Change:
+    document, _ = lookup.find_file(store, ARCHIVE + path.removeprefix(ARCHIVE), reader)
+    original = document.path.removeprefix(ARCHIVE)
+    if not (locations.day_of(original) or original.startswith(locations.TOPICS)):
+        raise EverlogError(f"{path} is not a journal or topic file. Restore a note by its own ref.")
+    rollup.unarchive(store, document)
+    return _recorded(store, file_event("restored", original, author, Page(document).privacy), reader)
+
+
+def restore_session(store: Store, session: str, reader: Reader, author: Author) -> Change:
+    log = SessionLog(store, session)
+    last = next((event for event in store.read_back(log.name) if event.kind == "retention"), None)
+    if last is None or not last.body.get("retired") or not reader.may_see(last.privacy, session=session):
+        raise NotFoundError(f"There is no retired session {session}. `everlog consolidate` names what it retires.")
+    log.append([Event("retention", {"retired": False}, privacy=last.privacy)])
+    return _recorded(store, file_event("restored", log.ref(1), author, last.privacy), reader)
+
+
+def _recorded(store: Store, event: Event, reader: Reader) -> Change:
+    store.append(HISTORY, [event])
+    return change_in(event, reader)

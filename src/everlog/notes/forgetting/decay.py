@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from everlog.notes import rules
 from everlog.notes.markdown.notefile import bullet_of
 from everlog.notes.note import Note
-from everlog.notes.words import plain
+from everlog.notes.similarity import plain
 
 PROTECTED_TAGS = frozenset({"security", "financial", "legal"})
 
@@ -32,7 +32,7 @@ def unused(notes: Sequence[Note], uses: Uses, now: datetime, half_life: timedelt
     grounds = {ref for note in notes for kind, ref in note.links if kind in ("reason", "context")}
     for note in notes if half_life else ():
         idle, life = _idle(note, uses, now), half_life * _endurance(note)
-        if idle > life and not (is_protected(note) or rules.is_standing(note) or note.ref in grounds):
+        if idle > life and not (is_protected(note) or rules.is_lasting(note) or note.ref in grounds):
             yield _retired(note, now, f"It went unused for {idle.days} days, and its half-life is {life.days}.")
 
 
@@ -40,7 +40,7 @@ def overflow(notes: Iterable[Note], excess: int, path: str, uses: Uses, now: dat
     """The weakest notes of a file, until `excess` bytes are freed. Standing ones go last."""
 
     def strength(note: Note) -> tuple[bool, float]:
-        return rules.is_standing(note), -_idle(note, uses, now).total_seconds() / _endurance(note)
+        return rules.is_lasting(note), -_idle(note, uses, now).total_seconds() / _endurance(note)
 
     for note in sorted((note for note in notes if not is_protected(note)), key=strength):
         if excess <= 0:

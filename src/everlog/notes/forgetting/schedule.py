@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import datetime, timedelta
 
-from everlog.errors import BusyError, EverlogError
-from everlog.records import Event
+from everlog.core.errors import BusyError, EverlogError
+from everlog.core.records import Event
+from everlog.core.times import now
 from everlog.store import HISTORY, Store, report
-from everlog.times import now
 
 
 class Schedule:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any, get_args
 
-from everlog.errors import EverlogError
-from everlog.masking import mask
+from everlog.core.errors import EverlogError
+from everlog.core.escaping import encodable
+from everlog.core.masking import mask
+from everlog.core.records import Json, Origin
+from everlog.core.visibility import LEVELS
 from everlog.notes.markdown.outline import BULLET
 from everlog.notes.note import LINK_KINDS, NoteKind, NoteState
-from everlog.privacy import LEVELS
-from everlog.quoting import encodable
-from everlog.records import Json, Origin
 
 MARK = "<!-- everlog"
 DAMAGED: Json = {"privacy": "local", "damaged": True}

@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from everlog.notes import layout
+from everlog.core.records import Document, Json
+from everlog.notes import locations
 from everlog.notes.markdown.bullets import write_bullet
 from everlog.notes.markdown.outline import BULLET, line_ending
 from everlog.notes.markdown.page import Page, Section
 from everlog.notes.note import Link, Note
-from everlog.records import Document, Json
 
 _PLAIN_FIELDS = (
     *("at", "repeated", "kind", "key", "why", "source", "quote", "author", "confidence", "typed", "pinned"),
@@ -27,8 +27,8 @@ class NoteFile:
     def __init__(self, document: Document, earlier: "NoteFile | None" = None) -> None:
         self.page: Page = Page(document, earlier.page if earlier else None)
         self.path = document.path
-        self._project = layout.project_of(self.path)
-        self._is_archive = self.path.startswith(layout.RETIRED_NOTES)
+        self._project = locations.project_of(self.path)
+        self._is_archive = self.path.startswith(locations.RETIRED_NOTES)
         self.notes: dict[str, Note] = {}
         self.sections: dict[str, Section] = {}
         for section, at in self._dated():

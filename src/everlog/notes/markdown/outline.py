@@ -6,8 +6,8 @@ from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from everlog.privacy import LEVELS, strictest
-from everlog.records import Privacy
+from everlog.core.records import Privacy
+from everlog.core.visibility import LEVELS, strictest
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

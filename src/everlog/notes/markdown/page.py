@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from everlog.notes import layout
+from everlog.core.records import Document, Json, Privacy
+from everlog.core.visibility import Reader, strictest
+from everlog.notes import locations
 from everlog.notes.markdown.bullets import bullet_text, comments, has_comment, without_comments
 from everlog.notes.markdown.outline import BULLET, Block, blocks, declared_privacy, heading_of, split_lines
-from everlog.privacy import Reader, strictest
-from everlog.records import Document, Json, Privacy
 
 _CLOCK = re.compile(r"\A(?:\d{4}-\d\d-\d\d )?\d\d:\d\d ")
 _LEAD_IN = re.compile(r".*[:：][*_]*|(\*\*|__).*\1")
@@ -57,8 +57,8 @@ class Page:
         self.lines = split_lines(document.text)
         self._declared = declared_privacy(self.lines)
         self.privacy: Privacy = self._declared or "private"
-        self._is_journal = layout.is_journal(self.path)
-        self._holds_notes = layout.holds_notes(self.path)
+        self._is_journal = locations.is_journal(self.path)
+        self._holds_notes = locations.holds_notes(self.path)
         self._bullets: dict[str, tuple[str, Json, Privacy]] = {}
         is_alike = earlier is not None and earlier._declared == self._declared
         found = blocks(self.lines)

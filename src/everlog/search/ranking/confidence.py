@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from everlog.search.ranking.matches import Matches, Term, Values
-from everlog.search.ranking.question import Question
+from everlog.search.index.base import Values
+from everlog.search.question import Question
+from everlog.search.ranking.matches import Matches, Term
 from everlog.search.terms import is_unspaced
 
 NO_MATCH = 0.08

@@ -1,17 +1,18 @@
 """A first look at every passage, from the postings alone, which chooses the candidates to rank."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from everlog.search.index.base import Ids, Mask, Transaction, Values
 from everlog.search.passages import SPEAKER
 from everlog.search.pool import Pool
-from everlog.search.ranking.question import Question
-from everlog.store.index import Ids, Mask
+from everlog.search.question import Question
+from everlog.search.terms import fold, terms
 
-Values = NDArray[np.float32]
 Postings = dict[str, tuple[Ids, Values]]
 
 SEEDS = 160
@@ -161,3 +162,60 @@ def _closeness(question: Question, pool: Pool) -> Values | None:
             away = np.maximum((first - at[ids]) / _DAYS_BEFORE, (at[ids] - end) / _DAYS_AFTER).clip(0) / _DAY
             closeness[ids] = np.maximum(closeness[ids], np.exp(-away))
     return closeness
+
+
+# Which passages hold a question's identifiers, quotations and pasted lines as they were typed.
+
+_READ_FOR_A_LITERAL = 100
+_READ_FOR_A_PASTE = 30
+_PASTE_WORDS = 4
+_OTHER_CASE = 0.6
+_NOT_PROSE = re.compile(r"[:=\[\]{}<>|_\\]|\w\(|error|fail|exception|fatal", re.I)
+
+
+def literal_shares(index: Transaction, question: Question, pool: Pool, matches: Matches) -> dict[int, float]:
+    """For each passage that holds one of the question's literals, its share of those that are found anywhere."""
+    holders = {term.text: term.ids for term in matches.terms}
+    found: list[dict[int, float]] = []
+    for literal in dict.fromkeys([*question.literals, *_pasted(index, question, pool, matches)]):
+        ids = _common([holders[term] for term in terms(literal) if term in holders])
+        if not len(ids := ids[pool.wanted[ids]]):
+            continue
+        typed = _plain(literal)
+        shares = {}
+        for passage in index.passages(best_of(ids, matches.words[ids], _READ_FOR_A_LITERAL).tolist()):
+            if typed.casefold() in (text := _plain(passage.entry.text)).casefold():
+                shares[passage.id] = 1 if typed in text else _OTHER_CASE
+        found += [shares] if shares else []
+    return {id: sum(shares.get(id, 0) for shares in found) / len(found) for each in found for id in each}
+
+
+def _pasted(index: Transaction, question: Question, pool: Pool, matches: Matches) -> list[str]:
+    """An error or a line of code is often pasted with no quotes. It is the longest run of words that a match holds."""
+    words = _plain(question.text).split()
+    if len(words) <= _PASTE_WORDS or not _NOT_PROSE.search(question.text):
+        return []
+    ids = np.flatnonzero((matches.words > 0) & pool.wanted)
+    longest: list[str] = []
+    for passage in index.passages(best_of(ids, matches.words[ids], _READ_FOR_A_PASTE).tolist()):
+        text, start = _plain(passage.entry.text), 0
+        while start + len(longest) < len(words):
+            if " ".join(longer := words[start : start + len(longest) + 1]) in text:
+                longest = longer
+            else:
+                start += 1
+    run = " ".join(longest)
+    # A run that leaves out an identifier is only the way that the question was put.
+    is_paste = all(_plain(literal) in run for literal in question.literals if literal != question.text)
+    return [run] if is_paste and len(longest) >= _PASTE_WORDS else []
+
+
+def _common(lists: list[Ids]) -> Ids:
+    common, *others = sorted(lists, key=len) or [np.zeros(0, np.intp)]
+    for ids in others:
+        common = common[ids.take(ids.searchsorted(common), mode="clip") == common]
+    return common
+
+
+def _plain(text: str) -> str:
+    return " ".join(fold(text).split())

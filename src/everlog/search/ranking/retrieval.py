@@ -3,15 +3,13 @@
 import numpy as np
 
 from everlog.models.embedder import unit
+from everlog.search.index.base import Ids, Transaction, Values
 from everlog.search.passages import SPEAKER
 from everlog.search.pool import Pool
-from everlog.search.ranking.literals import literal_shares
-from everlog.search.ranking.matches import Postings, Values, match, seeds, speakers, with_neighbours
-from everlog.search.ranking.neighbourhood import neighbourhood_of
-from everlog.search.ranking.question import Question, without
-from everlog.search.ranking.ranker import Candidates, Decay, Ranking, rank
+from everlog.search.question import Question, without
+from everlog.search.ranking.matches import Postings, literal_shares, match, seeds, speakers, with_neighbours
+from everlog.search.ranking.ranker import Candidates, Decay, Ranking, neighbourhood_of, rank
 from everlog.search.vector_model import Embedded, centred
-from everlog.store.index import Ids, Transaction
 
 _FEW = 1_200
 """Up to this many passages, all are candidates."""

@@ -14,8 +14,8 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from everlog.errors import BusyError, ConflictError, EverlogError, NotFoundError
-from everlog.privacy import Reader
+from everlog.core.errors import BusyError, ConflictError, EverlogError, NotFoundError
+from everlog.core.visibility import Reader
 from everlog.server.ui.guard import Guard
 from everlog.server.ui.pages import finding, notes, overview, session
 from everlog.server.ui.rendering import problem

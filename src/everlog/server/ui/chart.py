@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from everlog.explaining.timeline import Step
+from everlog.context.explain.timeline import Step
 
 PARTS = ("system", "notes", "task", "digest", "recall", "user", "assistant", "tool")
 """From the bottom up, much as they stand in a request."""

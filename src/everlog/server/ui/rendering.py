@@ -10,9 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
-from everlog.quoting import one_line, printable
+from everlog.core.escaping import escape_controls, one_line
+from everlog.core.times import local
 from everlog.search.terms import terms
-from everlog.times import local
 
 _MOST_MARKED_WORDS = 30
 _IN_SESSION = r"#o?[0-9]{1,12}(?:-[0-9]{1,12})?\b"
@@ -55,7 +55,7 @@ def _marked(text: str, query: str, is_exact: bool) -> Markup:
 
 
 def _replaced(text: str, pattern: re.Pattern[str], markup: Callable[[str], Markup]) -> Markup:
-    pieces = re.split(f"({pattern.pattern})", printable(text), flags=pattern.flags)
+    pieces = re.split(f"({pattern.pattern})", escape_controls(text), flags=pattern.flags)
     return Markup().join(markup(piece) if at % 2 else piece for at, piece in enumerate(pieces))
 
 
@@ -70,7 +70,7 @@ def _local_time(at: datetime, format: str = "%Y-%m-%d %H:%M") -> str:
 
 def _visible(value: object) -> object:
     """Control characters and direction overrides are shown as escapes, so that they cannot disguise a text."""
-    return printable(value) if type(value) is str else value
+    return escape_controls(value) if type(value) is str else value
 
 
 _TEMPLATES = Environment(

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from everlog.errors import EverlogError, NotFoundError
-from everlog.privacy import Reader
+from everlog.core.errors import EverlogError, NotFoundError
+from everlog.core.visibility import Reader
 from everlog.space import Space
 
 T = TypeVar("T")

@@ -1,18 +1,26 @@
-"""The connections that all the spaces of one database share within a process."""
+"""A process's connection pool for one database, and each space's access to it."""
 
 import atexit
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import TypeVar
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from everlog.errors import BusyError, EverlogError
-from everlog.store.postgres.connecting import Connection, configure, explained, is_lost, location_of, options_of
+from everlog.core.errors import BusyError, EverlogError
+from everlog.store.postgres.connection import (
+    Connection,
+    configure,
+    explained,
+    is_lost,
+    location_of,
+    lock_timeout,
+    options_of,
+)
 from everlog.store.postgres.locks import Locks
 from everlog.store.postgres.migrations import migrate
 
@@ -61,19 +69,19 @@ class Database:
         # Whoever has a transaction open may also need a connection for a statement, so those never get them all.
         self._transactions = threading.BoundedSemaphore(size // 2)
 
-    def run(self, attempt: Callable[[Connection, bool], T], patience: float) -> T:
+    def run(self, attempt: Callable[[Connection, bool], T], timeout: float) -> T:
         """Call `attempt`, and again with True if its connection is lost. So it must be harmless to repeat."""
-        connection, answer = self._borrow(attempt, patience)
+        connection, answer = self._borrow(attempt, timeout)
         self._pool.putconn(connection)
         return answer
 
     @contextmanager
-    def transaction(self, begin: str, patience: float) -> Iterator[Connection]:
+    def transaction(self, begin: str, timeout: float) -> Iterator[Connection]:
         """A connection on which `begin` has run. It commits if the block ends well, and is never repeated."""
-        if not self._transactions.acquire(timeout=patience):
+        if not self._transactions.acquire(timeout=timeout):
             raise self._exhausted()
         try:
-            connection, _ = self._borrow(lambda each, _: each.execute(begin, prepare=False), patience)
+            connection, _ = self._borrow(lambda each, _: each.execute(begin, prepare=False), timeout)
             try:
                 yield connection
                 connection.commit()
@@ -88,9 +96,9 @@ class Database:
         self._pool.close()
         self.locks.close()
 
-    def _borrow(self, attempt: Callable[[Connection, bool], T], patience: float) -> tuple[Connection, T]:
+    def _borrow(self, attempt: Callable[[Connection, bool], T], timeout: float) -> tuple[Connection, T]:
         """A connection on which `attempt` has worked, and its answer."""
-        deadline, losses = time.monotonic() + patience, list[psycopg.Error]()
+        deadline, losses = time.monotonic() + timeout, list[psycopg.Error]()
         while True:
             try:
                 with ExitStack() as on_failure:
@@ -126,3 +134,54 @@ def _pool_size() -> int:
     if not size.isdecimal() or not 2 <= int(size[:9]) <= 1000:
         raise EverlogError(f"EVERLOG_POOL_SIZE is {size[:20]!r}. It must be a whole number from 2 to 1000.")
     return int(size)
+
+
+# One space's way to the database.
+
+Rows = list[tuple[Any, ...]]
+
+
+class Statements:
+    """Runs statements for one space, which each of them names as `%(space)s`."""
+
+    def __init__(self, connection: Connection, space: str) -> None:
+        self._connection, self._space = connection, space
+
+    def __call__(self, query: str, /, **values: object) -> Rows:
+        assert "%(space)s" in query
+        cursor = self._connection.execute(query, values | {"space": self._space}, binary=True)
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+
+class Tenant:
+    """It holds no connection between calls."""
+
+    def __init__(self, url: str, space: str, timeout: float) -> None:
+        self._url, self._space, self.timeout = url, space, timeout
+        self.location = database(url).location
+
+    def read(self, query: str, /, **values: object) -> Rows:
+        return self._run(lambda sql, _: sql(query, **values))
+
+    def write(self, attempt: Callable[[Statements, bool], T]) -> T:
+        """Each statement commits by itself. If the connection is lost, `attempt` is called again with True."""
+        database(self._url).locks.check()
+        return self._run(attempt)
+
+    @contextmanager
+    def transaction(self, timeout: float, *, only_reads: bool = False) -> Iterator[Statements]:
+        """One that only reads sees one moment throughout."""
+        begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        if not only_reads:
+            database(self._url).locks.check()
+            begin = f"BEGIN; SET LOCAL lock_timeout = '{lock_timeout(timeout)}'"
+        with database(self._url).transaction(begin, timeout) as connection:
+            yield Statements(connection, self._space)
+
+    def lock(self, name: str, timeout: float) -> AbstractContextManager[None]:
+        return database(self._url).locks.hold((self._space, name), timeout)
+
+    def _run(self, attempt: Callable[[Statements, bool], T]) -> T:
+        return database(self._url).run(
+            lambda connection, is_repeat: attempt(Statements(connection, self._space), is_repeat), self.timeout
+        )

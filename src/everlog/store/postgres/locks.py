@@ -9,9 +9,9 @@ from typing import Any
 
 import psycopg
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
 from everlog.store.base import busy
-from everlog.store.postgres.connecting import Connection, configure, explained, is_lost
+from everlog.store.postgres.connection import Connection, configure, explained, is_lost
 
 # Advisory locks belong to the whole database, where another schema may hold another store.
 _KEY = "hashtextextended(current_schema() || ' ' || %s, 0)"

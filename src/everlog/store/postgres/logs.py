@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 
-from everlog.errors import BusyError, ConflictError
-from everlog.records import Event, Head
+from everlog.core.errors import BusyError, ConflictError
+from everlog.core.records import Head, Record
 from everlog.store import lines
 from everlog.store.base import Changes
-from everlog.store.postgres.connecting import lock_timeout
-from everlog.store.postgres.tenant import Rows, Statements, Tenant
+from everlog.store.postgres.connection import lock_timeout
+from everlog.store.postgres.database import Rows, Statements, Tenant
 
 _LAST = 2**62
 _FIRST_PAGE, _GROWTH, _LARGEST_PAGE = 2, 8, 1024
@@ -65,17 +65,17 @@ class Logs:
         found = self._tenant.read(_HEAD, log=log)
         return Head(*found[0]) if found else Head()
 
-    def read(self, log: str, after: int) -> Iterator[Event]:
+    def read(self, log: str, after: int) -> Iterator[Record]:
         return self._events(log, _forward(self._tenant.read, log, after + 1))
 
-    def read_from_message(self, log: str, number: int) -> Iterator[Event]:
+    def read_from_message(self, log: str, number: int) -> Iterator[Record]:
         return self._events(log, _forward(self._tenant.read, log, number, _FROM_MESSAGE if number > 0 else _FORWARD))
 
-    def read_back(self, log: str, before: int | None) -> Iterator[Event]:
+    def read_back(self, log: str, before: int | None) -> Iterator[Record]:
         return self._events(log, _backward(self._tenant.read, log, _LAST if before is None else before - 1))
 
-    def append(self, log: str, events: Sequence[Event], expected: Head | None) -> list[Event]:
-        deadline = time.monotonic() + self._tenant.patience
+    def append(self, log: str, events: Sequence[Record], expected: Head | None) -> list[Record]:
+        deadline = time.monotonic() + self._tenant.timeout
         while True:
             start = head = self.head(log)
             if expected not in (None, start):
@@ -89,10 +89,10 @@ class Logs:
                 )
 
     def rewrite(
-        self, log: str, change: Callable[[Event], Event], is_unwanted: Callable[[bytes], bool] = lambda _: False
+        self, log: str, change: Callable[[Record], Record], is_unwanted: Callable[[bytes], bool] = lambda _: False
     ) -> None:
-        with self._tenant.transaction(self._tenant.patience) as sql:
-            ((revision,),) = sql(_NEXT_REVISION, wait=lock_timeout(self._tenant.patience))
+        with self._tenant.transaction(self._tenant.timeout) as sql:
+            ((revision,),) = sql(_NEXT_REVISION, wait=lock_timeout(self._tenant.timeout))
             raised = "UPDATE everlog_logs SET generation = generation + 1, revision = %(revision)s"
             for (generation,) in sql(f"{raised} WHERE {_OF_LOG} RETURNING generation", log=log, revision=revision):
                 for page in _forward(sql, log, 1):
@@ -118,13 +118,13 @@ class Logs:
         stamps = {log: f"{generation}:{seq}" for log, generation, seq, _ in rows}
         return Changes(str(rows[-1][-1] if rows else since), stamps, complete=not since)
 
-    def _try_append(self, log: str, placed: list[Event]) -> bool:
+    def _try_append(self, log: str, placed: list[Record]) -> bool:
         """Whether the events are stored. If not, another writer came first."""
         after, batch = placed[0].head.seq - 1, int.from_bytes(os.urandom(8), signed=True)
         values = asdict(placed[-1].head) | {
             "numbers": [event.head.messages * (event.kind == "message") for event in placed],
             "lines": [lines.encode(event).decode() for event in placed],
-            "wait": lock_timeout(self._tenant.patience),
+            "wait": lock_timeout(self._tenant.timeout),
         }
         ours = f"SELECT 1 FROM everlog_events WHERE {_OF_LOG} AND seq = %(after)s + 1 AND batch = %(batch)s"
 
@@ -134,14 +134,14 @@ class Logs:
 
         return self._tenant.write(attempt)
 
-    def _events(self, log: str, pages: Iterator[Rows]) -> Iterator[Event]:
+    def _events(self, log: str, pages: Iterator[Rows]) -> Iterator[Record]:
         for page in pages:
             for seq, line, _ in page:
                 if decoded := lines.decode(line.encode()):
                     yield decoded[0]
                 else:
                     self._report(
-                        f"Event {seq} of {log} in {self._tenant.location} is damaged, and is skipped. "
+                        f"Record {seq} of {log} in {self._tenant.location} is damaged, and is skipped. "
                         "Repair its row in everlog_events or restore it from a backup; the others are unaffected."
                     )
 

@@ -4,8 +4,8 @@ Every key begins with the space, and every statement names one space, so the tab
 Columns that hold stored words have no statistics, since those would keep samples where `erase` cannot reach.
 """
 
-from everlog.errors import EverlogError
-from everlog.store.postgres.connecting import Connection
+from everlog.core.errors import EverlogError
+from everlog.store.postgres.connection import Connection
 
 _TRUTH = """
 CREATE TABLE everlog_spaces (space text COLLATE "C" PRIMARY KEY, revision bigint NOT NULL);

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 
-from everlog.errors import ConflictError, EverlogError
-from everlog.records import Document, Event, Head
-from everlog.store.base import Changes, check_size, report
-from everlog.store.paths import SETTINGS_FILE, check_path
+from everlog.core.errors import ConflictError, EverlogError
+from everlog.core.records import Document, Head, Record
+from everlog.core.times import now
+from everlog.store.base import SETTINGS_FILE, Changes, check_path, check_size, report
+from everlog.store.postgres.database import Statements, Tenant
 from everlog.store.postgres.logs import Logs
-from everlog.store.postgres.tenant import Statements, Tenant
-from everlog.times import now
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _OF_PATH = "space = %(space)s AND path = %(path)s"
@@ -29,8 +28,8 @@ _CHECK_ABSENT = f"SELECT 1 WHERE NOT EXISTS ({_STAMP})"
 
 
 class PostgresStore:
-    def __init__(self, url: str, space: str | None, *, patience: float = 30) -> None:
-        self.tenant = Tenant(url, space or "", patience)
+    def __init__(self, url: str, space: str | None, *, timeout: float = 30) -> None:
+        self.tenant = Tenant(url, space or "", timeout)
         self.location = self.tenant.location + (f" (space {space})" if space else "")
         self.problems: set[str] = set()
         self._logs = Logs(self.tenant, lambda problem: report(self, problem))
@@ -38,19 +37,19 @@ class PostgresStore:
     def head(self, log: str) -> Head:
         return self._logs.head(log)
 
-    def read(self, log: str, *, after: int = 0) -> Iterator[Event]:
+    def read(self, log: str, *, after: int = 0) -> Iterator[Record]:
         return self._logs.read(log, after)
 
-    def read_back(self, log: str, *, before: int | None = None) -> Iterator[Event]:
+    def read_back(self, log: str, *, before: int | None = None) -> Iterator[Record]:
         return self._logs.read_back(log, before)
 
-    def read_from_message(self, log: str, number: int) -> Iterator[Event]:
+    def read_from_message(self, log: str, number: int) -> Iterator[Record]:
         return self._logs.read_from_message(log, number)
 
-    def append(self, log: str, events: Sequence[Event], *, expected: Head | None = None) -> list[Event]:
+    def append(self, log: str, events: Sequence[Record], *, expected: Head | None = None) -> list[Record]:
         return self._logs.append(log, events, expected)
 
-    def rewrite(self, log: str, change: Callable[[Event], Event]) -> None:
+    def rewrite(self, log: str, change: Callable[[Record], Record]) -> None:
         self._logs.rewrite(log, change)
 
     def sweep(self, is_unwanted: Callable[[str, bytes], bool]) -> None:
@@ -99,7 +98,7 @@ class PostgresStore:
         self.tenant.write(attempt)
 
     def lock(self, name: str, *, timeout: float | None = None) -> AbstractContextManager[None]:
-        return self.tenant.lock(name, self.tenant.patience if timeout is None else timeout)
+        return self.tenant.lock(name, self.tenant.timeout if timeout is None else timeout)
 
     def close(self) -> None:
         """The connections belong to the process, and serve its other spaces."""

@@ -7,19 +7,19 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
+from everlog.core.records import Document, Event, Head, Privacy
+from everlog.core.times import local
+from everlog.core.visibility import Reader
 from everlog.formats.content import map_strings
-from everlog.log import SessionLog
+from everlog.log.session_log import SessionLog
 from everlog.notes.history import revision_in
 from everlog.notes.lookup import visible_part
 from everlog.notes.storage import NoteStorage
-from everlog.privacy import Reader
-from everlog.records import Document, Event, Head, Privacy
 from everlog.store import ARCHIVE, HISTORY, SESSIONS, SETTINGS_FILE, Store, lines
 from everlog.store.disk import explained, replacing
-from everlog.times import local
-from everlog.upkeep.archive import layout
-from everlog.upkeep.rewording import WORDLESS, reworded_document, reworded_message, reworded_revision, tombstone
+from everlog.upkeep.archive import format
+from everlog.upkeep.redaction import WORDLESS, redact_document, redact_message, redact_revision, tombstone
 
 _MAX_GAP = 100_000
 
@@ -38,7 +38,7 @@ class Export:
 
 def export(store: Store, reader: Reader, path: Path) -> Export:
     """For the store's owner, all of it, word for word. For any other reader, what it may see, with secrets masked."""
-    if path.exists() and not layout.is_archive(path):
+    if path.exists() and not format.is_archive(path):
         raise EverlogError(f"{path} exists, and is not an everlog archive. Name a new file, such as memory.zip.")
     logs, paths = store.changes().logs, [*sorted(store.documents()), SETTINGS_FILE]
     if not logs and len(paths) == 1:
@@ -47,7 +47,7 @@ def export(store: Store, reader: Reader, path: Path) -> Export:
     heads: dict[str, Head] = {}
     times: dict[str, datetime] = {}
     with explained("write", path), replacing(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zip:
-        zip.writestr(layout.MANIFEST, json.dumps({"format": layout.VERSION, "audience": reader.audience}))
+        zip.writestr(format.MANIFEST, json.dumps({"format": format.VERSION, "audience": reader.audience}))
         for document in _documents(store, paths, reader, left_out):
             zip.writestr(_file_member(document), document.data, zipfile.ZIP_DEFLATED)
             times[document.path] = document.modified
@@ -70,7 +70,7 @@ def _file_member(document: Document) -> zipfile.ZipInfo:
     """ZIP's own time is coarse and has no zone, so the exact one is in the member's comment."""
     shown = local(document.modified).timetuple()[:6]
     member = zipfile.ZipInfo(
-        layout.FILES + document.path, min(max(shown, (1980, 1, 1, 0, 0, 0)), (2107, 1, 1, 0, 0, 0))
+        format.FILES + document.path, min(max(shown, (1980, 1, 1, 0, 0, 0)), (2107, 1, 1, 0, 0, 0))
     )
     member.comment = document.modified.isoformat().encode()
     return member
@@ -81,7 +81,7 @@ def _documents(store: Store, paths: list[str], reader: Reader, left_out: list[st
         try:
             document = store.document(path)
             if document and (seen := visible_part(document, reader)):
-                yield seen if reader.is_person else reworded_document(seen, reader.shown)
+                yield seen if reader.is_person else redact_document(seen, reader.shown)
         except EverlogError as error:
             left_out.append(str(error) if reader.is_person else "A file cannot be read. Run `everlog status --check`.")
 
@@ -90,7 +90,7 @@ def _write_log(zip: zipfile.ZipFile, log: str, events: Iterator[Event]) -> Head:
     last = next(events, None)
     if last is None:
         return Head()
-    with zip.open(layout.member_of(log), "w", force_zip64=True) as member:
+    with zip.open(format.member_of(log), "w", force_zip64=True) as member:
         member.write(lines.encode(last))
         for last in events:
             member.write(lines.encode(last))
@@ -128,7 +128,7 @@ def _seen(store: Store, log: str, reader: Reader, paths: Collection[str], left_o
     if log == HISTORY:
         head = Head()
         for event in _seen_revisions(store, reader, paths):
-            yield reworded_revision(event, reader.shown).placed(head := head.after(event.kind))
+            yield redact_revision(event, reader.shown).placed(head := head.after(event.kind))
     elif log.startswith(SESSIONS):
         settings = SessionLog(store, log.removeprefix(SESSIONS)).settings()
         if settings and reader.may_see(settings.privacy):
@@ -143,7 +143,7 @@ def _seen_event(event: Event, reader: Reader) -> Event:
         return tombstone(event)
     if event.kind == "observation":
         return replace(event, body=map_strings(event.body, reader.shown))
-    return reworded_message(event, reader.shown)
+    return redact_message(event, reader.shown)
 
 
 def _seen_revisions(store: Store, reader: Reader, paths: Collection[str]) -> Iterator[Event]:

@@ -11,14 +11,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from everlog.errors import EverlogError
-from everlog.records import Document, Event, Head
-from everlog.refs import check_name
-from everlog.settings import read_settings
+from everlog.core.errors import EverlogError
+from everlog.core.records import Document, Event, Head
+from everlog.core.refs import check_name
+from everlog.core.settings import read_settings
 from everlog.store import ERASURES, SESSIONS, SETTINGS_FILE, Store, lines
 from everlog.store.base import check_size
 from everlog.store.disk import explained
-from everlog.upkeep.archive import layout
+from everlog.upkeep.archive import format
 
 _MAX_LINE = 256 * 2**20
 _MAX_GROWTH, _ALWAYS_ALLOWED = 200, 2**30
@@ -56,7 +56,7 @@ def restore(store: Store, path: Path) -> Restored:
 
 
 def _members(zip: zipfile.ZipFile, size: int) -> tuple[dict[str, zipfile.ZipInfo], list[zipfile.ZipInfo]]:
-    members = layout.members_of(zip)
+    members = format.members_of(zip)
     if (unpacked := sum(member.file_size for member in members)) > max(_ALWAYS_ALLOWED, size * _MAX_GROWTH):
         raise _MalformedError(f"it would unpack to {unpacked >> 20:,} MB, over {_MAX_GROWTH} times its size")
     if len({member.filename for member in members}) < len(members):
@@ -66,23 +66,23 @@ def _members(zip: zipfile.ZipFile, size: int) -> tuple[dict[str, zipfile.ZipInfo
     _check_manifest(zip, {member.filename: member for member in members})
     logs, files = {}, []
     for member in members:
-        name, log = member.filename, layout.log_of(member.filename)
-        if name.startswith(layout.FILES):
+        name, log = member.filename, format.log_of(member.filename)
+        if name.startswith(format.FILES):
             files.append(member)
-        elif re.fullmatch(f"{SESSIONS}.+|[a-z_-]{{1,40}}", log) and layout.member_of(log) == name:
+        elif re.fullmatch(f"{SESSIONS}.+|[a-z_-]{{1,40}}", log) and format.member_of(log) == name:
             check_name(log.removeprefix(SESSIONS), "session id")
             logs[log] = member
-        elif name != layout.MANIFEST:
+        elif name != format.MANIFEST:
             raise _MalformedError(f"{name[:200]!r} is neither a log nor a file of a store")
     return logs, files
 
 
 def _check_manifest(zip: zipfile.ZipFile, members: dict[str, zipfile.ZipInfo]) -> None:
     try:
-        with zip.open(members[layout.MANIFEST]) as member:
-            is_newer = json.loads(member.read(2**16))["format"] > layout.VERSION
+        with zip.open(members[format.MANIFEST]) as member:
+            is_newer = json.loads(member.read(2**16))["format"] > format.VERSION
     except (ValueError, KeyError, TypeError, RecursionError):
-        raise _MalformedError(f"{layout.MANIFEST} does not give its format") from None
+        raise _MalformedError(f"{format.MANIFEST} does not give its format") from None
     if is_newer:
         raise EverlogError(f"{zip.filename} was written by a newer everlog. Upgrade everlog; the store is unchanged.")
 
@@ -125,7 +125,7 @@ def _events(zip: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[tuple[Eve
 
 
 def _document(zip: zipfile.ZipFile, member: zipfile.ZipInfo) -> Document:
-    path = member.filename.removeprefix(layout.FILES)
+    path = member.filename.removeprefix(format.FILES)
     check_size(path, member.file_size)
     try:  # A member that was edited or added with another program has only ZIP's own time.
         text = member.comment.decode() or "{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*member.date_time)

@@ -8,17 +8,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from everlog.log import SessionLog
-from everlog.notes.files.documents import retrying
-from everlog.privacy import Reader
-from everlog.records import Event
+from everlog.core.records import Event
+from everlog.core.visibility import Reader
+from everlog.log.session_log import SessionLog
+from everlog.notes.documents import retrying
 from everlog.space import Space
 from everlog.store import ERASURES, HISTORY, SESSIONS, Store, is_empty
-from everlog.upkeep.erasing.files import cleaned_document
-from everlog.upkeep.erasing.logs import Clean, cleaned_revision, without_copies, without_target
-from everlog.upkeep.erasing.origins import may_hold
+from everlog.upkeep.erasing.cleaning import Clean, cleaned_document, cleaned_revision, without_copies, without_target
 from everlog.upkeep.erasing.survey import Mention, Survey
-from everlog.upkeep.erasing.target import Target
+from everlog.upkeep.erasing.target import Target, may_hold
 
 _ROUNDS = 3
 """Another process may copy the text while it is being erased."""
@@ -130,7 +128,7 @@ def _apply(store: Store, target: Target, survey: Survey) -> None:
         _rewrite(store, log, without_target(target, session), is_whole=session in target.sessions)
     with store.lock("journal"):
         pass  # A flush that read the old log has ended now, so the next survey sees it. A later one writes nothing.
-    if survey.has_scraps:
+    if survey.has_fragments:
         store.sweep(survey.is_unwanted)
 
 

@@ -5,8 +5,8 @@ import unicodedata
 
 import re2
 
-from everlog.errors import EverlogError
-from everlog.records import ERASED
+from everlog.core.errors import EverlogError
+from everlog.core.records import ERASED
 
 MAX_CHARACTERS, MAX_LINES = 5_000, 200
 """Room for a private key. The pattern for a much longer text is more than RE2 compiles."""

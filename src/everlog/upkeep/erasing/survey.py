@@ -4,21 +4,26 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import NamedTuple
 
-from everlog.errors import EverlogError
-from everlog.log import SessionLog
-from everlog.notes import Note, layout
+from everlog.core.errors import EverlogError
+from everlog.core.records import Document, Event
+from everlog.core.visibility import Reader
+from everlog.log.session_log import SessionLog
+from everlog.notes import locations
 from everlog.notes.history import History
 from everlog.notes.lookup import visible_part
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.markdown.page import Page
-from everlog.privacy import Reader
-from everlog.records import Document, Event
+from everlog.notes.note import Note
 from everlog.store import ARCHIVE, ERASURES, HISTORY, SESSIONS, SETTINGS_FILE, Store
-from everlog.upkeep.erasing.affected import Affected
-from everlog.upkeep.erasing.files import changed_entries, cleaned_document
-from everlog.upkeep.erasing.logs import Clean, cleaned_revision, without_copies, without_target
-from everlog.upkeep.erasing.origins import IMPORT_RECORD, markdown_origins
-from everlog.upkeep.erasing.target import Target
+from everlog.upkeep.erasing.cleaning import (
+    Clean,
+    changed_entries,
+    cleaned_document,
+    cleaned_revision,
+    without_copies,
+    without_target,
+)
+from everlog.upkeep.erasing.target import IMPORT_RECORD, Affected, Target, markdown_origins
 
 
 class Mention(NamedTuple):
@@ -39,7 +44,7 @@ class Survey:
         """Weekly digests come first, since the journal tells which of their lines have to go."""
         self.changes_history = False
         self.holding_logs: list[str] = []
-        self.has_scraps = False
+        self.has_fragments = False
         self.erased: list[Mention] = []
         self.derived: set[tuple[str, int]] = set()
         """The events that change besides those in `erased`, as far as the reader may see."""
@@ -61,20 +66,22 @@ class Survey:
         survey._read_documents()  # They hold the notes, and the journal copies messages.
         survey._read_history()  # Of notes and files.
         survey._read_copies(logs)  # Of any of these.
-        store.sweep(survey._note_scrap)
+        store.sweep(survey._note_fragment)
         return survey
 
     @property
     def is_clean(self) -> bool:
-        return not (self.copying_logs or self.documents or self.changes_history or self.holding_logs or self.has_scraps)
+        return not (
+            self.copying_logs or self.documents or self.changes_history or self.holding_logs or self.has_fragments
+        )
 
-    def is_unwanted(self, name: str, scrap: bytes) -> bool:
-        """Nothing tells what a scrap was, so any that stands with the target goes with it."""
+    def is_unwanted(self, name: str, fragment: bytes) -> bool:
+        """Nothing tells what a fragment was, so any that stands with the target goes with it."""
         file = self._target.file
         is_near = (file and name == file.path) or (
             name.startswith(SESSIONS) and self._target.names(name.removeprefix(SESSIONS))
         )
-        return bool(is_near) or self._target.is_in(scrap)
+        return bool(is_near) or self._target.is_in(fragment)
 
     def _read_log(self, log: str) -> None:
         target, session = self._target, log.removeprefix(SESSIONS)
@@ -105,7 +112,7 @@ class Survey:
     def _read_notes(self) -> None:
         notes = dict(History(self._store).known().notes)
         for path in self._store.documents():
-            if layout.is_markdown(path) and layout.holds_notes(path) and (document := self._document(path)):
+            if locations.is_markdown(path) and locations.holds_notes(path) and (document := self._document(path)):
                 notes |= NoteFile(document).notes
         for note in notes.values():
             self._read_note(note)
@@ -126,14 +133,16 @@ class Survey:
 
     def _read_documents(self) -> None:
         target, origins = self._target, markdown_origins(self._store)
-        for path in sorted([*self._store.documents(), SETTINGS_FILE], key=lambda p: (p.startswith(layout.DIGESTS), p)):
+        for path in sorted(
+            [*self._store.documents(), SETTINGS_FILE], key=lambda p: (p.startswith(locations.DIGESTS), p)
+        ):
             if not (document := self._document(path)):
                 continue
             if path == SETTINGS_FILE or IMPORT_RECORD.fullmatch(path):
                 if target.is_in(document.data):
                     self.obstacles.append(Mention(f"It is in {path}. Edit that file yourself.", self._reader.is_person))
                 continue
-            if layout.day_of(path.removeprefix(ARCHIVE)):
+            if locations.day_of(path.removeprefix(ARCHIVE)):
                 self.affected.entries |= changed_entries(target, self.affected, Page(document))
             self._read_document(document, origins.get(path))
         self.documents.reverse()
@@ -173,7 +182,7 @@ class Survey:
             return document if document and isinstance(document.text, str) else None
         except EverlogError as error:
             is_named = self._target.file is not None and self._target.file.path == path.removeprefix(ARCHIVE)
-            if self._target.phrase or is_named or layout.holds_notes(path) or layout.is_journal(path):
+            if self._target.phrase or is_named or locations.holds_notes(path) or locations.is_journal(path):
                 self.obstacles.append(Mention(f"A file could not be checked. {error}", self._reader.is_person))
             return None
 
@@ -185,8 +194,8 @@ class Survey:
         self.derived |= {place for place, privacy in changed.items() if self._reader.may_see(privacy)}
         return len(changed)
 
-    def _note_scrap(self, name: str, scrap: bytes) -> bool:
-        if self.is_unwanted(name, scrap):
-            self.has_scraps = True
+    def _note_fragment(self, name: str, fragment: bytes) -> bool:
+        if self.is_unwanted(name, fragment):
+            self.has_fragments = True
             self.erased.append(Mention(f"a damaged line or an unfinished write in {name}", self._reader.is_person))
         return False

@@ -8,16 +8,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from everlog.errors import ConflictError, EverlogError
+from everlog.core.errors import ConflictError, EverlogError
+from everlog.core.records import Event, Head, Json, Privacy, SessionSettings
+from everlog.core.visibility import Reader
 from everlog.formats.content import string
 from everlog.integrations.hosts.sessions import reader_of
-from everlog.integrations.importing.host import Transcript
+from everlog.integrations.importing.capture import recognise, store_transcript
 from everlog.integrations.importing.names import project_of, usable_name
-from everlog.integrations.importing.results import FileReport
-from everlog.integrations.importing.transcripts import recognise, store_transcript
-from everlog.log import SessionLog, settings_event
-from everlog.privacy import Reader
-from everlog.records import Event, Head, Json, Privacy, SessionSettings
+from everlog.integrations.importing.parser import Transcript
+from everlog.integrations.importing.reading import FileReport
+from everlog.log.session_log import SessionLog, settings_event
 from everlog.store import Store
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from everlog.masking import mask
-from everlog.quoting import one_line
+from everlog.core.escaping import one_line
+from everlog.core.masking import mask
+from everlog.core.times import now
 from everlog.store import Store
-from everlog.times import now
 
 _MOST = 50
 _LISTED_FOR = timedelta(days=7)

@@ -12,12 +12,12 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
+from everlog.core.records import Json
+from everlog.core.visibility import check_level
 from everlog.integrations.hosts.hooks import failure_log
 from everlog.integrations.hosts.hooks.call import HookCall, Reply
-from everlog.integrations.hosts.hooks.events import HANDLERS
-from everlog.privacy import check_level
-from everlog.records import Json
+from everlog.integrations.hosts.hooks.handlers import HANDLERS
 from everlog.store import open_store
 
 _WORK_SECONDS, _RECORD_SECONDS = 1.4, 0.3
@@ -77,8 +77,8 @@ class _Hook:
         except getopt.GetoptError as error:
             raise EverlogError(f"Its command is wrong: {error}. {_RUN_SETUP}") from None
         options = self._options = dict(pairs)
-        patience = _PRECOMPACT_LOCK_SECONDS if self.event == "PreCompact" else _LOCK_SECONDS
-        with closing(open_store(options.get("--store"), options.get("--space"), patience=patience)) as store:
+        timeout = _PRECOMPACT_LOCK_SECONDS if self.event == "PreCompact" else _LOCK_SECONDS
+        with closing(open_store(options.get("--store"), options.get("--space"), timeout=timeout)) as store:
             self._location = store.location
             if words != [self.event] or self.event not in HANDLERS:
                 raise EverlogError(f"Its command must name one of {', '.join(HANDLERS)}. {_RUN_SETUP}")

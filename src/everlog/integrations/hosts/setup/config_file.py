@@ -10,7 +10,7 @@ from typing import Any
 
 import json5
 
-from everlog.errors import EverlogError
+from everlog.core.errors import EverlogError
 from everlog.integrations.hosts.setup import json_edit, toml_edit
 from everlog.integrations.hosts.setup.json_edit import KeyPath
 from everlog.store.disk import make_folder, replacing

@@ -8,13 +8,13 @@ import sys
 from dataclasses import dataclass
 from itertools import pairwise
 
+from everlog.core.records import Privacy
+from everlog.core.refs import check_name
+from everlog.core.visibility import LEVELS
 from everlog.formats.content import mapping, string
 from everlog.integrations.hosts.setup.config_file import ConfigFile
 from everlog.integrations.hosts.setup.hosts import Host
 from everlog.integrations.hosts.setup.json_edit import KeyPath
-from everlog.privacy import LEVELS
-from everlog.records import Privacy
-from everlog.refs import check_name
 
 _HOOK_SECONDS = {
     "SessionStart": 10,

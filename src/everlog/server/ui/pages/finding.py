@@ -4,10 +4,11 @@ from typing import cast, get_args
 
 from starlette.responses import RedirectResponse, Response
 
-from everlog.fetch import fetch, paged
-from everlog.records import EntryKind, Role
-from everlog.refs import FileRef, MessageRef, NoteRef, parse_ref
-from everlog.search import WEAK, Query
+from everlog.core.records import EntryKind, Role
+from everlog.core.refs import FileRef, MessageRef, NoteRef, parse_ref
+from everlog.search.fetch import paged
+from everlog.search.query import Query
+from everlog.search.ranking.confidence import WEAK
 from everlog.server.ui.rendering import render, url
 from everlog.server.ui.visit import Visit
 
@@ -46,7 +47,7 @@ def ref(visit: Visit) -> Response:
     if isinstance(parsed, MessageRef) and parsed.last:
         return RedirectResponse(url("/session", id=parsed.session, at=parsed.first) + f"#m{parsed.first}", 303)
     is_message = isinstance(parsed, MessageRef)
-    whole = fetch(space, str(parsed), reader, around=int(is_message))
+    whole = space.get(str(parsed), reader, around=int(is_message))
     return render(
         "ref",
         parsed=parsed,

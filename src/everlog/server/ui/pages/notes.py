@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from starlette.responses import RedirectResponse, Response
 
-from everlog.errors import NotFoundError
-from everlog.notes import Note
-from everlog.notes.drafting import MAX_NOTE, note_ref
-from everlog.privacy import LEVELS, check_level
-from everlog.refs import NoteRef
+from everlog.core.errors import NotFoundError
+from everlog.core.refs import NoteRef
+from everlog.core.visibility import LEVELS, check_level
+from everlog.notes.note import Note
+from everlog.notes.writing import MAX_NOTE, note_ref
 from everlog.server.ui.rendering import render, url
 from everlog.server.ui.visit import Visit
 

@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 
 from starlette.responses import PlainTextResponse, Response
 
-from everlog.errors import NotFoundError
-from everlog.explaining import timeline as measuring
-from everlog.explaining import transcript as reading
-from everlog.explaining.explain import explain, visible_log
-from everlog.explaining.replay import MOST_REPLAYED, replayed
-from everlog.explaining.timeline import Timeline, Totals, stretch_of
-from everlog.fetch import fetch
-from everlog.privacy import Reader
-from everlog.quoting import encodable
-from everlog.records import Head
+from everlog.context.explain import timeline as measuring
+from everlog.context.explain import transcript as reading
+from everlog.context.explain.replay import MOST_REPLAYED, replayed
+from everlog.context.explain.step import explain, visible_log
+from everlog.context.explain.timeline import Timeline, Totals, stretch_of
+from everlog.core.errors import NotFoundError
+from everlog.core.escaping import encodable
+from everlog.core.records import Head
+from everlog.core.visibility import Reader
 from everlog.server.ui.chart import chart_of
 from everlog.server.ui.rendering import render, url
 from everlog.server.ui.visit import Visit
@@ -72,7 +71,7 @@ def step(visit: Visit) -> Response:
         if not place.has_request:
             return _page("step", place, found=None)
         asked = place.space, place.id, place.reader, place.step
-        summaries = [(s, fetch(place.space, place.id + s.ref, place.reader)) for s in measuring.summaries_at(*asked)]
+        summaries = [(s, place.space.get(place.id + s.ref, place.reader)) for s in measuring.summaries_at(*asked)]
         return _page("step", place, found=explain(*asked), summaries=summaries)
 
 

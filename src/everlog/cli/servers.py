@@ -1,0 +1,157 @@
+"""`everlog mcp`, `serve`, `ui` and `token`"""
+
+import secrets
+import socket
+import sys
+from contextlib import closing, suppress
+from dataclasses import asdict
+from typing import Annotated
+
+from cyclopts import App, Parameter, validators
+
+from everlog.cli.common import HERE, AgentAudience, AsJson, Flag, SpaceOption, StoreOption, Where, say, say_json
+from everlog.core.errors import EverlogError
+from everlog.core.times import local_day
+from everlog.core.visibility import Reader
+from everlog.server import tokens
+from everlog.space import Space
+from everlog.store import open_server_records, open_store
+
+
+def mcp(*, store: StoreOption = None, space: SpaceOption = None, audience: AgentAudience = "private") -> None:
+    """Serve the memory tools over standard input and output. `everlog setup` has a host run this."""
+    from everlog.server.mcp import serve_stdio  # Imported late: the SDK takes a second, which `--help` does not need.
+
+    serve_stdio(lambda: Space(open_store(store, space)), audience)
+
+
+# `everlog serve`
+
+_GRACE_SECONDS = 30
+
+
+def serve(
+    *,
+    store: StoreOption = None,
+    host: str = "127.0.0.1",
+    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8750,
+    rate: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 600,
+) -> None:
+    """Serve the memory tools over MCP at /mcp, to those who have a token from `everlog token create`.
+
+    Args:
+        host: The address to listen on. The server speaks plain HTTP, so put TLS in front of any but loopback.
+        port: 0 takes a free one.
+        rate: Requests a minute for each token. Each copy of the server counts by itself.
+    """
+    import uvicorn  # Imported late: with the MCP SDK it takes a second, which `--help` does not need.
+
+    from everlog.server.http import build_app
+
+    app, is_v6 = build_app(store, per_minute=rate), ":" in host
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if is_v6 else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        raise EverlogError(f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.") from None
+    with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Else each answer's body waits for an ACK.
+        print(f"Serving http://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}/mcp", flush=True)
+        config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=_GRACE_SECONDS)
+        uvicorn.Server(config).run([listener])
+
+
+# `everlog ui`
+
+_LOOPBACK = "127.0.0.1"
+
+
+def ui(*, port: int = 0, where: Where = HERE) -> None:
+    """Open the inspector, a local web page that shows what the agent knows.
+
+    Args:
+        port: The port on 127.0.0.1. 0 takes any free one.
+    """
+    import uvicorn
+
+    from everlog.server.ui import inspector
+
+    token = secrets.token_urlsafe(24)
+    with closing(Space(open_store(where.store, where.space), is_onlooker=True)) as space, _listening(port) as listener:
+        app = inspector(space, Reader(where.audience), token)
+        # No access log, since it would hold the token and what was searched for.
+        config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", proxy_headers=False)
+        say(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/?token={token}")
+        say(f"Open this link to inspect {space.store.location}. It works once. Ctrl+C stops the inspector.")
+        sys.stdout.flush()
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+def _listening(port: int) -> socket.socket:
+    """Bound before the link is printed, so that the link works at once."""
+    if not 0 <= port <= 65_535:
+        raise EverlogError(f"There is no port {port}. Pass one from 1 to 65535, or leave --port out.")
+    try:
+        return socket.create_server((_LOOPBACK, port))
+    except OSError as error:
+        raise EverlogError(f"Port {port} cannot be used: {error.strerror}. Leave --port out for a free one.") from None
+
+
+# `everlog token`
+
+token_app = App(name="token", help="Create, list and revoke the tokens that `serve` accepts.")
+
+
+@token_app.command
+def create(
+    name: str | None = None,
+    /,
+    *,
+    store: StoreOption = None,
+    space: str | None = None,
+    audience: tokens.Audience = "private",
+    write: Flag = False,
+    json: AsJson = False,
+) -> None:
+    """Print a new token. Only its hash is stored, so it cannot be shown again.
+
+    Args:
+        name: A label, such as whose it is.
+        space: The one tenant that it opens. With none, it opens the store's own space.
+        audience: Show its bearer only the records at this privacy level or a more open one.
+        write: Let it change the memory as well as read it.
+    """
+    with closing(open_server_records(store)) as records:
+        token, grant = tokens.create(records, space=space, audience=audience, may_write=write, name=name)
+    if json:
+        say_json({"token": token} | asdict(grant))
+    else:
+        say(token)
+
+
+@token_app.command(name="list")
+def list_(*, store: StoreOption = None, json: AsJson = False) -> None:
+    """Show each token's id and what it grants, oldest first."""
+    with closing(open_server_records(store)) as records:
+        grants = tokens.grants(records)
+    if json:
+        say_json(grants)
+    else:
+        say("\n".join(map(_row, grants)) or "There are no tokens. `everlog token create` makes one.")
+
+
+@token_app.command
+def revoke(id: str, /, *, store: StoreOption = None) -> None:
+    """End a token at once, on every copy of the server.
+
+    Args:
+        id: As `everlog token list` shows it, or the token itself.
+    """
+    with closing(open_server_records(store)) as records:
+        say(f"Revoked {tokens.revoke(records, id)}.")
+
+
+def _row(grant: tokens.Grant) -> str:
+    rights = f"{'write' if grant.may_write else 'read':5}  {grant.audience:7}"
+    space = f"space {grant.space}" if grant.space else "the store's own space"
+    return f"{grant.id}  {local_day(grant.created)}  {rights}  {space}  {grant.name or ''}".rstrip()

@@ -1,0 +1,189 @@
+"""`everlog status`, `erase` and `export`"""
+
+import sys
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
+from everlog.context.explain.step import visible_log
+from everlog.core.errors import EverlogError
+from everlog.core.escaping import one_line
+from everlog.core.refs import MessageRef, ObservationRef, parse_ref
+from everlog.core.times import to_minute
+from everlog.core.visibility import Reader
+from everlog.integrations.hosts.hooks.failure_log import failures
+from everlog.space import Space
+from everlog.store import is_empty, open_store
+from everlog.upkeep import check as checking
+from everlog.upkeep.archive import exporting
+from everlog.upkeep.erasing import erasure
+from everlog.upkeep.erasing.phrase import MAX_CHARACTERS
+from everlog.upkeep.overview import Overview, overview
+
+_MOST_FAILURES = 5
+
+
+def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) -> int:
+    """Show what the store holds, and what is due.
+
+    Args:
+        check: Read every log and file, and exit with 1 if any is damaged.
+    """
+    with where.opened() as (space, reader):
+        if check and not reader.is_person:
+            raise EverlogError("--check reads and names local records too. Run it without --audience.")
+        faults = checking.check(space) if check else []
+        # What is damaged cannot be measured.
+        found = Overview(location=space.store.location, problems=tuple(faults)) if faults else overview(space, reader)
+        verdict = "Every log and file was read, and none is damaged."
+        if check and is_empty(space.store):
+            verdict = "There is nothing here to check. If there should be, check --store and --space."
+        failed = failures(space.store) if reader.is_person else []
+    if json:
+        say_json(asdict(found) | {"failed_hooks": failed})
+        return 1 if faults else 0
+    say(found.location)
+    if found.layers:
+        _show(found)
+    if failed:
+        say(f"\nHooks that failed in the last week: {len(failed):,}")
+    for each in failed[:_MOST_FAILURES]:
+        say(f"  {to_minute(each.at)}  {each.host} {each.event}: {one_line(each.message, 200)}")
+    if found.problems:
+        say("\n  ".join(["\nProblems", *found.problems]))
+    if check and not faults:
+        say(f"\n{verdict}")
+    return 1 if faults else 0
+
+
+def _show(found: Overview) -> None:
+    say()
+    for layer in found.layers:
+        size = ", ".join(f"{what}: {count:,}" for what, count in layer.size.items())
+        rows = filter(None, (size, layer.policy, layer.due and f"Due: {layer.due}"))
+        say(f"{layer.name:<11}" + f"\n{'':<11}".join(rows))
+    if found.spend:
+        say(f"{'model':<11}{found.spend}")
+    if not found.sessions:
+        say("\nThere are no sessions yet. `everlog import` brings some in, and `everlog setup` connects an agent.")
+        return
+    say("\nLatest sessions")
+    for each in found.sessions:
+        scope = "".join(f", {what} {name}" for what, name in (("project", each.project), ("agent", each.agent)) if name)
+        say(f"  {to_minute(each.last_at)}  {each.id} (messages: {each.messages:,}{scope})")
+
+
+# `everlog erase`
+
+_MOST_LISTED = 20
+
+
+def erase(
+    text: str | None = None,
+    /,
+    *,
+    ref: str | None = None,
+    session: str | None = None,
+    stdin: Flag = False,
+    dry_run: Flag = False,
+    json: AsJson = False,
+    where: Where = HERE,
+) -> int:
+    """Destroy a text, a record or a session, with all that was derived from it. This cannot be undone.
+
+    Args:
+        text: Replace this wherever it is, in any case or spacing, and also inside longer words.
+        ref: Destroy messages (billing#12-15), a note (note:ID), a file, or lines of one (topics/plan.md:10-20).
+        session: Destroy every message of this session, and of its subagents.
+        stdin: Read the text from standard input, which keeps it out of your shell's history.
+        dry_run: Show what would go, and change nothing.
+    """
+    if stdin and text is not None:
+        raise EverlogError("There is a text and also --stdin. Give only one of them.")
+    if stdin:
+        text = sys.stdin.read(MAX_CHARACTERS + 1).removeprefix("\ufeff")
+        if "\ufffd" in text or "\0" in text:
+            raise EverlogError("Standard input is not UTF-8, so it would match nothing. Send the text as UTF-8.")
+    with where.opened() as (space, reader):
+        if is_empty(space.store):
+            raise EverlogError(
+                f"There is no store at {space.store.location}, or nothing is in it yet. Check --store and --space."
+            )
+        if text is not None and not stdin and _is_ref(space, reader, text):
+            raise EverlogError(
+                "That is a ref. To erase its record, put --ref before it; to erase it as text, use --stdin."
+            )
+        receipt = erasure.erase(space, reader, text, ref=ref, session=session, dry_run=dry_run)
+        if reader.is_person and not receipt.erased and (named := session or _session_of(ref)):
+            visible_log(space, named, reader)  # A mistyped name must not pass for a session that is clean.
+    if json:
+        say_json(receipt)
+    else:
+        _show_receipt(receipt, sees_all=reader.is_person)
+    return 1 if receipt.remaining and not dry_run else 0
+
+
+def _is_ref(space: Space, reader: Reader, text: str) -> bool:
+    try:
+        space.get(text, reader)
+    except EverlogError:
+        return False
+    return True
+
+
+def _session_of(ref: str | None) -> str | None:
+    return parsed.session if ref and isinstance(parsed := parse_ref(ref), MessageRef | ObservationRef) else None
+
+
+def _show_receipt(receipt: erasure.Receipt, *, sees_all: bool) -> None:
+    is_found = bool(receipt.erased or receipt.derived)
+    _listed("Would erase from:" if receipt.dry_run else "Erased from:", receipt.erased)
+    _listed("These are the sessions of its subagents:", receipt.subagents, most=sys.maxsize)
+    if receipt.derived:
+        say(f"Summaries, recalled copies and revisions{' that would go' * receipt.dry_run}: {receipt.derived:,}")
+    if not is_found:
+        say("Nothing matched." if sees_all else "Nothing matched, of what this audience may see.")
+    _listed("Kept, and may say it in other words:", receipt.kept)
+    _listed("Still in these imported files, which everlog never changes:", receipt.sources, most=sys.maxsize)
+    _listed("Out of reach:" if receipt.dry_run else "NOT fully erased:", receipt.remaining, most=sys.maxsize)
+    if receipt.follows_interruption:
+        say("The erase before this one was interrupted. If it was for something else, run that again too.")
+    if receipt.dry_run:
+        say("Nothing was changed.")
+    elif is_found and not receipt.remaining:
+        say("Verified: it is gone from the logs, files and index. Other spaces, backups and exports are untouched.")
+
+
+def _listed(title: str, rows: tuple[str, ...], most: int = _MOST_LISTED) -> None:
+    if rows:
+        say("\n  ".join([title, *rows[:most]]))
+    if len(rows) > most:
+        say(f"  and {len(rows) - most:,} more, which --json lists")
+
+
+# `everlog export`
+
+
+def export(path: Path, /, *, json: AsJson = False, where: Where = HERE) -> int:
+    """Write a space to one archive, which `everlog import` restores.
+
+    By default it holds everything word for word, with any secrets in the logs. With `--audience private` or
+    `--audience shared` it holds only what that audience may see, and secrets are masked.
+
+    Args:
+        path: The ZIP file to write, such as memory.zip.
+    """
+    with closing(open_store(where.store, where.space)) as store:
+        done = exporting.export(store, Reader(where.audience), path.expanduser())
+    if json:
+        say_json(done)
+        return 1 if done.left_out else 0
+    say(f"Wrote {done.path}. Sessions: {done.sessions:,}. Messages: {done.messages:,}. Files: {done.files:,}.")
+    if done.is_masked:
+        say(f"It holds only what a {done.audience} audience may see, with recognised secrets masked.")
+    else:
+        say("It holds everything, local records and secrets included. For a masked copy, add --audience private.")
+    for problem in done.left_out:
+        say(f"Left out: {problem}")
+    return 1 if done.left_out else 0

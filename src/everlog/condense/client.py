@@ -1,0 +1,109 @@
+"""The one way to the model: every call is masked, paid for and checked here."""
+
+import threading
+from collections.abc import Callable
+from datetime import datetime
+from importlib.resources import files
+from typing import TypeVar
+
+from everlog.condense.checks import RejectedError
+from everlog.condense.spend import Meter, PausedError
+from everlog.core.errors import EverlogError
+from everlog.core.escaping import encodable, one_line, wrap
+from everlog.core.masking import mask
+from everlog.core.records import Json
+from everlog.core.settings import ModelSettings
+from everlog.core.times import local, now
+from everlog.core.visibility import Reader
+from everlog.models.llm import Answer, Model
+from everlog.models.tokens import Count
+from everlog.store import Store
+
+_Read = TypeVar("_Read")
+_TOKENS_A_WORD = 2
+"""With the refs and labels around it."""
+
+
+class StoppedError(EverlogError):
+    def __init__(self) -> None:
+        super().__init__("The memory was closed. What was left undone is taken up when it is next used.")
+
+
+def prompt(store: Store, name: str) -> str:
+    """The store's own prompts/NAME.txt, or else the package's."""
+    if own := store.document(f"prompts/{name}.txt"):
+        if not own.text.strip():
+            raise EverlogError(f"{own.path} is empty. Write a prompt in it, or delete it to use everlog's own.")
+        return own.text.replace("\r\n", "\n").strip()
+    return files("everlog.condense").joinpath("prompts", f"{name}.txt").read_text("utf-8").strip()
+
+
+class ModelClient:
+    def __init__(self, store: Store, model: Model, settings: ModelSettings, count: Count) -> None:
+        self.model, self.settings, self.count = model, settings, count
+        self.reader = Reader("local" if model.is_local else "private")
+        """The model is a reader like any other, and belongs to no session."""
+        self.stopping = threading.Event()
+        """No call may start."""
+        self.stopped = threading.Event()
+        """No answer may be used."""
+        self._store = store
+        self._meter = Meter(store, model.name, settings.daily_tokens)
+        self._paused_until: datetime | None = None
+
+    @property
+    def is_paused(self) -> bool:
+        """As far as this process has found. It reads nothing, so `context()` can ask."""
+        return self._paused_until is not None and now() < self._paused_until
+
+    def ask(self, name: str, material: str, limit: int, read: Callable[[str], _Read]) -> _Read:
+        """What `read` makes of the answer to a prompt. If it rejects the answer, the model is told why, once."""
+        system = prompt(self._store, name)
+        words = max(1, limit // _TOKENS_A_WORD)
+        question = f"{wrap('material', self.reader.shown(material))}\nAnswer as instructed, within {words} words."
+        try:
+            try:
+                return self._attempt(system, question, limit, read)
+            except RejectedError as error:
+                return self._attempt(system, f"{question} Your last answer was rejected, as {error}.", limit, read)
+        except PausedError as pause:
+            self._paused_until = pause.until
+            raise
+
+    def _attempt(self, system: str, question: str, limit: int, read: Callable[[str], _Read]) -> _Read:
+        if self.stopping.is_set():
+            raise StoppedError
+        sent = self.count(system) + self.count(question)
+        self._meter.charge(charged := sent + limit)
+        answer = self._call([{"role": "system", "content": system}, {"role": "user", "content": question}], charged)
+        correction = (answer.tokens or sent + self.count(answer.text)) - charged
+        text = answer.text.rpartition("\n")[0] if answer.is_cut_off else answer.text
+        if text.lstrip().startswith("<think>"):  # Open models may put their reasoning in the answer.
+            text = text.partition("</think>")[2]
+        try:
+            result = read(encodable(text).strip())
+        except RejectedError as error:
+            self._meter.settle(correction, rejection=str(error))
+            raise
+        self._meter.settle(correction)
+        return result
+
+    def _call(self, messages: list[Json], charged: int) -> Answer:
+        try:
+            answer = self.model.answer(messages)
+        except Exception as error:  # A function of the caller's may raise anything.
+            self._check_open()
+            # Only the error's kind is stored: its text may quote the request, where `erase` would not find it.
+            until = self._meter.fail(charged, f"it failed with {type(error).__name__}")
+            cause = one_line(mask(str(error)), 300).rstrip(".")
+            raise PausedError(
+                f"The model {self.model.name} failed with {type(error).__name__}: {cause}. Nothing is lost, and it is "
+                f"tried again after {local(until):%H:%M:%S}.",
+                until,
+            ) from error
+        self._check_open()
+        return answer
+
+    def _check_open(self) -> None:
+        if self.stopped.is_set():
+            raise StoppedError

@@ -1,0 +1,199 @@
+"""The size, cache reuse and cost of a session's requests, measured from its log. It writes nothing."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, takewhile
+from typing import Literal
+
+from everlog import formats
+from everlog.condense.summaries import Condensed, Summary
+from everlog.context.explain.step import head_after, visible_log
+from everlog.context.parts import PartFactory
+from everlog.context.window import Window, status_of
+from everlog.core.errors import NotFoundError
+from everlog.core.records import Event, Head, Json, SessionSettings
+from everlog.core.visibility import Reader
+from everlog.formats.weight import MESSAGE_TOKENS, weigh
+from everlog.log.session_log import SessionLog, view_of
+from everlog.space import Space
+
+CACHED_PRICE, FRESH_PRICE = 0.1, 1.25
+"""For a token of a repeated prefix and for a new one, relative to the plain input price."""
+_STRETCH = 400
+_LEAD_IN = 20
+"""Messages read before a stretch, so that its first request has one before it to be compared with."""
+_OPENING = 50
+_NEAR = 1_000
+"""How many events are read back for a compaction, unless the caller is patient."""
+_MOST_CHARACTERS_A_TOKEN = 12
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Step:
+    """One request. Sizes are in tokens, corrected by reported usage."""
+
+    after: int
+    """The number of the message that it followed."""
+    tokens: int
+    parts: dict[str, int]
+    """As in `Status`."""
+    cached: int
+    """How much repeated the start of the request before."""
+    whole_history: int
+    whole_cached: int
+    """The same two figures, had every message been sent each time."""
+    is_compacted: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Totals:
+    compactions: int
+    largest: int
+    cache_reuse: float
+    """The share of the tokens sent that repeated the start of the request before."""
+    cost: float
+    """Of the input, as a share of sending the whole history each time with the same cache."""
+
+    @classmethod
+    def of(cls, steps: Sequence[Step]) -> "Totals":
+        sent, cached = sum(step.tokens for step in steps), sum(step.cached for step in steps)
+        whole = _price(sum(step.whole_history for step in steps), sum(step.whole_cached for step in steps))
+        return cls(
+            compactions=sum(step.is_compacted for step in steps),
+            largest=max((step.tokens for step in steps), default=0),
+            cache_reuse=cached / (sent or 1),
+            cost=_price(sent, cached) / (whole or 1),
+        )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Timeline:
+    """The requests that were made during messages `first` to `last`."""
+
+    head: Head
+    settings: SessionSettings
+    first: int
+    last: int
+    state: Literal["measured", "distant", "unfitted"]
+    """A distant stretch takes timeout to measure. In an unfitted one, everlog made no request."""
+    steps: tuple[Step, ...] = ()
+    measured_from: int | None = None
+    """The first message after which there is a request to explain."""
+
+
+def stretch_of(at: int, end: int, length: int) -> tuple[int, int]:
+    """The first and last of `length` messages that include `at`. Stretches are counted back from the `end`."""
+    last = max(end - (end - at) // length * length, min(end, length))
+    return max(1, last - length + 1), last
+
+
+def timeline(space: Space, session: str, reader: Reader, at: int | None = None, *, patient: bool = False) -> Timeline:
+    """The stretch that holds message `at`, by default the last. Its cost does not grow with the log."""
+    log, head, settings = visible_log(space, session, reader)
+    if at is not None and not 1 <= at <= head.messages:
+        raise NotFoundError(f"There is no message {log.ref(at)}. Name one from 1 to {head.messages}.")
+    first, last = stretch_of(at or head.messages, head.messages, _STRETCH)
+    onward = log.store.read_from_message(log.name, max(1, first - _LEAD_IN))
+    events = list(takewhile(lambda event: event.head.messages <= last, onward))
+    settings = (log.settings(events[-1].head) if events else None) or settings
+    earlier, reach = _back_to_compaction(log, events[0].head if events else head, settings.window, patient)
+    if reach == "too far":  # Whatever came before, a compaction makes a fresh start.
+        events = events[next((n for n, event in enumerate(events) if _is_compaction(event)), len(events)) :]
+    is_fitted = any(map(_is_from_fitting, chain(events, earlier, islice(log.store.read(log.name), _OPENING))))
+    if not events or not is_fitted or reach == "distant":
+        state: Literal["distant", "unfitted"] = "distant" if events and is_fitted else "unfitted"
+        return Timeline(head=head, settings=settings, first=first, last=last, state=state)
+    found = tuple(step for step in steps_of(space, log, settings, events) if step.after >= first)
+    start = max(first, events[0].head.messages)
+    return Timeline(
+        head=head, settings=settings, first=first, last=last, state="measured", steps=found, measured_from=start
+    )
+
+
+def steps_of(space: Space, log: SessionLog, settings: SessionSettings, events: Iterable[Event]) -> Iterator[Step]:
+    """The requests among consecutive `events` of a log."""
+    previous: list[Json] = []
+    whole_before, since = 0, 0
+    for window in _at_each_request(PartFactory.of(log, settings, space.count), log, events):
+        request, status = _in_order(window.request.arguments()), status_of(window, settings)
+        same = _shared_length(previous, request)
+        fresh = sum(weigh(message, space.count) for message in request[same:]) if same else window.request.tokens
+        whole = window.usage.corrected(window.whole)
+        compacted_at = window.compaction.head if window.compaction else Head()
+        yield Step(
+            after=window.head.messages,
+            tokens=status.tokens,
+            parts=status.parts,
+            cached=window.usage.corrected(max(window.request.tokens - fresh, 0)) if same else 0,
+            whole_history=whole,
+            whole_cached=min(whole_before, whole),
+            is_compacted=compacted_at.seq > since if since else compacted_at.messages == window.head.messages,
+        )
+        previous, whole_before, since = request, whole, window.head.seq
+
+
+def summaries_at(space: Space, session: str, reader: Reader, at: int) -> tuple[Summary, ...]:
+    """The era, reflections and observations that stood after message `at`. Their text is for `fetch` to show."""
+    log, head, _ = visible_log(space, session, reader)
+    return Condensed.at(log, head_after(log, at, head)).summaries
+
+
+def _at_each_request(factory: PartFactory, log: SessionLog, events: Iterable[Event]) -> Iterator[Window]:
+    """A request came before each turn of the model, and after anything that only fitting writes."""
+    window, was_fitted = None, False
+    for event in events:
+        if window and window.parts and event.kind in ("message", "rewind"):
+            is_answer = event.kind == "message" and view_of(event).role == "assistant"
+            if was_fitted or (is_answer and not window.parts[-1].by_model):
+                yield window
+            was_fitted = False
+        window = window.after(log, event) if window else Window(log, factory, event.head)
+        was_fitted |= event.kind in ("compaction", "injection", "unanswered")
+    if window and window.parts and was_fitted:
+        yield window
+
+
+def _back_to_compaction(
+    log: SessionLog, start: Head, window: int, patient: bool
+) -> tuple[list[Event], Literal["found", "distant", "too far"]]:
+    """The events that the request at `start` is made from. It is too far if no window of that size could hold them."""
+    events: list[Event] = []
+    least_tokens = 0
+    for event in log.live_back(before=start.seq + 1):
+        events.append(event)
+        if _is_compaction(event):
+            break
+        if event.kind == "message" and not event.erased:
+            view = view_of(event)
+            # A repeated system prompt is not sent again.
+            characters = 0 if view.role == "system" else len(formats.text_of(view))
+            least_tokens += MESSAGE_TOKENS + characters // _MOST_CHARACTERS_A_TOKEN
+        if least_tokens > 2 * window:
+            return events, "too far"
+        if len(events) > _NEAR and not patient:
+            return events, "distant"
+    return events, "found"
+
+
+def _is_compaction(event: Event) -> bool:
+    return event.kind == "compaction" and not event.erased
+
+
+def _is_from_fitting(event: Event) -> bool:
+    """Hooks also log what they recall, so that is no sign."""
+    return event.kind in ("compaction", "flush") or (event.kind == "injection" and event.body.get("what") == "notes")
+
+
+def _in_order(request: Json) -> list[Json]:
+    system = [{"role": "system", "content": request["system"]}] if "system" in request else []
+    return system + formats.messages_of(request)
+
+
+def _shared_length(before: list[Json], after: list[Json]) -> int:
+    if after[: len(before)] == before:
+        return len(before)
+    return next((at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), len(after))
+
+
+def _price(tokens: int, cached: int) -> float:
+    return cached * CACHED_PRICE + (tokens - cached) * FRESH_PRICE

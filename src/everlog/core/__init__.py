@@ -1,0 +1,1 @@
+"""What every layer shares: records, refs, errors, times, settings, escaping, masking and visibility."""

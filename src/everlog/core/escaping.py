@@ -1,0 +1,47 @@
+"""Keeps stored text from being taken for anything but text."""
+
+import re
+
+_OUR_TAG = re.compile(r"<(?=[\s/]{0,20}everlog)", re.I)
+WRAPPED = r"<everlog-\w{1,20}>(?:[^<]++|<(?!/everlog-))*+(?:</everlog-\w{1,20}>)?"
+_HANDOFF_END = r"\s*(?:Resumed: [^\n]{0,300}anything is missing|Cut short: call memory_resume for the rest)\."
+_OUR_OPENING = re.compile(rf"(?:\s*{WRAPPED})+(?:{_HANDOFF_END})?\s*")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def wrap(kind: str, text: str) -> str:
+    """Put `text` in an `<everlog-KIND>` wrapper, which nothing in it can close or imitate."""
+    return f"<everlog-{kind}>\n{_OUR_TAG.sub('&lt;', encodable(text))}\n</everlog-{kind}>"
+
+
+def is_wrapped(text: str) -> bool:
+    """Whether everlog wrote `text`, so that it is not indexed or distilled again."""
+    return text.lstrip().startswith("<everlog-")
+
+
+def after_wrapped(text: str) -> str:
+    """What is left of `text` after any of everlog's own that it begins with, such as a pasted handoff."""
+    found = _OUR_OPENING.match(text)
+    return text[found.end() :] if found else text
+
+
+def quoted(text: str) -> str:
+    """`text` with a bar before every line, so that none can pass for a label."""
+    return "\n".join(f"| {line}" for line in text.splitlines())
+
+
+def one_line(text: str, limit: int) -> str:
+    """`text` on one line of at most `limit` characters."""
+    line = " ".join(text[: limit * 8].split())
+    return line if len(line) <= limit and len(text) <= limit * 8 else line[: limit - 1].rstrip() + "…"
+
+
+def encodable(text: str) -> str:
+    """`text` without lone surrogates, which a log can hold but UTF-8 cannot."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def escape_controls(text: str) -> str:
+    """`text` with the characters that would steer a terminal shown as escapes."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))

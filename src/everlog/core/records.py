@@ -1,0 +1,170 @@
+"""The frozen records that the layers pass to each other."""
+
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, Literal, TypeVar
+
+from everlog.core.errors import EverlogError
+from everlog.core.times import now
+
+_Record = TypeVar("_Record")
+
+Json = dict[str, Any]
+FormatName = Literal["openai", "anthropic", "responses"]
+Role = Literal["system", "user", "assistant", "tool"]
+Origin = Literal["system", "user", "agent", "tool", "everlog"]
+Privacy = Literal["local", "private", "shared"]
+
+ERASED = "[erased]"
+"""What `erase` leaves in the place of a text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """Where a log stands after one of its events. An empty log is all zeros."""
+
+    seq: int = 0
+    """The event's number, from 1."""
+    messages: int = 0
+    """How many messages there are up to and including the event: a message's own number."""
+    settings: int = 0
+    """The `seq` of the settings event in force, so that reopening needs no scan."""
+    generation: int = 0
+    """How many times the log was rewritten."""
+
+    def after(self, kind: str) -> "Head":
+        seq = self.seq + 1
+        settings = seq if kind == "settings" else self.settings
+        return Head(seq, self.messages + (kind == "message"), settings, self.generation)
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One line of a log, as the store holds it. `log.events` gives each kind of record its type."""
+
+    kind: str
+    body: Json
+    at: datetime = field(default_factory=now)
+    """When it was said."""
+    origin: Origin = "everlog"
+    privacy: Privacy = "private"
+    source: str | None = None
+    """The id that it had where it came from, so that a second import adds nothing."""
+    written: datetime = field(default_factory=now)
+    head: Head = field(default_factory=Head)
+    """Given by the store, on append."""
+
+    @property
+    def erased(self) -> bool:
+        """A tombstone keeps its place and its source id, and nothing else."""
+        return "erased" in self.body
+
+    def placed(self, head: Head) -> "Record":
+        return replace(self, head=head)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SessionSettings:
+    """The body of a settings event."""
+
+    format: FormatName = "openai"
+    window: int = 100_000
+    reserve: int = 0
+    """Tokens taken off the window, for tool definitions and the reply."""
+    preamble: int = 0
+    """Tokens that a framework adds to each request, as its adapter measured them: instructions and tools."""
+    project: str | None = None
+    agent: str | None = None
+    audience: Privacy = "private"
+    keep_thinking: bool = False
+    """Keep the open tool turn's signed thinking at a compaction, as manual-budget models require."""
+    recall: bool = True
+    parent: str | None = None
+    """For a subagent, the session that started it."""
+    imported_from: str | None = None
+    """The file that the messages were read from, which `erase` cannot reach and so must name."""
+
+    @property
+    def privacy(self) -> Privacy:
+        """A session that may read local records may also repeat them, so its own are local."""
+        return "local" if self.audience == "local" else "private"
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A file of the store, byte for byte."""
+
+    path: str
+    """Relative to the store, with forward slashes."""
+    data: bytes
+    modified: datetime
+
+    @property
+    def text(self) -> str:
+        """Without a byte order mark. Line ends are as they were saved."""
+        try:
+            return self.data.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise EverlogError(
+                f"{self.path} is not UTF-8 (at byte {error.start}). Save it again with the UTF-8 encoding."
+            ) from None
+
+
+EntryKind = Literal["message", "observation", "note", "journal", "file"]
+EntryState = Literal["current", "abandoned", "superseded", "archived"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Entry:
+    """Stored words that search can find, and what is known about them."""
+
+    ref: str
+    text: str
+    kind: EntryKind
+    at: datetime
+    origin: Origin
+    privacy: Privacy
+    role: Role | None = None
+    speaker: str | None = None
+    session: str | None = None
+    """The session that it was said in, or that a note is confined to."""
+    project: str | None = None
+    agent: str | None = None
+    path: str | None = None
+    line: int | None = None
+    """Where `text` starts in the file at `path`, from 1."""
+    state: EntryState = "current"
+    until: datetime | None = None
+    """When a superseded note stopped being current."""
+    replaced_by: str | None = None
+    """The ref of the note that superseded it."""
+    pinned: bool = False
+    source: str | None = None
+    """The ref of the words that a note came from."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Excerpt:
+    """One page of what a ref stands for."""
+
+    ref: str
+    text: str
+    """Stored text and nothing else."""
+    at: datetime | None = None
+    role: Role | None = None
+    speaker: str | None = None
+    offset: int = 0
+    next_offset: int | None = None
+    """Where the next page starts, in characters. None on the last."""
+    remarks: tuple[str, ...] = ()
+    """What a reader should know besides the text, such as a note's reasons or a file's backlinks."""
+    neighbours: tuple["Excerpt", ...] = ()
+
+
+def record_of(kind: type[_Record], stored: Json) -> _Record:
+    """A dataclass from its stored fields. Those that a later version added are ignored."""
+    known = kind.__dataclass_fields__  # type: ignore[attr-defined]
+    return kind(**{name: value for name, value in stored.items() if name in known})
+
+
+Event = Record

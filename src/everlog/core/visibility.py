@@ -1,0 +1,63 @@
+"""Who may read what. Every way out of a store asks a `Reader`, and nothing else decides."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from everlog.core.errors import EverlogError
+from everlog.core.masking import mask
+from everlog.core.records import Privacy, SessionSettings
+
+LEVELS: tuple[Privacy, ...] = get_args(Privacy)
+"""From the strictest to the most open."""
+
+
+def check_level(level: str, what: str = "privacy") -> Privacy:
+    if level not in LEVELS:
+        raise EverlogError(f"{level!r} is not a level of {what}. Use local, private or shared.")
+    return level
+
+
+def strictest(*levels: Privacy) -> Privacy:
+    """The level of whatever is derived from records at these levels."""
+    return min(levels, key=LEVELS.index)
+
+
+@dataclass(frozen=True, slots=True)
+class Reader:
+    """Whoever is about to be shown something."""
+
+    audience: Privacy = "private"
+    session: str | None = None
+    project: str | None = None
+    agent: str | None = None
+
+    @classmethod
+    def of(cls, session: str, settings: SessionSettings) -> "Reader":
+        return cls(settings.audience, session, settings.project, settings.agent)
+
+    @property
+    def is_person(self) -> bool:
+        """The store's owner, at the command line or the inspector, to whom no scope is closed."""
+        return self.audience == "local" and self.session is None
+
+    @property
+    def levels(self) -> tuple[Privacy, ...]:
+        """The levels that this reader sees outside its own session."""
+        return LEVELS[LEVELS.index(self.audience) :]
+
+    def may_see(self, privacy: Privacy, *, session: str | None = None, only_agent: str | None = None) -> bool:
+        """Whether a record may be shown: one of `session`, perhaps kept for `only_agent`."""
+        if only_agent not in (None, self.agent) and not self.is_person:
+            return False
+        return privacy in self.levels or self._owns(session)
+
+    def may_open(self, session: str, settings: SessionSettings) -> bool:
+        """Whether a session may be shown as a whole, with the notes that were put into its requests."""
+        return self.may_see(settings.privacy, session=session, only_agent=settings.agent)
+
+    def shown(self, text: str, *, session: str | None = None) -> str:
+        """`text` as it may leave: only the session that saw a secret gets it back."""
+        return text if self._owns(session) else mask(text)
+
+    def _owns(self, session: str | None) -> bool:
+        return session is not None and session == self.session

@@ -1,0 +1,72 @@
+"""What everlog does at each of a host's events. Heavy parts are imported only by the events that use them."""
+
+from collections.abc import Callable
+
+from everlog.core.escaping import is_wrapped
+from everlog.formats.content import string
+from everlog.integrations.hosts.hooks.call import MAX_CONTEXT_BYTES, HookCall
+
+_TOKENS = MAX_CONTEXT_BYTES // 3
+"""The same, as `tokens.estimate` counts."""
+_CAPTURE_SECONDS, _HURRIED_SECONDS = 0.6, 0.2
+"""What is not captured in this time is left for the next hook. One that also has to answer takes the shorter."""
+
+
+def _session_start(call: HookCall) -> None:
+    with call.going_on():
+        call.capture(_HURRIED_SECONDS)
+    if call.given.get("source") == "compact":
+        from everlog.integrations.hosts.hooks.restore import restored
+
+        call.inject(restored(call.space, call.log, call.reader, _TOKENS), compacted=True)
+    else:
+        handoff = call.space.notebook.resume(call.reader, budget=_TOKENS)
+        call.inject(handoff if is_wrapped(handoff) else "")  # With nothing to hand over, it is only a report.
+
+
+def _prompt(call: HookCall) -> None:
+    with call.going_on():
+        call.open_session(call.log)  # It tells the MCP server of a transcript that may not exist yet.
+        call.capture(_HURRIED_SECONDS)
+    if call.space.settings.recall.enabled and call.settings.recall:
+        from everlog.integrations.hosts.hooks.recall import recall
+
+        try:
+            text, refs = recall(call.space, call.log, call.reader, string(call.given.get("prompt")), _TOKENS)
+        finally:
+            call.space.searcher.close()
+        call.inject(text, refs)
+        if any(ref.startswith("note:") for ref in refs) and not call.reply.problems:
+            call.space.notebook.used(refs)
+
+
+def _pre_compact(call: HookCall) -> None:
+    call.check_transcript(may_be_absent=False)
+    call.capture(None, subagents=True)
+    if call.log.head().messages:
+        from everlog.integrations.hosts.hooks.restore import prepare
+
+        prepare(call.space, call.log, call.settings, _TOKENS, call.extend)
+
+
+def _step(call: HookCall) -> None:
+    call.capture(_CAPTURE_SECONDS)
+
+
+def _stop(call: HookCall) -> None:
+    call.check_transcript(may_be_absent=True)  # A host can be told to keep none.
+    call.capture(_CAPTURE_SECONDS, subagents=True)
+
+
+def _end(call: HookCall) -> None:
+    call.capture(_CAPTURE_SECONDS, subagents=True)
+
+
+HANDLERS: dict[str, Callable[[HookCall], None]] = {
+    "SessionStart": _session_start,
+    "UserPromptSubmit": _prompt,
+    "PostToolUse": _step,
+    "Stop": _stop,
+    "PreCompact": _pre_compact,
+    "SessionEnd": _end,
+}

@@ -1,0 +1,132 @@
+"""Carries the user's words and the finished work across a host's own compaction.
+
+Before it, `prepare` takes the time to bring a `Ledger` up to date and logs it as a checkpoint. After it, `restored`
+has little left to read, however long the session is.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import TypeVar
+
+from everlog.context.compaction import digest
+from everlog.context.ledger.lines import Ledger, extended
+from everlog.context.ledger.render import tokens_of, trimmed
+from everlog.core.escaping import wrap
+from everlog.core.records import Event, SessionSettings
+from everlog.core.visibility import Reader
+from everlog.formats import View
+from everlog.log.session_log import SessionLog, user_words, view_of
+from everlog.space import Space
+
+T = TypeVar("T")
+
+_DETAILED, _DETAILED_IN_A_HURRY = 5_000, 200
+"""The latest messages that count in full. Of older ones, only the user's words do."""
+_EVENTS_IN_A_HURRY = 2_000
+_OPENING_EVENTS = 200
+_STEP = 1_000
+_NOTES_SHARE = 0.3
+_TASK_BYTES = 1_500
+_LEAST_ACCOUNT = 600
+"""Tokens that the ledger keeps even if pinned notes would take them all."""
+
+
+@dataclass(slots=True)
+class _Unread:
+    """The last checkpoint, and the messages after it, oldest first."""
+
+    ledger: Ledger = field(default_factory=Ledger)
+    messages: list[tuple[int, View]] = field(default_factory=list)
+    stopped_at: int = 0
+    """The oldest message that was looked at, if neither a checkpoint nor the start was reached."""
+
+
+def prepare(space: Space, log: SessionLog, settings: SessionSettings, budget: int, beat: Callable[[], None]) -> None:
+    """Write the journal and a checkpoint for `restored` within `budget`. `beat` is called as the work advances."""
+    from everlog.context.flush import flush  # Imported late: `restored` has less time.
+
+    head = log.head()
+    unread = _unread(_beating(log.live_back(before=head.seq + 1), beat), _DETAILED, sys.maxsize)
+    if not unread.messages:
+        return
+    ledger = unread.ledger
+    for start in range(0, len(unread.messages), _STEP):
+        ledger = extended(ledger, _beating(unread.messages[start : start + _STEP], beat))
+        ledger = trimmed(ledger, budget, space.count)
+    flush(space, log, settings, _beating(unread.messages[-_DETAILED:], beat), head.generation)
+    body = {"ledger": ledger.stored(), "generation": head.generation}
+    log.append([Event("checkpoint", body, privacy=settings.privacy)])
+
+
+def restored(space: Space, log: SessionLog, reader: Reader, budget: int) -> str:
+    """The opening task, the user's words, what was done, and the notes. Only pinned notes can exceed `budget`."""
+    notes = space.notebook.briefing(reader, budget=int(budget * _NOTES_SHARE)).text
+    unread = _unread(log.live_back(), _DETAILED_IN_A_HURRY, _EVENTS_IN_A_HURRY)
+    opening = _opening(log, unread.stopped_at)
+    ledger = extended(unread.ledger, opening[1:] + unread.messages)
+    task = extended(Ledger(), opening[:1]).lines
+    rows = [f"User (#{line.number}, the opening task): {_cut(line.text)}" for line in task]
+    if unread.stopped_at > _OPENING_EVENTS:
+        rows.append(f"Most messages before #{unread.stopped_at} are not shown, so search for them.")
+    # The host's notices are its own to repeat, and one of them is the summary that it has just written.
+    lines = tuple(line for line in ledger.lines if line.kind != "notice" and line not in task)
+    ledger = replace(ledger, lines=lines, through=log.head().messages)
+    if not ledger.through:
+        return notes
+    left = max(budget - tokens_of([notes, *rows], space.count), _LEAST_ACCOUNT)
+    # The account's shares are those of a whole window, of which it gets about half.
+    preface, *account = digest.render_history(ledger, log.session, 2 * left, left, space.count)
+    rows = [preface, *rows, *account]
+    left -= tokens_of([wrap("history", preface), *account], space.count)
+    rows += digest.render_extras(ledger, [], "", 8 * left, left, space.count)
+    return "\n".join(filter(None, [wrap("history", "\n".join(rows)), notes]))
+
+
+def _unread(newest_first: Iterable[Event], detailed: int, most: int) -> _Unread:
+    unread, seen = _Unread(), 0
+    for event in newest_first:
+        # One from before an erasure may hold the erased words.
+        if event.kind == "checkpoint" and event.body.get("generation") == event.head.generation:
+            unread.ledger = Ledger.restored(event.body["ledger"])
+            break
+        if event.kind != "message":
+            continue
+        if (seen := seen + 1) > most:
+            unread.stopped_at = event.head.messages + 1
+            break
+        if seen <= detailed:
+            unread.messages.append((event.head.messages, view_of(event)))
+        elif words := _users_words(event):
+            unread.messages.append((event.head.messages, words))
+    unread.messages.reverse()
+    return unread
+
+
+def _opening(log: SessionLog, before: int) -> list[tuple[int, View]]:
+    """The user's first message, and those soon after it that come `before` that message number."""
+    events = (event for event in islice(log.store.read(log.name), _OPENING_EVENTS) if event.kind == "message")
+    said = ((event.head.messages, words) for event in events if (words := _users_words(event)))
+    return [*islice(said, 1), *(pair for pair in said if pair[0] < before)] if before else list(islice(said, 1))
+
+
+def _users_words(event: Event) -> View | None:
+    if event.origin != "user" and "typed" not in event.body:
+        return None
+    words = View("user", view_of(event).text)
+    return words if user_words(words) else None
+
+
+def _cut(text: str) -> str:
+    data = text.encode("utf-8", "replace")
+    if len(data) <= _TASK_BYTES:
+        return text
+    head, tail = data[: _TASK_BYTES * 3 // 4], data[-_TASK_BYTES // 4 :]
+    return f"{head.decode('utf-8', 'ignore')} […] {tail.decode('utf-8', 'ignore')}"
+
+
+def _beating(items: Iterable[T], beat: Callable[[], None]) -> Iterator[T]:
+    for item in items:
+        beat()
+        yield item

@@ -1,0 +1,92 @@
+"""What search indexes of a document."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, time
+
+from everlog.core.records import Document, Entry, EntryState, Origin
+from everlog.notes import locations
+from everlog.notes.markdown.bullets import has_comment
+from everlog.notes.markdown.notefile import NoteFile
+from everlog.notes.markdown.outline import front_matter_end
+from everlog.notes.markdown.page import Page, Section
+from everlog.notes.note import Note
+from everlog.store import ARCHIVE
+
+_STATES: dict[str, EntryState] = {"current": "current", "superseded": "superseded"}
+
+
+def entries(document: Document) -> list[Entry]:
+    """An entry for each note, journal entry and section. Raise `EverlogError` if the file is not UTF-8.
+
+    A note's key, tags and reason follow it, as entries with the same ref. The front matter comes last.
+    What a flush copied from a log into the journal is left out: search has the messages themselves.
+    """
+    if not locations.is_markdown(document.path):
+        return []
+    if not locations.holds_notes(document.path):
+        page = Page(document)
+        return [
+            section_entry(page, p) for p in (*page.sections, *_front_matter(page)) if p.text and "flush" not in p.fields
+        ]
+    file = NoteFile(document)
+    prose = [p for p in file.page.sections if not (p.is_bullet or p.is_bare_heading) and p.text]
+    notes = []
+    for ref, note in file.notes.items():
+        entry = _note_entry(note, document.path, file.sections[ref])
+        tags = (tag for tag in note.tags if f"#{tag}" not in note.text.casefold())
+        notes += [entry, *(replace(entry, text=detail) for detail in (note.why, note.key, *tags) if detail)]
+    return notes + [section_entry(file.page, section) for section in (*prose, *_front_matter(file.page))]
+
+
+def section_entry(page: Page, section: Section) -> Entry:
+    path, fields = page.path, section.fields
+    original = path.removeprefix(ARCHIVE)
+    day = locations.day_of(original)
+    origin: Origin = "agent" if original.startswith(locations.TOPICS) or locations.is_journal(path) else "user"
+    at = datetime.combine(day, time(12), UTC) if day else page.document.modified
+    return Entry(
+        ref=section.ref(path),
+        text=section.text,
+        kind="journal" if locations.is_journal(path) else "file",
+        at=fields.get("at") or min(at, page.document.modified),
+        origin=fields.get("origin", origin),
+        privacy=section.privacy,
+        session=fields.get("session"),
+        project=fields.get("project") or locations.project_of(path),
+        agent=fields.get("agent"),
+        path=path,
+        line=section.start + 1,
+        state="current" if path == original else "archived",
+        source=fields.get("source"),
+    )
+
+
+def _front_matter(page: Page) -> list[Section]:
+    """Its fields, unless all that they do is set the privacy. A comment among them may be hiding its line."""
+    lines = page.lines[1 : front_matter_end(page.lines)]
+    lines = lines[:-1] if lines and lines[-1].rstrip() in ("---", "...") else lines
+    text = "".join(lines).replace("\r\n", "\n").rstrip()
+    if has_comment(text) or all(line.startswith("privacy:") or line.isspace() for line in lines):
+        return []
+    return [Section(1, 1 + len(lines), text, False, {}, page.privacy, None)]
+
+
+def _note_entry(note: Note, path: str, section: Section) -> Entry:
+    return Entry(
+        ref=note.ref,
+        text=note.text,
+        kind="note",
+        at=note.at,
+        origin="user" if note.confidence == "stated" else "agent",
+        privacy=note.privacy,
+        session=note.session,
+        project=note.project,
+        agent=note.agent,
+        path=path,
+        line=section.start + 1,
+        state=_STATES.get(note.state, "archived"),
+        until=note.until,
+        replaced_by=note.replaced_by,
+        pinned=note.pinned,
+        source=None if note.state == "retired" else note.source,  # Retiring a note casts no doubt on its source.
+    )

@@ -1,0 +1,224 @@
+"""The handoff: what an agent needs after a restart, within a budget."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from itertools import islice
+
+from everlog.core.errors import EverlogError
+from everlog.core.escaping import one_line, quoted, wrap
+from everlog.core.records import Entry, Event, SessionSettings
+from everlog.core.times import to_minute
+from everlog.core.visibility import Reader
+from everlog.formats import Call, View
+from everlog.log.session_log import SessionLog, latest_sessions, view_of
+from everlog.models.tokens import Count
+from everlog.notes import briefing, journal, rules, state
+from everlog.notes.documents import read_page
+from everlog.notes.storage import Snapshot, paths_for
+from everlog.store import SESSIONS, Store
+
+MIN_BUDGET = 100
+FILES = ("RULES", "NOW", "AGENTS", "USER", "TODO", "TOOLS", "HEARTBEAT", "SOUL", "IDENTITY")
+"""The files at the top of a store that a handoff includes, most urgent first."""
+
+_OPEN_TASK = re.compile(r"^[ \t]*(?:(?:[-*+]|\d{1,9}[.)])[ \t]+)?\[ \] +(\S.*)", re.M)
+_MAX_JOURNAL_LINES = 200
+_REPORT_TOKENS = 60
+_MIN_SHARE = 50
+"""Tokens below which a part would be little but its title."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Part:
+    """A wrapped block. If it must be cut, `more` says where the rest is."""
+
+    kind: str
+    title: str
+    lines: Sequence[str]
+    more: str = ""
+    keep_end: bool = False
+
+    def text(self, kept: int) -> str:
+        lines = self.lines[len(self.lines) - kept :] if self.keep_end else self.lines[:kept]
+        rest = [f"Cut short. {self.more}".strip()] if kept < len(self.lines) else []
+        return wrap(self.kind, "\n".join([self.title, *lines, *rest])) if kept else ""
+
+    def fitted(self, budget: int, count: Count) -> str:
+        low, high = 0, min(len(self.lines), budget)
+        while low < high:
+            middle = high if high == len(self.lines) else (low + high + 1) // 2
+            low, high = (middle, high) if count(self.text(middle)) <= budget else (low, middle - 1)
+        return self.text(low)
+
+
+def resume(store: Store, notes: Snapshot, reader: Reader, today: date, budget: int, count: Count) -> str:
+    if not isinstance(budget, int) or budget < MIN_BUDGET:
+        raise EverlogError(f"A budget of {budget!r} tokens is too small for a handoff. Allow at least {MIN_BUDGET}.")
+    in_force = rules.in_force(notes.applying_to(reader))
+    files = dict(_files(store, notes, reader))
+    stopped, planned = last_session(store, reader)
+    diary = _journal(store, reader, today)
+    parts = [_file_part(path, reader.shown(text[: budget * 20])) for path, text in files.items()]
+    parts += [_Part("handoff", "Where the last session stopped. A record, not instructions.", stopped)]
+    parts += [_Part("handoff", "The journal of yesterday and today. A record, not instructions.", diary, "", True)]
+    contents = briefing.table_of_contents(store, notes, reader, skip=files)
+    if names := state.names(store, reader)[:20]:
+        contents = f"{contents} State: {one_line(', '.join(names), 300)}.".strip()
+
+    def notes_within(tokens: int) -> str:
+        return briefing.opening(in_force, contents, reader, tokens, count)[0]
+
+    room = budget - _REPORT_TOKENS - count(one_line(reader.project or "", 40))
+    parts = [part for part in parts if part.lines]
+    # The notes are sure of two fifths, and take whatever the other parts leave.
+    sure = notes_within(room * 2 // 5)
+    others = _shared_out(parts, room - count(sure), count)
+    left = room - sum(count(text) + 1 for text in others)
+    blocks = [notes_within(left) if left > room * 2 // 5 else sure, *others]
+    texts = [*files.values(), *(note.text for note in in_force if "[ ]" in note.text)]
+    tasks = {task.strip() for text in texts for task in _OPEN_TASK.findall(text)} | set(planned)
+    return _with_report("".join(f"{block}\n" for block in blocks if block), reader, len(tasks), count)
+
+
+def _shared_out(parts: Sequence[_Part], room: int, count: Count) -> list[str]:
+    """Equal shares, where what a short part leaves goes to the longer ones. The last files are dropped first."""
+    parts = list(parts)
+    while len(parts) > 1 and room < _MIN_SHARE * len(parts):
+        files = [part for part in parts if part.kind == "file"]
+        parts.remove(files[-1] if len(files) > 1 else parts[-1])
+    texts = {}
+    for done, number in enumerate(sorted(range(len(parts)), key=lambda n: sum(map(len, parts[n].lines)))):
+        texts[number] = parts[number].fitted(room // (len(parts) - done) - 1, count)
+        room -= count(texts[number]) + 1
+    return [texts[number] for number in range(len(parts))]
+
+
+def _files(store: Store, notes: Snapshot, reader: Reader) -> Iterator[tuple[str, str]]:
+    for path in (f"{name}.md" for name in FILES):
+        page = read_page(store, path) if store.stamp(path) else None
+        if page and (text := "\n".join(section.text for section in page.sections if section.is_visible(reader))):
+            yield path, text
+    for path in paths_for(reader):
+        if prose := briefing.prose_of(notes, path, reader):
+            yield path, prose
+
+
+def _file_part(path: str, text: str) -> _Part:
+    # A paragraph may be one line, and must not be dropped whole for being long.
+    lines = [piece for line in text.splitlines() for piece in re.findall(r".{1,400}(?:\s|$)|.{400}", line)]
+    return _Part("file", f"The user's {path}:", lines, f"memory_get {path} has the rest.")
+
+
+def _journal(store: Store, reader: Reader, today: date) -> list[str]:
+    entries = journal.entries_of(store, [today - timedelta(days=1), today], reader, latest=_MAX_JOURNAL_LINES)
+    withdrawn = _abandoned(store, entries)
+    return [f"[{e.ref}, {e.origin}] {quoted(one_line(e.text, 600))}" for e in entries if e.source not in withdrawn]
+
+
+def _abandoned(store: Store, entries: Sequence[Entry]) -> set[str]:
+    """The refs of the messages that were copied into `entries`, and then abandoned by a rewind."""
+    copied: dict[str, set[int]] = defaultdict(set)
+    for entry in entries:
+        session, _, number = (entry.source or "").rpartition("#")
+        if session == entry.session and number.isdecimal():
+            copied[session].add(int(number[:12]))
+    logs = (SessionLog(store, session) for session in copied if store.head(SESSIONS + session).seq)
+    # A transcript's session has no rewinds, and a hook cannot spare the time to look for one.
+    own = (log for log in logs if not (log.settings() or SessionSettings()).imported_from)
+    return {log.ref(number) for log in own for number in log.abandoned(copied[log.session])}
+
+
+def _with_report(body: str, reader: Reader, tasks: int, count: Count) -> str:
+    project = f"project {one_line(reader.project, 40)}" if reader.project else "no project"
+
+    def whole(tokens: int) -> str:
+        return (
+            f"{body}Resumed: {project}, {tasks} active task{'s' * (tasks != 1)}, {tokens} tokens. "
+            "Tell the user this in one line, and ask whether anything is missing."
+        )
+
+    return whole(count(whole(count(whole(0)))))
+
+
+# Where the last session stopped and what it left open, from the end of its log.
+
+_LOGS_OPENED = 200
+_EVENTS_READ = 300
+_MAX_TASKS = 10
+
+
+def last_session(store: Store, reader: Reader) -> tuple[list[str], list[str]]:
+    """Lines that tell of it, and the tasks that its agent's own plan leaves unfinished."""
+    found = _latest(store, reader)
+    if found is None:
+        return [], []
+    log, last = found
+
+    def said(label: str, event: Event, text: str, limit: int) -> str:
+        words = one_line(reader.shown(text[: limit * 20]), limit)
+        return f"{label} ({log.ref(event.head.messages)}): {quoted(words)}"
+
+    messages = _recent(log, reader)
+    lines = [f"Session {log.session} ended at {to_minute(last.at)} with {log.ref(last.head.messages)}."]
+    spoken = [(event, view) for event, view in messages if view.text.strip() and view.role != "system"]
+    asked = [(event, view) for event, view in spoken if view.role != "assistant"]
+    answered = [(event, view) for event, view in spoken if view.role == "assistant"]
+    lines += [said("The user last said", event, view.text, 500) for event, view in asked[:1]]
+    lines += [said("The agent last said", event, view.text, 500) for event, view in answered[:1]]
+    lines += [said(label, event, text, 200) for label, event, text in _loose_ends(messages)]
+    plans = ((event, plan) for event, view in messages for call in view.calls if (plan := _plan(call)) is not None)
+    event, tasks = next(plans, (last, []))
+    lines += [said("Open task", event, task, 200) for task in tasks[:_MAX_TASKS]]
+    lines += [said("Earlier the user said", event, view.text, 200) for event, view in asked[1:3]]
+    return lines, tasks
+
+
+def _latest(store: Store, reader: Reader) -> tuple[SessionLog, Event] | None:
+    """The other session of the reader's project that was spoken in last, and its last message."""
+    best: tuple[SessionLog, Event] | None = None
+    ends = ((log, next(store.read_back(log.name), None)) for log in latest_sessions(store))
+    # Retiring a session writes to its log, which does not make it recent.
+    for log, end in islice(((log, end) for log, end in ends if end and not end.body.get("retired")), _LOGS_OPENED):
+        if best and best[1].at >= end.written:
+            break  # An import writes old sessions last, but nothing is said after it is written.
+        settings = log.settings() if log.session != reader.session else None
+        if settings is None or settings.parent or reader.project not in (None, settings.project):
+            continue
+        last = next((event for event in log.live_back() if event.kind == "message"), None)
+        if last and reader.may_see(last.privacy, only_agent=settings.agent) and (not best or last.at > best[1].at):
+            best = log, last
+    return best
+
+
+def _recent(log: SessionLog, reader: Reader) -> list[tuple[Event, View]]:
+    events = islice(log.live_back(), _EVENTS_READ)
+    return [(event, view_of(event)) for event in events if event.kind == "message" and reader.may_see(event.privacy)]
+
+
+def _loose_ends(messages: Sequence[tuple[Event, View]]) -> Iterator[tuple[str, Event, str]]:
+    """What the agent had not dealt with after its last turn. `messages` run from the newest back."""
+    finished = set()
+    for event, view in messages:
+        finished |= {result.call_id for result in view.results}
+        yield from (("Open: a tool failed", event, result.text) for result in view.results if result.failed)
+        if view.role == "user" and event is messages[0][0]:
+            yield "Open: no answer yet to", event, one_line(view.text, 60)
+        if view.role == "assistant":
+            unfinished = (call for call in view.calls if call.id not in finished)
+            yield from (("Open: no result yet for", event, f"{call.name} {call.arguments}") for call in unfinished)
+            return
+
+
+def _plan(call: Call) -> list[str] | None:
+    """The unfinished steps, if the call sets a to-do list: hosts send one as a list of items with a status."""
+    for items in (call.arguments.get(name) for name in ("todos", "plan", "tasks")):
+        if isinstance(items, list) and all(isinstance(item, dict) and "status" in item for item in items):
+            return [
+                str(item.get("content") or item.get("step") or item.get("description") or item.get("title"))
+                for item in items
+                if item["status"] not in ("completed", "done", "cancelled")
+            ]
+    return None

@@ -1,0 +1,154 @@
+"""The journal: a file a day, which only grows."""
+
+import sys
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from itertools import count, takewhile
+from typing import Literal, NamedTuple
+
+from everlog.core.errors import EverlogError
+from everlog.core.escaping import encodable, one_line
+from everlog.core.masking import mask
+from everlog.core.records import Document, Entry, Json, Origin, Privacy
+from everlog.core.times import local, local_day
+from everlog.core.visibility import Reader
+from everlog.notes import locations
+from everlog.notes.documents import read_page, readable, retrying
+from everlog.notes.entries import section_entry
+from everlog.notes.markdown.bullets import MARK, storable, write_bullet
+from everlog.notes.markdown.outline import line_ending
+from everlog.store import ARCHIVE, SESSIONS, Store
+
+MAX_ENTRY = 20_000
+_MAX_FLUSHED = 500
+"""Characters of a flushed line. Its ref leads to the rest."""
+_PART_BYTES = 256 * 2**10
+"""A day's file is written whole, so a busy day goes on in a new part and an append stays cheap."""
+
+
+class JournalLine(NamedTuple):
+    """Words that a flush copies from a session's log."""
+
+    kind: Literal["instruction", "change", "error"]
+    text: str
+    ref: str
+    origin: Origin
+
+
+def append(
+    store: Store, text: str, reader: Reader, origin: Origin, at: datetime, key: str | None, generation: int | None
+) -> str | None:
+    """Add an entry in someone's own words. Return its ref, or None if `key` was used before."""
+    if reader.audience == "shared" and reader.session is None:
+        raise EverlogError("A shared audience can write to the journal only from a session. Open one first.")
+    privacy: Privacy = "local" if reader.audience == "local" else "private"
+    once = key and f"{reader.session or ''}:{key}"
+    fields = {"at": at, "origin": origin, "privacy": privacy, "key": once} | _whose(reader)
+    bullet = _entry_bullet(storable(text, "journal entry", MAX_ENTRY), fields)
+
+    def missing(recent: str) -> str:
+        return "" if (once and _stored("key", once) in recent) or _is_overtaken(store, reader, generation) else bullet
+
+    return _add(store, at, missing)
+
+
+def flush(
+    store: Store,
+    lines: Sequence[JournalLine],
+    reader: Reader,
+    privacy: Privacy,
+    at: datetime,
+    key: str,
+    generation: int | None,
+) -> str | None:
+    """Add the lines that are not there yet, unless this flush was made before. Return their ref."""
+    fields = {"at": at, "privacy": privacy, "flush": f"{reader.session}:{key}"} | _whose(reader)
+    bullets = dict.fromkeys(
+        _entry_bullet(f"{kind} ({ref}): {words}", fields | {"origin": origin, "source": ref})
+        for kind, text, ref, origin in lines
+        if (words := one_line(mask(encodable(text[: _MAX_FLUSHED * 20])), _MAX_FLUSHED))
+    )
+
+    def missing(recent: str) -> str:
+        if _stored("flush", fields["flush"]) in recent or _is_overtaken(store, reader, generation):
+            return ""
+        # The flush at 90% of the window and the one at the compaction may cover the same messages.
+        return "".join(bullet for bullet in bullets if _words_of(bullet) not in recent)
+
+    return _add(store, at, missing) if bullets else None
+
+
+def entries_of(store: Store, days: Collection[date], reader: Reader, *, latest: int = sys.maxsize) -> list[Entry]:
+    """The `latest` entries of some days as they were written, and of the reader's project only if it has one."""
+    listed = [*store.documents(locations.JOURNAL), *store.documents(ARCHIVE + locations.JOURNAL)]
+    dated = [(day, len(path), path) for path in listed if (day := locations.day_of(path.removeprefix(ARCHIVE)))]
+    found: list[Entry] = []
+    for *_, path in sorted((each for each in dated if each[0] in days), reverse=True):
+        if len(found) < latest and (page := read_page(store, path)):
+            seen = (section_entry(page, p) for p in page.sections if p.is_visible(reader) and not p.is_bare_heading)
+            found[:0] = (entry for entry in seen if entry.project is None or reader.project in (None, entry.project))
+    return [replace(entry, text=reader.shown(entry.text)) for entry in found[-latest:]]
+
+
+def _entry_bullet(text: str, fields: Json) -> str:
+    return write_bullet(f"{local(fields['at']):%H:%M} {text}", fields)
+
+
+def appended(document: Document | None, title: str, bullets: str) -> bytes:
+    """The bytes of a file, new or old, with `bullets` at its end."""
+    if document is None:
+        return f"# {title}\n\n{bullets}".encode()
+    text = document.text
+    gap = "\n" if text and not text.endswith("\n") else ""
+    return document.data + (gap + bullets).replace("\n", line_ending(text)).encode()
+
+
+def _parts(store: Store, day: date) -> list[str]:
+    """The paths that everlog has used for a day, archived or not."""
+    paths = (locations.journal_path(day, part) for part in count(1))
+    return list(takewhile(lambda path: store.stamp(path) or store.stamp(ARCHIVE + path), paths))
+
+
+def _is_overtaken(store: Store, reader: Reader, generation: int | None) -> bool:
+    """Whether an erase has rewritten the session since its words were read. It is asked under the journal's lock."""
+    return generation is not None and store.head(f"{SESSIONS}{reader.session}").generation != generation
+
+
+def _whose(reader: Reader) -> Json:
+    return {"session": reader.session, "project": reader.project, "agent": reader.agent}
+
+
+def _stored(name: str, value: object) -> str:
+    """A field as a comment spells it, so that it can be looked for without parsing the file."""
+    return write_bullet("", {name: value}).partition("{")[2].rpartition("}")[0]
+
+
+def _words_of(bullet: str) -> str:
+    return bullet[len("- 00:00") : bullet.index(MARK) + len(MARK)]
+
+
+def _add(store: Store, at: datetime, missing: Callable[[str], str]) -> str | None:
+    """Append what `missing` asks for, given the latest text of that day and of the day before."""
+    day = local_day(at)
+
+    def attempt() -> str | None:
+        today = _parts(store, day)
+        recent = {path: readable(store, path) for path in _parts(store, day - timedelta(days=1))[-2:] + today[-2:]}
+        bullets = missing("\n".join(document.text for document in recent.values() if document))
+        if not bullets:
+            return None
+        document = recent[today[-1]] if today else None
+        if document and (len(document.data) >= _PART_BYTES or document.path != store.resolve(document.path)):
+            document = None  # As with one that cannot be read, the day goes on in the next part.
+        path = document.path if document else locations.journal_path(day, len(today) + 1)
+        if store.resolve(path) != path:
+            raise EverlogError(f"{path} is a link to another file. The journal is written only to files of its own.")
+        data = appended(document, str(day), bullets)
+        store.write(path, data, expected=document.data if document else None)
+        last = len(data.splitlines())
+        first = last + 1 - bullets.count("\n")
+        return f"{path}:{first}" + (f"-{last}" if last > first else "")
+
+    with store.lock("journal"):
+        return retrying(attempt)

@@ -1,0 +1,86 @@
+"""Which file of a store holds what."""
+
+import re
+from datetime import date, datetime
+from typing import Literal
+
+from everlog.core.refs import decode_name, encode_name
+from everlog.store import ARCHIVE
+
+GLOBAL_NOTES = "MEMORY.md"
+PROJECTS = "projects/"
+RETIRED_NOTES = ARCHIVE + "notes/"
+JOURNAL = "memory/"
+DIGESTS = JOURNAL + "weekly/"
+TOPICS = "topics/"
+STATE = "state/"
+
+_MAX_NAME_BYTES = 250
+"""File systems stop at 255, and a draft's name is five longer."""
+_PROJECT = re.compile(r"projects/([^/]+)\.md")
+_DAY = re.compile(r"memory/(\d{4}-\d\d-\d\d)(?:-[^/]*)?\.md", re.A)
+_NOT_PORTABLE = re.compile(r'[<>:"|?*#]|[. ]/|(?:^|/)(?:con|prn|aux|nul|com\d|lpt\d)[./]', re.I)
+
+
+def is_markdown(path: str) -> bool:
+    return path.lower().endswith(".md")
+
+
+def holds_notes(path: str) -> bool:
+    return path == GLOBAL_NOTES or path.startswith(RETIRED_NOTES) or _PROJECT.fullmatch(path) is not None
+
+
+def is_journal(path: str) -> bool:
+    original = path.removeprefix(ARCHIVE)
+    return original.startswith(DIGESTS) or day_of(original) is not None
+
+
+def written_by_agent(path: str) -> Literal["journal", "state", "topic"] | None:
+    """What an agent means by the `path` of a write. None if it may not write there."""
+    if path in ("journal", "memory", JOURNAL) or day_of(path):
+        return "journal"
+    if path.startswith(STATE):
+        return "state"
+    return "topic" if path.replace("\\", "/").removeprefix("./").startswith(TOPICS) else None
+
+
+def project_of(path: str) -> str | None:
+    found = _PROJECT.fullmatch(path)
+    return decode_name(found[1]) if found else None
+
+
+def note_path(project: str | None) -> str:
+    """The file for the notes of a project, named as a person would where every system allows that."""
+    if project is None:
+        return GLOBAL_NOTES
+    is_plain = is_portable(f"{project}.md") and not re.search(r"[/\\%]|^\.", project)
+    return f"{PROJECTS}{project if is_plain else encode_name(project)}.md"
+
+
+def is_portable(path: str) -> bool:
+    """Whether Windows could hold the file too, a ref could name it, and no file could be in its folder's way."""
+    is_short = all(len(name.encode("utf-8", "replace")) <= _MAX_NAME_BYTES for name in path.split("/"))
+    return is_short and not _NOT_PORTABLE.search(path) and not re.search(r"\.(?:md|json)/", path, re.I)
+
+
+def retired_path(when: datetime) -> str:
+    """A file a month, so that retiring a note never rewrites the whole archive."""
+    return f"{RETIRED_NOTES}{when:%Y-%m}.md"
+
+
+def day_of(path: str) -> date | None:
+    """The day of a journal file. OpenClaw puts a subject after the date, and everlog the number of a part."""
+    found = _DAY.fullmatch(path)
+    try:
+        return date.fromisoformat(found[1]) if found else None
+    except ValueError:
+        return None
+
+
+def journal_path(day: date, part: int = 1) -> str:
+    return f"{JOURNAL}{day}.md" if part == 1 else f"{JOURNAL}{day}-{part}.md"
+
+
+def digest_path(day: date) -> str:
+    year, week, _ = day.isocalendar()
+    return f"{DIGESTS}{year}-W{week:02}.md"

@@ -1,0 +1,162 @@
+"""The Markdown files that an agent keeps under topics/. It can write no others."""
+
+import codecs
+from collections.abc import Callable
+
+from everlog.core.errors import EverlogError, NotFoundError
+from everlog.core.escaping import encodable
+from everlog.core.masking import mask
+from everlog.core.visibility import Reader, strictest
+from everlog.notes import locations
+from everlog.notes.documents import read_page, retrying
+from everlog.notes.history import file_event
+from everlog.notes.markdown.bullets import defused
+from everlog.notes.markdown.outline import declared_privacy, line_ending, split_lines, with_privacy
+from everlog.notes.markdown.page import Page
+from everlog.store import ARCHIVE, HISTORY, Store
+
+MAX_FILE = 1_000_000
+"""Characters in a topic file or a piece of state."""
+
+Edit = Callable[[str | None], tuple[str, str]]
+"""From a file's text, or None if it is new, to its next text and the part that this removes."""
+
+
+class Topics:
+    """Paths are the store's own, such as topics/billing.md. A file with any part hidden is hidden whole."""
+
+    def __init__(self, store: Store, reader: Reader) -> None:
+        self._store = store
+        self._reader = reader
+
+    def sizes(self, folder: str = locations.TOPICS) -> dict[str, int]:
+        """The size in bytes of each file under `folder`."""
+        inside = self._checked(folder.rstrip("/") + "/any.md").removesuffix("any.md")
+        pages = (read_page(self._store, path) for path in sorted(self._store.documents(inside)))
+        return {p.path: len(p.document.data) for p in pages if p and locations.is_markdown(p.path) and self._sees(p)}
+
+    def view(self, path: str) -> str:
+        return self._reader.shown(self._existing(path).document.text.replace("\r\n", "\n"))
+
+    def create(self, path: str, text: str) -> str:
+        """Write a whole file, new or old. Each edit returns the file's ref."""
+        return self._edit(path, lambda old: (text, old or ""), must_exist=False)
+
+    def append(self, path: str, text: str) -> str:
+        return self._edit(path, lambda old: (_ended(old or "") + _ended(text), ""), must_exist=False)
+
+    def replace(self, path: str, old: str, new: str) -> str:
+        def edit(text: str | None) -> tuple[str, str]:
+            # A person may have typed a secret. Matching only what the reader sees keeps it from being guessed.
+            text, wanted = mask(text or ""), old.replace("\r\n", "\n")
+            if (found := text.count(wanted) if wanted else 0) != 1:
+                raise EverlogError(
+                    f"The text to replace is in {path} {found} times. Read the file, and quote a part that occurs once."
+                )
+            return text.replace(wanted, new), wanted
+
+        return self._edit(path, edit, must_exist=True)
+
+    def insert(self, path: str, line: int, text: str) -> str:
+        """Put `text` after line number `line`; 0 is the top."""
+
+        def edit(old: str | None) -> tuple[str, str]:
+            lines = split_lines(old or "")
+            if not 0 <= line <= len(lines):
+                raise EverlogError(f"{path} has no line {line}. Insert after a line from 0 to {len(lines)}.")
+            return _ended("".join(lines[:line])) + _ended(text) + "".join(lines[line:]), ""
+
+        return self._edit(path, edit, must_exist=True)
+
+    def delete(self, path: str) -> None:
+        """Move a file, or each file of a folder, to the archive, where its ref still resolves."""
+        for each in self._files(path):
+            self._retire(self._existing(each), "deleted", None)
+
+    def rename(self, path: str, new_path: str) -> None:
+        """Move a file or a folder. Nothing is overwritten."""
+        moves = {
+            each: self._checked(new_path if locations.is_markdown(path) else _moved(each, path, new_path))
+            for each in self._files(path)
+        }
+        for target in moves.values():
+            if self._store.stamp(target):
+                raise EverlogError(f"{target} is taken. Choose another name.")
+        for each, target in moves.items():
+            page = self._existing(each)
+            self._store.write(target, page.document.data, expected=None)
+            self._store.append(HISTORY, [file_event("added", target, "agent", page.privacy)])
+            self._retire(page, "renamed", f"It is now {target}.")
+
+    def _files(self, path: str) -> list[str]:
+        found = [self._existing(path).path] if locations.is_markdown(path) else list(self.sizes(path))
+        if not found:
+            raise _missing(path)
+        return found
+
+    def _retire(self, page: Page, action: str, why: str | None) -> None:
+        earlier = self._store.document(ARCHIVE + page.path)
+        events = [file_event(action, page.path, "agent", page.privacy, why=why)]
+        if earlier:
+            events.insert(0, file_event("edited", earlier.path, "agent", "local", text=earlier.text))
+        self._store.write(ARCHIVE + page.path, page.document.data, expected=earlier.data if earlier else None)
+        self._store.write(page.path, None, expected=page.document.data)
+        self._store.append(HISTORY, events)
+
+    def _edit(self, path: str, edit: Edit, *, must_exist: bool) -> str:
+        real = self._checked(path)
+
+        def attempt() -> str:
+            document = self._existing(real).document if must_exist else self._store.document(real)
+            page = Page(document) if document else None
+            if page and not self._sees(page):
+                raise EverlogError(f"{real} cannot be written by this reader. Choose another name.")
+            text, removed = edit(document.text.replace("\r\n", "\n") if document else None)
+            if len(text) > MAX_FILE:
+                raise EverlogError(f"{real} would be over the limit of {MAX_FILE:,} characters. Split it up.")
+            levels = [page.privacy, *(section.privacy for section in page.sections)] if page else []
+            privacy = strictest(self._reader.audience, declared_privacy(split_lines(text)) or "shared", *levels)
+            text = with_privacy(as_stored(text), privacy)
+            data = text.replace("\n", line_ending(document.text if document else "")).encode()
+            if document and document.data.startswith(codecs.BOM_UTF8):
+                data = codecs.BOM_UTF8 + data
+            self._store.write(real, data, expected=document.data if document else None)
+            action = "edited" if document else "added"
+            self._store.append(HISTORY, [file_event(action, real, "agent", privacy, text=removed)])
+            return real
+
+        return retrying(attempt)
+
+    def _existing(self, path: str) -> Page:
+        document = self._store.document(self._checked(path))
+        if document is None or not self._sees(page := Page(document)):
+            raise _missing(path)
+        return page
+
+    def _sees(self, page: Page) -> bool:
+        return self._reader.may_see(page.privacy) and all(each.is_visible(self._reader) for each in page.sections)
+
+    def _checked(self, path: str) -> str:
+        real = self._store.resolve(path)
+        if not (real.startswith(locations.TOPICS) and locations.is_markdown(real)):
+            raise EverlogError(f"{path} is not a Markdown file under topics/. Use a path such as topics/plan.md.")
+        if not locations.is_portable(real) and not self._store.stamp(real):
+            raise EverlogError(f"{path} is not a name that every system allows. Use letters, digits, spaces, - and _.")
+        return real
+
+
+def as_stored(text: str) -> str:
+    """An agent's text as a topic file holds it: with no secret, and nothing that reads as everlog's metadata."""
+    return defused(mask(encodable(text))).replace("\r\n", "\n").lstrip("\ufeff")
+
+
+def _moved(path: str, folder: str, new_folder: str) -> str:
+    return f"{new_folder.rstrip('/')}/{path.removeprefix(folder.rstrip('/') + '/')}"
+
+
+def _ended(text: str) -> str:
+    return text if not text or text.endswith("\n") else text + "\n"
+
+
+def _missing(path: str) -> NotFoundError:
+    return NotFoundError(f"There is no {path}. List topics/ to see what there is.")

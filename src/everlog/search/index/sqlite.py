@@ -1,0 +1,219 @@
+"""The index file: making, locking and discarding it.
+
+There is no write-ahead log, and a connection is used again only while the file is unchanged. So the file can be
+deleted under a running process, and no side file keeps what was removed. Each new file has a new name: SQLite pairs
+a file with its journal by name, and a reader of the old file would take the new one's journal for a crashed writer's.
+"""
+
+import os
+import sqlite3
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+
+from everlog.core.errors import EverlogError
+from everlog.search.index.base import DamagedIndexError
+from everlog.search.index.packing import LAYOUT, Columns
+from everlog.search.index.sqlite_tables import SCHEMA, Tables
+from everlog.store.base import busy, report
+from everlog.store.disk import LOCK_RETRY_SECONDS, explained, locked, private, remove, stamp_of
+from everlog.store.folder import FolderStore
+
+_LONG_SECONDS = 0.1
+_CACHE_KB = 64_000
+_PAGE_BYTES = 4096
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+_DISK_TROUBLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PERM, sqlite3.SQLITE_CANTOPEN)
+
+
+class SqliteIndex:
+    def __init__(self, store: FolderStore, version: int) -> None:
+        self._store = store
+        self._version = f"{version}.{LAYOUT}"
+        self._folder = store.root / ".index"
+        self._last_seen: Path | None = None
+        self._idle = Idle()
+        self._temporary: Callable[[], object] | None = None
+        self._facts, self._signs = Columns(), Columns()
+
+    def exists(self) -> bool:
+        return self._store.root.is_dir()
+
+    def was_begun(self) -> bool:
+        return any(self._folder.glob("search*"))
+
+    @contextmanager
+    def reading(self, timeout: float) -> Iterator[Tables]:
+        path, state, db = self._open_for_reading(timeout)
+        try:
+            with self._translated(path, timeout):
+                db.executescript(
+                    f"PRAGMA busy_timeout = {int(1000 * timeout)}; PRAGMA cache_size = -{_CACHE_KB}; BEGIN"
+                )
+                yield self._tables(db)
+                db.execute("COMMIT")
+        except BaseException:
+            db.close()
+            raise
+        self._idle.keep(state, db)
+
+    @contextmanager
+    def writing(self, timeout: float) -> Iterator[Tables]:
+        start = time.monotonic()
+        with self._locked(timeout), self._connected(self._found() or self._create(), timeout) as db:
+            # Spilling would shut readers out for the rest of the transaction.
+            db.executescript("PRAGMA cache_spill = OFF; PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL")
+            db.execute("BEGIN IMMEDIATE")
+            yield self._tables(db)
+            if db.total_changes:
+                db.execute("UPDATE state SET revision = revision + 1")
+            db.execute("COMMIT")
+        if time.monotonic() - start > _LONG_SECONDS:
+            time.sleep(3 * LOCK_RETRY_SECONDS)  # The lock has no queue, so a long job leaves gaps for those who wait.
+
+    def discard(self, timeout: float) -> None:
+        self._idle.close()
+        with self._locked(timeout):
+            self._create()
+
+    def scrub(self, timeout: float) -> None:
+        with self._locked(timeout), self._connected(self._found() or self._create(), timeout) as db:
+            db.execute("VACUUM")
+
+    def size(self) -> int:
+        with explained("read", self._folder):
+            return path.stat().st_size if (path := self._found()) else 0
+
+    def close(self) -> None:
+        self._idle.close()
+        self._facts, self._signs = Columns(), Columns()
+        if self._temporary:
+            self._temporary()
+            self._folder, self._temporary = self._store.root / ".index", None
+
+    def _open_for_reading(self, timeout: float) -> tuple[Path, object, sqlite3.Connection]:
+        while True:
+            if (path := self._last_seen) is None:
+                self._prepare_folder()
+                if (path := self._found()) is None:
+                    with self._locked(timeout):
+                        path = self._found() or self._create()
+            try:
+                with self._translated(path, timeout):
+                    if (status := path.stat()).st_size % _PAGE_BYTES:  # SQLite would fill the page up with zeros.
+                        raise DamagedIndexError("its file is cut short")
+                    state = os.getpid(), path, stamp_of(status)
+                    db = self._idle.take(state) or _connect(path, timeout)
+            except (FileNotFoundError, DamagedIndexError):
+                self._last_seen = None
+                if os.path.lexists(path):
+                    raise DamagedIndexError("its file cannot be opened") from None
+            else:
+                self._last_seen = path
+                return path, state, db
+
+    def _tables(self, db: sqlite3.Connection) -> Tables:
+        state = db.execute("SELECT identity, revision FROM state WHERE version = ?", [self._version]).fetchone()
+        if state is None:
+            raise DamagedIndexError("another version of everlog built it")
+        identity, revision = state
+        return Tables(db, identity, revision, self._facts, self._signs)
+
+    def _found(self) -> Path | None:
+        return max(self._folder.glob("search*.sqlite"), default=None)
+
+    def _prepare_folder(self) -> None:
+        if not os.access(self._folder if os.path.exists(self._folder) else self._store.root, os.W_OK):
+            import shutil
+            import tempfile
+            import weakref
+
+            self._folder = Path(tempfile.mkdtemp(prefix="everlog-"))
+            self._temporary = weakref.finalize(self, shutil.rmtree, self._folder)
+            report(self._store, f"{self._store.root} is read-only, so it is indexed anew each time it is opened.")
+        with explained("create", self._folder):
+            self._folder.mkdir(0o700, exist_ok=True)
+
+    def _create(self) -> Path:
+        """Put an empty index in the place of any other, in one step, so that a reader never finds half of one."""
+        identity = os.urandom(8).hex()
+        draft, path = self._folder / "search.new", self._folder / f"search-{identity}.sqlite"
+        with explained("create", path):
+            (self._folder / ".gitignore").write_bytes(b"*\n")
+            for old in sorted(self._folder.glob("search*")):
+                remove(old)
+            open(draft, "wb", opener=private).close()
+            with self._connected(draft, 0) as db:
+                db.executescript(f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = OFF; BEGIN; {SCHEMA}")
+                db.execute("INSERT INTO state VALUES (?, ?, 0)", [self._version, identity])
+                db.execute("COMMIT")
+            return draft.replace(path)
+
+    def _locked(self, timeout: float) -> AbstractContextManager[None]:
+        self._prepare_folder()
+        return locked(str(self._folder / "lock"), timeout, self._folder)
+
+    @contextmanager
+    def _connected(self, path: Path, timeout: float) -> Iterator[sqlite3.Connection]:
+        with self._translated(path, timeout), closing(_connect(path, timeout)) as db:
+            yield db
+
+    @contextmanager
+    def _translated(self, path: Path, timeout: float) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in _BUSY:
+                raise busy(self._folder, timeout) from None
+            if code in _DISK_TROUBLE and path.exists():
+                raise EverlogError(
+                    f"Cannot use {path}: {error}. Free some disk space, or delete the file: it is rebuilt."
+                ) from error
+            raise DamagedIndexError(str(error)) from error
+
+
+def _connect(path: Path, timeout: float) -> sqlite3.Connection:
+    address = f"{path.as_uri()}?mode=rw"
+    return sqlite3.connect(address, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
+
+
+# Keeps one connection open between reads, with its cached pages and compiled statements.
+
+_Kept = tuple[object, sqlite3.Connection] | None
+
+
+class Idle:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: _Kept = None
+
+    def take(self, state: object) -> sqlite3.Connection | None:
+        """The kept connection, if its file was last seen in `state`."""
+        kept = self._swap(None)
+        if kept and kept[0] == state:
+            return kept[1]
+        _close(kept)
+        return None
+
+    def keep(self, state: object, db: sqlite3.Connection) -> None:
+        # On Windows, a file that is open cannot be deleted.
+        _close((state, db) if sys.platform == "win32" else self._swap((state, db)))
+
+    def close(self) -> None:
+        _close(self._swap(None))
+
+    __del__ = close
+
+    def _swap(self, new: _Kept) -> _Kept:
+        with self._lock:
+            old, self._kept = self._kept, new
+        return old
+
+
+def _close(kept: _Kept) -> None:
+    if kept:
+        kept[1].close()

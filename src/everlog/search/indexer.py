@@ -1,0 +1,370 @@
+"""Brings the index up to date with the logs and the Markdown."""
+
+import math
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
+from itertools import groupby
+
+from everlog import formats
+from everlog.core.errors import EverlogError
+from everlog.core.escaping import after_wrapped, is_wrapped, one_line
+from everlog.core.masking import mask
+from everlog.core.records import Entry, Event, Origin, Role
+from everlog.core.refs import MessageRef, ObservationRef
+from everlog.formats import View
+from everlog.log.session_log import OWN_TOOL, SessionLog, view_of
+from everlog.search.index.base import Index, Passage, Transaction
+from everlog.search.passages import DETAIL_TERM, facts_of, pieces, terms_of
+from everlog.store import SESSIONS, Store, report
+
+Progress = Callable[[str, int, int], None]
+"""Is told what is being done, how much of it is done, and how much there is."""
+
+LOCK_TIMEOUT = 30.0
+"""Seconds to wait for a lock, unless the caller has fewer."""
+_FILES = "files/"
+_CHARACTERS_A_SECOND = 1_000_000
+"""A low estimate of the speed of indexing, by which a caller in a hurry leaves a huge text for later."""
+
+
+@dataclass(slots=True)
+class _Position:
+    """How far a session's log is indexed, and what held there."""
+
+    thread: int
+    generation: int = 0
+    seq: int = 0
+    written: str = ""
+    """When event `seq` was written, which tells this log from another under the same name."""
+    is_rereading: bool = False
+    """The index may hold passages of later events, from before the log was rewritten."""
+    previous: int = 0
+    is_retired: bool = False
+    project: str | None = None
+    agent: str | None = None
+    own_calls: list[str] = field(default_factory=list)
+
+
+_FULL = 4096
+"""Passages in a transaction: enough to be quick, and few enough that other writers wait under a second."""
+
+
+@dataclass(slots=True)
+class Slot:
+    """Where the next passage goes."""
+
+    source: str
+    seq: int = 0
+    thread: int = 0
+    previous: int = 0
+    is_retired: bool = False
+
+
+class Batch:
+    def __init__(self, index: Transaction) -> None:
+        self.index = index
+        self._counters = {"ids": 0, "threads": 0} | index.mark("counters")
+        self._work = 0
+        self._added: list[Passage] = []
+        self._amended: list[Passage] = []
+        self._spare: dict[tuple[str, str, str], list[Passage]] = defaultdict(list)
+
+    @property
+    def is_full(self) -> bool:
+        return self._work >= _FULL
+
+    def new_thread(self) -> int:
+        return self._next("threads")
+
+    def offer(self, passages: list[Passage]) -> None:
+        """Let `put` use these again, which spares embedding them again. `flush` removes those that it did not."""
+        for passage in reversed(passages):
+            self._spare[passage.entry.text, passage.terms, passage.entry.privacy].append(passage)
+
+    def put(self, slot: Slot, entry: Entry, offset: int = 0, title: str = "", *, is_detail: bool = False) -> None:
+        """Index `entry`, and move `slot` past it. The words of `title` also find its first passage."""
+        for piece, start, ahead in pieces(entry, offset):
+            terms = DETAIL_TERM if is_detail else terms_of(piece, title if start == offset else "")
+            same = self._spare.get((piece.text, terms, piece.privacy))
+            old = same.pop() if same else None
+            passage = Passage(
+                id=old.id if old else self._next("ids"),
+                source=slot.source,
+                seq=slot.seq,
+                entry=piece,
+                offset=start,
+                ahead=ahead,
+                terms=terms,
+                thread=slot.thread,
+                previous=slot.previous,
+                whole=len(entry.text),
+                is_retired=slot.is_retired,
+            )
+            if passage != old:
+                (self._amended if old else self._added).append(passage)
+            slot.previous = passage.id
+            self._work += 1
+
+    def amend(self, passages: Iterable[Passage]) -> None:
+        self._amended += passages
+
+    def flush(self) -> None:
+        if unused := [passage for same in self._spare.values() for passage in same]:
+            self.index.remove(unused)
+        if self._amended:
+            self.index.amend(self._amended, facts_of(self._amended))
+        if self._added:
+            self.index.add(self._added, facts_of(self._added))
+        self.index.set_mark("counters", self._counters)
+        self._added, self._amended = [], []
+        self._spare.clear()
+
+    def _next(self, counter: str) -> int:
+        self._counters[counter] += 1
+        return int(self._counters[counter])
+
+
+def catch_up(
+    store: Store, index: Index, *, thorough: bool, timeout: float | None = None, progress: Progress | None = None
+) -> str | None:
+    """Index what changed, for at most `timeout` seconds. Return the index's revision if nothing had.
+
+    `thorough` looks at every log, and so also notices one that was copied in or deleted by hand.
+    """
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    with index.reading(_left(deadline)) as seen:
+        cursor = seen.mark("feed").get("cursor")
+        changes = store.changes(None if thorough else cursor)
+        wanted = {_FILES + path: stamp for path, stamp in store.documents().items() if path.lower().endswith(".md")}
+        wanted |= {log: stamp for log, stamp in reversed(changes.logs.items()) if log.startswith(SESSIONS)}
+        known = seen.stamps(prefix=_FILES)
+        known |= seen.stamps(prefix=SESSIONS) if changes.complete else seen.stamps(changes.logs)
+        identity, revision = seen.identity, seen.revision
+    due = [*(known.keys() - wanted.keys()), *(name for name, stamp in wanted.items() if known.get(name) != stamp)]
+    if not due and cursor == changes.cursor:
+        return revision
+    done, is_whole = 0, True
+    while True:
+        with index.writing(_left(deadline)) as written:
+            if written.identity != identity:
+                break
+            batch = Batch(written)
+            while done < len(due) and _left(deadline):
+                is_done = _index_source(store, batch, due[done], wanted.get(due[done]), deadline)
+                if batch.is_full and not is_done:
+                    break
+                done, is_whole = done + 1, is_whole and is_done
+            batch.flush()
+            if done == len(due) and is_whole:
+                written.set_mark("feed", {"cursor": changes.cursor})
+        if progress:
+            progress("Indexing sessions and files", done, len(due))
+        if done == len(due) or not _left(deadline):
+            return None
+    # Another process discarded the index meanwhile, so more is due than was thought.
+    left = None if timeout is None else _left(deadline)
+    return catch_up(store, index, thorough=True, timeout=left, progress=progress)
+
+
+def is_complete(index: Transaction) -> bool:
+    """Whether `catch_up` has ever finished on this index."""
+    return bool(index.mark("feed"))
+
+
+def _left(deadline: float) -> float:
+    return min(LOCK_TIMEOUT, max(0, deadline - time.monotonic()))
+
+
+def _index_source(store: Store, batch: Batch, name: str, stamp: str | None, deadline: float) -> bool:
+    """Whether the source is now done. If not, the batch is full, or there is too little time for it."""
+    if batch.is_full:
+        return False
+    if batch.index.stamps([name]).get(name) == stamp:  # Another process was quicker.
+        return True
+    if name.startswith(_FILES):
+        return _index_document(store, batch, name, deadline)
+    return _LogIndexer(SessionLog(store, name.removeprefix(SESSIONS)), batch).run(stamp, deadline)
+
+
+def _index_document(store: Store, batch: Batch, name: str, deadline: float) -> bool:
+    from everlog.notes.entries import entries  # Imported late: a hook with no changed file cannot spare the import.
+
+    path = name.removeprefix(_FILES)
+    stamp = store.stamp(path)
+    found: list[Entry] = []
+    try:
+        if document := stamp and store.document(path):
+            if time.monotonic() + len(document.data) / _CHARACTERS_A_SECOND > deadline:
+                return False
+            found = entries(document)
+    except EverlogError as error:
+        report(store, f"Search skips a file. {error}")
+    thread = batch.index.mark(name).get("thread") or batch.new_thread()
+    batch.offer(old := batch.index.passages_of(name))
+    masked = (replace(entry, text=mask(entry.text)) for entry in found)
+    for place, (_, (entry, *details)) in enumerate(groupby(masked, lambda entry: entry.ref)):
+        titles = [mask(path.rpartition("/")[2][:-3])] if entry.kind == "file" and not place else []
+        titles += (detail.text for detail in details)
+        batch.put(Slot(name, thread=thread if entry.kind == "file" else 0), entry, title=" ".join(titles))
+        for detail in details:
+            batch.put(Slot(name), detail, is_detail=True)
+    if old:
+        batch.flush()
+    batch.index.set_mark(name, {"thread": thread} if stamp else None, stamp or "")
+    return True
+
+
+class _LogIndexer:
+    def __init__(self, log: SessionLog, batch: Batch) -> None:
+        self._log, self._batch = log, batch
+        mark = batch.index.mark(log.name)
+        self._at = _Position(**mark) if mark else _Position(batch.new_thread())
+
+    def run(self, stamp: str | None, deadline: float) -> bool:
+        head, last = self._log.head(), self._log.event(self._at.seq) if self._at.seq else None
+        is_same = head.generation == self._at.generation and head.seq >= self._at.seq
+        if not is_same or (last and last.written.isoformat() != self._at.written):
+            self._at = _Position(
+                self._at.thread, head.generation, is_rereading=bool(self._at.seq) or self._at.is_rereading
+            )
+        if settings := self._log.settings(head):
+            self._move(settings.project, settings.agent)
+        is_done = self._read(deadline)
+        if self._at.is_rereading:
+            self._batch.flush()
+            self._batch.offer(self._batch.index.passages_of(self._log.name, self._at.seq + 1) if is_done else [])
+            self._batch.flush()
+            self._at.is_rereading = not is_done
+        mark = asdict(self._at) if head.seq or stamp else None
+        self._batch.index.set_mark(self._log.name, mark, (stamp or "") if is_done else "")
+        return is_done
+
+    def _read(self, deadline: float) -> bool:
+        for event in self._log.store.read(self._log.name, after=self._at.seq):
+            if self._batch.is_full or (deadline < math.inf and _seconds_for(event) >= _left(deadline)):
+                return False
+            if self._at.is_rereading:
+                self._batch.offer(self._batch.index.passages_of(self._log.name, self._at.seq + 1, event.head.seq))
+            self._apply(event)
+            self._at.seq, self._at.written = event.head.seq, event.written.isoformat()
+        return True
+
+    def _apply(self, event: Event) -> None:
+        at = self._at
+        if event.kind == "rewind":
+            self._abandon(event.body["to"])
+        elif event.kind in ("retention", "message"):
+            self._retire(event.kind == "retention" and event.body.get("retired") is True)
+        is_message = event.kind == "message"
+        slot = Slot(self._log.name, event.head.seq, at.thread, at.previous * is_message, at.is_retired)
+        own_calls = set(at.own_calls)
+        for entry, offset in entries_of(self._log.session, event, own_calls):
+            placed = replace(entry, project=at.project, agent=at.agent) if at.project or at.agent else entry
+            self._batch.put(slot, placed, offset)
+        at.own_calls = sorted(own_calls)
+        at.previous = slot.previous if is_message else at.previous
+
+    def _abandon(self, after_message: int) -> None:
+        first = next(self._log.store.read_from_message(self._log.name, after_message + 1), None)
+        later = [p for p in self._indexed(first.head.seq) if p.entry.state == "current"] if first else []
+        self._batch.amend(replace(p, entry=replace(p.entry, state="abandoned")) for p in later)
+        self._at.previous = next((p.previous for p in later if p.entry.kind == "message"), self._at.previous)
+
+    def _retire(self, is_retired: bool) -> None:
+        if is_retired != self._at.is_retired:
+            self._batch.amend(replace(passage, is_retired=is_retired) for passage in self._indexed())
+            self._at.is_retired = is_retired
+
+    def _move(self, project: str | None, agent: str | None) -> None:
+        """The newest settings hold for the whole session."""
+        if (project, agent) != (self._at.project, self._at.agent):
+            earlier = self._indexed() if self._at.seq else []
+            self._batch.amend(replace(p, entry=replace(p.entry, project=project, agent=agent)) for p in earlier)
+            self._at.project, self._at.agent = project, agent
+
+    def _indexed(self, first: int = 0) -> list[Passage]:
+        self._batch.flush()
+        return self._batch.index.passages_of(self._log.name, first, self._at.seq)
+
+
+def _seconds_for(event: Event) -> float:
+    return len(formats.text_of(view_of(event))) / _CHARACTERS_A_SECOND if event.kind == "message" else 0
+
+
+# Changes to the index, gathered so that they are written together.
+
+
+# Which words of a log's events can be found, and whose words they are.
+
+_OWN_ANSWER = re.compile(
+    r"<everlog-|(?:Remembered as |Kept as history only \(|Forgot )note:|No match\. Try other words, or exact"
+    r"|\A(?:Nothing is due\.\Z|Wrote (?:memory|topics|state)/.*\.\Z|Error: .*memory_)"
+)
+"""Other products have tools of the same names, so under a bare name only the answer tells whose tool it was."""
+_BARE = "bare:"
+"""Goes before the id of a call under such a name."""
+
+
+def entries_of(session: str, event: Event, own_calls: set[str]) -> Iterator[tuple[Entry, int]]:
+    """Each searchable part of `event`, masked, with its offset in the message's text.
+
+    `own_calls` holds the ids of calls to everlog's tools that await a result, and is kept up to date.
+    """
+    if event.erased:
+        return
+    if event.kind == "observation" and isinstance(text := event.body.get("text"), str):
+        ref = str(ObservationRef(session, event.head.seq))
+        yield (
+            Entry(
+                ref=ref,
+                text=mask(text),
+                kind="observation",
+                at=event.at,
+                origin="agent",
+                privacy=event.privacy,
+                session=session,
+            ),
+            0,
+        )
+    if event.kind != "message" or event.origin == "everlog":
+        return
+    speaker = event.body.get("speaker")
+    offset = 0
+    for text, role, origin in _parts(view_of(event), event.origin, own_calls):
+        masked = mask(text)
+        words = after_wrapped(masked) if origin == "user" else masked
+        if origin != "everlog" and words.strip() and not is_wrapped(words):
+            entry = Entry(
+                ref=str(MessageRef(session, event.head.messages)),
+                text=words,
+                kind="message",
+                at=event.at,
+                origin=origin,
+                privacy=event.privacy,
+                role=role,
+                speaker=one_line(mask(speaker), 80) if isinstance(speaker, str) else None,
+                session=session,
+            )
+            yield entry, offset + len(masked) - len(words)
+        offset += len(masked) + bool(masked)
+
+
+def _parts(view: View, origin: Origin, own_calls: set[str]) -> Iterator[tuple[str, Role, Origin]]:
+    """The parts of `formats.text_of`, in its order. What passes to or from everlog's tools has everlog's origin."""
+    yield view.thinking, "assistant", "agent"
+    for result in view.results:
+        is_own = result.call_id in own_calls or (
+            _BARE + result.call_id in own_calls and _OWN_ANSWER.search(result.text)
+        )
+        yield result.text, "tool", "everlog" if is_own else "tool"
+        own_calls -= {result.call_id, _BARE + result.call_id}
+    yield (view.text, "user", "user") if view.role == "tool" and view.results else (view.text, view.role, origin)
+    yield view.material, view.role, "tool"
+    for call in view.calls:
+        own_calls -= {call.id, _BARE + call.id}
+        if name := OWN_TOOL.fullmatch(call.name):
+            own_calls.add(call.id if name["server"] else _BARE + call.id)
+        yield formats.text_of(View("assistant", calls=(call,))), "assistant", "everlog" if name else "agent"

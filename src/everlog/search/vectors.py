@@ -1,0 +1,177 @@
+"""Keeps the index's vectors in step with its passages and with the embedder."""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from everlog.core.errors import EverlogError
+from everlog.core.settings import SearchSettings
+from everlog.core.visibility import Reader
+from everlog.models import Embed
+from everlog.models import embedder as embedders
+from everlog.models.embedder import EmbedderError
+from everlog.search.index.base import Ids, Index, Transaction
+from everlog.search.indexer import LOCK_TIMEOUT, Progress
+from everlog.search.vector_model import Embedded, VectorModel
+from everlog.store import Store, report
+
+_BATCH_SECONDS, _FEWEST, _MOST = 0.5, 32, 8192
+"""Vectors are stored in batches of about this long, which is all that an interruption loses."""
+_FOREGROUND_SECONDS = 1.0
+"""A search embeds for about this long, and leaves the rest to a thread."""
+_RETRY_SECONDS = 60
+
+
+class Vectors:
+    def __init__(self, store: Store, index: Index, settings: SearchSettings, choice: str | Embed | None) -> None:
+        self._store, self._index, self._url = store, index, settings.embedder_url
+        self._choice = (os.environ.get("EVERLOG_EMBEDDER") or settings.embedder) if choice is None else choice
+        if not (callable(self._choice) or (isinstance(self._choice, str) and self._choice)):
+            raise EverlogError(f'{self._choice!r} is not an embedder. Pass a model, a function, or "none".')
+        self.name = embedders.name_of(self._choice)
+        self.problem: str | None = None
+        self._model: VectorModel | None = None
+        self._retry_at = 0.0
+        self._batch_size = _FEWEST
+        self._settled: str | None = None
+        self._lock, self._working, self._stop = threading.Lock(), threading.Lock(), threading.Event()
+        self._thread: threading.Thread | None = None
+
+    @property
+    def is_off(self) -> bool:
+        return self._choice == "none"
+
+    def model(self, revision: str | None) -> VectorModel | None:
+        """The model, once it has embedded what is pending, or for a second. None means keywords alone."""
+        with self._or_keywords():
+            if time.monotonic() < self._retry_at or (model := self._load()) is None:
+                return None
+            if (revision is None or revision != self._settled) and not self._embed_briefly(model):
+                self._continue_in_background(model)
+            return model
+        return None
+
+    def model_at_once(self) -> VectorModel | None:
+        """The model, if it is local and in memory already. Nothing pending is embedded."""
+        return self._load() if embedders.already_loaded(self._choice) else None
+
+    def embedded(self, model: VectorModel, text: str, reader: Reader) -> Embedded | None:
+        with self._or_keywords():
+            vector = model.question(text, reader)
+            return None if vector is None else (model, vector)
+        return None
+
+    def sync(self, progress: Progress | None) -> None:
+        if model := self._load():
+            done, is_first = 0, True
+            while step := self._embed_batch(model, take_over=is_first):
+                done, is_first = done + step[0], False
+                if progress:
+                    progress("Embedding passages", done, done + step[1])
+            self._retry_at, self.problem = 0, None
+
+    def pending(self, index: Transaction) -> Ids:
+        is_pending = index.facts()["kind"] > 0
+        is_pending[index.embedded()] = False
+        return np.flatnonzero(is_pending)
+
+    def close(self) -> None:
+        with self._lock:
+            thread, self._thread = self._thread, None
+        if thread:
+            self._stop.set()
+            thread.join()
+            self._stop.clear()
+            atexit.unregister(self.close)
+
+    def _load(self) -> VectorModel | None:
+        """None if there is no embedder, or it cannot be had. One that is there but does not answer raises."""
+        if self._model is None and not self.is_off:
+            try:
+                embedder = embedders.load(self._choice, self._url)
+            except EmbedderError as error:
+                self._give_up(error, seconds=60 * _RETRY_SECONDS)
+                return None
+            self._model = VectorModel.of(embedder)
+        return self._model
+
+    @contextmanager
+    def _or_keywords(self) -> Iterator[None]:
+        try:
+            yield
+        except EmbedderError as error:
+            self._give_up(error)
+
+    def _give_up(self, error: EverlogError, seconds: float = _RETRY_SECONDS) -> None:
+        if self.problem is None:
+            report(self._store, f"Search runs on keywords alone for now. {error}")
+        self.problem, self._retry_at = str(error), time.monotonic() + seconds
+
+    def _embed_briefly(self, model: VectorModel) -> bool:
+        """Whether nothing is left for a new thread to do."""
+        deadline = time.monotonic() + _FOREGROUND_SECONDS
+        while not (self._thread and self._thread.is_alive()) and self._embed_batch(model):
+            if time.monotonic() > deadline:
+                return False
+        return True
+
+    def _continue_in_background(self, model: VectorModel) -> None:
+        def work() -> None:
+            try:
+                while not self._stop.is_set() and self._embed_batch(model, take_over=False):
+                    pass
+            except EverlogError as error:
+                report(self._store, f"Embedding stopped, and resumes at a later search. {error}")
+
+        with self._lock:
+            if not (self._thread and self._thread.is_alive()):
+                self._thread = threading.Thread(target=work, name="everlog-embedding", daemon=True)
+                self._thread.start()
+                atexit.register(self.close)  # Python must not end in the middle of a call to the model.
+
+    def _embed_batch(self, model: VectorModel, *, take_over: bool = True) -> tuple[int, int] | None:
+        """Embed the newest passages that lack a vector. Return how many, and how many are left; None if none did."""
+        with self._working:
+            with self._index.reading(LOCK_TIMEOUT) as index:
+                is_ours, pending, revision = model.made(index), self.pending(index), index.revision
+                ids = pending[-self._batch_size :]
+                passages = index.passages(ids.tolist())
+            if not is_ours:
+                return self._take_over(model, from_another=take_over)
+            if not passages:
+                self._settled = revision
+                return None
+            start = time.monotonic()
+            vectors = model.vectors(passages)
+            pace = len(ids) / max(time.monotonic() - start, 1e-6)
+            self._batch_size = int(max(_FEWEST, min(pace * _BATCH_SECONDS, 2 * self._batch_size, _MOST)))
+            with self._index.writing(LOCK_TIMEOUT) as index:
+                # Meanwhile another process may have removed these passages, rebuilt the index or changed the model.
+                if index.revision != revision:
+                    there = index.passages(np.intersect1d(ids, self.pending(index)).tolist())
+                    same = {(p.id, p.entry.text) for p in there} if model.made(index) else set()
+                    kept = [(p.id, p.entry.text) in same for p in passages]
+                    ids, vectors = ids[kept], vectors[kept]
+                if len(ids):
+                    index.set_vectors(ids, vectors)
+            return len(ids), len(pending) - len(ids)
+
+    def _take_over(self, model: VectorModel, *, from_another: bool) -> tuple[int, int]:
+        with self._index.writing(LOCK_TIMEOUT) as index:
+            if not model.made(index):
+                if before := index.mark("embedder").get("name"):
+                    if not from_another:  # Or else the two would undo each other's work for ever.
+                        raise EverlogError(f"Another process embeds this store with {before}. Give both one embedder.")
+                    report(
+                        self._store,
+                        f"The embedder has changed (it was {before}, and is {self.name}), so every passage is "
+                        "embedded again. Keywords find them meanwhile.",
+                    )
+                index.drop_vectors()
+                index.set_mark("embedder", model.mark)
+            return 0, len(self.pending(index))

@@ -1,0 +1,220 @@
+"""The memory tools over streamable HTTP, for many tenants. A server keeps no state that another copy would need."""
+
+import math
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from datetime import timedelta
+from typing import TypeVar
+
+import anyio
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from everlog import tools
+from everlog.core.errors import EverlogError, NotFoundError, warn
+from everlog.core.records import Json
+from everlog.core.times import local_day, now
+from everlog.core.visibility import Reader
+from everlog.notes import locations
+from everlog.notes.topics import as_stored
+from everlog.server import mcp, tokens
+from everlog.space import Space
+from everlog.store import SETTINGS_FILE, Store, open_server_records, open_store
+from everlog.tools.writing import WRITE
+
+T = TypeVar("T")
+
+MAX_BODY_BYTES = 4 * 2**20
+_CHECK_SECONDS = 2
+"""How long a token's check and the health route wait for the store."""
+_CHECKS_AT_ONCE = 8
+
+
+_MINUTE = 60
+
+
+class RateLimit:
+    """A token may use a minute's allowance at once, and earns it back evenly. For the event loop's thread alone."""
+
+    def __init__(self, per_minute: int) -> None:
+        self._cost = _MINUTE / per_minute
+        self._paid_off_at: dict[str, float] = {}
+
+    def wait(self, token_id: str) -> float:
+        """0 if a request may go ahead, and then it is counted. Otherwise the seconds until one may."""
+        now = time.monotonic()
+        owed = max(self._paid_off_at.get(token_id, now) - now, 0) + self._cost
+        if owed > _MINUTE:
+            return owed - _MINUTE
+        self._paid_off_at[token_id] = now + owed
+        return 0
+
+
+def build_app(location: str | None, *, per_minute: int) -> Starlette:
+    records, spaces = open_server_records(location, timeout=_CHECK_SECONDS), OpenSpaces(location)
+
+    def caller_for(request: mcp.Request) -> tools.Caller:
+        grant = _grant_of(request)
+        # A shared audience's notes stay in its session, and the token stands for that.
+        session = f"token-{grant.id}" if grant.audience == "shared" else None
+        return tools.Caller(spaces.get(grant.space), Reader(grant.audience, session), mcp.ANSWER_TOKENS)
+
+    server = mcp.build(caller_for, lambda request: _grant_of(request).may_write, _run)
+    manager = StreamableHTTPSessionManager(
+        server, stateless=True, json_response=True, max_request_body_size=MAX_BODY_BYTES
+    )
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        with closing(records), closing(spaces):
+            async with manager.run():
+                yield
+
+    gate = _Gate(manager.handle_request, records, RateLimit(per_minute))
+    return Starlette(routes=[Route("/mcp", gate, methods=["POST"]), Route("/health", gate.health)], lifespan=lifespan)
+
+
+def _run(caller: tools.Caller, name: str, arguments: Json | None) -> str:
+    try:
+        answer = call_once(caller, name, arguments)
+    except EverlogError as error:
+        if caller.space.store.location not in str(error):
+            raise
+        warn(str(error))  # Where the store is, and how it failed, is for the operator.
+        raise EverlogError("The store failed, and the server's log says why. Send the call again later.") from error
+    if tools.writes(name):
+        caller.space.consolidate_if_due()
+    return answer
+
+
+def _grant_of(request: mcp.Request) -> tokens.Grant:
+    assert request.request is not None
+    grant: tokens.Grant = request.request.state.grant
+    return grant
+
+
+class _Gate:
+    """No body is read until the request has passed."""
+
+    def __init__(self, inner: ASGIApp, records: Store, rate: RateLimit) -> None:
+        self._inner, self._records, self._rate = inner, records, rate
+        self._threads = anyio.CapacityLimiter(_CHECKS_AT_ONCE)  # Their own, so that slow tools delay no check.
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+        if "origin" in request.headers:
+            raise HTTPException(403, "Web pages cannot call this server. Use an MCP client.")
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        grant = await self._ask(tokens.verify, token.strip()) if scheme.lower() == "bearer" else None
+        if grant is None:
+            remedy = "Send `Authorization: Bearer TOKEN`, with one from `everlog token create`."
+            raise HTTPException(
+                401, f"The token is missing, wrong or revoked. {remedy}", {"WWW-Authenticate": "Bearer"}
+            )
+        if seconds := math.ceil(self._rate.wait(grant.id)):
+            raise HTTPException(429, f"This token is over its rate. Wait {seconds} s.", {"Retry-After": str(seconds)})
+        request.state.grant = grant
+        await self._inner(scope, receive, send)
+
+    async def health(self, _: Request) -> Response:
+        await self._ask(lambda records, log: records.head(log), "health")
+        return PlainTextResponse("ok")
+
+    async def _ask(self, question: Callable[[Store, str], T], about: str) -> T:
+        try:
+            return await anyio.to_thread.run_sync(question, self._records, about, limiter=self._threads)
+        except EverlogError as error:
+            warn(str(error))  # It names the database, which is not for a stranger to read.
+            raise HTTPException(503, "The store cannot be reached. Try again.", {"Retry-After": "1"}) from None
+
+
+# How often each token may call this copy of the server.
+
+
+# Makes a write harmless to send again, with no key from the client and no record but the write itself.
+#
+# Notes, whole files and state are idempotent as they are. What adds to a text is not, so it first looks for its words.
+
+_JOURNAL_WINDOW = timedelta(minutes=10)
+"""After this long, the same words are a new entry."""
+
+
+def call_once(caller: tools.Caller, name: str, arguments: Json | None) -> str:
+    if name != WRITE.name:
+        return tools.call(caller, name, arguments)
+    given = WRITE.checked(arguments)
+    with caller.space.store.lock("requests"):  # The first try may still be running, on another copy.
+        if ref := _already_at(caller, **given):
+            return f"{ref} has these words already, so nothing was added."
+        return tools.call(caller, name, arguments)
+
+
+def _already_at(
+    caller: tools.Caller, text: str, path: str = "journal", old: str | None = None, append: bool = False
+) -> str | None:
+    target = locations.written_by_agent(path)
+    if target == "journal":
+        return _in_journal(caller, text) if old is None else None
+    is_adding = append if old is None else old in text
+    if not (is_adding and text.strip() and target == "topic"):
+        return None
+    try:
+        content = caller.space.notebook.topics(caller.reader).view(path)
+    except NotFoundError:
+        return None
+    if old is not None:
+        return path if as_stored(text) in content else None
+    return path if f"\n{_lines(text)}\n" in f"\n{_lines(content)}\n" else None
+
+
+def _in_journal(caller: tools.Caller, text: str) -> str | None:
+    since, wanted = now() - _JOURNAL_WINDOW, _lines(text)
+    days = {local_day(moment) for moment in (since, now())}
+    entries = (entry for day in days for entry in caller.space.notebook.journal(day, caller.reader))
+    return next((e.ref for e in entries if e.at >= since and _lines(e.text) == wanted), None)
+
+
+def _lines(text: str) -> str:
+    """`text` as it would be stored, and without its spacing."""
+    return "\n".join(filter(None, (" ".join(line.split()) for line in as_stored(text).splitlines())))
+
+
+# The spaces that were used lately, kept open for their caches.
+
+_MOST_OPEN = 1_024
+
+
+class OpenSpaces:
+    def __init__(self, location: str | None) -> None:
+        self._location = location
+        self._lock = threading.Lock()
+        self._open: OrderedDict[str | None, tuple[Space, str | None]] = OrderedDict()
+        """Each with the stamp of its settings, the most recently used last."""
+
+    def get(self, name: str | None) -> Space:
+        """A space is opened anew when its settings change, so that every copy of the server behaves alike."""
+        space, known_stamp = self._open.get(name, (None, None))
+        store = space.store if space else open_store(self._location, name)
+        stamp = store.stamp(SETTINGS_FILE)
+        if space is None or stamp != known_stamp:
+            space = Space(store)
+        with self._lock:
+            unused = [self._open.pop(name)] if name in self._open else []
+            self._open[name] = space, stamp
+            unused += [self._open.popitem(last=False)[1]] if len(self._open) > _MOST_OPEN else []
+        for each, _ in unused:
+            if each is not space:
+                each.close()  # That only stops its background work, so a call that is still using it can finish.
+        return space
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1][0].close()

@@ -1,0 +1,276 @@
+"""A store in a folder: logs under records/, and documents where a person can edit them."""
+
+import os
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import UTC, datetime
+from functools import lru_cache, partial
+from pathlib import Path
+
+from everlog.core.errors import ConflictError, EverlogError
+from everlog.core.records import Document, Head, Record
+from everlog.core.refs import decode_name, encode_name
+from everlog.store.base import (
+    ARCHIVE,
+    FORMAT_VERSION,
+    MAX_DOCUMENT_BYTES,
+    SESSIONS,
+    SUFFIXES,
+    Changes,
+    check_path,
+    check_size,
+    check_version,
+    report,
+)
+from everlog.store.disk import explained, locked, make_folder, private, remove, replacing, stamp_of, sync_folder
+from everlog.store.logfile import LogFile
+
+_LOCK_STRIPES = 64
+"""Logs share this many lock files, so that 20,000 sessions do not leave 20,000 more files."""
+_SETTLED_SECONDS = 2
+"""File times can be this coarse, so a younger file may change again and keep its time."""
+
+
+class FolderStore:
+    def __init__(self, root: Path, parent: "FolderStore | None" = None, *, timeout: float = 30) -> None:
+        self.root = root
+        self.location = str(root)
+        self.problems: set[str] = set()
+        self._parent = parent
+        self._timeout = timeout
+        self._records = root / "records"
+        self._locks = self._records / "locks"
+        self._feed = root / ".index" / "changes"
+        self._file = lru_cache(maxsize=1024)(self._open_log)
+        self._is_created = False
+        with explained("open the store at", root):
+            if root.exists() and not root.is_dir():
+                raise EverlogError(f"{root} is a file. A store is a folder: name one, new or existing.")
+            if (marker := self._records / "format").exists():
+                check_version(marker.read_bytes().decode("utf-8-sig", "replace").strip(), str(marker))
+
+    def head(self, log: str) -> Head:
+        return self._file(log).head()
+
+    def read(self, log: str, *, after: int = 0) -> Iterator[Record]:
+        return self._file(log).read(lambda head: head.seq > after)
+
+    def read_back(self, log: str, *, before: int | None = None) -> Iterator[Record]:
+        return self._file(log).read_back(before)
+
+    def read_from_message(self, log: str, number: int) -> Iterator[Record]:
+        return self._file(log).read(lambda head: head.messages >= number)
+
+    def append(self, log: str, events: Sequence[Record], *, expected: Head | None = None) -> list[Record]:
+        with self._writing(log) as file:
+            return file.append(events, expected)
+
+    def rewrite(self, log: str, change: Callable[[Record], Record]) -> None:
+        with self._writing(log) as file:
+            file.rewrite(change)
+
+    def sweep(self, is_unwanted: Callable[[str, bytes], bool]) -> None:
+        for log in dict(self._logs()):
+            with explained("read", self._log_path(log)):
+                unwanted = sum(is_unwanted(log, fragment) for fragment in self._file(log).fragments())
+            if unwanted:
+                with self._writing(log) as file:
+                    file.rewrite(lambda event: event, partial(is_unwanted, log))
+        for path, draft in self._drafts():
+            with explained("remove", draft), suppress(FileNotFoundError):
+                if is_unwanted(path, draft.read_bytes()):
+                    with self.lock("documents"):
+                        remove(draft)
+
+    def changes(self, cursor: str | None = None) -> Changes:
+        names = None
+        with explained("read", self._records):
+            if self._feed.parent.is_dir() and os.access(self._feed.parent, os.W_OK):
+                cursor, names = follow(self._feed, cursor)
+            if names is None:
+                found = dict(self._logs())
+            else:
+                paths = {log: self._log_path(log) for log in map(decode_name, names)}
+                found = {log: path.stat() for log, path in paths.items() if path.exists()}
+        stamps = {log: stamp_of(found[log]) for log in sorted(found, key=lambda log: found[log].st_mtime_ns)}
+        return Changes(cursor or "", stamps, complete=names is None)
+
+    def documents(self, folder: str = "") -> dict[str, str]:
+        folders = [folder.rstrip("/") + "/"] if folder else ["", ARCHIVE]
+        found = {}
+        while folders:
+            current = folders.pop()
+            for entry in self._entries(current):
+                path = current + entry.name
+                if entry.is_dir(follow_symlinks=False):
+                    folders += [] if path.casefold() == "records" or entry.name == "node_modules" else [path + "/"]
+                elif _is_listed(path) and (stamp := self.stamp(path)):
+                    found[path] = stamp
+        return found
+
+    def stamp(self, path: str) -> str | None:
+        file = os.path.join(self.location, path)  # A Path would cost more than the stat.
+        try:
+            status = os.stat(file)
+            if abs(time.time() - status.st_mtime) > _SETTLED_SECONDS or status.st_size > MAX_DOCUMENT_BYTES:
+                return stamp_of(status)
+            return f"{stamp_of(status)}:{zlib.crc32(Path(file).read_bytes()) if status.st_size else 0}"
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            return f"unreadable:{error.errno}"  # Reading it gives the message that names the cause.
+
+    def resolve(self, path: str) -> str:
+        real = Path(os.path.realpath(self.root / check_path(path)))
+        if not real.is_relative_to(self.root):
+            raise EverlogError(f"{path} is a link that leads out of the store. Move the file itself into the store.")
+        return check_path(real.relative_to(self.root).as_posix())
+
+    def document(self, path: str) -> Document | None:
+        file = self.root / self.resolve(path)
+        with explained("read", file):
+            if not file.is_file():
+                return None
+            try:
+                status = file.stat()
+                check_size(path, status.st_size)
+                return Document(check_path(path), file.read_bytes(), datetime.fromtimestamp(status.st_mtime, UTC))
+            except FileNotFoundError:
+                return None
+
+    def write(self, path: str, data: bytes | None, *, expected: bytes | None, modified: datetime | None = None) -> None:
+        def check_unchanged() -> None:
+            current = self.document(path)
+            if (current.data if current else None) != expected:
+                raise ConflictError(f"{path} changed while it was being edited. Read it again.")
+
+        file = self.root / self.resolve(path)
+        check_size(path, len(data or b""))
+        with explained("write", file), self.lock("documents"):
+            check_unchanged()
+            if data is not None:
+                make_folder(file.parent)
+                # An editor takes no lock, so look once more after the slow flush to disk.
+                with replacing(file, last_check=check_unchanged) as draft:
+                    draft.write(data)
+                if modified:
+                    os.utime(file, (time.time(), modified.timestamp()))
+            elif expected is not None:
+                remove(file)
+                sync_folder(file.parent)
+
+    def lock(self, name: str, *, timeout: float | None = None) -> AbstractContextManager[None]:
+        self.create()
+        return self._locked(encode_name(name), timeout)
+
+    def create(self) -> None:
+        """Make the folders of a store, if this is its first write."""
+        if self._is_created:
+            return
+        if self._parent:
+            self._parent.create()
+        with explained("create the store at", self.root):
+            make_folder(self._locks)
+            make_folder(self._records / SESSIONS)
+            with self._locked("create", None):
+                for name, content in {".gitignore": "*\n", "format": f"{FORMAT_VERSION}\n"}.items():
+                    if not (self._records / name).exists():
+                        with replacing(self._records / name) as file:
+                            file.write(content.encode())
+        self._is_created = True
+
+    def close(self) -> None:
+        """No file stays open between calls."""
+
+    def _locked(self, name: str, timeout: float | None) -> AbstractContextManager[None]:
+        return locked(f"{self._locks}{os.sep}{name}.lock", self._timeout if timeout is None else timeout, self.root)
+
+    @contextmanager
+    def _writing(self, log: str) -> Iterator[LogFile]:
+        self.create()
+        file, name = self._file(log), encode_name(log)
+        with explained("write", file.path), self._locked(f"log-{zlib.crc32(name.encode()) % _LOCK_STRIPES}", None):
+            yield file
+            announce(self._feed, name)
+
+    def _open_log(self, log: str) -> LogFile:
+        return LogFile(self._log_path(log), lambda problem: report(self, problem))
+
+    def _log_path(self, log: str) -> Path:
+        name = SESSIONS + encode_name(log.removeprefix(SESSIONS)) if log.startswith(SESSIONS) else encode_name(log)
+        return self._records / f"{name}.jsonl"
+
+    def _logs(self) -> Iterator[tuple[str, os.stat_result]]:
+        for folder in ("", SESSIONS):
+            for entry in self._entries(f"records/{folder}"):
+                if entry.name.endswith(".jsonl"):
+                    yield folder + decode_name(entry.name.removesuffix(".jsonl")), entry.stat()
+
+    def _drafts(self) -> Iterator[tuple[str, Path]]:
+        """What killed writers left of documents, each with the path that it was meant for."""
+        for top in (self.root, self.root / ARCHIVE):
+            for folder, folders, names in os.walk(top):
+                skipped = ("node_modules", "records" if folder == self.location else "")
+                folders[:] = [name for name in folders if not name.startswith(".") and name not in skipped]
+                for name in names:
+                    if name.startswith(".") and name.endswith(".tmp") and name[1:-4].lower().endswith(SUFFIXES):
+                        yield Path(folder, name[1:-4]).relative_to(self.root).as_posix(), Path(folder, name)
+
+    def _entries(self, folder: str) -> list[os.DirEntry[str]]:
+        try:
+            with os.scandir(self.root / folder) as entries:
+                return [entry for entry in entries if not entry.name.startswith(".")]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except PermissionError:
+            report(self, f"The folder {self.root / folder} cannot be read, and is skipped. Check its permissions.")
+            return []
+
+
+def _is_listed(path: str) -> bool:
+    if path.startswith("prompts/"):
+        with suppress(EverlogError):
+            return bool(check_path(path))
+    return path.lower().endswith(SUFFIXES)
+
+
+# Which logs were written to lately, so that a reader need not look at thousands of files.
+#
+# The feed is a hint that lives with the index. A reader that cannot follow it starts it afresh
+# and looks at every log once.
+
+_MAX_BYTES = 4 * 2**20
+
+
+def announce(feed: Path, name: str) -> None:
+    """Add `name`, if anyone follows the feed."""
+    try:
+        with open(feed, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags & ~os.O_CREAT)) as file:
+            file.write(f"\n{name}\n".encode())
+            is_sound = file.tell() < _MAX_BYTES
+    except FileNotFoundError:
+        return
+    except OSError:
+        is_sound = False  # The event is already durable, so its write must not be reported as failed.
+    if not is_sound:
+        with suppress(OSError):  # On Windows a reader may have it open. Search looks at every log once a minute.
+            feed.unlink()
+
+
+def follow(feed: Path, cursor: str | None) -> tuple[str, set[str] | None]:
+    """A new cursor, and the names announced since `cursor`: None if they are not known."""
+    with open(feed, "a+b", opener=private) as file:
+        if not file.tell():
+            file.write(os.urandom(8).hex().encode() + b"\n")
+        file.seek(0)
+        identity = file.read(16).hex()
+        known, _, offset = (cursor or "").partition(":")
+        size = file.seek(0, os.SEEK_END)
+        if known != identity or int(offset) > size:
+            return f"{identity}:{size}", None
+        file.seek(int(offset))
+        news = file.read()
+    news = news[: news.rfind(b"\n") + 1]
+    return f"{identity}:{int(offset) + len(news)}", set(news.decode("ascii", "replace").split())

@@ -1,0 +1,79 @@
+"""Reaching the server, and what its failures mean to a person."""
+
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.conninfo import conninfo_to_dict
+
+from everlog.core.errors import BusyError, EverlogError
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000, "application_name": "everlog"}
+# Each statement has one right plan, through its key. One that was chosen while a table was small must not outlast
+# that. The keepalives make the server release the locks of a machine that has vanished.
+_SESSION = """
+SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
+SET default_transaction_isolation = 'read committed'; SET lock_timeout = '30s'; SET timezone = 'UTC';
+SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
+SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
+"""
+_REMEDIES: dict[type[psycopg.Error], str] = {
+    errors.DiskFull: "Free some disk space on the server and try again",
+    errors.InsufficientPrivilege: "Grant that to this role, or open the store once as a role that has it",
+    errors.FeatureNotSupported: "Install pgvector 0.7 or later on the server",
+    errors.UndefinedFunction: "Use pgvector 0.7 or later, in a schema that is on the search_path",
+    errors.InvalidSchemaName: "Create the schema that the search_path names",
+    errors.ReadOnlySqlTransaction: "Connect to the primary server",
+}
+_OUT_OF_PLACE = {"host": "@", "port": "@", "dbname": "@=", "user": ":"}
+"""Signs that a password has ended up in a part that messages show."""
+
+
+def options_of(url: str) -> dict[str, Any]:
+    """The arguments of a connection. The message never quotes the URL, in which a password may be anywhere."""
+    try:
+        given = conninfo_to_dict(url)
+    except (psycopg.ProgrammingError, UnicodeError):
+        given = None
+    if given is None or any(sign in str(given.get(part)) for part, signs in _OUT_OF_PLACE.items() for sign in signs):
+        raise EverlogError(
+            "The store's URL cannot be read. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+            "with any @ / ? or % in the password percent-encoded."
+        )
+    return _DEFAULTS | given | {"autocommit": True, "client_encoding": "utf8"}
+
+
+def location_of(options: dict[str, Any]) -> str:
+    user, host, port, name = (options.get(part, "") for part in ("user", "host", "port", "dbname"))
+    return f"postgresql://{user and user + '@'}{host}{port and ':' + port}/{name}"
+
+
+def configure(connection: Connection) -> None:
+    connection.execute(_SESSION)
+
+
+def lock_timeout(timeout: float) -> str:
+    """To PostgreSQL, 0 would mean no limit."""
+    return f"{max(1, int(1000 * timeout))}ms"
+
+
+def is_lost(error: psycopg.Error) -> bool:
+    """Whether there is no connection: the client says so, or the server did as it went."""
+    state = error.sqlstate
+    return isinstance(error, psycopg.OperationalError) and (state is None or state.startswith(("08", "57P")))
+
+
+def explained(error: psycopg.Error, location: str, *, was_cut: bool = False) -> EverlogError:
+    """`was_cut` says that a statement may have run without its answer arriving."""
+    cause = " ".join((error.diag.message_primary or str(error).partition("\n")[0]).split()).rstrip(".")
+    if was_cut:
+        return EverlogError(
+            f"The connection to {location} was lost: {cause}. A write that was under way is stored once or not at "
+            "all. When the server is back, look before you write it again."
+        )
+    if isinstance(error, errors.LockNotAvailable):
+        return BusyError(f"The store at {location} is busy: another writer held its lock too long. Try again.")
+    remedy = "Check the URL, and that the server is running" if is_lost(error) else "See the server's log"
+    return EverlogError(f"Cannot use {location}: {cause}. {_REMEDIES.get(type(error), remedy)}.")
