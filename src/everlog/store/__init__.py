@@ -1,4 +1,4 @@
-"""Storage: logs and documents behind one seam."""
+"""Storage: logs, documents and locks, in a folder or in PostgreSQL."""
 
 import os
 import re
@@ -26,7 +26,7 @@ __all__ = [
 _URL = re.compile(r"([A-Za-z][\w+.-]+)://")
 _NEARLY_URL = re.compile(r"postgres(?:ql)?:[/\\]|(?:^|\s)(?:host|dbname|password)=|\0", re.I)
 _SERVER_SPACE = " server"
-"""No tenant can have this name, as it begins with a space."""
+"""The space that holds the tokens. No tenant can take this name, because a name cannot begin with a blank."""
 
 Location = str | os.PathLike[str] | None
 
@@ -37,7 +37,7 @@ def open_store(location: Location = None, space: str | None = None, *, timeout: 
 
 
 def open_server_records(location: Location = None, *, timeout: float = 30) -> Store:
-    """Where the servers of a store keep their tokens: beside the spaces, and out of the reach of each."""
+    """Open the reserved space in which `everlog serve` keeps its tokens, where no tenant can read them."""
     return _open(location, _SERVER_SPACE, timeout)
 
 
@@ -49,7 +49,7 @@ def _open(location: Location, space: str | None, timeout: float) -> Store:
         with needs_extra("postgres"):
             from everlog.store.postgres import PostgresStore
         return PostgresStore(place, space, timeout=timeout)
-    if _NEARLY_URL.search(place):  # It is not quoted, as it may hold a password.
+    if _NEARLY_URL.search(place):  # The message leaves the location out, as it may hold a password.
         raise EverlogError("The store is neither a folder nor a URL. Write postgresql://... with nothing before it.")
     store = FolderStore(Path(place).expanduser().resolve(), timeout=timeout)
     if space is None:

@@ -18,7 +18,12 @@ ERASURES = "erasures"
 """The log of when each erase began and ended. It says nothing of what was erased."""
 ARCHIVE = "records/archive/"
 """The one folder under records/ that holds documents."""
+SETTINGS_FILE = "everlog.toml"
+SUFFIXES = (".md", ".json")
 MAX_DOCUMENT_BYTES = 16 * 2**20
+_MAX_PATH_BYTES, _MAX_NAME_BYTES = 1_000, 255
+_PROMPT = re.compile(r"prompts/[a-z_]+\.txt")
+"""A file that overrides one of the package's prompts. It is not Markdown, so search does not index it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,10 +43,10 @@ class Store(Protocol):
     location: str
     """For messages to people. It holds no password."""
     problems: set[str]
-    """The damage that this object has met and read past, each with its remedy."""
+    """A message, with the remedy, for each damaged or skipped thing that this object has come across."""
 
     def head(self, log: str) -> Head:
-        """Where the log stands now. Cheap enough to ask before every model call."""
+        """The log's current end. Cheap enough to ask before every model call."""
 
     def read(self, log: str, *, after: int = 0) -> Iterator[Record]:
         """The events whose `seq` is greater than `after`, oldest first."""
@@ -53,13 +58,13 @@ class Store(Protocol):
         """The events from message `number` on, oldest first."""
 
     def append(self, log: str, events: Sequence[Record], *, expected: Head | None = None) -> list[Record]:
-        """Add all of `events` or none. Raise `ConflictError` unless the log stands at `expected`."""
+        """Add all of `events` or none. Raise `ConflictError` unless the log's head is `expected`."""
 
     def rewrite(self, log: str, change: Callable[[Record], Record]) -> None:
-        """Atomically pass every event through `change`, under a new generation. Numbering holds."""
+        """Atomically pass every event through `change`, and raise the generation. Events keep their numbers."""
 
     def sweep(self, is_unwanted: Callable[[str, bytes], bool]) -> None:
-        """Offer each damaged line and unfinished write, with its log's or document's name. Destroy the unwanted."""
+        """Destroy each damaged line and unfinished write for which `is_unwanted(log or path, bytes)` is true."""
 
     def changes(self, cursor: str | None = None) -> Changes:
         """What changed since an earlier answer's cursor; with none, every log."""
@@ -82,7 +87,7 @@ class Store(Protocol):
         """
 
     def lock(self, name: str, *, timeout: float | None = None) -> AbstractContextManager[None]:
-        """Exclude every other thread and process, or raise `BusyError`. Not re-entrant; death releases it."""
+        """Exclude every other thread and process, or raise `BusyError`. Not re-entrant. It ends with the process."""
 
     def close(self) -> None: ...
 
@@ -92,7 +97,7 @@ def is_empty(store: Store) -> bool:
 
 
 def report(store: Store, problem: str) -> None:
-    """Tell the user, once, of damage that was read past."""
+    """Warn once of a problem that does not stop the call, and keep it for `status`."""
     if problem not in store.problems:
         store.problems.add(problem)
         warn(problem)
@@ -117,17 +122,8 @@ def check_size(path: str, size: int) -> None:
         raise EverlogError(f"{path} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MB for a file. Split it up.")
 
 
-# Which paths can name a document. The rules are the same on every back end and system.
-
-SETTINGS_FILE = "everlog.toml"
-SUFFIXES = (".md", ".json")
-_PROMPT = re.compile(r"prompts/[a-z_]+\.txt")
-"""Overrides one of the package's prompts. It is not Markdown, so that search leaves it alone."""
-_MAX_PATH_BYTES, _MAX_NAME_BYTES = 1_000, 255
-
-
 def check_path(path: str) -> str:
-    """Return `path` with forward slashes, if a document of this store can be there."""
+    """Return `path` with forward slashes, or raise if no document can be there. The same on every back end."""
     plain = path.replace("\\", "/").removeprefix("./")
     parts = plain.split("/")
     if re.search("[\x00-\x1f\ud800-\udfff]", plain):

@@ -1,4 +1,4 @@
-"""Durable steps on a file system, and what its failures mean to a person."""
+"""Crash-safe file operations, file locks, and error messages for the file system's failures."""
 
 import errno
 import os
@@ -15,7 +15,7 @@ from everlog.core.errors import EverlogError
 from everlog.store.base import busy
 
 LOCK_RETRY_SECONDS = 0.001
-_READERS_SECONDS = 5
+_WINDOWS_RETRY_SECONDS = 5
 _SHARING_VIOLATION = 32
 _FREE_SPACE = "Free some disk space and try again"
 _GET_ACCESS = "Make it readable and writable by this user, or choose another store"
@@ -31,6 +31,7 @@ _REMEDIES = {
 
 @contextmanager
 def explained(action: str, path: Path) -> Iterator[None]:
+    """Turn an `OSError` in the block into an `EverlogError` that gives the cause and a remedy."""
     try:
         yield
     except OSError as error:
@@ -63,7 +64,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def draft_of(path: Path) -> Path:
-    """One fixed name, so that the next writer clears away what a killed one left."""
+    """The temporary file that will replace `path`. Its name is fixed, so the next writer removes a killed writer's."""
     return path.with_name(f".{path.name}.tmp")
 
 
@@ -77,22 +78,22 @@ def replacing(path: Path, *, last_check: Callable[[], None] = lambda: None) -> I
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if path.exists() and sys.platform != "win32":  # There it could only make the draft read-only.
+        if path.exists() and sys.platform != "win32":  # On Windows, chmod can only make a file read-only.
             draft.chmod(path.stat().st_mode)
         last_check()
-        _once_closed(lambda: draft.replace(path))
+        _retry_on_windows(lambda: draft.replace(path))
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
 
 
 def remove(path: Path) -> None:
-    _once_closed(lambda: path.unlink(missing_ok=True))
+    _retry_on_windows(lambda: path.unlink(missing_ok=True))
 
 
-def _once_closed(change: Callable[[], object]) -> None:
-    """Windows refuses while anyone has the file open, as a reader or a virus scanner does for a moment."""
-    deadline = time.monotonic() + (_READERS_SECONDS if sys.platform == "win32" else 0)
+def _retry_on_windows(change: Callable[[], object]) -> None:
+    """Windows cannot rename or delete a file while a reader or a virus scanner has it open."""
+    deadline = time.monotonic() + (_WINDOWS_RETRY_SECONDS if sys.platform == "win32" else 0)
     while time.monotonic() < deadline:
         with suppress(PermissionError):
             change()
@@ -103,7 +104,7 @@ def _once_closed(change: Callable[[], object]) -> None:
 
 @contextmanager
 def locked(path: str, timeout: float, what: Path) -> Iterator[None]:
-    """Hold the lock file at `path`, which guards `what`. Death releases it."""
+    """Hold the lock file at `path`, which guards `what`. The lock ends with the process."""
     lock = locket.lock_file(path, timeout=timeout, retry_period=LOCK_RETRY_SECONDS)
     try:
         with explained("write to", what):
@@ -117,4 +118,5 @@ def locked(path: str, timeout: float, what: Path) -> Iterator[None]:
 
 
 def stamp_of(status: os.stat_result) -> str:
+    """A value that changes whenever the file does."""
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"

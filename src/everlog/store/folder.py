@@ -24,7 +24,8 @@ from everlog.store.base import (
     check_version,
     report,
 )
-from everlog.store.disk import explained, locked, make_folder, private, remove, replacing, stamp_of, sync_folder
+from everlog.store.disk import explained, locked, make_folder, remove, replacing, stamp_of, sync_folder
+from everlog.store.feed import announce, follow
 from everlog.store.logfile import LogFile
 
 _LOCK_STRIPES = 64
@@ -234,43 +235,3 @@ def _is_listed(path: str) -> bool:
         with suppress(EverlogError):
             return bool(check_path(path))
     return path.lower().endswith(SUFFIXES)
-
-
-# Which logs were written to lately, so that a reader need not look at thousands of files.
-#
-# The feed is a hint that lives with the index. A reader that cannot follow it starts it afresh
-# and looks at every log once.
-
-_MAX_BYTES = 4 * 2**20
-
-
-def announce(feed: Path, name: str) -> None:
-    """Add `name`, if anyone follows the feed."""
-    try:
-        with open(feed, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags & ~os.O_CREAT)) as file:
-            file.write(f"\n{name}\n".encode())
-            is_sound = file.tell() < _MAX_BYTES
-    except FileNotFoundError:
-        return
-    except OSError:
-        is_sound = False  # The event is already durable, so its write must not be reported as failed.
-    if not is_sound:
-        with suppress(OSError):  # On Windows a reader may have it open. Search looks at every log once a minute.
-            feed.unlink()
-
-
-def follow(feed: Path, cursor: str | None) -> tuple[str, set[str] | None]:
-    """A new cursor, and the names announced since `cursor`: None if they are not known."""
-    with open(feed, "a+b", opener=private) as file:
-        if not file.tell():
-            file.write(os.urandom(8).hex().encode() + b"\n")
-        file.seek(0)
-        identity = file.read(16).hex()
-        known, _, offset = (cursor or "").partition(":")
-        size = file.seek(0, os.SEEK_END)
-        if known != identity or int(offset) > size:
-            return f"{identity}:{size}", None
-        file.seek(int(offset))
-        news = file.read()
-    news = news[: news.rfind(b"\n") + 1]
-    return f"{identity}:{int(offset) + len(news)}", set(news.decode("ascii", "replace").split())

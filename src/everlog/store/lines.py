@@ -1,4 +1,4 @@
-"""An event as one line of JSON."""
+"""Encodes a record as one line of JSON, and decodes and validates such a line."""
 
 import json
 import zlib
@@ -65,19 +65,19 @@ def decode(line: bytes) -> tuple[Record, bool] | None:
 def rewritten(
     line: bytes, change: Callable[[Record], Record], generation: int, is_unwanted: Callable[[bytes], bool]
 ) -> bytes:
-    """An unwanted damaged line leaves another in its place, since it may count for a message."""
+    """The line after `change`. An unwanted damaged line becomes `ERASED_LINE`, which keeps its number in use."""
     if decoded := decode(line):
         return encode(change(decoded[0]).placed(replace(decoded[0].head, generation=generation)))
     return ERASED_LINE if line.strip() and is_unwanted(line) else line
 
 
 def _check(kind: str, body: object) -> int:
-    """Code relies on the shape of what everlog itself wrote, so damage that leaves valid JSON has to show too."""
+    """A checksum, because readers trust the shape of these bodies, and damage can leave valid JSON."""
     return zlib.crc32(dump([kind, body]))
 
 
 def _is_message(body: object) -> bool:
-    """A message has no check, as its readers take any JSON, and a person may correct its words."""
+    """A message has no checksum: its readers accept any JSON, and a person may correct its words."""
     if not isinstance(body, dict):
         return False
     labels = (body.get(key) for key in ("speaker", "typed"))

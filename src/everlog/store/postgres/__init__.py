@@ -1,4 +1,4 @@
-"""A store in PostgreSQL, and its index. The index is imported apart, as it needs NumPy."""
+"""A store in PostgreSQL."""
 
 from everlog.store.postgres.database import disconnect
 from everlog.store.postgres.store import PostgresStore

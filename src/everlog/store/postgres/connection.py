@@ -1,4 +1,4 @@
-"""Reaching the server, and what its failures mean to a person."""
+"""Connection options and settings, and error messages for the server's failures."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from everlog.core.errors import BusyError, EverlogError
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 _DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000, "application_name": "everlog"}
-# Each statement has one right plan, through its key. One that was chosen while a table was small must not outlast
-# that. The keepalives make the server release the locks of a machine that has vanished.
+# Every statement should use its table's key. Other scans are off, because a plan chosen for a small table stays
+# cached as the table grows. The keepalives make the server release the locks of a machine that has vanished.
 _SESSION = """
 SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
 SET default_transaction_isolation = 'read committed'; SET lock_timeout = '30s'; SET timezone = 'UTC';
@@ -60,7 +60,7 @@ def lock_timeout(timeout: float) -> str:
 
 
 def is_lost(error: psycopg.Error) -> bool:
-    """Whether there is no connection: the client says so, or the server did as it went."""
+    """Whether the error means that the connection is gone or could not be made."""
     state = error.sqlstate
     return isinstance(error, psycopg.OperationalError) and (state is None or state.startswith(("08", "57P")))
 

@@ -25,9 +25,10 @@ from everlog.store.postgres.locks import Locks
 from everlog.store.postgres.migrations import migrate
 
 T = TypeVar("T")
+Rows = list[tuple[Any, ...]]
 
 _POOL_SIZE = 10
-_TURN_SECONDS = 0.5
+_RETRY_SECONDS = 0.5
 """The longest wait for a connection before asking again, which makes the pool try the server again."""
 
 _opening = threading.Lock()
@@ -64,9 +65,9 @@ class Database:
             raise explained(error, self.location) from None
         self.locks = Locks(options, self.location)
         self._pool: ConnectionPool[Connection] = ConnectionPool(
-            kwargs=options, configure=configure, min_size=1, max_size=size, reconnect_timeout=_TURN_SECONDS, open=True
+            kwargs=options, configure=configure, min_size=1, max_size=size, reconnect_timeout=_RETRY_SECONDS, open=True
         )
-        # Whoever has a transaction open may also need a connection for a statement, so those never get them all.
+        # A thread in a transaction may need a second connection, so transactions get at most half of the pool.
         self._transactions = threading.BoundedSemaphore(size // 2)
 
     def run(self, attempt: Callable[[Connection, bool], T], timeout: float) -> T:
@@ -102,7 +103,7 @@ class Database:
         while True:
             try:
                 with ExitStack() as on_failure:
-                    connection = self._pool.getconn(_TURN_SECONDS)
+                    connection = self._pool.getconn(_RETRY_SECONDS)
                     on_failure.callback(self._give_back, connection)
                     answer = attempt(connection, bool(losses))
                     on_failure.pop_all()
@@ -136,11 +137,6 @@ def _pool_size() -> int:
     return int(size)
 
 
-# One space's way to the database.
-
-Rows = list[tuple[Any, ...]]
-
-
 class Statements:
     """Runs statements for one space, which each of them names as `%(space)s`."""
 
@@ -154,7 +150,7 @@ class Statements:
 
 
 class Tenant:
-    """It holds no connection between calls."""
+    """One space's access to the database. It holds no connection between calls."""
 
     def __init__(self, url: str, space: str, timeout: float) -> None:
         self._url, self._space, self.timeout = url, space, timeout
@@ -170,7 +166,7 @@ class Tenant:
 
     @contextmanager
     def transaction(self, timeout: float, *, only_reads: bool = False) -> Iterator[Statements]:
-        """One that only reads sees one moment throughout."""
+        """With `only_reads`, every statement sees the same snapshot."""
         begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         if not only_reads:
             database(self._url).locks.check()

@@ -1,4 +1,4 @@
-"""Named locks, as advisory locks on one connection outside the pool. So holding one for minutes costs nothing."""
+"""Named locks: advisory locks on one connection outside the pool, so a long holder takes nothing from the pool."""
 
 import threading
 import time
@@ -18,7 +18,7 @@ _KEY = "hashtextextended(current_schema() || ' ' || %s, 0)"
 _FIRST_PAUSE, _LAST_PAUSE = 0.001, 0.02
 
 Name = tuple[str, str]
-"""A space, and a lock of it."""
+"""A space, and the name of a lock in it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ class Locks:
                 self._ask(self._held.pop(name).connection, f"SELECT pg_advisory_unlock({_KEY})", repr(name))
 
     def check(self) -> None:
-        """Before a write. A lock ends with its connection, and its holder must not go on as if it were alone."""
+        """Raise if this thread has lost a lock with its connection. Call it before each write."""
         thread = threading.get_ident()
         for connection in {holder.connection for holder in list(self._held.values()) if holder.thread == thread}:
             with self._guard:
@@ -89,7 +89,7 @@ class Locks:
             return bool(is_taken)
 
     def _ask(self, connection: Connection, query: str, *values: str) -> bool | None:
-        """None if the connection is lost, and all its locks with it."""
+        """The query's boolean answer, or None if the connection is lost, and all its locks with it."""
         try:
             return connection.execute(query, values).fetchone() == (True,)
         except psycopg.Error as error:

@@ -7,7 +7,7 @@ Columns that hold stored words have no statistics, since those would keep sample
 from everlog.core.errors import EverlogError
 from everlog.store.postgres.connection import Connection
 
-_TRUTH = """
+_LOGS_AND_DOCUMENTS = """
 CREATE TABLE everlog_spaces (space text COLLATE "C" PRIMARY KEY, revision bigint NOT NULL);
 
 CREATE TABLE everlog_logs (
@@ -73,7 +73,7 @@ CREATE TABLE everlog_index_vectors (
 ALTER TABLE everlog_index_vectors ALTER signs SET STATISTICS 0, ALTER data SET STATISTICS 0;
 """
 
-STEPS = (_TRUTH, _INDEX)
+STEPS = (_LOGS_AND_DOCUMENTS, _INDEX)
 
 
 def migrate(connection: Connection, location: str) -> None:

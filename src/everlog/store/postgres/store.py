@@ -1,17 +1,65 @@
-"""One space of a PostgreSQL database."""
+"""One space of a PostgreSQL database. Each event is a row that holds the line which a folder's log would."""
 
 import hashlib
+import os
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import partial
 
-from everlog.core.errors import ConflictError, EverlogError
+from everlog.core.errors import BusyError, ConflictError, EverlogError
 from everlog.core.records import Document, Head, Record
 from everlog.core.times import now
+from everlog.store import lines
 from everlog.store.base import SETTINGS_FILE, Changes, check_path, check_size, report
-from everlog.store.postgres.database import Statements, Tenant
-from everlog.store.postgres.logs import Logs
+from everlog.store.postgres.connection import lock_timeout
+from everlog.store.postgres.database import Rows, Statements, Tenant
+
+_LAST = 2**62
+_FIRST_PAGE, _GROWTH, _LARGEST_PAGE = 2, 8, 1024
+"""Events in a page. Most readers want one, and the rest soon get large pages."""
+_PAGE_BYTES = 4 * 2**20
+
+_OF_LOG = "space = %(space)s AND log = %(log)s"
+_HEAD = f"SELECT seq, messages, settings, generation FROM everlog_logs WHERE {_OF_LOG}"
+# The count of a space's writes orders its logs. Its row is locked until the commit, so a reader of `changes` never
+# sees a revision before an earlier one. Every writer takes this lock first, which rules out a deadlock.
+_NEXT_REVISION = """
+INSERT INTO everlog_spaces SELECT %(space)s, 1 FROM set_config('lock_timeout', %(wait)s, true)
+ON CONFLICT (space) DO UPDATE SET revision = everlog_spaces.revision + 1 RETURNING revision
+"""
+# One statement that does nothing unless the log's head is unchanged, so sending it twice cannot add twice.
+_APPEND = f"""
+WITH counted AS ({_NEXT_REVISION}), moved AS (
+    INSERT INTO everlog_logs AS old
+    SELECT %(space)s, %(log)s, %(seq)s, %(messages)s, %(settings)s, %(generation)s, revision FROM counted
+    ON CONFLICT (space, log) DO UPDATE
+    SET seq = excluded.seq, messages = excluded.messages, settings = excluded.settings, revision = excluded.revision
+    WHERE old.seq = %(after)s AND old.generation = excluded.generation RETURNING 1
+), added AS (
+    INSERT INTO everlog_events SELECT %(space)s, %(log)s, %(after)s + place, nullif(message, 0), %(batch)s, line
+    FROM moved, unnest(%(numbers)b::bigint[], %(lines)b::text[]) WITH ORDINALITY AS new (message, line, place)
+)
+SELECT 1 FROM moved
+"""
+_PAGE = f"""
+SELECT seq, line, (SELECT seq FROM everlog_logs WHERE {_OF_LOG}) AS head FROM (
+    SELECT seq, line, sum(octet_length(line)) OVER (ORDER BY seq {{order}}) - octet_length(line) AS bytes_before
+    FROM everlog_events WHERE {_OF_LOG} AND seq BETWEEN {{first}} AND %(last)s ORDER BY seq {{order}} LIMIT %(count)s
+) AS page WHERE bytes_before < {_PAGE_BYTES} ORDER BY seq {{order}}
+"""
+_FORWARD, _BACKWARD = (_PAGE.format(first="%(first)s", order=order) for order in ("ASC", "DESC"))
+_FROM_MESSAGE = _PAGE.format(
+    first=f"(SELECT seq FROM everlog_events WHERE {_OF_LOG} AND message = %(first)s)", order="ASC"
+)
+_REPLACE_LINES = """
+INSERT INTO everlog_events (space, log, batch, seq, line)
+SELECT %(space)s, %(log)s, 0, * FROM unnest(%(seqs)b::bigint[], %(lines)b::text[])
+ON CONFLICT (space, log, seq) DO UPDATE SET line = excluded.line
+"""
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _OF_PATH = "space = %(space)s AND path = %(path)s"
@@ -32,31 +80,61 @@ class PostgresStore:
         self.tenant = Tenant(url, space or "", timeout)
         self.location = self.tenant.location + (f" (space {space})" if space else "")
         self.problems: set[str] = set()
-        self._logs = Logs(self.tenant, lambda problem: report(self, problem))
 
     def head(self, log: str) -> Head:
-        return self._logs.head(log)
+        found = self.tenant.read(_HEAD, log=log)
+        return Head(*found[0]) if found else Head()
 
     def read(self, log: str, *, after: int = 0) -> Iterator[Record]:
-        return self._logs.read(log, after)
-
-    def read_back(self, log: str, *, before: int | None = None) -> Iterator[Record]:
-        return self._logs.read_back(log, before)
+        return self._events(log, _forward(self.tenant.read, log, after + 1))
 
     def read_from_message(self, log: str, number: int) -> Iterator[Record]:
-        return self._logs.read_from_message(log, number)
+        return self._events(log, _forward(self.tenant.read, log, number, _FROM_MESSAGE if number > 0 else _FORWARD))
+
+    def read_back(self, log: str, *, before: int | None = None) -> Iterator[Record]:
+        return self._events(log, _backward(self.tenant.read, log, _LAST if before is None else before - 1))
 
     def append(self, log: str, events: Sequence[Record], *, expected: Head | None = None) -> list[Record]:
-        return self._logs.append(log, events, expected)
+        deadline = time.monotonic() + self.tenant.timeout
+        while True:
+            start = head = self.head(log)
+            if expected not in (None, start):
+                raise ConflictError(f"{log} in {self.tenant.location} changed while it was being read. Read it again.")
+            placed = [event.placed(head := head.after(event.kind)) for event in events]
+            if not placed or self._try_append(log, placed):
+                return placed
+            if expected is None and time.monotonic() > deadline:
+                raise BusyError(f"{log} in {self.tenant.location} is busy: other writers kept coming first. Try again.")
 
-    def rewrite(self, log: str, change: Callable[[Record], Record]) -> None:
-        self._logs.rewrite(log, change)
+    def rewrite(
+        self, log: str, change: Callable[[Record], Record], is_unwanted: Callable[[bytes], bool] = lambda _: False
+    ) -> None:
+        with self.tenant.transaction(self.tenant.timeout) as sql:
+            ((revision,),) = sql(_NEXT_REVISION, wait=lock_timeout(self.tenant.timeout))
+            raised = "UPDATE everlog_logs SET generation = generation + 1, revision = %(revision)s"
+            for (generation,) in sql(f"{raised} WHERE {_OF_LOG} RETURNING generation", log=log, revision=revision):
+                for page in _forward(sql, log, 1):
+                    new = [
+                        lines.rewritten(line.encode(), change, generation, is_unwanted).decode() for _, line, _ in page
+                    ]
+                    sql(_REPLACE_LINES, log=log, seqs=[seq for seq, _, _ in page], lines=new)
 
     def sweep(self, is_unwanted: Callable[[str, bytes], bool]) -> None:
-        self._logs.sweep(is_unwanted)
+        """No write is ever left unfinished, but a row can be damaged by hand."""
+        for log in self.changes().logs:
+            found = (line.encode() for page in _forward(self.tenant.read, log, 1) for _, line, _ in page)
+            if sum(is_unwanted(log, line) for line in found if line != lines.ERASED_LINE and not lines.decode(line)):
+                self.rewrite(log, lambda event: event, partial(is_unwanted, log))
 
     def changes(self, cursor: str | None = None) -> Changes:
-        return self._logs.changes(cursor)
+        since = int(cursor or 0)
+        rows = self.tenant.read(
+            "SELECT log, generation, seq, revision FROM everlog_logs"
+            " WHERE space = %(space)s AND revision > %(since)s ORDER BY revision",
+            since=since,
+        )
+        stamps = {log: f"{generation}:{seq}" for log, generation, seq, _ in rows}
+        return Changes(str(rows[-1][-1] if rows else since), stamps, complete=not since)
 
     def documents(self, folder: str = "") -> dict[str, str]:
         start = folder and folder.rstrip("/") + "/"
@@ -89,7 +167,7 @@ class PostgresStore:
             if not is_repeat:
                 raise ConflictError(f"{path} changed while it was being edited. Read it again.")
             if sql(_STAMP, path=path) != ([(stamp,)] if stamp else []):
-                # Not a conflict, to which a caller answers by making its edit again.
+                # Not a ConflictError: the caller would make its edit again, and it may already be there.
                 raise EverlogError(
                     f"The connection to {self.location} was lost while {path} was being written, and another writer "
                     "has changed it. Read it to see whether this edit is there."
@@ -102,6 +180,50 @@ class PostgresStore:
 
     def close(self) -> None:
         """The connections belong to the process, and serve its other spaces."""
+
+    def _try_append(self, log: str, placed: list[Record]) -> bool:
+        """Whether the events are stored. If not, another writer came first."""
+        after, batch = placed[0].head.seq - 1, int.from_bytes(os.urandom(8), signed=True)
+        values = asdict(placed[-1].head) | {
+            "numbers": [event.head.messages * (event.kind == "message") for event in placed],
+            "lines": [lines.encode(event).decode() for event in placed],
+            "wait": lock_timeout(self.tenant.timeout),
+        }
+        ours = f"SELECT 1 FROM everlog_events WHERE {_OF_LOG} AND seq = %(after)s + 1 AND batch = %(batch)s"
+
+        def attempt(sql: Statements, is_repeat: bool) -> bool:
+            run = partial(sql, log=log, after=after, batch=batch)
+            return bool(run(_APPEND, **values) or (is_repeat and run(ours)))
+
+        return self.tenant.write(attempt)
+
+    def _events(self, log: str, pages: Iterator[Rows]) -> Iterator[Record]:
+        for page in pages:
+            for seq, line, _ in page:
+                if decoded := lines.decode(line.encode()):
+                    yield decoded[0]
+                else:
+                    report(
+                        self,
+                        f"Record {seq} of {log} in {self.tenant.location} is damaged, and is skipped. "
+                        "Repair its row in everlog_events or restore it from a backup; the others are unaffected.",
+                    )
+
+
+def _forward(fetch: Callable[..., Rows], log: str, first: int, query: str = _FORWARD) -> Iterator[Rows]:
+    """Pages up to where the log ended when the first was read. No connection is held between them."""
+    last, count = _LAST, _FIRST_PAGE
+    while first <= last and (page := fetch(query, log=log, first=first, last=last, count=count)):
+        yield page
+        seq, _, end = page[-1]
+        query, first, last, count = _FORWARD, seq + 1, min(last, end), min(count * _GROWTH, _LARGEST_PAGE)
+
+
+def _backward(fetch: Callable[..., Rows], log: str, last: int) -> Iterator[Rows]:
+    count = _FIRST_PAGE
+    while last > 0 and (page := fetch(_BACKWARD, log=log, first=1, last=last, count=count)):
+        yield page
+        last, count = page[-1][0] - 1, min(count * _GROWTH, _LARGEST_PAGE)
 
 
 def _stamp_of(data: bytes | None) -> str | None:
