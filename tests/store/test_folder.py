@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from everlog import EverlogError, Memory
+from everlog.store import open_store
 from tests.support import rules, talk
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions, limits or signals")
@@ -191,3 +192,45 @@ for n in itertools.count():
     assert all(stored[int(ref[2:]) - 1] == name for ref, name in map(str.split, acknowledged))
     with Memory(folder) as memory:
         assert memory.session("s").context() and not memory.session("s").status().problems
+
+
+CONFLICT_COPIES = [
+    "s (Ann's conflicted copy 2026-03-01).jsonl",
+    "s.sync-conflict-20260301-101010-ABCDEFG.jsonl",
+    "s 2.jsonl",
+    "s-DESKTOP-7Q2.jsonl",
+    "s.jsonl.orig",
+    ".s.jsonl.icloud",
+    "%73.jsonl",
+    "%0a.jsonl",
+    ".jsonl",
+]
+
+
+@pytest.mark.parametrize("name", CONFLICT_COPIES)
+def test_a_conflict_copy_of_a_log_is_reported_and_is_not_a_session(folder, log, name):
+    (log.parent / name).write_bytes(log.read_bytes())
+    store = open_store(folder)
+    assert list(store.changes().logs) == ["sessions/s"] and list(store.other_files()) == [log.parent / name]
+    assert name in store.problems.pop()
+    with Memory(folder) as memory:
+        assert [hit.ref for hit in memory.search("message 3")][:1] == ["s#3"]
+        memory.erase("message 3")
+    assert b"message 3" not in log.read_bytes()
+
+
+@posix_only
+def test_other_files_are_all_but_the_logs_the_documents_the_index_and_other_spaces(folder, log, tmp_path):
+    with Memory(folder) as memory, Memory(folder, "other") as other:
+        memory.remember("Indent with tabs.")
+        other.remember("Indent with spaces.")
+        assert memory.search("indent")
+    others = [".git/objects/ab", ".index/notes.txt", ".trash/a.md", "MEMORY.md~", "node_modules/a/README.md"]
+    others += ["records/archive/a.txt", "records/locks/a", "records/spaces/other 2/MEMORY.md", "topics/.a.md.swp"]
+    for path in others:
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).touch()
+    (folder / "outside").symlink_to(tmp_path)
+    (log.parent / "dangling.jsonl").symlink_to(tmp_path / "gone")
+    found = {path.relative_to(folder).as_posix() for path in open_store(folder).other_files()}
+    assert found == {*others, "outside", "records/sessions/dangling.jsonl"}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 from typing import Protocol
 
 from everlog.core.errors import BusyError, EverlogError, warn
@@ -71,6 +72,14 @@ class Store(Protocol):
 
     def documents(self, folder: str = "") -> dict[str, str]:
         """Each Markdown, JSON or prompt file under `folder`, with a stamp that differs whenever its content does."""
+
+    def other_files(self) -> Iterator[Path]:
+        """Every file in the store's folder that `changes` and `documents` do not list. A database has none.
+
+        These are conflict copies, backups, temporary files, everlog.toml, other file types, and all that is in hidden
+        folders such as .git. Other spaces, the index, and everlog's lock and marker files are left out. Paths are
+        absolute. A path may also be a link (never followed), a pipe, or a folder that cannot be read.
+        """
 
     def stamp(self, path: str) -> str | None:
         """One document's stamp, or None if there is no such document."""

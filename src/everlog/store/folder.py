@@ -1,6 +1,7 @@
 """A store in a folder: logs under records/, and documents where a person can edit them."""
 
 import os
+import re
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from everlog.core.errors import ConflictError, EverlogError
 from everlog.core.records import Document, Head, Record
-from everlog.core.refs import decode_name, encode_name
+from everlog.core.refs import check_name, decode_name, encode_name
 from everlog.store.base import (
     ARCHIVE,
     FORMAT_VERSION,
@@ -32,6 +33,14 @@ _LOCK_STRIPES = 64
 """Logs share this many lock files, so that 20,000 sessions do not leave 20,000 more files."""
 _SETTLED_SECONDS = 2
 """File times can be this coarse, so a younger file may change again and keep its time."""
+_OWN_FILES = re.compile(
+    r"records/(format|\.gitignore|locks/[a-z0-9%_-]+\.lock)"
+    r"|\.index/(lock|changes|\.gitignore|search-[0-9a-f]{16}\.sqlite(-journal)?)"
+)
+_PLAIN_LOG = re.compile(r"([a-z0-9_-]{5,200})\.jsonl")
+"""A log whose name needs no escapes. Most are, and a listing of thousands is quicker for not decoding them."""
+_DRAFT = re.compile(r"\.(.+)\.tmp")
+_SPACE = re.compile(r"records/spaces/[a-z0-9%_-]+")
 
 
 class FolderStore:
@@ -105,11 +114,33 @@ class FolderStore:
             current = folders.pop()
             for entry in self._entries(current):
                 path = current + entry.name
+                if entry.name.startswith("."):
+                    continue
                 if entry.is_dir(follow_symlinks=False):
                     folders += [] if path.casefold() == "records" or entry.name == "node_modules" else [path + "/"]
                 elif _is_listed(path) and (stamp := self.stamp(path)):
                     found[path] = stamp
         return found
+
+    def other_files(self) -> Iterator[Path]:
+        listed = {self.root / path for path in self.documents()} | {self._log_path(log) for log, _ in self._logs()}
+        folders = [""]
+        while folders:
+            current = folders.pop()
+            try:
+                with os.scandir(self.root / current) as found:
+                    entries = sorted(found, key=lambda entry: entry.name)
+            except FileNotFoundError:
+                continue
+            except OSError:
+                yield self.root / current
+                continue
+            for entry in entries:
+                path = current + entry.name
+                if entry.is_dir(follow_symlinks=False):
+                    folders += [] if _SPACE.fullmatch(path) else [path + "/"]
+                elif not _OWN_FILES.fullmatch(path) and self.root / path not in listed:
+                    yield self.root / path
 
     def stamp(self, path: str) -> str | None:
         file = os.path.join(self.location, path)  # A Path would cost more than the stat.
@@ -204,30 +235,47 @@ class FolderStore:
         return self._records / f"{name}.jsonl"
 
     def _logs(self) -> Iterator[tuple[str, os.stat_result]]:
+        """Each log. A file that only resembles one, such as a sync tool's conflict copy, is reported."""
         for folder in ("", SESSIONS):
             for entry in self._entries(f"records/{folder}"):
-                if entry.name.endswith(".jsonl"):
-                    yield folder + decode_name(entry.name.removesuffix(".jsonl")), entry.stat()
+                if (name := _log_name(entry.name)) and entry.is_file():
+                    with suppress(FileNotFoundError):
+                        yield folder + name, entry.stat()
+                elif ".jsonl" in entry.name.lower() and not _DRAFT.fullmatch(entry.name):
+                    report(
+                        self,
+                        f"{entry.path!r} is not a log that everlog wrote, so it is not read. If it is a conflict copy "
+                        "with messages that you need, rename it to a new session, such as recovered.jsonl. "
+                        "Otherwise delete it.",
+                    )
 
     def _drafts(self) -> Iterator[tuple[str, Path]]:
-        """What killed writers left of documents, each with the path that it was meant for."""
-        for top in (self.root, self.root / ARCHIVE):
-            for folder, folders, names in os.walk(top):
-                skipped = ("node_modules", "records" if folder == self.location else "")
-                folders[:] = [name for name in folders if not name.startswith(".") and name not in skipped]
-                for name in names:
-                    if name.startswith(".") and name.endswith(".tmp") and name[1:-4].lower().endswith(SUFFIXES):
-                        yield Path(folder, name[1:-4]).relative_to(self.root).as_posix(), Path(folder, name)
+        """The temporary files that killed writers left, each with the path of the document that it was to become."""
+        for file in self.other_files():
+            if found := _DRAFT.fullmatch(file.name):
+                with suppress(EverlogError):
+                    yield check_path((file.parent / found[1]).relative_to(self.root).as_posix()), file
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         try:
             with os.scandir(self.root / folder) as entries:
-                return [entry for entry in entries if not entry.name.startswith(".")]
+                return list(entries)
         except (FileNotFoundError, NotADirectoryError):
             return []
         except PermissionError:
             report(self, f"The folder {self.root / folder} cannot be read, and is skipped. Check its permissions.")
             return []
+
+
+def _log_name(file_name: str) -> str | None:
+    """The name of the log, without its folder, if everlog would write it under exactly this file name."""
+    if plain := _PLAIN_LOG.fullmatch(file_name):
+        return plain[1]
+    with suppress(EverlogError):
+        name = check_name(decode_name(file_name.removesuffix(".jsonl")), "log")
+        if file_name == f"{encode_name(name)}.jsonl":
+            return name
+    return None
 
 
 def _is_listed(path: str) -> bool:

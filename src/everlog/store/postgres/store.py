@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 
 from everlog.core.errors import BusyError, ConflictError, EverlogError
 from everlog.core.records import Document, Head, Record
@@ -140,6 +141,9 @@ class PostgresStore:
         start = folder and folder.rstrip("/") + "/"
         rows = self.tenant.read(_LIST, start=start, end=start + "\U0010ffff")
         return {path: stamp for path, stamp in rows if path != SETTINGS_FILE}
+
+    def other_files(self) -> Iterator[Path]:
+        return iter(())
 
     def stamp(self, path: str) -> str | None:
         rows = [] if _UNSTORABLE.search(path) else self.tenant.read(_STAMP, path=path)
