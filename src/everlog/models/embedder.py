@@ -16,6 +16,11 @@ from everlog.core.errors import EverlogError
 from everlog.models import Embed
 
 _TIMEOUT_SECONDS = 30
+_ONNX_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
+_MAX_TOKENS = 256
+_COMMON_CHINESE = "咖啡"
+"""A tokenizer that lacks this everyday word was trained on Latin script only."""
+
 _loading = threading.Lock()
 _loaded: dict[str, "Embedder"] = {}
 
@@ -31,7 +36,7 @@ class Embedder:
     is_remote: bool
     """Text may leave this machine."""
     is_latin_only: bool = False
-    """Its vectors of text in other scripts are noise."""
+    """The model gives meaningless vectors for text in other scripts."""
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """One unit vector for each text."""
@@ -45,7 +50,7 @@ class Embedder:
 
 
 def unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Each row at length 1. A row of zeros stays so."""
+    """Normalise each row to length 1. A row of zeros is left as it is."""
     lengths = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
     return np.asarray(vectors / np.maximum(lengths, 1e-12)[..., None], np.float32)
 
@@ -57,7 +62,7 @@ def name_of(choice: str | Embed) -> str:
 def load(choice: str | Embed, url: str | None = None) -> Embedder:
     """The embedder that `choice` names. A model is fetched if need be, and loaded once for the whole process."""
     if not isinstance(choice, str):
-        # Nothing shows what a function does with its text, so it counts as remote unless it says otherwise.
+        # A function may send its text anywhere, so it counts as remote unless it sets `remote = False`.
         return Embedder(name_of(choice), choice, is_remote=getattr(choice, "remote", True))
     if choice.startswith("openai:"):
         return Embedder(choice, _endpoint(choice.removeprefix("openai:"), url), is_remote=True)
@@ -68,12 +73,11 @@ def load(choice: str | Embed, url: str | None = None) -> Embedder:
 
 
 def already_loaded(choice: str | Embed) -> Embedder | None:
-    """The local model that `choice` names, if it can be had with no wait."""
+    """The local model that `choice` names, if this process has loaded it."""
     return _loaded.get(choice) if isinstance(choice, str) else None
 
 
 def _local(name: str) -> Embedder:
-
     try:
         model = OnnxModel(name)
     except Exception as error:  # The hub, tokenizers and onnxruntime share no narrower base.
@@ -106,14 +110,9 @@ def _endpoint(model: str, url: str | None) -> Embed:
     return embed
 
 
-# A sentence encoder in ONNX form, from the Hugging Face hub or a folder.
-
-_WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
-_MAX_TOKENS = 256
-_COMMON_CHINESE = "咖啡"
-
-
 class OnnxModel:
+    """A sentence encoder in ONNX form, from the Hugging Face hub or a folder."""
+
     def __init__(self, name: str) -> None:
         # Both libraries read these as they are imported, and report usage unless told not to.
         os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -126,7 +125,7 @@ class OnnxModel:
         self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(_find(name, _WEIGHTS), options, ["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(_find(name, _ONNX_FILES), options, ["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
         pieces = self._tokenizer.encode(_COMMON_CHINESE).ids
         self.is_latin_only = self._tokenizer.token_to_id("[UNK]") in pieces
@@ -134,7 +133,7 @@ class OnnxModel:
     def __call__(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
         if len(texts) == 1:
             return [self._vector(texts[0])]
-        # One text a run: a quantised model scales by the whole batch, so company would change a text's vector.
+        # No batching: a quantised model scales by the whole batch, so a text's vector would depend on the others.
         with ThreadPoolExecutor(os.cpu_count()) as cores:
             return list(cores.map(self._vector, texts))
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 Count = Callable[[str], int]
 
-_PIECE = 10_000
+_CHUNK = 10_000
 """Characters encoded at a time: the encoder is worse than linear on one long run of letters."""
 _SAMPLED_ABOVE = 4_000_000
-"""Longer text is beyond any window, so its count only has to be about right."""
+"""Characters. Longer text fits no window, so its count is extrapolated from a sample of chunks."""
 
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _LEAD, _CONTRACTION = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
@@ -22,10 +22,10 @@ _O200K_SPLIT = (
 def count(text: str) -> int:
     """Tokens in the o200k vocabulary. The first call takes about half a second."""
     encode = _encoder()
-    if len(text) <= _PIECE:
+    if len(text) <= _CHUNK:
         return len(encode(text))
     every = 1 + len(text) // _SAMPLED_ABOVE
-    return every * sum(len(encode(text[at : at + _PIECE])) for at in range(0, len(text), _PIECE * every))
+    return every * sum(len(encode(text[at : at + _CHUNK])) for at in range(0, len(text), _CHUNK * every))
 
 
 def estimate(text: str) -> int:
