@@ -12,6 +12,14 @@ from everlog.store import open_store
 from tests.condense.scripted import Scripted, configure, exchange, observe, summaries, wait
 from tests.support import talk
 
+STOPS = {
+    "length": "openai",
+    "content_filter": "openai",
+    "max_tokens": "anthropic",
+    "refusal": "anthropic",
+    "model_context_window_exceeded": "anthropic",
+}
+
 
 class Endpoint(BaseHTTPRequestHandler):
     def do_POST(self):
@@ -20,16 +28,24 @@ class Endpoint(BaseHTTPRequestHandler):
         trouble = self.server.troubles.pop(0) if self.server.troubles else None
         if trouble == "hang":
             self.rfile.read(1)  # Until the client gives up.
-            return
-        text = observe(body["messages"][-1]["content"]) + "\n- [high] Cut off in the midd (#1)" * (trouble == "cut")
+            return None
+        if self.path.endswith("/embeddings"):
+            return self.reply(
+                200, {"data": [{"index": n, "embedding": [1, len(text)]} for n, text in enumerate(body["input"])]}
+            )
+        stop = trouble if trouble in STOPS else None
+        text = observe(body["messages"][-1]["content"]) + "\n- [high] Cut off in the midd (#1)" * bool(stop)
         if self.path.endswith("/messages"):
             reply = {"content": [{"type": "text", "text": text}], "usage": {"input_tokens": 900, "output_tokens": 11}}
-            reply["stop_reason"] = "max_tokens" if trouble == "cut" else "end_turn"
+            reply["stop_reason"] = stop or "end_turn"
         else:
-            choice = {"message": {"content": text}, "finish_reason": "length" if trouble == "cut" else "stop"}
+            choice = {"message": {"content": text}, "finish_reason": stop or "stop"}
             reply = {"choices": [choice], "usage": {"total_tokens": 911}}
-        data = json.dumps({"error": {"message": "Slow down"}} if trouble == 429 else reply).encode()
-        self.send_response(429 if trouble == 429 else 200)
+        return self.reply(429, {"error": {"message": "Slow down"}}) if trouble == 429 else self.reply(200, reply)
+
+    def reply(self, status, body):
+        data = json.dumps(body).encode()
+        self.send_response(status)
         for header in [("content-type", "application/json"), ("content-length", len(data)), ("retry-after-ms", 1)]:
             self.send_header(*header)
         self.end_headers()
@@ -57,20 +73,67 @@ def observed(start, model=None, **settings):
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini", "ollama"])
-def test_a_429_is_retried_and_an_address_in_the_settings_gets_no_providers_key(
-    start, location, server, monkeypatch, provider
+@pytest.mark.parametrize("authorization", ["Authorization", "authorization", "X-Api-Key"])
+def test_a_429_is_retried_and_an_address_in_the_settings_gets_nothing_meant_for_a_provider(
+    start, location, server, monkeypatch, provider, authorization
 ):
-    monkeypatch.setenv(f"{provider.upper()}_API_KEY", "meant-for-the-provider")
+    for name in ("API_KEY", "AUTH_TOKEN", "ADMIN_KEY", "ORG_ID", "PROJECT_ID", "WORKSPACE_ID"):
+        for owner in ("OPENAI", "ANTHROPIC", "GEMINI"):
+            monkeypatch.setenv(f"{owner}_{name}", "meant-for-the-provider")
+    gateway = "\n".join(f"{name}: meant-for-the-gateway" for name in (authorization, "X-Gateway-Key", "user-agent"))
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", gateway)
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", gateway)
+    monkeypatch.setenv("EVERLOG_MODEL_KEY", "for-my-own-server")
     configure(location, name=f"{provider}:small:7b", url=server.url, distil=False)
-    server.troubles += [429, "cut"]
+    server.troubles += [429]
 
     spend = observed(start).spend
 
-    [observation] = summaries(location, "s", "observation")
-    assert "Cut off" not in observation.body["text"]
+    assert len(summaries(location, "s", "observation")) == 1
     assert (spend.tokens, spend.calls, spend.paused) == (911, 1, None)
     assert [body["model"] for _, body in server.requests] == ["small:7b"] * 2
     assert "meant-for" not in "".join(str(headers) for headers, _ in server.requests)
+    assert server.requests[0][0]["authorization"] == "Bearer for-my-own-server"
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_a_gateway_that_the_environment_names_gets_its_headers(start, server, monkeypatch, provider):
+    monkeypatch.setenv(f"{provider.upper()}_API_KEY", "made-up")
+    monkeypatch.setenv(f"{provider.upper()}_BASE_URL", server.url)
+    monkeypatch.setenv(f"{provider.upper()}_CUSTOM_HEADERS", "X-Gateway-Key: for-the-gateway")
+
+    observed(start, f"{provider}:small")
+
+    assert server.requests[0][0]["x-gateway-key"] == "for-the-gateway"
+
+
+def test_an_embedding_request_is_within_openais_limits_and_has_nothing_meant_for_openai(folder, server, monkeypatch):
+    monkeypatch.delenv("EVERLOG_EMBEDDER")
+    for name in ("API_KEY", "ORG_ID", "PROJECT_ID", "CUSTOM_HEADERS"):
+        monkeypatch.setenv(f"OPENAI_{name}", "X-Key: meant-for-the-provider")
+    folder.mkdir()
+    (folder / "everlog.toml").write_text(f'[search]\nembedder = "openai:small"\nembedder_url = "{server.url}"\n')
+    unbroken = "".join(chr(0x20000 + n % 40_000) for n in range(100_000))
+    with Memory(folder) as memory:
+        memory.session("s").extend([talk.user(unbroken), *(talk.user(f"Invoice {n} \udce9") for n in range(2_100))])
+        memory.sync()
+        memory.search(unbroken[:3_000])
+
+    sizes = [[len(text.encode()) for text in body["input"]] for _, body in server.requests]  # No token is under a byte.
+    assert sum(map(len, sizes)) > 2_100
+    assert all(len(each) <= 2_048 and sum(each) <= 300_000 and 0 < min(each) <= max(each) <= 8_192 for each in sizes)
+    assert "meant-for" not in "".join(str(headers) for headers, _ in server.requests)
+
+
+@pytest.mark.parametrize("stop", STOPS)
+def test_an_answer_that_was_cut_off_loses_its_unfinished_line(start, location, server, stop):
+    configure(location, name=f"{STOPS[stop]}:small", url=server.url, distil=False)
+    server.troubles += [stop]
+
+    observed(start)
+
+    [observation] = summaries(location, "s", "observation")
+    assert "Cut off" not in observation.body["text"]
 
 
 @pytest.mark.parametrize("provider", ["openai", "anthropic"])
