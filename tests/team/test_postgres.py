@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from itertools import count
 
 import numpy as np
 import pytest
@@ -40,11 +41,17 @@ def sql(postgres):
         yield connection.execute
 
 
+def packet(kind, body):
+    return kind + (len(body) + 4).to_bytes(4) + body
+
+
 class Relay:
     """Passes bytes to the server, and hangs up once on the first statement that holds `word`."""
 
     def __init__(self, server):
         self.word, self.delivers, self.meanwhile = None, True, lambda: None
+        self.refusals = 0
+        """How many connections are still to be turned away, as by a server that is starting."""
         self._server, self.listener = server, socket.create_server(("127.0.0.1", 0))
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -54,6 +61,12 @@ class Relay:
                 threading.Thread(target=self._serve, args=[self.listener.accept()[0]], daemon=True).start()
 
     def _serve(self, client):
+        if self.refusals:
+            self.refusals -= 1
+            with client:
+                client.recv(65536)
+                client.sendall(packet(b"E", b"SFATAL\0C57P03\0Mthe database system is starting up\0\0"))
+            return
         is_cut = threading.Event()
 
         def answers():
@@ -79,14 +92,23 @@ class Relay:
             server.shutdown(socket.SHUT_RDWR)
 
 
+def url_through(listener, postgres):
+    return f"{postgres}&host=127.0.0.1&port={listener.getsockname()[1]}&sslmode=disable&gssencmode=disable"
+
+
 @pytest.fixture
-def relayed(postgres, postgres_admin):
-    """A relay, and the store as it is reached through that."""
+def relay(postgres, postgres_admin):
     relay = Relay((postgres_admin.info.host, postgres_admin.info.port))
+    relay.url = url_through(relay.listener, postgres)
     with relay.listener:
-        port = relay.listener.getsockname()[1]
-        yield relay, open_store(f"{postgres}&host=127.0.0.1&port={port}&sslmode=disable")
-        assert relay.word is None, "The connection was never cut."
+        yield relay
+    assert relay.word is None and not relay.refusals, "The connection was never cut or refused."
+
+
+@pytest.fixture
+def relayed(relay):
+    """A relay, and the store as it is reached through that."""
+    return relay, open_store(relay.url)
 
 
 @pytest.mark.parametrize("delivers", [True, False])
@@ -117,6 +139,70 @@ def test_an_edit_in_doubt_is_not_reported_as_a_conflict_which_would_be_made_agai
     with pytest.raises(EverlogError, match="Read it to see") as raised:
         store.write("a.md", b"doubtful", expected=None)
     assert not isinstance(raised.value, ConflictError)
+
+
+def test_opening_a_store_and_trying_a_lock_wait_for_a_server_that_is_starting(relay):
+    relay.refusals = 3
+    store = open_store(relay.url)
+    assert store.append(LOG, [event("a")])
+    relay.refusals = 3
+    with store.lock("job", timeout=0):
+        assert texts(store) == ["a"]
+
+
+def test_a_wrong_database_name_is_not_waited_for(postgres):
+    with pytest.raises(EverlogError, match="does not exist"):
+        open_store(f"{postgres}&dbname=missing", timeout=3600)
+
+
+@pytest.fixture
+def pooled(postgres):
+    """Starts a pooler, and returns its URL. `choose(client, statement)` picks one of four server connections."""
+    import psycopg
+
+    def serve(client, number, choose):
+        with client, suppress(OSError):
+            client.recv(65536)
+            greeting = {b"R": bytes(4), b"S": b"client_encoding\0UTF8\0", b"K": bytes(8), b"Z": b"I"}
+            client.sendall(b"".join(packet(*each) for each in greeting.items()))
+            while (data := client.recv(65536)) not in (b"", packet(b"X", b"")):
+                server, answer = servers[choose(number, next(statements)) % 4], b""
+                server.sendall(data)
+                while answer[-6:-1] != b"Z\0\0\0\5":
+                    answer += server.recv(65536)
+                client.sendall(answer)
+
+    def accept(choose):
+        with suppress(OSError):
+            for number in count():
+                threading.Thread(target=serve, args=[listener.accept()[0], number, choose], daemon=True).start()
+
+    def start(choose):
+        threading.Thread(target=accept, args=[choose], daemon=True).start()
+        return url_through(listener, postgres)
+
+    with ExitStack() as stack:
+        listener, servers, statements = stack.enter_context(socket.create_server(("127.0.0.1", 0))), [], count()
+        for _ in range(4):
+            connection = stack.enter_context(closing(psycopg.connect(postgres, sslmode="disable")))
+            servers.append(stack.enter_context(socket.socket(fileno=os.dup(connection.fileno()))))
+            servers[-1].setblocking(True)
+        yield start
+
+
+@pytest.mark.parametrize("choose", [lambda *_: 0, lambda _, statement: statement % 2], ids=["last used", "in turn"])
+def test_a_transaction_pooler_is_refused_before_anything_is_written(pooled, sql, choose):
+    with pytest.raises(EverlogError, match="pool_mode = session"):
+        open_store(pooled(choose))
+    assert not sql("SELECT 1 FROM pg_tables WHERE schemaname = current_schema()").fetchall()
+
+
+def test_a_session_pooler_is_accepted_and_a_later_change_of_mode_is_noticed(pooled):
+    shift = 0
+    store = open_store(pooled(lambda client, _: client + shift))
+    assert store.append(LOG, [event("a")])
+    with pytest.raises(EverlogError, match="pool_mode = session"), store.lock("job"):
+        shift = 1
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ def closed_port():
 )
 def test_a_url_that_leads_nowhere_is_explained_without_its_password(url, cause, closed_port, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("everlog.store.postgres.database._NO_ANSWER_SECONDS", 0.1)
     with pytest.raises(EverlogError, match=cause) as raised:
         Memory(url.format(port=closed_port))
     assert "hunter2" not in str(raised.value) and not list(tmp_path.iterdir())

@@ -27,6 +27,10 @@ _PROMPT = re.compile(r"prompts/[a-z_]+\.txt")
 """A file that overrides one of the package's prompts. It is not Markdown, so search does not index it."""
 
 
+class ConnectionLostError(EverlogError):
+    """The connection to the database broke during a call. Work that is harmless to repeat can be tried again."""
+
+
 @dataclass(frozen=True, slots=True)
 class Changes:
     """The logs that may have changed, each with a stamp that differs whenever its content does."""

@@ -7,6 +7,7 @@ from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
 from everlog.core.errors import BusyError, EverlogError
+from everlog.store.base import ConnectionLostError
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -29,6 +30,7 @@ _REMEDIES: dict[type[psycopg.Error], str] = {
 }
 _OUT_OF_PLACE = {"host": "@", "port": "@", "dbname": "@=", "user": ":"}
 """Signs that a password has ended up in a part that messages show."""
+_POOLER_PROBES = 10
 
 
 def options_of(url: str) -> dict[str, Any]:
@@ -54,6 +56,31 @@ def configure(connection: Connection) -> None:
     connection.execute(_SESSION)
 
 
+def refuse_transaction_pooler(connection: Connection, options: dict[str, Any], location: str) -> None:
+    """Raise unless each connection keeps a server process to itself. A lock belongs to that process."""
+
+    def processes(each: Connection) -> set[int]:
+        return {pid for (pid,) in each.execute("SELECT pg_backend_pid()", prepare=False)}
+
+    ours = processes(connection)
+    if ours == {connection.info.backend_pid}:  # A pooler greets its clients with a made-up process id.
+        return
+    theirs = set[int]()
+    with psycopg.connect(**options) as second:
+        for _ in range(_POOLER_PROBES):  # Twice each, as a pooler may hand out two processes in turn.
+            theirs |= processes(second) | processes(second)
+            ours |= processes(connection) | processes(connection)
+    if len(ours) > 1 or len(theirs) > 1 or ours == theirs:
+        raise shared_connection(location)
+
+
+def shared_connection(location: str) -> EverlogError:
+    return EverlogError(
+        f"{location} is behind a pooler that shares connections between clients, so two writers could hold the same "
+        "lock. Connect to the server directly, or use session pooling (in PgBouncer, pool_mode = session)."
+    )
+
+
 def lock_timeout(timeout: float) -> str:
     """To PostgreSQL, 0 would mean no limit."""
     return f"{max(1, int(1000 * timeout))}ms"
@@ -69,7 +96,7 @@ def explained(error: psycopg.Error, location: str, *, was_cut: bool = False) -> 
     """`was_cut` says that a statement may have run without its answer arriving."""
     cause = " ".join((error.diag.message_primary or str(error).partition("\n")[0]).split()).rstrip(".")
     if was_cut:
-        return EverlogError(
+        return ConnectionLostError(
             f"The connection to {location} was lost: {cause}. A write that was under way is stored once or not at "
             "all. When the server is back, look before you write it again."
         )

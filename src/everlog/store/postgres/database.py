@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from everlog.store.postgres.connection import (
     location_of,
     lock_timeout,
     options_of,
+    refuse_transaction_pooler,
 )
 from everlog.store.postgres.locks import Locks
 from everlog.store.postgres.migrations import migrate
@@ -30,18 +32,23 @@ Rows = list[tuple[Any, ...]]
 _POOL_SIZE = 10
 _RETRY_SECONDS = 0.5
 """The longest wait for a connection before asking again, which makes the pool try the server again."""
+# A failed attempt to connect has no SQLSTATE, so only its text tells a restart from a wrong password.
+_RESTARTING = re.compile("the database system is|terminating connection")
+_NO_ANSWER = re.compile("Connection refused|No such file or directory|closed the connection")
+_NO_ANSWER_SECONDS = 5
+"""How long the first connection waits for a server that does not answer at all, since the URL may just be wrong."""
 
 _opening = threading.Lock()
 _databases: dict[tuple[int, str], "Database"] = {}
 
 
-def database(url: str) -> "Database":
+def database(url: str, timeout: float) -> "Database":
     """The process's one `Database` for `url`. A forked child gets its own."""
     key = os.getpid(), url
     if key not in _databases:
         with _opening:
             if key not in _databases:
-                _databases[key] = Database(url)
+                _databases[key] = Database(url, timeout)
     return _databases[key]
 
 
@@ -54,15 +61,10 @@ def disconnect() -> None:
 
 
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float = 0) -> None:
         options, size = options_of(url), _pool_size()
         self.location = location_of(options)
-        try:  # Not through the pool, which would keep trying a wrong password and never say why.
-            with psycopg.connect(**options) as connection:
-                configure(connection)
-                migrate(connection, self.location)
-        except psycopg.Error as error:
-            raise explained(error, self.location) from None
+        _prepare(options, self.location, timeout)
         self.locks = Locks(options, self.location)
         self._pool: ConnectionPool[Connection] = ConnectionPool(
             kwargs=options, configure=configure, min_size=1, max_size=size, reconnect_timeout=_RETRY_SECONDS, open=True
@@ -130,6 +132,28 @@ class Database:
         )
 
 
+def _prepare(options: dict[str, Any], location: str, timeout: float) -> None:
+    """Check and migrate the database, waiting for a server that is restarting.
+
+    This does not use the pool, which would keep trying a wrong password and never say why.
+    """
+    start = last_answer = time.monotonic()
+    while True:
+        try:
+            with psycopg.connect(**options) as connection:
+                refuse_transaction_pooler(connection, options, location)
+                configure(connection)
+                return migrate(connection, location)
+        except psycopg.Error as error:
+            if _RESTARTING.search(str(error)):
+                last_answer = time.monotonic()
+            elif not _NO_ANSWER.search(str(error)):
+                raise explained(error, location) from None
+            if time.monotonic() > min(start + timeout, last_answer + _NO_ANSWER_SECONDS):
+                raise explained(error, location) from None
+        time.sleep(_RETRY_SECONDS)
+
+
 def _pool_size() -> int:
     size = os.environ.get("EVERLOG_POOL_SIZE") or str(_POOL_SIZE)
     if not size.isdecimal() or not 2 <= int(size[:9]) <= 1000:
@@ -154,14 +178,18 @@ class Tenant:
 
     def __init__(self, url: str, space: str, timeout: float) -> None:
         self._url, self._space, self.timeout = url, space, timeout
-        self.location = database(url).location
+        self.location = self._database.location
+
+    @property
+    def _database(self) -> Database:
+        return database(self._url, self.timeout)
 
     def read(self, query: str, /, **values: object) -> Rows:
         return self._run(lambda sql, _: sql(query, **values))
 
     def write(self, attempt: Callable[[Statements, bool], T]) -> T:
         """Each statement commits by itself. If the connection is lost, `attempt` is called again with True."""
-        database(self._url).locks.check()
+        self._database.locks.check()
         return self._run(attempt)
 
     @contextmanager
@@ -169,15 +197,15 @@ class Tenant:
         """With `only_reads`, every statement sees the same snapshot."""
         begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         if not only_reads:
-            database(self._url).locks.check()
+            self._database.locks.check()
             begin = f"BEGIN; SET LOCAL lock_timeout = '{lock_timeout(timeout)}'"
-        with database(self._url).transaction(begin, timeout) as connection:
+        with self._database.transaction(begin, timeout) as connection:
             yield Statements(connection, self._space)
 
     def lock(self, name: str, timeout: float) -> AbstractContextManager[None]:
-        return database(self._url).locks.hold((self._space, name), timeout)
+        return self._database.locks.hold((self._space, name), timeout, self.timeout)
 
     def _run(self, attempt: Callable[[Statements, bool], T]) -> T:
-        return database(self._url).run(
+        return self._database.run(
             lambda connection, is_repeat: attempt(Statements(connection, self._space), is_repeat), self.timeout
         )

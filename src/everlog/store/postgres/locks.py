@@ -11,7 +11,7 @@ import psycopg
 
 from everlog.core.errors import EverlogError
 from everlog.store.base import busy
-from everlog.store.postgres.connection import Connection, configure, explained, is_lost
+from everlog.store.postgres.connection import Connection, configure, explained, is_lost, shared_connection
 
 # Advisory locks belong to the whole database, where another schema may hold another store.
 _KEY = "hashtextextended(current_schema() || ' ' || %s, 0)"
@@ -36,13 +36,16 @@ class Locks:
         """The server lets one connection take a lock twice, so threads are kept apart here."""
 
     @contextmanager
-    def hold(self, name: Name, timeout: float) -> Iterator[None]:
-        self._acquire(name, timeout)
+    def hold(self, name: Name, timeout: float, server_timeout: float) -> Iterator[None]:
+        """Wait `timeout` seconds for another holder, and `server_timeout` for a server that is away."""
+        self._acquire(name, timeout, server_timeout)
         try:
             yield
         finally:
             with self._guard:
-                self._ask(self._held.pop(name).connection, f"SELECT pg_advisory_unlock({_KEY})", repr(name))
+                was_held = self._ask(self._held.pop(name).connection, f"SELECT pg_advisory_unlock({_KEY})", repr(name))
+        if was_held is False:  # Another server process answered than the one that took the lock.
+            raise shared_connection(self._location)
 
     def check(self) -> None:
         """Raise if this thread has lost a lock with its connection. Call it before each write."""
@@ -60,18 +63,18 @@ class Locks:
         if self._connection:
             self._connection.close()
 
-    def _acquire(self, name: Name, timeout: float) -> None:
-        deadline, pause = time.monotonic() + timeout, _FIRST_PAUSE
+    def _acquire(self, name: Name, timeout: float, server_timeout: float) -> None:
+        start, pause = time.monotonic(), _FIRST_PAUSE
         while True:
-            is_last_try = time.monotonic() >= deadline
+            waited = time.monotonic() - start
             try:
                 if name not in self._held and self._take(name):
                     return
+                if waited >= timeout:
+                    raise busy(self._location, timeout)
             except psycopg.Error as error:
-                if is_last_try or not is_lost(error):
+                if waited >= server_timeout or not is_lost(error):
                     raise explained(error, self._location) from None
-            if is_last_try:
-                raise busy(self._location, timeout)
             time.sleep(pause := min(2 * pause, _LAST_PAUSE))
 
     def _take(self, name: Name) -> bool:
