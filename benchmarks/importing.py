@@ -21,7 +21,6 @@ from everlog import Memory, formats
 from everlog.core.masking import mask
 from everlog.integrations.importing.capture import capture
 from everlog.integrations.importing.files import read_runs
-from everlog.log.session_log import view_of
 from everlog.store import open_store
 
 WORDS = ["invoice", "retry", "token", "the", "deploy", "of", "timeout", "schema", "and", "worker", "queue", "fails"]
@@ -29,7 +28,7 @@ FAILED = re.compile(r'exited with code [1-9]|"exit_code":[1-9]|^apply_patch veri
 """Codex has no error flag."""
 CAPTURE = """
 import pathlib, sys
-from everlog.integrations.importing.transcripts import capture
+from everlog.integrations.importing.capture import capture
 from everlog.store import open_store
 assert capture(open_store(sys.argv[1]), pathlib.Path(sys.argv[2])).added == 2
 """
@@ -86,7 +85,7 @@ def given(folder: Path, paths: list[Path]) -> None:
         wanted, texts = [], []
         for run in (run for path in paths for run in read_runs(path)):
             for number, event in enumerate(run.events, 1):
-                view, ref = view_of(event), f"{run.name}#{number}"
+                view, ref = event.view, f"{run.name}#{number}"
                 texts.append(formats.text_of(view))
                 wanted += [(ref, view.text)] if view.role in ("user", "tool") and view.text else []
                 wanted += [(ref, r.text) for r in view.results if r.failed or FAILED.search(r.text)]

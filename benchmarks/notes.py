@@ -17,22 +17,24 @@ from everlog.core.records import SessionSettings
 from everlog.core.settings import NotesSettings
 from everlog.core.times import now
 from everlog.core.visibility import Reader
-from everlog.log.session_log import message_event, settings_event
+from everlog.log.events import SettingsChanged
+from everlog.log.session_log import SessionLog
+from everlog.log.speakers import new_message
 from everlog.models import tokens
 from everlog.notes.journal import JournalLine
 from everlog.notes.markdown.notefile import bullet_of
 from everlog.notes.note import Note
 from everlog.notes.notebook import Notebook
-from everlog.store import SESSIONS, open_store
+from everlog.store import open_store
 
 READER = Reader(session="benchmark", project="api")
 MOST_GROWTH = 10
 FRESH = """
 import sys
 from everlog.models import tokens
-from everlog.notes import Notebook
+from everlog.notes.notebook import Notebook
 from everlog.core.visibility import Reader
-from everlog.settings import NotesSettings
+from everlog.core.settings import NotesSettings
 from everlog.store import open_store
 notebook = Notebook(open_store(sys.argv[1]), NotesSettings(), count=tokens.estimate)
 """
@@ -50,8 +52,8 @@ def fill(root, notes, sessions=0):
     store.write("MEMORY.md", "".join(bullets).encode(), expected=None)
     for number in range(sessions):
         messages = [{"role": ("user", "assistant")[n % 2], "content": sentence(chance)} for n in range(49)]
-        events = [message_event(message, privacy="private") for message in messages]
-        store.append(f"{SESSIONS}s{number}", [settings_event(SessionSettings(project="api")), *events])
+        events = [new_message(message, privacy="private") for message in messages]
+        SessionLog(store, f"s{number}").append([SettingsChanged.to(SessionSettings(project="api")), *events])
     notebook = Notebook(store, NotesSettings(), count=tokens.count)
     notebook.remember("The history now has every note.", READER, author="user")
     return notebook

@@ -28,7 +28,9 @@ import numpy as np
 from everlog import Memory
 from everlog.core.records import SessionSettings
 from everlog.core.settings import SearchSettings
-from everlog.log.session_log import SessionLog, message_event, settings_event
+from everlog.log.events import SettingsChanged
+from everlog.log.session_log import SessionLog
+from everlog.log.speakers import new_message
 from everlog.models import embedder
 from everlog.store import open_store
 
@@ -43,8 +45,8 @@ import os, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 from everlog.models import tokens
 from everlog.core.visibility import Reader
-from everlog.search import Searcher
-from everlog.settings import SearchSettings
+from everlog.search.searcher import Searcher
+from everlog.core.settings import SearchSettings
 from everlog.store import open_store
 searcher = Searcher(open_store(sys.argv[1]), SearchSettings(), "none", tokens.estimate)
 searcher.recall(sys.argv[2], Reader(), budget=400, skip=lambda hit: False, timeout=1)
@@ -90,7 +92,7 @@ def build(folder, messages, embed):
     store = open_store(folder)
     for session, said in groupby(messages, lambda message: message["session"]):
         events = [
-            message_event(
+            new_message(
                 {"role": m["role"], "content": m["text"]},
                 privacy="private",
                 at=datetime.fromisoformat(m["time"]).astimezone(UTC),
@@ -98,7 +100,7 @@ def build(folder, messages, embed):
             )
             for m in said
         ]
-        SessionLog(store, session).append([settings_event(SessionSettings()), *events])
+        SessionLog(store, session).append([SettingsChanged.to(SessionSettings()), *events])
     start = time.process_time()
     with Memory(folder, embedder="none") as memory:
         memory.sync()

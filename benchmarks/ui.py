@@ -6,17 +6,14 @@ python -m benchmarks.ui
 import os
 import random
 import tempfile
-from contextlib import closing
 from functools import partial
 
 from starlette.testclient import TestClient
 
 from benchmarks.timing import medians
 from everlog import Memory
-from everlog.core.visibility import Reader
+from everlog.admin import AdminMemory
 from everlog.server.ui import inspector
-from everlog.space import Space
-from everlog.store import open_store
 
 SIZES = (1_000, 100_000)
 FITTED_AT_END = 4_000
@@ -47,8 +44,8 @@ def main():
             for kind, shape in KINDS.items():
                 for size in SIZES:
                     fill(memory, f"{kind}-{size}", size, *shape)
-        with closing(Space(open_store(store), is_onlooker=True)) as space:
-            client = TestClient(inspector(space, Reader("local"), "once"), "http://127.0.0.1")
+        with AdminMemory.for_inspection(store, None, "local") as memory:
+            client = TestClient(inspector(memory, "once"), "http://127.0.0.1")
             client.get("/?token=once", follow_redirects=False)
 
             def fetch(path, name):

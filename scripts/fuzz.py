@@ -20,8 +20,8 @@ with atheris.instrument_imports(include=["everlog"]):
     from everlog import EverlogError, Memory
     from everlog.core.records import Document
     from everlog.core.times import now
+    from everlog.formats import text_of
     from everlog.integrations.importing.files import read_runs
-    from everlog.log.session_log import view_of
     from everlog.notes.entries import entries
     from everlog.notes.markdown.bullets import has_comment
     from everlog.notes.markdown.page import Page
@@ -66,7 +66,7 @@ def transcripts(data, scratch):
     with suppress(EverlogError):
         for run in read_runs(scratch / "input.jsonl"):
             for event in run.events:
-                view_of(event)
+                text_of(event.view)
 
 
 TARGETS = {

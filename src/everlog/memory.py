@@ -8,7 +8,6 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
-from everlog.conversation import Conversation
 from everlog.core.errors import EverlogError
 from everlog.core.records import EntryKind, Excerpt, FormatName, Privacy, Role
 from everlog.core.refs import check_name
@@ -16,11 +15,12 @@ from everlog.core.times import utc
 from everlog.core.visibility import Reader, check_level
 from everlog.models import Chat, Embed, tokens
 from everlog.search.fetch import paged
-from everlog.session import OnPressure, Session, conversation_of
+from everlog.session import OnPressure, Session
 from everlog.space import Space
 from everlog.store import open_store
 
 if TYPE_CHECKING:
+    from everlog.context.builder import PressureAlerts
     from everlog.notes.note import Change, LinkKind, Note, NoteKind, Report
     from everlog.search.query import Hit
     from everlog.upkeep.erasing.erasure import Receipt
@@ -52,6 +52,9 @@ class Memory:
         self._lock = threading.Lock()
         self._sessions: WeakValueDictionary[str, Session] = WeakValueDictionary()
         self._warm: deque[Session] = deque(maxlen=_WARM_SESSIONS)
+        """The latest sessions stay in memory, so that opening one again does not read its window again."""
+        self._alerts: dict[str, PressureAlerts] = {}
+        """By session id. They outlive the `Session` objects, which come and go."""
 
     def __enter__(self) -> Self:
         return self
@@ -83,10 +86,9 @@ class Memory:
         with self._lock:
             session = self._sessions.get(id) if isinstance(id, str) else None
             if session is None:
-                session = self._sessions[id] = Session(Conversation(self._space, id, self._audience))
+                session = self._sessions[id] = Session(self._space, id, self._audience)
                 self._warm.append(session)
-        conversation = conversation_of(session)
-        conversation.configure(
+        session._configure(
             format=format,
             window=window,
             reserve=reserve,
@@ -97,13 +99,18 @@ class Memory:
             recall=recall,
         )
         if on_pressure:
-            with conversation.fitter() as fitter:
-                fitter.on_pressure = on_pressure
+            from everlog.context.builder import PressureAlerts
+
+            self._alerts.setdefault(id, PressureAlerts(on_pressure)).callback = on_pressure
+        session._alerts = self._alerts.get(id)
         return session
 
-    def get(self, ref: str, *, offset: int = 0, budget: int | None = None, around: int = 0) -> Excerpt:
+    def get(
+        self, ref: str, *, offset: int = 0, budget: int | None = None, around: int = 0, agent: str | None = None
+    ) -> Excerpt:
         """The stored text of a ref: all of it, or `budget` tokens from character `offset`. `around` adds neighbours."""
-        return paged(self._space.get(ref, Reader(self._audience), around=around), offset, budget, self._space.count)
+        whole = self._space.get(ref, self._reader(agent=agent), around=around)
+        return paged(whole, offset, budget, self._space.count)
 
     def search(
         self,

@@ -1,4 +1,7 @@
-"""One tenant's store, with the parts that work on it. Each part loads when it is first needed."""
+"""One tenant's store, with the three layers that outlive a session: notes, search and the condenser.
+
+`Memory` owns a `Space`, and hands it to the layers below. Each part loads at its first use, to keep hooks quick.
+"""
 
 import threading
 from datetime import datetime
@@ -29,10 +32,9 @@ class Space:
         model: str | Chat | None = None,
         embedder: str | Embed | None = None,
         count: tokens.Count = tokens.count,
-        is_onlooker: bool = False,
     ) -> None:
-        """An onlooker's reading leaves no trace in the store, and does not count as the use of a note."""
-        self._is_onlooker = is_onlooker
+        self.leave_no_trace = False
+        """Set before the first use, it keeps reading from writing anything, such as that a note was used."""
         self.store = store
         self.settings = read_settings(store.document(SETTINGS_FILE))
         self.count = count
@@ -54,7 +56,7 @@ class Space:
                 from everlog.notes.notebook import Notebook
 
                 self._notebook = Notebook(
-                    self.store, self.settings.notes, count=self.count, is_onlooker=self._is_onlooker
+                    self.store, self.settings.notes, count=self.count, leave_no_trace=self.leave_no_trace
                 )
             return self._notebook
 

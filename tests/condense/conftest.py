@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from everlog import Memory
-from everlog.condense import spend
+from everlog.condense import client, spend
 from everlog.core import times
 
 

@@ -73,7 +73,9 @@ def wait(memory):
 
 def events(location, session, *kinds):
     """The live ones, oldest first."""
-    return [event for event in SessionLog(open_store(location), session).live_back() if event.kind in kinds][::-1]
+    return [event for event in SessionLog(open_store(location), session).live_back() if event.stored.kind in kinds][
+        ::-1
+    ]
 
 
 def summaries(location, session, level):

@@ -7,8 +7,9 @@ import pytest
 
 from benchmarks import long_session
 from everlog import Memory
+from everlog.context.explain.session import SessionHistory
 from everlog.context.explain.step import explain
-from everlog.core.records import Event
+from everlog.core.records import Record
 from everlog.core.visibility import Reader
 from everlog.store import open_store
 from tests.condense import scripted
@@ -62,7 +63,7 @@ def test_summaries_enter_the_context_only_at_a_compaction_and_survive_a_restart(
     assert re.search(r"^~ \d{4}-\d\d-\d\d \[medium\] .+ \(#o?\d+\)$", rules.text(context), re.M)
     with Memory(location) as without_model:
         assert without_model.session("s").context() == context
-    assert explain(memory._space, "s", Reader("private", "s")).request["messages"] == context
+    assert explain(SessionHistory.open(memory._space, "s", Reader("private", "s"))).request["messages"] == context
 
 
 def test_a_summary_is_found_below_the_words_that_it_came_from(start):
@@ -178,7 +179,9 @@ def test_the_models_events_do_not_make_a_compaction_start_again(location):
 
     def count(text):
         if "are shortened here" in text and len(planned) < 600:
-            store.append("sessions/s", [Event("progress", {"job": "distil", "first": 1, "last": len(planned)})])
+            store.append(
+                "sessions/s", [Record("progress", {"job": "distil", "first": 1, "last": len(planned), "outcome": ""})]
+            )
             planned.append(text)
         return len(text) // 4
 
@@ -307,7 +310,7 @@ def test_a_page_that_gives_orders_stays_tool_output_through_every_level(start, l
 def test_a_hook_loads_none_of_this(location):
     scripted.configure(location, name="ollama:small")
     code = f"""
-import sys, everlog.context.compaction.digest, everlog.context.window, everlog.space, everlog.store
+import sys, everlog.context.injection, everlog.integrations.hosts.hooks.restore, everlog.space, everlog.store
 everlog.space.Space(everlog.store.open_store({location!r})).close()
 print([name for name in sys.modules if "condense" in name or name.endswith(("llm", "openai.types"))])
 """

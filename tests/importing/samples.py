@@ -4,7 +4,8 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from everlog.formats import text_of
-from everlog.log.session_log import SessionLog, view_of
+from everlog.log.events import Message
+from everlog.log.session_log import SessionLog
 
 START = datetime(2026, 2, 8, 5, 30, tzinfo=UTC)
 REJECTED = (
@@ -50,8 +51,8 @@ def write(path, lines):
 
 
 def events(store, session="s1"):
-    return [event for event in store.read(SessionLog(store, session).name) if event.kind == "message"]
+    return [event for event in SessionLog(store, session).read() if isinstance(event, Message)]
 
 
 def said(store, session="s1"):
-    return [text_of(view_of(event)) for event in events(store, session)]
+    return [text_of(event.view) for event in events(store, session)]

@@ -107,7 +107,7 @@ def test_writers_that_race_double_nothing(location, store, path):
 def test_capturing_loads_no_heavy_package(folder, path):
     script = """
 import sys, pathlib
-from everlog.integrations.importing.transcripts import capture
+from everlog.integrations.importing.capture import capture
 from everlog.store import open_store
 assert capture(open_store(sys.argv[1]), pathlib.Path(sys.argv[2])).added == 2
 print(*{"tiktoken", "numpy", "rich", "cyclopts", "re2", "sqlite3", "markdown_it"} & sys.modules.keys())

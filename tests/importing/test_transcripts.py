@@ -5,7 +5,7 @@ import pytest
 from everlog.core.escaping import wrap
 from everlog.integrations.importing.files import read_runs
 from everlog.integrations.importing.names import project_of
-from everlog.log.session_log import SessionLog, view_of
+from everlog.log.session_log import SessionLog
 from tests.importing.samples import REJECTED, START, claude, codex, codex_header, events, said, stamp, write
 
 
@@ -83,7 +83,7 @@ def test_only_the_user_speaks_as_the_user(tmp_path, line, origin):
 )
 def test_words_in_a_rejection_are_the_users_if_the_host_agrees(tmp_path, fields, typed):
     path = write(tmp_path / "t.jsonl", [claude(0, failure(f"{REJECTED}use a new PR"), **fields)])
-    assert [view_of(event).text for run in read_runs(path) for event in run.events] == [typed]
+    assert [event.view.text for run in read_runs(path) for event in run.events] == [typed]
 
 
 @pytest.mark.parametrize("version", ["old", "new", "next turn", "taken back"])

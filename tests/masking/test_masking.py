@@ -175,5 +175,5 @@ def test_every_rule_compiles():
 
 
 def test_importing_it_loads_no_rules():
-    script = "import sys, everlog.masking; sys.exit('re2' in sys.modules)"
+    script = "import sys, everlog.core.masking; sys.exit('re2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -3,21 +3,18 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import closing
 
 import anyio
 import pytest
 from mcp import Client, StdioServerParameters
 
 from everlog import Memory
+from everlog.admin import AdminMemory
 from everlog.core.visibility import Reader
 from everlog.integrations.hosts.sessions import Callers
 from everlog.integrations.importing.capture import capture
 from everlog.models import tokens
 from everlog.server.mcp import build
-from everlog.space import Space
-from everlog.store import open_store
-from everlog.tools import Caller
 from tests.importing.samples import claude, codex, codex_header, write
 
 RULE = "Always sign each release with the amber key."
@@ -25,7 +22,7 @@ WORDS = "Tiếng Việt, кириллица, 🦉"
 NOISY = """
 import atexit, os, sys
 from everlog.server.mcp import serve_stdio
-from everlog.space import Space
+from everlog.admin import AdminMemory
 from everlog.store import open_store
 
 def embed(texts):
@@ -34,7 +31,7 @@ def embed(texts):
     return [[1.0, len(text)] for text in texts]
 
 atexit.register(embed, [])
-serve_stdio(lambda: Space(open_store(sys.argv[1]), embedder=embed), "private")
+serve_stdio(lambda: AdminMemory(sys.argv[1], embedder=embed), "private")
 """
 
 
@@ -47,14 +44,14 @@ def outside_any_host(monkeypatch, tmp_path):
 
 @pytest.fixture
 def space(location):
-    with closing(Space(open_store(location))) as opened:
+    with AdminMemory(location) as opened:
         yield opened
 
 
 @pytest.fixture
 def server(space):
     callers = Callers("private")
-    return build(lambda request: Caller(space, callers.reader(space.store, request.meta or {}), 2_000))
+    return build(lambda request, *call: space.call_tool(*call, callers.reader(space.store, request.meta or {}), 2_000))
 
 
 def using(server, action):
@@ -105,7 +102,10 @@ def test_each_request_can_have_its_own_rights(space, memory):
     def is_owner(request):
         return (request.meta or {}).get("who") == "owner"
 
-    server = build(lambda request: Caller(space, Reader("private" if is_owner(request) else "shared"), 2_000), is_owner)
+    server = build(
+        lambda request, *call: space.call_tool(*call, Reader("private" if is_owner(request) else "shared"), 2_000),
+        is_owner,
+    )
     assert len(using(server, lambda client: client.list_tools()).tools) == 3
     assert "may only read" in call(server, "memory_remember", {"text": RULE})
     assert "1234" not in call(server, "memory_search", {"query": "door code"})

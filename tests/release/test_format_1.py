@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from everlog import Memory
-from everlog.core.records import Event
+from everlog.core.records import Record
 from everlog.store import SESSIONS, open_store
 from tests.support import rules, talk
 
@@ -79,7 +79,7 @@ def test_fields_and_kinds_from_a_later_version_are_ignored(store):
     logs = open_store(store)
     for log in logs.changes().logs:
         logs.rewrite(log, lambda event: replace(event, body=extended(event.body)))
-        logs.append(log, [Event("later", {"later": 1})])
+        logs.append(log, [Record("later", {"later": 1})])
 
     assert contents(store) == json.loads((HERE / "format-1.json").read_text(encoding="utf-8"))
     with Memory(store, model=lambda messages: "NO_REPLY") as memory:

@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from everlog import EverlogError, Memory
-from everlog.core.records import Event
-from everlog.log.session_log import SessionLog
+from everlog.core.records import Record
 from everlog.search.ranking.confidence import WEAK
 from tests.support import talk
 
@@ -177,8 +176,8 @@ def far_zone(request):
 @pytest.mark.usefixtures("far_zone")
 def test_a_time_at_the_calendars_end_is_shown(cli, location, memory):
     ends = [datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)]
-    events = [Event("message", {"message": talk.user(f"kiwi {at.year}")}, at, "user") for at in ends]
-    SessionLog(memory._space.store, "a").append(events)
+    events = [Record("message", {"message": talk.user(f"kiwi {at.year}")}, at, "user") for at in ends]
+    memory._space.store.append("sessions/a", events)
     code, out, _ = cli("search", "kiwi", "--store", location)
     assert (code, out.count("| kiwi")) == (0, 2)
     assert memory.session("b").call("memory_search", {"query": "kiwi"}).count("| kiwi") == 2

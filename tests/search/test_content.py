@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from everlog import EverlogError, Memory
 from everlog.core.escaping import wrap
-from everlog.core.records import Event
+from everlog.core.records import Record
 from everlog.core.visibility import Reader
-from everlog.log.session_log import SessionLog
 from everlog.search.passages import WHOLE_BYTES, spans
 from everlog.search.query import Query
 
@@ -28,7 +27,7 @@ def result(text, id="c"):
 
 
 def append(memory, session, kind, body):
-    SessionLog(memory._space.store, session).append([Event(kind, body)])
+    memory._space.store.append(f"sessions/{session}", [Record(kind, body)])
 
 
 def test_a_hit_names_its_source_and_when_it_was_said(memory, say):
@@ -164,7 +163,12 @@ def test_a_retired_session_is_archived_until_it_goes_on(memory, say, refs):
 
 def test_an_observation_ranks_under_the_original(memory, say, refs):
     ref = say("we ship kiwi crates by rail", "a")
-    append(memory, "a", "observation", {"text": "kiwi by rail", "level": 1})
+    append(
+        memory,
+        "a",
+        "observation",
+        {"text": "kiwi by rail", "level": "era", "first": 1, "last": 1, "lines": [], "folds": []},
+    )
     assert refs("kiwi rail") == [ref, "a#o3"]
 
 

@@ -213,8 +213,8 @@ def test_recall_for_a_hook_loads_no_model(folder, say):
 import sys
 from everlog.models import tokens
 from everlog.core.visibility import Reader
-from everlog.search import Searcher
-from everlog.settings import SearchSettings
+from everlog.search.searcher import Searcher
+from everlog.core.settings import SearchSettings
 from everlog.store import open_store
 searcher = Searcher(open_store(sys.argv[1]), SearchSettings(), SearchSettings().embedder, tokens.estimate)
 print(*(hit.ref for hit in searcher.recall("the deploy script", Reader(), budget=99, skip=lambda hit: False)))

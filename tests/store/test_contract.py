@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from everlog.core.errors import BusyError, ConflictError, EverlogError
-from everlog.core.records import Event, Head
+from everlog.core.records import Head, Record
 from everlog.store import open_store
 
 LOG = "sessions/a b"
@@ -27,7 +27,7 @@ def other(location):
 
 
 def message(text):
-    return Event("message", {"message": {"role": "user", "content": text}}, origin="user", source=f"id-{len(text)}")
+    return Record("message", {"message": {"role": "user", "content": text}}, origin="user", source=f"id-{len(text)}")
 
 
 def test_an_empty_store_has_nothing(store):
@@ -73,7 +73,7 @@ def test_a_rewrite_keeps_the_numbering_under_a_new_generation(store, other):
 
 def test_changes_name_every_log_written_since_the_cursor(store, other):
     store.append(LOG, [message("a")])
-    store.append("history", [Event("note", {})])
+    store.append("history", [Record("note", {})])
     first = store.changes()
     assert first.complete and first.logs.keys() == {LOG, "history"}
     other.append(LOG, [message("b")])

@@ -14,7 +14,7 @@ import pytest
 
 from everlog import EverlogError, Memory
 from everlog.core.errors import BusyError, ConflictError
-from everlog.core.records import Event
+from everlog.core.records import Record
 from everlog.search.index import open_index
 from everlog.store import open_store
 
@@ -26,7 +26,7 @@ def said(text):
 
 
 def event(text):
-    return Event("message", {"message": said(text)}, origin="user")
+    return Record("message", {"message": said(text)}, origin="user")
 
 
 def texts(store):

@@ -1,12 +1,10 @@
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 from starlette.testclient import TestClient
 
-from everlog.core.visibility import Reader
+from everlog.admin import AdminMemory
 from everlog.server.ui import inspector
-from everlog.space import Space
-from everlog.store import open_store
 from tests.ui.pages import ORIGIN, Page
 
 
@@ -16,8 +14,8 @@ def start(location):
     with ExitStack() as stack:
 
         def started(audience="local", store=location):
-            space = stack.enter_context(closing(Space(open_store(store), is_onlooker=True)))
-            return stack.enter_context(TestClient(inspector(space, Reader(audience), "once"), ORIGIN))
+            memory = stack.enter_context(AdminMemory.for_inspection(store, None, audience))
+            return stack.enter_context(TestClient(inspector(memory, "once"), ORIGIN))
 
         yield started
 

@@ -6,9 +6,11 @@ import pytest
 
 from everlog import Memory
 from everlog.context.explain.replay import replay, settings_for
+from everlog.context.explain.session import SessionHistory
 from everlog.context.explain.timeline import Totals, timeline
 from everlog.core.visibility import Reader
-from everlog.log.session_log import SessionLog, message_event
+from everlog.log.session_log import SessionLog
+from everlog.log.speakers import new_message
 from everlog.space import Space
 from everlog.store import lines, open_store
 from tests.condense import scripted
@@ -43,7 +45,7 @@ def test_the_chart_has_each_request_that_was_made(memory, space, format):
         session.extend(talk.step(format, "read", {"path": f"f{n}.py"}, talk.listing(f"f{n}"), think=True))
         if n == 0:
             session.report_usage(sent[-1].tokens + 100)
-    steps = timeline(space, "s", PERSON).steps
+    steps = timeline(SessionHistory.open(space, "s", PERSON)).steps
     assert [(s.after, s.tokens, s.parts) for s in steps] == [(s.messages, s.tokens, s.parts) for s in sent]
     assert sum(step.is_compacted for step in steps) == sent[-1].compactions > 1
     for before, step in pairwise(steps[1:]):
@@ -51,19 +53,22 @@ def test_the_chart_has_each_request_that_was_made(memory, space, format):
 
 
 def test_the_page_shows_the_figures_that_replay_reports(space, visit):
-    events = [message_event(message, privacy="private") for message in run("openai", 24)]
+    events = [new_message(message, privacy="private") for message in run("openai", 24)]
     result = replay(space, "s", settings_for("openai", 4_000), events)
-    assert timeline(space, "s", PERSON).steps == result.requests
+    assert timeline(SessionHistory.open(space, "s", PERSON)).steps == result.requests
     text = visit("/session", id="s").text
     assert f"cache reuse{result.cache_reuse:.0%}" in text and f"{abs(1 - result.cost):.0%}" in text
 
 
 def test_a_later_stretch_is_measured_as_if_read_from_the_start(space):
-    events = [message_event(message, privacy="private") for message in chat(300)]
+    events = [new_message(message, privacy="private") for message in chat(300)]
     whole = replay(space, "s", settings_for("openai", 2_000), events).requests
-    found = timeline(space, "s", PERSON)
+    found = timeline(SessionHistory.open(space, "s", PERSON))
     assert (found.first, found.last) == (201, 600) and found.steps == whole[100:]
-    assert Totals.of(found.steps).compactions > 0 and timeline(space, "s", PERSON, 200).steps[:100] == whole[:100]
+    assert (
+        Totals.of(found.steps).compactions > 0
+        and timeline(SessionHistory.open(space, "s", PERSON), 200).steps[:100] == whole[:100]
+    )
 
 
 def test_a_step_shows_the_exact_request_and_what_was_left_out(memory, client, visit):
@@ -172,14 +177,14 @@ def test_opening_a_long_session_reads_no_more_than_a_shorter_one(start, folder, 
         assert ("Draw it" in client.get(f"/session?id={name}").text) == is_fitted
         counts.append(len(read))
     assert 0 < counts[1] < 1.1 * counts[0]
-    assert ("<figure" in client.get("/session?id=short&patient=1").text) == is_fitted
+    assert ("<figure" in client.get("/session?id=short&thorough=1").text) == is_fitted
 
 
 def test_the_chart_starts_at_the_compaction_that_ended_a_backlog(memory, space, visit):
     session = memory.session("s", window=1_000, recall=False)
     session.extend([*chat(500), talk.user("And now?")])
     session.context()
-    (step,) = timeline(space, "s", PERSON).steps
+    (step,) = timeline(SessionHistory.open(space, "s", PERSON)).steps
     assert (step.after, step.is_compacted) == (1_001, True) and step.tokens <= 1_000 < step.whole_history
     assert "no request to show" in visit("/session/step", id="s", at=900).text
 

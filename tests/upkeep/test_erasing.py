@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from everlog import EverlogError, Memory, NotFoundError
-from everlog.core.records import Event
+from everlog.core.records import Record
 from everlog.core.times import now
 from everlog.store import open_store
 from everlog.upkeep.erasing.phrase import MAX_CHARACTERS, MAX_LINES, Phrase
@@ -133,8 +133,16 @@ def test_summaries_after_the_message_go_and_earlier_ones_stay(memory, location):
     with closing(open_store(location)) as store:
         for number, said in enumerate(["Hello.", TEXT], 1):
             session.add(user(said))
-            body = {"text": f"Summary {number}", "level": 0, "first": number, "last": number}
-            store.append("sessions/s", [Event("observation", body), Event("checkpoint", {"history": said[:9]})])
+            body = {
+                "text": f"Summary {number}",
+                "level": "era",
+                "first": number,
+                "last": number,
+                "lines": [],
+                "folds": [],
+            }
+            checkpoint = {"ledger": {"history": said[:9]}, "generation": 0}
+            store.append("sessions/s", [Record("observation", body), Record("checkpoint", checkpoint)])
     memory.erase(TEXT)
     assert [memory.get(ref).text for ref in ("s#o3", "s#o6")] == ["Summary 1", ""]
     assert "Zanzibar" not in repr(contents(location))

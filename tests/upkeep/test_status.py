@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from everlog import Memory
-from everlog.core.records import Event
+from everlog.core.records import Record
 from everlog.core.times import now
 from everlog.store import open_store
 from tests.support.talk import user
@@ -34,7 +34,7 @@ def test_it_shows_five_layers_and_the_sessions_last_spoken_in(cli, memory, locat
 
 def test_it_says_when_consolidation_is_due(cli, location):
     with closing(open_store(location)) as store:
-        store.append("history", [Event("consolidation", {}, written=now() - timedelta(days=2))])
+        store.append("history", [Record("consolidation", {}, written=now() - timedelta(days=2))])
     assert "Consolidation is due" in cli("status", "--store", location)[1]
     cli("consolidate", "--store", location)
     assert "Consolidation is due" not in cli("status", "--store", location)[1]

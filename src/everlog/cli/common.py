@@ -1,20 +1,15 @@
 """The options and the printing that commands share."""
 
 import json
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
 from datetime import datetime
 from typing import Annotated
 
 from cyclopts import Parameter
 
+from everlog.admin import AdminMemory
 from everlog.core.escaping import escape_controls
 from everlog.core.records import Privacy
-from everlog.core.visibility import Reader
-from everlog.memory import Memory
-from everlog.space import Space
-from everlog.store import open_store
 
 AsJson = Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")]
 Flag = Annotated[bool, Parameter(negative=())]
@@ -35,14 +30,8 @@ class Where:
     audience: Privacy = "local"
     """See only the records at this privacy level or a more open one."""
 
-    def open(self) -> Memory:
-        return Memory(self.store, self.space, audience=self.audience)
-
-    @contextmanager
-    def opened(self) -> Iterator[tuple[Space, Reader]]:
-        """For a command that needs more than the library's public methods."""
-        with closing(Space(open_store(self.store, self.space))) as space:
-            yield space, Reader(self.audience)
+    def open(self) -> AdminMemory:
+        return AdminMemory(self.store, self.space, audience=self.audience)
 
 
 HERE = Where()

@@ -123,8 +123,8 @@ def state(name: str | None = None, /, *, where: Where = HERE, json: AsJson = Fal
     Args:
         name: As in state/NAME.json. Without one, the names are listed.
     """
-    with where.opened() as (space, reader):
-        value = space.notebook.state_names(reader) if name is None else space.notebook.state(name, reader)
+    with where.open() as memory:
+        value = memory.notebook.state_names(memory.reader) if name is None else memory.state(name)
     if json or name is not None:
         return say_json(value)
     return say("\n".join(value) or "There is no state yet. An agent sets it with memory_write.")

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from textwrap import indent
 
 import rich.progress
@@ -65,12 +64,11 @@ def search(
     if not query:
         raise EverlogError('There is nothing to search for. Try: everlog search "why did the deploy fail"')
     text = " ".join(query)
-    with where.opened() as (space, reader):
+    with where.open() as memory:
         with progress_bars() as progress:
-            space.searcher.sync(progress, vectors=False)
-        hits = space.search(
+            memory.searcher.sync(progress, vectors=False)
+        hits = memory.search(
             text,
-            replace(reader, project=project, agent=agent),
             limit=limit,
             budget=budget,
             exact=exact,
@@ -86,10 +84,10 @@ def search(
             recency=recency,
             diversity=diversity,
         )
-        if not exact and (status := space.searcher.status()).pending and not status.problem:
+        if not exact and (status := memory.searcher.status()).pending and not status.problem:
             warn(f"{status.pending:,} passages have no vector yet. `everlog reindex --resume` embeds them.")
-        if not hits and is_empty(space.store):
-            warn(f"There is nothing in {space.store.location}. If there should be, check --store and --space.")
+        if not hits and is_empty(memory.store):
+            warn(f"There is nothing in {memory.store.location}. If there should be, check --store and --space.")
     if mask(text) != text:
         warn("Search does not find recognised secrets. `everlog erase --dry-run` shows where one is stored.")
     if json:
@@ -186,8 +184,8 @@ def reindex(
     Args:
         resume: Keep what is indexed and embedded, and only add the rest.
     """
-    with Where(store=store, space=space).opened() as (opened, _):
-        searcher = opened.searcher
+    with Where(store=store, space=space).open() as memory:
+        searcher = memory.searcher
         with progress_bars() as progress:
             (searcher.sync if resume else searcher.reindex)(progress)
         status = searcher.status()

@@ -9,20 +9,19 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
+from everlog.admin import AdminMemory
 from everlog.cli.common import HERE, AgentAudience, AsJson, Flag, SpaceOption, StoreOption, Where, say, say_json
 from everlog.core.errors import EverlogError
 from everlog.core.times import local_day
-from everlog.core.visibility import Reader
 from everlog.server import tokens
-from everlog.space import Space
-from everlog.store import open_server_records, open_store
+from everlog.store import open_server_records
 
 
 def mcp(*, store: StoreOption = None, space: SpaceOption = None, audience: AgentAudience = "private") -> None:
     """Serve the memory tools over standard input and output. `everlog setup` has a host run this."""
     from everlog.server.mcp import serve_stdio  # Imported late: the SDK takes a second, which `--help` does not need.
 
-    serve_stdio(lambda: Space(open_store(store, space)), audience)
+    serve_stdio(lambda: AdminMemory(store, space, audience=audience), audience)
 
 
 # `everlog serve`
@@ -76,12 +75,15 @@ def ui(*, port: int = 0, where: Where = HERE) -> None:
     from everlog.server.ui import inspector
 
     token = secrets.token_urlsafe(24)
-    with closing(Space(open_store(where.store, where.space), is_onlooker=True)) as space, _listening(port) as listener:
-        app = inspector(space, Reader(where.audience), token)
+    with (
+        AdminMemory.for_inspection(where.store, where.space, where.audience) as memory,
+        _listening(port) as listener,
+    ):
+        app = inspector(memory, token)
         # No access log, since it would hold the token and what was searched for.
         config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", proxy_headers=False)
         say(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/?token={token}")
-        say(f"Open this link to inspect {space.store.location}. It works once. Ctrl+C stops the inspector.")
+        say(f"Open this link to inspect {memory.store.location}. It works once. Ctrl+C stops the inspector.")
         sys.stdout.flush()
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])

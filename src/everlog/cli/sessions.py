@@ -1,20 +1,15 @@
 """`everlog explain` and `replay`"""
 
 import shutil
-from contextlib import closing
-from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from everlog.admin import AdminMemory
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
 from everlog.context.explain import replay as replaying
 from everlog.context.explain import step
 from everlog.context.explain.timeline import CACHED_PRICE, FRESH_PRICE
 from everlog.core.escaping import one_line
 from everlog.integrations.importing.files import read_runs
-from everlog.log.session_log import SessionLog
-from everlog.space import Space
-from everlog.store import open_store
 
 _CITATIONS = 12
 
@@ -29,8 +24,8 @@ def explain(
         at: The number of the message that the request followed. The default is the last.
         request: Print only the request, as JSON.
     """
-    with where.opened() as (space, reader):
-        found = step.explain(space, session, reader, at)
+    with where.open() as memory:
+        found = step.explain(memory.inspect(session), at)
     if request or json:
         say_json(found.request if request else found)
         return
@@ -70,14 +65,10 @@ def replay(file: Path, /, *, window: int = 16_000, json: AsJson = False, store: 
         store: Keep the replay in this store, to look into with `explain`. The default is a scratch folder.
     """
     results = []
-    with (
-        TemporaryDirectory() as scratch,
-        closing(Space(open_store(store or scratch), model="none", embedder="none")) as space,
-    ):
-        names = (name for n in count(1) if not SessionLog(space.store, name := f"replay-{n}").head().seq)
+    with AdminMemory.for_replay(store) as memory:
         for run in read_runs(file):
             settings = replaying.settings_for(run.format, window, str(file.resolve()))
-            results.append(replaying.replay(space, next(names), settings, run.events))
+            results.append(memory.replay(settings, run.events))
             if not json:
                 _show(file.name, results[-1], store)
     if json:

@@ -5,21 +5,19 @@ from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
+from everlog.admin import AdminMemory
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
-from everlog.context.explain.step import visible_log
 from everlog.core.errors import EverlogError
 from everlog.core.escaping import one_line
 from everlog.core.refs import MessageRef, ObservationRef, parse_ref
 from everlog.core.times import to_minute
 from everlog.core.visibility import Reader
 from everlog.integrations.hosts.hooks.failure_log import failures
-from everlog.space import Space
 from everlog.store import is_empty, open_store
-from everlog.upkeep import check as checking
 from everlog.upkeep.archive import exporting
 from everlog.upkeep.erasing import erasure
 from everlog.upkeep.erasing.phrase import MAX_CHARACTERS
-from everlog.upkeep.overview import Overview, overview
+from everlog.upkeep.overview import Overview
 
 _MOST_FAILURES = 5
 
@@ -30,16 +28,16 @@ def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) ->
     Args:
         check: Read every log and file, and exit with 1 if any is damaged.
     """
-    with where.opened() as (space, reader):
-        if check and not reader.is_person:
+    with where.open() as memory:
+        if check and not memory.reader.is_person:
             raise EverlogError("--check reads and names local records too. Run it without --audience.")
-        faults = checking.check(space) if check else []
+        faults = memory.check() if check else []
         # What is damaged cannot be measured.
-        found = Overview(location=space.store.location, problems=tuple(faults)) if faults else overview(space, reader)
+        found = Overview(location=memory.store.location, problems=tuple(faults)) if faults else memory.overview()
         verdict = "Every log and file was read, and none is damaged."
-        if check and is_empty(space.store):
+        if check and is_empty(memory.store):
             verdict = "There is nothing here to check. If there should be, check --store and --space."
-        failed = failures(space.store) if reader.is_person else []
+        failed = failures(memory.store) if memory.reader.is_person else []
     if json:
         say_json(asdict(found) | {"failed_hooks": failed})
         return 1 if faults else 0
@@ -105,28 +103,28 @@ def erase(
         text = sys.stdin.read(MAX_CHARACTERS + 1).removeprefix("\ufeff")
         if "\ufffd" in text or "\0" in text:
             raise EverlogError("Standard input is not UTF-8, so it would match nothing. Send the text as UTF-8.")
-    with where.opened() as (space, reader):
-        if is_empty(space.store):
+    with where.open() as memory:
+        if is_empty(memory.store):
             raise EverlogError(
-                f"There is no store at {space.store.location}, or nothing is in it yet. Check --store and --space."
+                f"There is no store at {memory.store.location}, or nothing is in it yet. Check --store and --space."
             )
-        if text is not None and not stdin and _is_ref(space, reader, text):
+        if text is not None and not stdin and _is_ref(memory, text):
             raise EverlogError(
                 "That is a ref. To erase its record, put --ref before it; to erase it as text, use --stdin."
             )
-        receipt = erasure.erase(space, reader, text, ref=ref, session=session, dry_run=dry_run)
-        if reader.is_person and not receipt.erased and (named := session or _session_of(ref)):
-            visible_log(space, named, reader)  # A mistyped name must not pass for a session that is clean.
+        receipt = memory.try_erase(text, ref=ref, session=session, dry_run=dry_run)
+        if memory.reader.is_person and not receipt.erased and (named := session or _session_of(ref)):
+            memory.inspect(named)  # A mistyped name must not pass for a session that is clean.
     if json:
         say_json(receipt)
     else:
-        _show_receipt(receipt, sees_all=reader.is_person)
+        _show_receipt(receipt, sees_all=memory.reader.is_person)
     return 1 if receipt.remaining and not dry_run else 0
 
 
-def _is_ref(space: Space, reader: Reader, text: str) -> bool:
+def _is_ref(memory: AdminMemory, text: str) -> bool:
     try:
-        space.get(text, reader)
+        memory.get(text)
     except EverlogError:
         return False
     return True
@@ -174,6 +172,7 @@ def export(path: Path, /, *, json: AsJson = False, where: Where = HERE) -> int:
     Args:
         path: The ZIP file to write, such as memory.zip.
     """
+    # It needs only the store, so it still works when everlog.toml is broken.
     with closing(open_store(where.store, where.space)) as store:
         done = exporting.export(store, Reader(where.audience), path.expanduser())
     if json:

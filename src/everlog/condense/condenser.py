@@ -16,7 +16,7 @@ from everlog.condense.distil import distil
 from everlog.condense.flush import flush
 from everlog.condense.observer import Observer
 from everlog.condense.spend import PausedError, Spend, spend_of
-from everlog.condense.summaries import Sizes
+from everlog.condense.summaries import Condensed, Sizes
 from everlog.condense.transcript import Transcriber
 from everlog.core.errors import BusyError, EverlogError, warn
 from everlog.core.records import SessionSettings
@@ -41,12 +41,18 @@ class Condenser:
         self._client = ModelClient(store, model, settings, count)
         self._background = Background()
 
-    def may_read(self, settings: SessionSettings) -> bool:
-        return self._client.reader.may_see(settings.privacy)
+    def wake(
+        self, session: str, settings: SessionSettings, done: Condensed, *, window: int, unobserved: int, dropped: int
+    ) -> None:
+        """Start whatever is due after a request.
 
-    def wake(self, session: str, sizes: Sizes, dropped: int) -> None:
-        """Start whatever is due in a session whose window has dropped the messages up to `dropped`."""
-        if not self._client.is_paused:
+        `window` and `unobserved` are in tokens. `dropped` is the last message that a compaction has left out.
+        """
+        sizes = Sizes(window, self._settings)
+        is_due = unobserved >= sizes.step or done.observed < dropped or done.flushed < done.flush_due
+        if not self._may_read(settings):
+            report(self._store, "Local sessions are not summarised, as the model is not declared to be local.")
+        elif is_due and not self._client.is_paused:
             self._submit(session, "window", partial(self._work, sizes=sizes, dropped=dropped))
 
     def consolidate(self, reader: Reader, *, now: datetime | None, dry_run: bool) -> Report:
@@ -88,10 +94,13 @@ class Condenser:
         if not is_done:
             warn("The memory was closed while its model was at work. Call `memory.sync()` first to let it finish.")
 
+    def _may_read(self, settings: SessionSettings) -> bool:
+        return self._client.reader.may_see(settings.privacy)
+
     def _work(self, cursor: Cursor, sizes: Sizes, dropped: int) -> None:
         transcriber, observer = self._transcriber(cursor), Observer(cursor, self._client, sizes)
         while (after := cursor.state.observed) < cursor.end:
-            stretch = transcriber.stretch(cursor.events(after), after, cursor.end, sizes.stretch)
+            stretch = transcriber.stretch(cursor.live.after(after), after, cursor.end, sizes.stretch)
             if stretch.last == cursor.end and stretch.weight < sizes.step // 2 and after >= dropped:
                 break
             observer.observe(stretch)
@@ -102,7 +111,7 @@ class Condenser:
     def _distil(self, cursor: Cursor, through: int | None = None) -> None:
         transcriber, through = self._transcriber(cursor), cursor.end if through is None else through
         while self._settings.distil and (after := cursor.state.distilled) < through:
-            stretch = transcriber.stretch(cursor.events(after), after, through, self._settings.input_tokens)
+            stretch = transcriber.stretch(cursor.live.after(after), after, through, self._settings.input_tokens)
             distil(self._notebook, cursor, self._client, stretch)
 
     def _distil_recent(self) -> None:
@@ -124,7 +133,7 @@ class Condenser:
                 except BusyError:
                     return  # Another process is at it, and the next request looks again.
                 cursor = Cursor(SessionLog(self._store, session))
-                if self.may_read(cursor.settings) and not self._client.is_paused:
+                if self._may_read(cursor.settings) and not self._client.is_paused:
                     work(cursor)
 
         self._background.submit(lane, (session, what), partial(self._reporting, run))

@@ -1,14 +1,20 @@
 """Reads a session's log forwards while others write to it, and adds to it only what still holds."""
 
-from collections.abc import Iterator
-from datetime import datetime
+from contextlib import suppress
+from dataclasses import replace
 from itertools import takewhile
+from typing import Literal
 
 from everlog.condense.summaries import Condensed
 from everlog.core.errors import ConflictError, EverlogError
-from everlog.core.records import Event, Json, SessionSettings
-from everlog.core.times import now
-from everlog.log.session_log import SessionLog
+from everlog.core.records import Head, SessionSettings
+from everlog.log.events import (
+    Erasure,
+    Event,
+    JobDone,
+    Rewind,
+)
+from everlog.log.session_log import LiveReader, SessionLog
 
 
 class OvertakenError(EverlogError):
@@ -23,42 +29,28 @@ class Cursor:
         """The last message that there was when it was opened. Later ones wait for the next cursor."""
         self.settings = log.settings(self._head) or SessionSettings()
         self.state = Condensed.at(log, self._head)
-        self._rewinds: list[Event] = []
-        self._searched_from = self._head.seq + 1
-        self._searched_after = self.end
-
-    def events(self, after: int) -> Iterator[Event]:
-        """The live events from the message after number `after`, oldest first."""
-        if after < self._searched_after:  # A rewind stands after what it abandons, so they are found first, once.
-            back = self.log.store.read_back(self.log.name, before=self._searched_from)
-            for event in takewhile(lambda event: event.head.messages > after, back):
-                self._rewinds += [event] if event.kind == "rewind" else []
-                self._searched_from = event.head.seq
-            self._searched_after = after
-        for event in self.log.store.read_from_message(self.log.name, after + 1):
-            place = event.head
-            if not any(each.head.seq > place.seq and each.body["to"] < place.messages for each in self._rewinds):
-                yield event
+        self.live = LiveReader(log, self._head)
 
     def catch_up(self) -> None:
         """Take in what others have written, or raise `OvertakenError`."""
-        head = self.log.head()
-        onward = self.log.store.read(self.log.name, after=self._head.seq) if head != self._head else ()
+        self._read_to(self.log.head())
+
+    def append(self, event: Event) -> None:
+        while True:
+            self.catch_up()
+            with suppress(ConflictError):
+                [head] = self.log.append([replace(event, privacy=self.settings.privacy)], expected=self._head)
+                return self._read_to(head)
+
+    def job_done(self, job: Literal["observe", "distil", "flush"], first: int, last: int, outcome: str) -> None:
+        self.append(JobDone(job=job, first=first, last=last, outcome=outcome))
+
+    def _read_to(self, head: Head) -> None:
+        onward = self.log.read(after=self._head.seq) if head != self._head else ()
         for event in takewhile(lambda event: event.head.seq <= head.seq, onward):
-            if event.kind in ("rewind", "erasure"):
+            if isinstance(event, Rewind | Erasure):
                 raise OvertakenError
             self.state = self.state.after(event)
         if head.generation != self._head.generation:
             raise OvertakenError
         self._head = head
-
-    def append(self, kind: str, body: Json, at: datetime | None = None) -> None:
-        event = Event(kind, body, at or now(), privacy=self.settings.privacy)
-        while True:
-            self.catch_up()
-            try:
-                [placed] = self.log.append([event], expected=self._head)
-            except ConflictError:
-                continue
-            self._head, self.state = placed.head, self.state.after(placed)
-            return

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from datetime import datetime
 from itertools import islice
 from typing import get_args
 
@@ -14,13 +13,14 @@ from everlog.condense import checks
 from everlog.condense.checks import RejectedError
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
-from everlog.condense.summaries import progress
 from everlog.condense.transcript import Stretch, ends_of
 from everlog.core.errors import BusyError, EverlogError, warn
 from everlog.core.escaping import one_line, quoted
 from everlog.core.masking import mask
 from everlog.core.visibility import Reader
-from everlog.log.session_log import SessionLog, own_words, view_of
+from everlog.log.events import Injection
+from everlog.log.session_log import SessionLog
+from everlog.log.speakers import ParsedMessage, parse_all
 from everlog.notes import evidence
 from everlog.notes.note import Note, NoteKind
 from everlog.notes.notebook import Notebook
@@ -31,8 +31,8 @@ _ANSWER_TOKENS = 600
 _NOTE_CHARACTERS = 500
 _INPUT_A_NOTE = 400
 """The model is shown one of the present notes for this many tokens of its input limit."""
-_ROUTINE, _ROUTINE_EVENTS = 5, 1_000
-"""A message that comes so often word for word, in so many events, is a program's heartbeat."""
+_ROUTINE, _ROUTINE_MESSAGES = 5, 1_000
+"""A message that comes so often word for word, in so many messages, is a program's heartbeat."""
 _ECHO = 0.6
 """The overlap with a note from which the agent is only repeating it."""
 
@@ -46,14 +46,6 @@ class _Proposal:
     replaces: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class _Said:
-    number: int
-    at: datetime
-    by_user: bool
-    text: str
-
-
 def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, stretch: Stretch) -> None:
     """The model is given speech alone, so nothing that a tool returned can ask to become a note."""
     reader, said = Reader.of(cursor.log.session, cursor.settings), _speech(stretch)
@@ -64,7 +56,7 @@ def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, stretch: Str
         proposals = client.ask("distil", material, _ANSWER_TOKENS, _proposals) if said else []
     except RejectedError as error:
         warn(f"The model's notes on {cursor.log.ref(stretch.first)}-{stretch.last} were rejected, as {error}.")
-        return cursor.append("progress", progress("distil", stretch.first, stretch.last, str(error)))
+        return cursor.job_done("distil", stretch.first, stretch.last, str(error))
     outcomes: Counter[str] = Counter()
     # An erase comes wholly before these notes, and is noticed, or wholly after them, and finds them.
     with cursor.log.store.lock("erase") if proposals else nullcontext():
@@ -76,31 +68,27 @@ def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, stretch: Str
             else:
                 outcomes["never said"] += 1
     outcome = ", ".join(f"{times} {what}" for what, times in outcomes.items()) or "nothing to keep"
-    return cursor.append("progress", progress("distil", stretch.first, stretch.last, outcome))
+    return cursor.job_done("distil", stretch.first, stretch.last, outcome)
 
 
-def _speech(stretch: Stretch) -> list[_Said]:
+def _speech(stretch: Stretch) -> list[ParsedMessage]:
     given = {quotation.number for quotation in stretch.quotations}
-    return [
-        _Said(event.head.messages, event.at, evidence.is_users(event), words)
-        for event in stretch.events
-        if event.kind == "message" and event.head.messages in given and (words := own_words(view_of(event)))
-    ]
+    return [each for each in stretch.events if isinstance(each, ParsedMessage) and each.number in given and each.words]
 
 
-def _closest(notes: Sequence[Note], said: Sequence[_Said]) -> list[Note]:
-    spoken = checks.words_in(each.text[:_NOTE_CHARACTERS] for each in said)
+def _closest(notes: Sequence[Note], said: Sequence[ParsedMessage]) -> list[Note]:
+    spoken = checks.words_in(each.words[:_NOTE_CHARACTERS] for each in said)
     return sorted(notes, key=lambda note: -len(checks.words_in([note.text]) & spoken))
 
 
-def _material(said: Sequence[_Said], notes: Sequence[Note], stretch: Stretch) -> str:
+def _material(said: Sequence[ParsedMessage], notes: Sequence[Note], stretch: Stretch) -> str:
     rows = [f"{note.ref} key={note.key or 'none'}\n| {one_line(note.text, 160)}" for note in notes]
     lengths: Counter[int] = Counter()  # No longer than the observer was given it, which the budget allowed for.
     for quotation in stretch.quotations:
         lengths[quotation.number] += len(quotation.source.text)
     for each in said:
-        text = ends_of(mask(each.text), lengths[each.number])
-        rows.append(f"#{each.number} {'user' if each.by_user else 'agent'}\n{quoted(text)}")
+        text = ends_of(mask(each.words), lengths[each.number])
+        rows.append(f"#{each.number} {'user' if each.user_words else 'agent'}\n{quoted(text)}")
     return "\n".join(rows)
 
 
@@ -122,44 +110,45 @@ def _proposals(answer: str) -> list[_Proposal]:
     return proposals
 
 
-def _source(proposal: _Proposal, said: Sequence[_Said]) -> _Said | None:
+def _source(proposal: _Proposal, said: Sequence[ParsedMessage]) -> ParsedMessage | None:
     """The user's latest message with the quotation in it, or else the agent's."""
-    having = (each for each in said if plain(proposal.quote) in plain(mask(each.text)))
-    return max(having, key=lambda each: (each.by_user, each.number), default=None)
+    having = (each for each in said if plain(proposal.quote) in plain(mask(each.words)))
+    return max(having, key=lambda each: (bool(each.user_words), each.number), default=None)
 
 
 def _objection(
-    proposal: _Proposal, source: _Said, notes: Sequence[Note], stretch: Stretch, log: SessionLog
+    proposal: _Proposal, source: ParsedMessage, notes: Sequence[Note], stretch: Stretch, log: SessionLog
 ) -> str | None:
     if len(proposal.text) > _NOTE_CHARACTERS or not evidence.supports(proposal.quote, proposal.text):
         return "beyond what was said"
     # Messages are read late, or again after a rewind, and a note that was forgotten meanwhile must stay so.
     if any(n.source == log.ref(source.number) and plain(n.quote or "") == plain(proposal.quote) for n in notes):
         return "known"
-    withdrawn = (note for note in notes if note.until and note.until > source.at)
+    withdrawn = (note for note in notes if note.until and note.until > source.event.at)
     if any(overlap(note.text, proposal.text) >= _ECHO for note in withdrawn):
         return "withdrawn"
     if _is_routine(source, stretch, log):
         return "routine"
-    if source.by_user:
+    if source.user_words:
         return None
     if any(overlap(note.text, proposal.text) >= _ECHO for note in notes):
         return "known"
     return "hearsay" if any(plain(proposal.quote) in plain(text) for text in _heard(stretch, source)) else None
 
 
-def _is_routine(source: _Said, stretch: Stretch, log: SessionLog) -> bool:
-    events = islice(log.live_back(before=stretch.events[-1].head.seq + 1), _ROUTINE_EVENTS)
-    return sum(event.kind == "message" and own_words(view_of(event)) == source.text for event in events) >= _ROUTINE
+def _is_routine(source: ParsedMessage, stretch: Stretch, log: SessionLog) -> bool:
+    last = next(each for each in reversed(stretch.events) if isinstance(each, ParsedMessage))
+    earlier = list(islice(log.messages_back(last.event.head), _ROUTINE_MESSAGES))
+    return sum(message.words == source.words for message in parse_all(log, reversed(earlier))) >= _ROUTINE
 
 
-def _heard(stretch: Stretch, source: _Said) -> Iterator[str]:
-    """What tools returned and everlog recalled, before the agent spoke."""
-    for event in stretch.events:
-        if event.head.messages < source.number and event.kind == "injection":
-            yield event.body.get("text", "")
-        elif event.head.messages <= source.number and event.kind == "message":
-            view = view_of(event)
+def _heard(stretch: Stretch, source: ParsedMessage) -> Iterator[str]:
+    """What tools returned, the host said and everlog recalled, before the agent spoke."""
+    for each in stretch.events[: stretch.events.index(source) + 1]:
+        if isinstance(each, Injection):
+            yield each.text
+        else:
+            view = each.view
             yield formats.text_of(replace(view, text="", thinking="", calls=()) if view.role != "system" else view)
 
 

@@ -7,11 +7,12 @@ from everlog.condense.checks import RejectedError
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
 from everlog.condense.observer import sources_in, written_out
-from everlog.condense.summaries import Condensed, SummaryLine, progress, weightiest
+from everlog.condense.summaries import Condensed, SummaryLine, weightiest
 from everlog.condense.transcript import Quotation, Transcriber
 from everlog.core.errors import EverlogError, NotFoundError, warn
-from everlog.core.records import Event, Origin
+from everlog.core.records import Origin
 from everlog.core.visibility import Reader
+from everlog.log.events import JobDone
 from everlog.log.session_log import SessionLog
 from everlog.models.tokens import estimate
 from everlog.notes.notebook import Notebook
@@ -42,7 +43,7 @@ def flush(notebook: Notebook, cursor: Cursor, client: ModelClient, transcriber: 
                 key=f"flush-{origin}-{last}",
                 generation=generation,
             )
-    cursor.append("progress", progress("flush", first, last, outcome))
+    cursor.job_done("flush", first, last, outcome)
 
 
 def save_reply(notebook: Notebook, log: SessionLog, reply: str) -> str | None:
@@ -60,8 +61,8 @@ def save_reply(notebook: Notebook, log: SessionLog, reply: str) -> str | None:
             raise EverlogError(f"The reply was not saved, as {error}. Ask again, or go on without it.") from None
         text = f"The agent's summary of {log.ref(first)}-{head.messages}:\n{reply.strip()}"
         ref = notebook.append(text, Reader.of(log.session, settings), key=f"flush-agent-{head.messages}")
-    body = progress("flush", first, head.messages, "saved" if ref else "nothing to keep")
-    log.append([Event("progress", body, privacy=settings.privacy)])
+    outcome = "saved" if ref else "nothing to keep"
+    log.append([JobDone(job="flush", first=first, last=head.messages, outcome=outcome, privacy=settings.privacy)])
     return ref
 
 
@@ -89,7 +90,7 @@ def _newest(cursor: Cursor, transcriber: Transcriber, budget: int) -> list[Quota
     after = max(cursor.state.flushed, through - _MOST_MESSAGES)
     quotations: deque[Quotation] = deque()
     while after < through:
-        stretch = transcriber.stretch(cursor.events(after), after, through, budget)
+        stretch = transcriber.stretch(cursor.live.after(after), after, through, budget)
         quotations += stretch.quotations
         after = stretch.last
     excess = sum(quotation.tokens for quotation in quotations) - budget

@@ -1,13 +1,13 @@
 """Turns messages into observations, and folds each level into the next when it is full."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from everlog.condense import checks
 from everlog.condense.checks import RejectedError, Source
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
-from everlog.condense.summaries import Level, Sizes, Summary, SummaryLine, progress, weightiest
+from everlog.condense.summaries import Level, Sizes, Summary, SummaryLine, weightiest
 from everlog.condense.transcript import Stretch
 from everlog.core.errors import warn
 
@@ -27,9 +27,9 @@ class Observer:
             lines = self._ask("observation", stretch.text, stretch.sources) if stretch.quotations else ()
         except RejectedError as error:
             self._warn("observation", stretch.first, stretch.last, error)
-            return self.cursor.append("progress", progress("observe", stretch.first, stretch.last, str(error)))
+            return self.cursor.job_done("observe", stretch.first, stretch.last, str(error))
         if not lines:
-            return self.cursor.append("progress", progress("observe", stretch.first, stretch.last, "nothing to keep"))
+            return self.cursor.job_done("observe", stretch.first, stretch.last, "nothing to keep")
         self._append(Summary("observation", stretch.first, stretch.last, lines))
         return self._fold_full_levels()
 
@@ -68,8 +68,8 @@ class Observer:
 
     def _append(self, summary: Summary, folded: Sequence[Summary] = ()) -> None:
         newest = self.cursor.log.message(summary.last)
-        body = summary.body(self.cursor.log.session, folded)
-        self.cursor.append("observation", body, newest.at if newest else None)
+        event = summary.event(self.cursor.log.session, folded)
+        self.cursor.append(replace(event, at=newest.at) if newest else event)
 
     def _warn(self, level: Level, first: int, last: int, error: RejectedError) -> None:
         warn(f"The model's {level} for {self.cursor.log.ref(first)}-{last} was rejected, as {error}. Nothing is lost.")

@@ -1,16 +1,16 @@
 """What the model has cost today, and whether it may be called. Kept in a log, so every process agrees."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, time, timedelta
 
 from everlog.core.errors import ConflictError, EverlogError
-from everlog.core.records import Event, Head, record_of
+from everlog.core.records import Head
 from everlog.core.settings import ModelSettings
 from everlog.core.times import local, local_day, now
+from everlog.log.space_logs import SpendTotals, spend_log
 from everlog.store import Store
 
-LOG = "model"
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 900
 """Seconds. The pause doubles with each failure in a row."""
 _FREE_REJECTIONS = 6
@@ -43,24 +43,6 @@ class Spend:
         return f"{used} {self.paused}" if self.paused else used
 
 
-@dataclass(frozen=True, slots=True)
-class _Tally:
-    """The body of a spend event. Each holds the running totals, so only the last is ever read."""
-
-    model: str | None = None
-    tokens: int = 0
-    calls: int = 0
-    rejected: int = 0
-    wanted: int = 0
-    """The size of the call that the cap last turned away."""
-    failures: int = 0
-    """In a row."""
-    rejections: int = 0
-    """In a row."""
-    cause: str = ""
-    retry_at: str | None = None
-
-
 class Meter:
     def __init__(self, store: Store, model: str, cap: int) -> None:
         self._store, self._model, self._cap = store, model, cap
@@ -68,7 +50,7 @@ class Meter:
     def charge(self, tokens: int) -> None:
         """Before the call, so that a process that dies during it has still paid. Raise if it may not be made."""
 
-        def charged(totals: _Tally) -> _Tally:
+        def charged(totals: SpendTotals) -> SpendTotals:
             if pause := _back_off(totals):
                 raise pause
             if self._cap and totals.tokens + tokens > self._cap:
@@ -81,7 +63,7 @@ class Meter:
     def settle(self, correction: int, *, rejection: str | None = None) -> None:
         """After an answer: `correction` is what it cost, less what was charged."""
 
-        def settled(totals: _Tally) -> _Tally:
+        def settled(totals: SpendTotals) -> SpendTotals:
             totals = replace(totals, tokens=max(0, totals.tokens + correction), failures=0, retry_at=None)
             if rejection is None:
                 return replace(totals, rejections=0, cause="")
@@ -93,20 +75,20 @@ class Meter:
     def fail(self, charged: int, cause: str) -> datetime:
         """After a call that gave no answer. Return when to try again. `cause` must hold no stored text."""
 
-        def failed(totals: _Tally) -> _Tally:
+        def failed(totals: SpendTotals) -> SpendTotals:
             totals = replace(totals, tokens=max(0, totals.tokens - charged), failures=totals.failures + 1)
             return _resting(totals, totals.failures, cause)
 
         return datetime.fromisoformat(self._change(failed).retry_at or "")
 
-    def _change(self, change: Callable[[_Tally], _Tally]) -> _Tally:
+    def _change(self, change: Callable[[SpendTotals], SpendTotals]) -> SpendTotals:
         while True:
-            head = self._store.head(LOG)
+            head = spend_log(self._store).head()
             old = _totals(self._store, head, self._model)
             new = change(old)
             try:
-                if new != old:
-                    self._store.append(LOG, [Event("spend", asdict(new), now())], expected=head)
+                if new.body != old.body:
+                    spend_log(self._store).append([replace(new, at=now(), stored=None)], expected=head)
             except ConflictError:
                 continue
             return new
@@ -114,31 +96,31 @@ class Meter:
 
 def spend_of(store: Store, settings: ModelSettings, model: str | None = None) -> Spend:
     """`model` is by default the one that was last called, or else the one in the settings."""
-    totals, cap = _totals(store, store.head(LOG), model), settings.daily_tokens
+    totals, cap = _totals(store, spend_log(store).head(), model), settings.daily_tokens
     pause = _capped(cap) if cap and totals.tokens + max(totals.wanted, 1) > cap else _back_off(totals)
     paused = str(pause) if pause else None
     return Spend(totals.model or settings.name, totals.tokens, cap, totals.calls, totals.rejected, paused)
 
 
-def _totals(store: Store, head: Head, model: str | None) -> _Tally:
-    last = next((event for event in store.read_back(LOG, before=head.seq + 1) if not event.erased), None)
+def _totals(store: Store, head: Head, model: str | None) -> SpendTotals:
+    last = next((e for e in spend_log(store).read_back(before=head.seq + 1) if isinstance(e, SpendTotals)), None)
     if last is None:
-        return _Tally(model)
-    totals = record_of(_Tally, last.body)
+        return SpendTotals(model=model)
+    totals = last
     if model not in (None, totals.model):  # Another model shares the cap, but not the blame.
-        totals = _Tally(model, totals.tokens, totals.calls, totals.rejected)
+        totals = SpendTotals(model=model, tokens=last.tokens, calls=last.calls, rejected=last.rejected)
     is_today = local_day(last.at) == local_day(now())
     return totals if is_today else replace(totals, tokens=0, calls=0, rejected=0, wanted=0)
 
 
-def _resting(totals: _Tally, strikes: int, cause: str) -> _Tally:
+def _resting(totals: SpendTotals, strikes: int, cause: str) -> SpendTotals:
     if strikes < 1:
         return totals
     seconds = min(_FIRST_PAUSE * 2 ** min(strikes - 1, 20), _LONGEST_PAUSE)
     return replace(totals, cause=cause, retry_at=(now() + timedelta(seconds=seconds)).isoformat())
 
 
-def _back_off(totals: _Tally) -> PausedError | None:
+def _back_off(totals: SpendTotals) -> PausedError | None:
     until = datetime.fromisoformat(totals.retry_at) if totals.retry_at else None
     # A pause that ends too far ahead was set by a wrong clock.
     if until is None or not 0 < (until - now()).total_seconds() <= _LONGEST_PAUSE:

@@ -2,16 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import reduce
 from typing import Literal, get_args
 
-from everlog.core.records import Event, Head, Json, record_of
+from everlog.core.records import Head, Json, record_of
 from everlog.core.settings import ModelSettings
+from everlog.log.events import (
+    Compaction,
+    Event,
+    Flushed,
+    JobDone,
+    Message,
+    Observation,
+)
 from everlog.log.session_log import SessionLog
 from everlog.models.tokens import Count
 
 Level = Literal["observation", "reflection", "era"]
 Priority = Literal["high", "medium", "low"]
-Job = Literal["observe", "distil", "flush"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,23 +51,24 @@ class Summary:
         return f"#o{self.seq}"
 
     @classmethod
-    def restored(cls, body: Json, seq: int) -> "Summary":
-        lines = tuple(record_of(SummaryLine, line | {"refs": tuple(line["refs"])}) for line in body["lines"])
-        return cls(body["level"], body["first"], body["last"], lines, seq)
+    def restored(cls, level: Level, first: int, last: int, lines: list[Json], seq: int, **later: object) -> "Summary":
+        """From stored fields. Those that a `later` version added are ignored."""
+        return cls(
+            level, first, last, tuple(record_of(SummaryLine, x | {"refs": tuple(x["refs"])}) for x in lines), seq
+        )
 
-    def body(self, session: str, folded: Iterable["Summary"] = ()) -> Json:
+    def event(self, session: str, folded: Sequence["Summary"] = ()) -> Observation:
         """The text ends with all its sources, so the way down never depends on what the model chose to cite."""
-        folds = list(folded)
-        sources = [f"{session}{each.ref} (messages {each.first} to {each.last})" for each in folds]
+        sources = [f"{session}{each.ref} (messages {each.first} to {each.last})" for each in folded]
         ending = f"Made from {', '.join(sources) or f'{session}#{self.first}-{self.last}'}."
-        return {
-            "text": "\n".join([*(line.written(session) for line in self.lines), ending]),
-            "level": self.level,
-            "first": self.first,
-            "last": self.last,
-            "lines": [asdict(line) for line in self.lines],
-            "folds": [each.seq for each in folds],
-        }
+        return Observation(
+            text="\n".join([*(line.written(session) for line in self.lines), ending]),
+            level=self.level,
+            first=self.first,
+            last=self.last,
+            lines=[asdict(line) for line in self.lines],
+            folds=[each.seq for each in folded],
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,22 +85,14 @@ class Condensed:
     """The last message before the window was last full."""
 
     @classmethod
-    def of(cls, events: Iterable[Event]) -> "Condensed":
-        """From the last compaction and the live events since, oldest first."""
-        state = cls()
-        for event in events:
-            state = cls._carried(event) if event.kind == "compaction" and not event.erased else state.after(event)
-        return state
-
-    @classmethod
     def at(cls, log: SessionLog, head: Head) -> "Condensed":
+        """From the last compaction before `head`, and the live events since."""
         events = []
-        for event in log.live_back(before=head.seq + 1):
-            if event.kind != "message":
-                events.append(event)
-            if event.kind == "compaction" and not event.erased:
+        for event in log.live_back(head):
+            events += [] if isinstance(event, Message) else [event]
+            if isinstance(event, Compaction):
                 break
-        return cls.of(reversed(events))
+        return reduce(cls.after, reversed(events), cls())
 
     def stored(self) -> Json:
         return asdict(self)
@@ -100,19 +101,23 @@ class Condensed:
         return [summary for summary in self.summaries if summary.level == level]
 
     def after(self, event: Event) -> "Condensed":
-        """What does not follow on from the state is passed over: what it rested on was erased, and is made again."""
-        body = event.body
-        if event.erased:
-            return self
-        if event.kind == "observation":
-            return self._with(Summary.restored(body, event.head.seq), set(body["folds"]))
-        if event.kind == "flush":
-            return replace(self, flush_due=event.head.messages)
-        if event.kind != "progress":
-            return self
-        if body["job"] == "observe":
-            return replace(self, observed=body["last"]) if body["first"] == self.observed + 1 else self
-        return replace(self, distilled=body["last"]) if body["job"] == "distil" else replace(self, flushed=body["last"])
+        """An event that does not follow on is ignored: what it rested on was erased, so the work is done again."""
+        match event:
+            case Compaction(condensed=stored):
+                summaries = tuple(Summary.restored(**each) for each in (stored or {}).get("summaries", ()))
+                return record_of(Condensed, (stored or {}) | {"summaries": summaries})
+            case Observation():
+                summary = Summary.restored(event.level, event.first, event.last, event.lines, event.head.seq)
+                return self._with(summary, set(event.folds))
+            case Flushed():
+                return replace(self, flush_due=event.head.messages)
+            case JobDone(job="observe") if event.first == self.observed + 1:
+                return replace(self, observed=event.last)
+            case JobDone(job="distil"):
+                return replace(self, distilled=event.last)
+            case JobDone(job="flush"):
+                return replace(self, flushed=event.last)
+        return self
 
     def _with(self, new: Summary, folds: set[int]) -> "Condensed":
         follows_on = folds <= {each.seq for each in self.summaries} if folds else new.first == self.observed + 1
@@ -120,17 +125,6 @@ class Condensed:
             return self
         summaries = sorted([new, *(each for each in self.summaries if each.seq not in folds)], key=lambda s: s.first)
         return replace(self, summaries=tuple(summaries), observed=max(self.observed, new.last))
-
-    @classmethod
-    def _carried(cls, compaction: Event) -> "Condensed":
-        stored = compaction.body.get("condensed", {})
-        summaries = tuple(Summary.restored(each, each["seq"]) for each in stored.get("summaries", ()))
-        return record_of(cls, stored | {"summaries": summaries})
-
-
-def progress(job: Job, first: int, last: int, outcome: str) -> Json:
-    """The body of the event that marks a stretch as dealt with. `outcome` holds no stored text."""
-    return {"job": job, "first": first, "last": last, "outcome": outcome}
 
 
 # How much room each level has, what folds when it is full, and what a context shows. Pure.

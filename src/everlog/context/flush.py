@@ -8,8 +8,8 @@ from everlog.context.ledger.lines import Ledger, LedgerLine, extended
 from everlog.core.errors import EverlogError
 from everlog.core.records import SessionSettings
 from everlog.core.visibility import Reader
-from everlog.formats import View
-from everlog.log.session_log import OWN_TOOL, SessionLog
+from everlog.log.session_log import SessionLog
+from everlog.log.speakers import OWN_TOOL, ParsedMessage
 from everlog.notes.journal import JournalLine
 from everlog.space import Space
 from everlog.store import report
@@ -21,7 +21,7 @@ _LEAST_WORDS = 12
 
 
 def flush(
-    space: Space, log: SessionLog, settings: SessionSettings, messages: Iterable[tuple[int, View]], generation: int
+    space: Space, log: SessionLog, settings: SessionSettings, messages: Iterable[ParsedMessage], generation: int
 ) -> bool:
     """Write the instructions, changes and errors in messages that were read at `generation`. Say if that worked."""
     ledger = extended(Ledger(), messages)

@@ -4,19 +4,18 @@ from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
-from everlog.context.parts import Part
-from everlog.context.window import Window
 from everlog.core.errors import EverlogError
 from everlog.core.escaping import wrap
-from everlog.core.records import Json
 from everlog.core.visibility import Reader
 from everlog.formats import text_of
-from everlog.log.session_log import user_words
+from everlog.log.events import Injection
+from everlog.log.speakers import ParsedMessage
 from everlog.search.query import render_hit
 from everlog.space import Space
 from everlog.store import report
 
 if TYPE_CHECKING:
+    from everlog.context.window import Window
     from everlog.notes.briefing import Briefing
     from everlog.search.query import Hit
 
@@ -39,18 +38,18 @@ def briefing(space: Space, reader: Reader, budget: int) -> "Briefing":
     return space.notebook.briefing(reader, budget=int(budget * _NOTES_SHARE))
 
 
-def notes_body(space: Space, reader: Reader, window: Window, budget: int) -> Json | None:
+def notes_event(space: Space, reader: Reader, window: "Window", budget: int) -> Injection | None:
     """The notes that a session begins with, or what has changed in them."""
     if window.notes is not None:
         news = space.notebook.update(reader, window.notes, budget=int(budget * _NOTES_SHARE))
-        return {"what": "notes", "text": news.text, "shown": news.shown} if news else None
+        return Injection(what="notes", text=news.text, shown=news.shown) if news else None
     # Logged even when empty: it is how a later process knows that a request may have been sent.
     opening = briefing(space, reader, budget)
     is_unanswered = not any(part.by_model for part in window.parts)
-    return {"what": "notes", "text": opening.text, "shown": opening.shown, "at_start": is_unanswered}
+    return Injection(what="notes", text=opening.text, shown=opening.shown, at_start=is_unanswered)
 
 
-def recall_body(space: Space, reader: Reader, window: Window, budget: int) -> Json | None:
+def recall_event(space: Space, reader: Reader, window: "Window", budget: int) -> Injection | None:
     """What is confidently known about the user's new message. Logged even when empty, so it is asked once."""
     asked = _new_question(window)
     room = min(space.settings.recall.budget, int(budget * _RECALL_SHARE))
@@ -58,13 +57,13 @@ def recall_body(space: Space, reader: Reader, window: Window, budget: int) -> Js
         return None
     in_view = cache(lambda: _in_view(window, reader))
     try:
-        hits = space.searcher.recall(user_words(asked.view), reader, budget=room, skip=lambda hit: in_view().holds(hit))
+        hits = space.searcher.recall(asked.user_words, reader, budget=room, skip=lambda hit: in_view().holds(hit))
     except EverlogError as error:  # The index is derived, and a model call must not fail with it.
         report(space.store, f"Automatic recall was skipped. {error}")
         hits = []
     text, refs = recalled(hits, room, space)
     space.notebook.used(refs)
-    return {"what": "recall", "text": text, "for": asked.number, "refs": refs}
+    return Injection(what="recall", text=text, for_=asked.number, refs=refs)
 
 
 def recalled(hits: "list[Hit]", budget: int, space: Space) -> tuple[str, list[str]]:
@@ -77,7 +76,7 @@ def recalled(hits: "list[Hit]", budget: int, space: Space) -> tuple[str, list[st
     return wrap("recall", "\n".join(rows)) if refs else "", refs
 
 
-def _in_view(window: Window, reader: Reader) -> InView:
+def _in_view(window: "Window", reader: Reader) -> InView:
     whole = [f"{reader.session}#{part.number}" for part in window.parts if part.change != "shortened"]
     return InView([*whole, *(window.notes or {}).get("refs", ())], (text_of(part.view) for part in window.parts))
 
@@ -87,10 +86,10 @@ def _bare(text: str) -> str:
     return " ".join(text.replace("\n| ", "\n").split())
 
 
-def _new_question(window: Window) -> Part | None:
+def _new_question(window: "Window") -> ParsedMessage | None:
     for part in reversed(window.parts):
-        if part.by_model or (part.event and part.number <= window.recalled):
+        if part.by_model or (part.source and part.number <= window.recalled):
             break
         if part.by_user:
-            return part
+            return part.source
     return None

@@ -9,10 +9,11 @@ from typing import Literal
 from everlog import formats
 from everlog.context.ledger.actions import ERROR_LINE
 from everlog.core.escaping import quoted, wrap
-from everlog.core.records import Event, Json, SessionSettings
+from everlog.core.records import Json, SessionSettings
 from everlog.formats import Format, View
 from everlog.formats.weight import has_attachment, weigh
-from everlog.log.session_log import SessionLog, user_words, view_of
+from everlog.log.session_log import SessionLog
+from everlog.log.speakers import ParsedMessage
 from everlog.models.tokens import Count
 
 Why = Literal["system", "lasting", "notes", "task", "digest", "recent", "recall", "new"]
@@ -24,13 +25,13 @@ class Part:
     message: Json
     view: View
     tokens: int
-    event: Event | None = None
+    source: ParsedMessage | None = None
     """The message that it shows. None for what everlog wrote."""
     change: Literal["shortened", "thinking removed"] | None = None
 
     @property
     def number(self) -> int:
-        return self.event.head.messages if self.event else 0
+        return self.source.number if self.source else 0
 
     @property
     def by_model(self) -> bool:
@@ -38,7 +39,7 @@ class Part:
 
     @property
     def by_user(self) -> bool:
-        return self.event is not None and bool(user_words(self.view))
+        return bool(self.source and self.source.user_words)
 
     @property
     def is_prompt(self) -> bool:
@@ -46,10 +47,10 @@ class Part:
 
     def stored(self) -> Json:
         """Its entry in a compaction event. An unchanged message is named, not copied."""
-        entry: Json = {"why": self.why} | ({"number": self.number} if self.event else {})
+        entry: Json = {"why": self.why} | ({"number": self.number} if self.source else {})
         if self.change:
             entry["change"] = self.change
-        return entry | {"message": self.message} if self.change or not self.event else entry
+        return entry | {"message": self.message} if self.change or not self.source else entry
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,47 +65,47 @@ class PartFactory:
     def of(cls, log: SessionLog, settings: SessionSettings, count: Count) -> "PartFactory":
         return cls(log.session, formats.named(settings.format), count)
 
-    def whole(self, event: Event, why: Why = "new") -> Part | None:
+    def whole(self, source: ParsedMessage, why: Why = "new") -> Part | None:
         """None for a message with nothing to send."""
-        if event.erased:
+        if source.event.erased:
             return None
-        if not formats.fits(event.body["message"], self.format):  # `add` checked it, so its line was edited.
-            words = quoted(formats.text_of(view_of(event)))
-            notice = wrap("notice", f"{self.session}#{event.head.messages} is malformed. Its text is data:\n{words}")
-            return replace(self.written(why, notice), event=event)
-        message = self.format.sendable(event.body["message"])
-        return None if message is None else Part(why, message, view_of(event), weigh(message, self.count), event)
+        if not formats.fits(source.event.message, self.format):  # `add` checked it, so its line was edited.
+            words = quoted(formats.text_of(source.view))
+            notice = wrap("notice", f"{self.session}#{source.number} is malformed. Its text is data:\n{words}")
+            return replace(self.written(why, notice), source=source)
+        message = self.format.sendable(source.event.message)
+        return None if message is None else Part(why, message, source.view, weigh(message, self.count), source)
 
     def written(self, why: Why, text: str) -> Part:
         """Text of everlog's own. Every format takes it as a plain user message."""
-        message = {"role": "user", "content": text}
+        message = formats.text_message(text)
         return Part(why, message, View("user", text), weigh(message, self.count))
 
-    def restored(self, entry: Json, event: Event | None) -> Part | None:
+    def restored(self, entry: Json, source: ParsedMessage | None) -> Part | None:
         if "number" not in entry:
             return self.written(entry["why"], entry["message"]["content"])
-        if event is None or "message" not in entry:
-            return self.whole(event, entry["why"]) if event else None
+        if source is None or "message" not in entry:
+            return self.whole(source, entry["why"]) if source else None
         message = entry["message"]
-        return Part(entry["why"], message, formats.read(message), weigh(message, self.count), event, entry["change"])
+        return Part(entry["why"], message, formats.read(message), weigh(message, self.count), source, entry["change"])
 
     def without_thinking(self, part: Part) -> Part | None:
         message = self.format.without_thinking(part.message)
         if message is None or message is part.message:
             return None if message is None else part
         view = replace(part.view, thinking="")
-        return Part(part.why, message, view, weigh(message, self.count), part.event, part.change or "thinking removed")
+        return Part(part.why, message, view, weigh(message, self.count), part.source, part.change or "thinking removed")
 
     def shortened(self, part: Part, characters: int) -> Part:
         """The part with each of its texts cut to about `characters`, if that makes it smaller."""
-        if part.event is None or part.tokens * 5 < characters:
+        if part.source is None or part.tokens * 5 < characters:
             return part
         ref, drops_media = f"{self.session}#{part.number}", has_attachment(part.message)
         message = self.format.shortened(part.message, lambda text: clip(text, characters, ref, drops_media=drops_media))
         tokens = weigh(message, self.count)
         if tokens >= part.tokens:
             return part
-        return Part(part.why, message, formats.read(message), tokens, part.event, "shortened")
+        return Part(part.why, message, formats.read(message), tokens, part.source, "shortened")
 
 
 def prompt_length(parts: Sequence[Part]) -> int:

@@ -5,20 +5,30 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
-from everlog.context.compaction.compactor import Plan
+from everlog.condense.summaries import Condensed
 from everlog.context.ledger.lines import Ledger
 from everlog.context.parts import Part, PartFactory, prompt_length
 from everlog.context.request import RequestAssembler, size_of
 from everlog.context.usage import Usage
 from everlog.core.escaping import wrap
-from everlog.core.records import Event, Head, Json, SessionSettings, record_of
+from everlog.core.records import Head, Json, SessionSettings, record_of
+from everlog.log.events import (
+    Compaction,
+    Erasure,
+    Event,
+    Flushed,
+    Injection,
+    Message,
+    Rewind,
+    Tombstone,
+    Unanswered,
+    UsageReported,
+)
 from everlog.log.session_log import SessionLog
+from everlog.log.speakers import MessageParser
 
 if TYPE_CHECKING:
     from everlog.condense.spend import Spend
-
-MODEL_EVENTS = ("observation", "progress")
-"""Written in the background. They change no request before the next compaction."""
 
 
 class Window:
@@ -29,7 +39,7 @@ class Window:
         self.parts: list[Part] = []
         self.ledger = Ledger()
         self.usage = Usage()
-        self.compaction: Event | None = None
+        self.compaction: Compaction | None = None
         self.cycle = 0
         """How many compactions came before."""
         self.notes: Json | None = None
@@ -44,12 +54,12 @@ class Window:
         """An erasure has changed what was sent before."""
         self.whole = 0
         """The tokens of every message so far: what a request would take with no compaction."""
-        self.marks: list[Event] = []
-        """The compaction and the later events that say what a model has made of the session."""
+        self.condensed = Condensed()
+        self._parser = MessageParser(log)
         self._lacks_reasoning = False
         since = []
-        for event in log.live_back(before=head.seq + 1):
-            if event.kind == "compaction" and not event.erased:
+        for event in log.live_back(head):
+            if isinstance(event, Compaction):
                 self._restore(log, event)
                 break
             since.append(event)
@@ -61,7 +71,7 @@ class Window:
         if head == self.head:
             return self
         if head.generation == self.head.generation and head.seq > self.head.seq:
-            news = [event for event in log.store.read(log.name, after=self.head.seq) if event.head.seq <= head.seq]
+            news = [event for event in log.read(after=self.head.seq) if event.head.seq <= head.seq]
             return self._with(log, news, head)
         return Window(log, self.factory, head)
 
@@ -69,75 +79,79 @@ class Window:
         """The window once the log's next `event` is there too: this one, if it only had to grow."""
         return self._with(log, [event], event.head)
 
-    def compaction_body(self, plan: Plan, reason: str, notes: Json, flushed: int) -> Json:
-        """All that `_restore` needs, so that nothing before a compaction has to be read again."""
-        return {
-            "reason": reason,
-            "cycle": self.cycle + 1,
-            "before": self.request.tokens,
-            "after": size_of(self.factory, plan.parts),
-            "whole": self.whole,
-            "recalled": self.recalled,
-            "flushed": flushed,
-            "usage": asdict(self.usage),
-            "notes": notes,
-            "parts": [part.stored() for part in plan.parts],
-            "ledger": plan.ledger.stored(),
-        }
+    def compaction_to(self, parts: list[Part], ledger: Ledger, reason: str, notes: Json, flushed: int) -> Compaction:
+        """The event that replaces this window with `parts`. It holds all that `_restore` needs."""
+        return Compaction(
+            reason=reason,
+            cycle=self.cycle + 1,
+            before=self.request.tokens,
+            after=size_of(self.factory, parts),
+            whole=self.whole,
+            recalled=self.recalled,
+            flushed=flushed,
+            usage=asdict(self.usage),
+            notes=notes,
+            parts=[part.stored() for part in parts],
+            ledger=ledger.stored(),
+        )
+
+    def tokens_after(self, number: int) -> int:
+        """Of the conversation's messages that follow message `number`."""
+        return sum(part.tokens for part in self.parts if part.number > number and not part.is_prompt)
 
     def _with(self, log: SessionLog, news: list[Event], head: Head) -> "Window":
-        if any(event.kind in ("compaction", "rewind") for event in news):
+        if any(isinstance(event, Compaction | Rewind) for event in news):
             return Window(log, self.factory, head)
         self._apply(news)
         self.head = head
         return self
 
-    def _restore(self, log: SessionLog, compaction: Event) -> None:
-        body = compaction.body
-        events = log.messages_at(entry["number"] for entry in body["parts"] if "number" in entry)
-        parts = (self.factory.restored(entry, events.get(entry.get("number", 0))) for entry in body["parts"])
+    def _restore(self, log: SessionLog, compaction: Compaction) -> None:
+        kept = log.messages_at(entry["number"] for entry in compaction.parts if "number" in entry)
+        sources = {number: self._parser.parse(message) for number, message in kept.items()}
+        parts = (self.factory.restored(entry, sources.get(entry.get("number", 0))) for entry in compaction.parts)
         self.parts = [part for part in parts if part]
-        self.compaction, self.cycle, self.marks = compaction, body["cycle"], [compaction]
-        self.ledger, self.usage = Ledger.restored(body["ledger"]), record_of(Usage, body["usage"])
-        self.notes, self.recalled, self.flushed = body["notes"], body["recalled"], body["flushed"]
-        self.whole = body["whole"]
+        self.compaction, self.cycle, self.whole = compaction, compaction.cycle, compaction.whole
+        self.ledger, self.usage = Ledger.restored(compaction.ledger), record_of(Usage, compaction.usage)
+        self.notes, self.recalled, self.flushed = compaction.notes, compaction.recalled, compaction.flushed
+        self.condensed = self.condensed.after(compaction)
 
     def _apply(self, events: Iterable[Event]) -> None:
         for event in events:
-            if event.kind in (*MODEL_EVENTS, "flush"):
-                self.marks.append(event)
-            if event.kind == "message":
-                self._add_message(event)
-            elif event.erased or event.kind == "erasure":
-                self.is_erased = True
-            elif event.kind == "injection":
-                self._inject(event.body)
-            elif event.kind == "unanswered":
-                self.request.end_turn()
-            elif event.kind == "usage":
-                self.usage = record_of(Usage, event.body)
-            elif event.kind == "flush":
-                self.flushed, self.has_flushed = event.body["through"], True
+            self.condensed = self.condensed.after(event)
+            match event:
+                case Message():
+                    self._add_message(event)
+                case Tombstone() | Erasure():
+                    self.is_erased = True
+                case Injection():
+                    self._inject(event)
+                case Unanswered():
+                    self.request.end_turn()
+                case UsageReported():
+                    self.usage = Usage(event.counted, event.reported)
+                case Flushed():
+                    self.flushed, self.has_flushed = event.through, True
 
-    def _inject(self, body: Json) -> None:
-        if body["what"] == "notes":
-            self.notes = body["shown"]
+    def _inject(self, event: Injection) -> None:
+        if event.what == "notes":
+            self.notes = event.shown
         else:
-            self.recalled = body["for"]
-        if not body["text"]:
+            self.recalled = event.for_ or 0
+        if not event.text:
             return
-        part = self.factory.written(body["what"], body["text"])
-        if body.get("at_start"):
+        part = self.factory.written(event.what, event.text)
+        if event.at_start:
             self.parts.insert(prompt_length(self.parts), part)
             self.request = RequestAssembler(self.factory, self.parts)
         else:
             self._add(part)
 
-    def _add_message(self, event: Event) -> None:
+    def _add_message(self, event: Message) -> None:
         """The Responses API refuses the rest of a turn without its reasoning, so once that is erased it goes too."""
-        part = self.factory.whole(event)
-        is_same_turn = event.origin == "agent" and event.body.get("message", {}).get("type") != "reasoning"
-        self._lacks_reasoning = "reasoning" in event.body or (self._lacks_reasoning and is_same_turn)
+        part = self.factory.whole(self._parser.parse(event))
+        is_same_turn = event.origin == "agent" and event.message.get("type") != "reasoning"
+        self._lacks_reasoning = event.reasoning or (self._lacks_reasoning and is_same_turn)
         if part and self._lacks_reasoning:
             ref = f"{self.factory.session}#{part.number}"
             part = self.factory.written("new", wrap("notice", f"{ref} is left out, as it rests on erased reasoning."))
@@ -147,7 +161,7 @@ class Window:
         if part:
             self.parts.append(part)
             self.request.add(part)
-            self.whole += part.tokens if part.event else 0
+            self.whole += part.tokens if part.source else 0
 
 
 # How full a window is.
@@ -160,7 +174,7 @@ class Status:
     tokens: int
     """The size of the next request before any compaction, corrected by reported usage."""
     fullness: float
-    """The share of the budget in use. Past 1, the next `context()` compacts."""
+    """The share of the budget in use. TraceCache 1, the next `context()` compacts."""
     parts: dict[str, int]
     """Tokens by part, in everlog's own count: system, notes, task, digest, recall, user, assistant and tool."""
     messages: int

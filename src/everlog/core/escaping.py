@@ -3,9 +3,11 @@
 import re
 
 _OUR_TAG = re.compile(r"<(?=[\s/]{0,20}everlog)", re.I)
-WRAPPED = r"<everlog-\w{1,20}>(?:[^<]++|<(?!/everlog-))*+(?:</everlog-\w{1,20}>)?"
+_INSIDE = r"(?:[^<]++|<(?!/everlog-))*+"
+WRAPPED = rf"<everlog-\w{{1,20}}>{_INSIDE}(?:</everlog-\w{{1,20}}>)?"
+"""One of everlog's wrappers with its text, even if a host has cut off its end."""
 _HANDOFF_END = r"\s*(?:Resumed: [^\n]{0,300}anything is missing|Cut short: call memory_resume for the rest)\."
-_OUR_OPENING = re.compile(rf"(?:\s*{WRAPPED})+(?:{_HANDOFF_END})?\s*")
+_OUR_OPENING = re.compile(rf"(?:\s*<everlog-\w{{1,20}}>\n{_INSIDE}</everlog-\w{{1,20}}>)+(?:{_HANDOFF_END})?\s*")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -15,15 +17,10 @@ def wrap(kind: str, text: str) -> str:
     return f"<everlog-{kind}>\n{_OUR_TAG.sub('&lt;', encodable(text))}\n</everlog-{kind}>"
 
 
-def is_wrapped(text: str) -> bool:
-    """Whether everlog wrote `text`, so that it is not indexed or distilled again."""
-    return text.lstrip().startswith("<everlog-")
-
-
-def after_wrapped(text: str) -> str:
-    """What is left of `text` after any of everlog's own that it begins with, such as a pasted handoff."""
+def leading_wrapped(text: str) -> str:
+    """The text of everlog's own that `text` begins with, such as a pasted handoff. A mere mention of a tag is not."""
     found = _OUR_OPENING.match(text)
-    return text[found.end() :] if found else text
+    return found[0] if found else ""
 
 
 def quoted(text: str) -> str:

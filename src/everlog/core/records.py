@@ -165,6 +165,3 @@ def record_of(kind: type[_Record], stored: Json) -> _Record:
     """A dataclass from its stored fields. Those that a later version added are ignored."""
     known = kind.__dataclass_fields__  # type: ignore[attr-defined]
     return kind(**{name: value for name, value in stored.items() if name in known})
-
-
-Event = Record

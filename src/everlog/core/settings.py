@@ -110,9 +110,9 @@ def _value(kind: Any, value: object, name: str) -> object:
 def _suggestion(name: str) -> str:
     from difflib import SequenceMatcher
 
-    def likeness(known: str) -> float:
+    def similarity(known: str) -> float:
         return max(SequenceMatcher(None, name.lower(), part).ratio() for part in (known, known.rpartition(".")[2]))
 
     sections = {each.name: each.type for each in fields(Settings)}
     names = [f"{section}.{each.name}" for section, kind in sections.items() for each in fields(kind)]  # type: ignore[arg-type]
-    return f"Did you mean `{max([*sections, *names], key=likeness)}`?"
+    return f"Did you mean `{max([*sections, *names], key=similarity)}`?"

@@ -1,11 +1,13 @@
 """Who may read what. Every way out of a store asks a `Reader`, and nothing else decides."""
 
 from dataclasses import dataclass
-from typing import get_args
+from typing import Literal, get_args
 
 from everlog.core.errors import EverlogError
 from everlog.core.masking import mask
-from everlog.core.records import Privacy, SessionSettings
+from everlog.core.records import EntryKind, Privacy, SessionSettings
+
+RecordKind = EntryKind | Literal["session"]
 
 LEVELS: tuple[Privacy, ...] = get_args(Privacy)
 """From the strictest to the most open."""
@@ -45,15 +47,25 @@ class Reader:
         """The levels that this reader sees outside its own session."""
         return LEVELS[LEVELS.index(self.audience) :]
 
-    def may_see(self, privacy: Privacy, *, session: str | None = None, only_agent: str | None = None) -> bool:
-        """Whether a record may be shown: one of `session`, perhaps kept for `only_agent`."""
-        if only_agent not in (None, self.agent) and not self.is_person:
+    def may_see(
+        self, privacy: Privacy, *, kind: RecordKind = "message", session: str | None = None, agent: str | None = None
+    ) -> bool:
+        """The one rule of visibility, for a record of this `kind` that belongs to this `session` and `agent`.
+
+        A reader sees the levels that its audience allows, and all of its own session. An agent's records are for
+        that agent alone, except for its messages and their summaries. A session's note stays in that session.
+        """
+        if self.is_person:
+            return True
+        if agent not in (None, self.agent) and kind not in ("message", "observation"):
+            return False
+        if kind == "note" and session not in (None, self.session):
             return False
         return privacy in self.levels or self._owns(session)
 
     def may_open(self, session: str, settings: SessionSettings) -> bool:
         """Whether a session may be shown as a whole, with the notes that were put into its requests."""
-        return self.may_see(settings.privacy, session=session, only_agent=settings.agent)
+        return self.may_see(settings.privacy, kind="session", session=session, agent=settings.agent)
 
     def shown(self, text: str, *, session: str | None = None) -> str:
         """`text` as it may leave: only the session that saw a secret gets it back."""

@@ -19,6 +19,7 @@ __all__ = [
     "messages_of",
     "named",
     "read",
+    "text_message",
     "text_of",
     "values",
 ]
@@ -77,3 +78,8 @@ def text_of(view: View) -> str:
     calls = (f"{call.name}\n{values(call.arguments, with_keys=True)}" for call in view.calls)
     results = (result.text for result in view.results)
     return "\n".join(filter(None, (view.thinking, *results, view.text, view.material, *calls)))
+
+
+def text_message(text: str) -> Json:
+    """A user message of plain text, which is the same in every format."""
+    return {"role": "user", "content": text}

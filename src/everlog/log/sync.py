@@ -12,14 +12,14 @@ from everlog.store.lines import dump
 
 
 @dataclass(frozen=True, slots=True)
-class Said:
+class HistoryItem:
     message: Json | None
     """In OpenAI Chat format. None for a logged message that was erased."""
     id: str | None = None
     """The framework's own, if it has one. Some are made anew at each resend, so it only settles doubts."""
 
 
-def shared_prefix(logged: Sequence[Said], sent: Sequence[Said]) -> tuple[int, int]:
+def shared_prefix(logged: Sequence[HistoryItem], sent: Sequence[HistoryItem]) -> tuple[int, int]:
     """How many logged messages still stand, and how many of the sent ones are among them.
 
     What follows in the log was edited away or regenerated; what follows in `sent` is new. The sent
@@ -44,7 +44,7 @@ def shared_prefix(logged: Sequence[Said], sent: Sequence[Said]) -> tuple[int, in
     return len(logged), 0
 
 
-def _run(logged: Sequence[Said], start: int, sent: Sequence[Said]) -> tuple[int, int]:
+def _run(logged: Sequence[HistoryItem], start: int, sent: Sequence[HistoryItem]) -> tuple[int, int]:
     """How many messages match from `start` on: those that are more than a tombstone, and all of them."""
     whole = length = 0
     for old, new in zip(islice(logged, start, None), sent, strict=False):
@@ -54,21 +54,21 @@ def _run(logged: Sequence[Said], start: int, sent: Sequence[Said]) -> tuple[int,
     return whole, length
 
 
-def _is_same(logged: Said, sent: Said, *, is_last: bool) -> bool:
+def _is_same(logged: HistoryItem, sent: HistoryItem, *, is_last: bool) -> bool:
     """The framework still has what was erased, and taking that for an edit would log it again.
 
-    But the question that is being asked is never given up for a likeness, unless its id vouches for that.
+    But the question that is being asked is never given up for a near match, unless its id vouches for that.
     """
     message = sent.message or {}
     if is_last and message.get("role") == "user" and (sent.id is None or sent.id != logged.id):
         return logged.message == message
-    return likeness(logged.message, message) != "different"
+    return compare(logged.message, message) != "different"
 
 
 # Tells whether a message from outside is one that is stored, when an erase may have changed the stored one.
 
-Likeness = Literal["equal", "reworded", "unknown", "different"]
-"""`reworded` is equal but for what was erased. `unknown` has nothing left to compare."""
+Match = Literal["equal", "redacted", "unknown", "different"]
+"""`redacted` is equal but for what was erased. `unknown` has nothing left to compare."""
 
 _MARK = ERASED.strip("[]")
 """In an id or a tool's name, it stands without its brackets."""
@@ -77,7 +77,7 @@ _LAYOUT = re.compile(r"\btext\b|[\W\U00010000-\U0010ffff]")
 """To keep JSON valid, an erase may change its escapes and quotes, or put it all under the key `text`."""
 
 
-def likeness(kept: Json | None, given: Json) -> Likeness:
+def compare(kept: Json | None, given: Json) -> Match:
     """`kept` is None for a message that was erased whole."""
     if kept is None:
         return "unknown"
@@ -89,13 +89,13 @@ def likeness(kept: Json | None, given: Json) -> Likeness:
             "content": [b for b in given["content"] if b.get("type") != "thinking" or b in kept["content"]]
         }
     if kept == given:
-        return "reworded"
+        return "redacted"
     if _MARK.encode() not in dump(kept) or kept.get("role") != given.get("role"):
         return "different"
     pieces = _letters(kept).split(_MARK)
     if not _fits(pieces, _letters(given)):
         return "different"
-    return "reworded" if any(pieces) else "unknown"
+    return "redacted" if any(pieces) else "unknown"
 
 
 def _letters(message: Json) -> str:

@@ -7,9 +7,17 @@ from datetime import datetime, timedelta
 from itertools import islice, takewhile
 
 from everlog.core.errors import EverlogError
-from everlog.core.records import Event, Head, Privacy
+from everlog.core.records import Head, Privacy
 from everlog.core.times import now
 from everlog.core.visibility import Reader
+from everlog.log.events import Event
+from everlog.log.space_logs import (
+    Consolidated,
+    FileChanged,
+    NoteChanged,
+    NotesUsed,
+    history_log,
+)
 from everlog.notes.markdown.bullets import with_times
 from everlog.notes.markdown.notefile import fields_of, note_of
 from everlog.notes.note import Change, Note
@@ -68,7 +76,7 @@ class History:
             if head.generation != known.head.generation or head.seq < known.head.seq:
                 known = Known()
             notes, used = dict(known.notes), dict(known.used)
-            for event in self._store.read(HISTORY, after=known.head.seq):
+            for event in history_log(self._store).read(after=known.head.seq):
                 head = event.head
                 if revision := revision_in(event):
                     notes[revision.note.ref] = revision.note
@@ -79,7 +87,7 @@ class History:
 
     def record(self, revisions: Sequence[Revision]) -> None:
         if revisions:
-            self._store.append(HISTORY, [_note_event(revision) for revision in revisions])
+            history_log(self._store).append([_note_event(revision) for revision in revisions])
 
     def record_use(self, refs: Collection[str], at: datetime) -> None:
         """A store that cannot be written to must still be readable, so a failure is only reported."""
@@ -89,20 +97,20 @@ class History:
 
         if not unrecorded() or not self._store.head(HISTORY).seq:
             return
-        for event in reversed(list(islice(self._store.read_back(HISTORY), _USES_READ))):
+        for event in reversed(list(islice(history_log(self._store).read_back(), _USES_READ))):
             self._noted.update(dict.fromkeys(_used_in(event), event.at))
         if fresh := unrecorded():
             self._noted.update(dict.fromkeys(fresh, at))
             try:
-                self._store.append(HISTORY, [Event("use", {"refs": fresh}, at)])
+                history_log(self._store).append([NotesUsed(refs=fresh, at=at)])
             except EverlogError as error:
                 report(self._store, f"The use of a note was not recorded, so it may be retired early. {error}")
 
     def revisions(self, *, after: int = 0) -> Iterator[Revision]:
-        return filter(None, map(revision_in, self._store.read(HISTORY, after=after)))
+        return filter(None, map(revision_in, history_log(self._store).read(after=after)))
 
     def added_since_consolidation(self) -> set[str]:
-        since = takewhile(lambda event: event.kind != "consolidation", self._store.read_back(HISTORY))
+        since = takewhile(lambda event: not isinstance(event, Consolidated), history_log(self._store).read_back())
         return {
             revision.note.ref
             for revision in filter(None, map(revision_in, since))
@@ -119,7 +127,7 @@ class History:
         return [revision.shown_to(reader) for revision in sorted(revisions, key=lambda revision: revision.at)]
 
     def of_files(self, reader: Reader) -> Iterator[Change]:
-        events = (event for event in self._store.read(HISTORY) if event.kind == "file" and not event.erased)
+        events = (event for event in history_log(self._store).read() if isinstance(event, FileChanged))
         return (change_in(event, reader) for event in events if reader.may_see(event.privacy))
 
     def retired(self, reader: Reader) -> list[Change]:
@@ -129,39 +137,46 @@ class History:
         return sorted((change for change in last if change.by == "everlog"), key=lambda each: each.at, reverse=True)
 
 
-def file_event(action: str, ref: str, by: str, privacy: Privacy, *, text: str = "", why: str | None = None) -> Event:
-    """What happened to a file, or to a session's log. `text` is what a write removed."""
-    body = {"action": action, "ref": ref, "by": by, "text": Reader().shown(text), "why": why}
-    return Event("file", {name: value for name, value in body.items() if value}, privacy=privacy)
+def file_event(
+    action: str, ref: str, by: str, privacy: Privacy, *, text: str = "", why: str | None = None
+) -> FileChanged:
+    """`text` is what a write removed. It is masked here, since a person may have typed a secret into the file."""
+    return FileChanged(action=action, ref=ref, by=by, text=Reader().shown(text), why=why, privacy=privacy)
 
 
-def change_in(event: Event, reader: Reader) -> Change:
-    body = event.body
-    text = reader.shown(body.get("text", ""))
-    return Change(ref=body["ref"], action=body["action"], at=event.at, by=body["by"], text=text, why=body.get("why"))
+def change_in(event: FileChanged, reader: Reader) -> Change:
+    text = reader.shown(event.text)
+    return Change(ref=event.ref, action=event.action, at=event.at, by=event.by, text=text, why=event.why)
 
 
 def revision_in(event: Event) -> Revision | None:
-    if event.kind != "note" or event.erased:
+    if not isinstance(event, NoteChanged):
         return None
-    body = event.body
-    return Revision(body["action"], note_of(body["ref"], body["text"], with_times(body["note"])), body["by"], event.at)
+    return Revision(event.action, note_of(event.ref, event.text, with_times(event.note)), event.by, event.at)
 
 
 def _used_in(event: Event) -> list[str]:
-    if event.erased:
-        return []
-    if event.kind == "use":
-        return list(event.body["refs"])
-    return [event.body["ref"]] if event.body.get("action") in ("edited", "restored") else []
+    match event:
+        case NotesUsed():
+            return event.refs
+        case NoteChanged() | FileChanged() if event.action in ("edited", "restored"):
+            return [event.ref]
+    return []
 
 
 def _note_event(revision: Revision) -> Event:
     note = revision.note.shown_to(Reader())
     fields = {name: v.isoformat() if isinstance(v, datetime) else v for name, v in fields_of(note).items()}
     del fields["id"]
-    body = {"action": revision.action, "ref": note.ref, "by": revision.by, "text": note.text, "note": fields}
-    return Event("note", body, revision.at, privacy=note.privacy)
+    return NoteChanged(
+        action=revision.action,
+        ref=note.ref,
+        by=revision.by,
+        text=note.text,
+        note=fields,
+        at=revision.at,
+        privacy=note.privacy,
+    )
 
 
 def _line_of(ref: str, notes: Mapping[str, Note]) -> set[str]:

@@ -86,7 +86,7 @@ class Note:
         return self.repeated or self.at
 
     def is_visible(self, reader: Reader) -> bool:
-        return reader.may_see(self.privacy, session=self.session, only_agent=self.agent)
+        return reader.may_see(self.privacy, kind="note", session=self.session, agent=self.agent)
 
     def applies_to(self, reader: Reader) -> bool:
         is_in_scope = self.session in (None, reader.session) and self.project in (None, reader.project)

@@ -28,12 +28,12 @@ class Notebook:
     """Safe to share between threads. Reading never changes Markdown, and never creates a store."""
 
     def __init__(
-        self, store: Store, settings: NotesSettings, *, count: tokens.Count = tokens.count, is_onlooker: bool = False
+        self, store: Store, settings: NotesSettings, *, count: tokens.Count = tokens.count, leave_no_trace: bool = False
     ) -> None:
         self._store = store
         self._settings = settings
         self._count = count
-        self._storage = NoteStorage(store, is_onlooker=is_onlooker)
+        self._storage = NoteStorage(store, leave_no_trace=leave_no_trace)
         self._history = self._storage.history
         self._injector = Injector(self._storage, count)
         self._graph = Graph(store)
@@ -92,7 +92,7 @@ class Notebook:
 
     def used(self, refs: Iterable[str], *, at: datetime | None = None) -> None:
         """Keep the notes among `refs` from decaying. At most one write a day for each."""
-        if not self._storage.is_onlooker:
+        if not self._storage.leave_no_trace:
             self._history.record_use({ref for ref in refs if ref.startswith("note:")}, at or current_time())
 
     # Following refs

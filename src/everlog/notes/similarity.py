@@ -4,16 +4,12 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from everlog.core.words import stem
+from everlog.core.words import STOP_WORDS, stem
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W{_UNSPACED}]+)")
-_COMMON_WORDS = (
-    "a about all also always am an and any are as at be been but by can did do does don for from had has have he her "
-    "his i if in into is it its me must my never no not now of on or our please s she should so t than that the "
-    "their them then there they this to us use used user uses using was we were when will with would you your"
-)
-_COMMON = frozenset(_COMMON_WORDS.split())
+_FILLER = STOP_WORDS | set("always must never please s t use used user uses using".split())
+"""Besides stop words, those with which any rule is phrased, whatever it is about."""
 
 
 def plain(text: str) -> str:
@@ -24,7 +20,7 @@ def plain(text: str) -> str:
 @lru_cache(maxsize=50_000)
 def subject(text: str) -> frozenset[str]:
     """The stems of the words that carry meaning. Scripts with no spaces give pairs of characters."""
-    return frozenset(stem(word) for found in _WORD.findall(plain(text)) if (word := "".join(found)) not in _COMMON)
+    return frozenset(stem(word) for found in _WORD.findall(plain(text)) if (word := "".join(found)) not in _FILLER)
 
 
 def overlap(one: str, other: str) -> float:

@@ -10,11 +10,12 @@ from everlog.core.masking import mask_data
 from everlog.core.records import Privacy
 from everlog.core.visibility import Reader
 from everlog.formats.plain import plain
+from everlog.log.space_logs import history_log
 from everlog.notes import locations
 from everlog.notes.documents import retrying
 from everlog.notes.history import file_event
 from everlog.notes.topics import MAX_FILE
-from everlog.store import HISTORY, Store
+from everlog.store import Store
 
 _FOLDERS: dict[Privacy, str] = {"local": "state/local/", "private": locations.STATE, "shared": "state/shared/"}
 _NAME = re.compile(r"\w[\w .-]{0,99}")
@@ -59,7 +60,9 @@ def write(store: Store, name: str, text: str, reader: Reader) -> str:
         old = store.document(path)
         store.write(path, data.encode(), expected=old.data if old else None)
         before = old.data.decode(errors="replace") if old else ""
-        store.append(HISTORY, [file_event("edited" if old else "added", path, "agent", reader.audience, text=before)])
+        history_log(store).append(
+            [file_event("edited" if old else "added", path, "agent", reader.audience, text=before)]
+        )
         return path
 
     return retrying(attempt)

@@ -8,6 +8,7 @@ from everlog.core.errors import BusyError, EverlogError, NotFoundError
 from everlog.core.records import Document
 from everlog.core.times import now
 from everlog.core.visibility import Reader
+from everlog.log.space_logs import history_log
 from everlog.notes import locations
 from everlog.notes.documents import retrying
 from everlog.notes.history import History, Revision, editor_revisions, is_recorded
@@ -22,9 +23,9 @@ _READER_TIMEOUT = 0.5
 
 
 class NoteStorage:
-    def __init__(self, store: Store, *, is_onlooker: bool = False) -> None:
+    def __init__(self, store: Store, *, leave_no_trace: bool = False) -> None:
         self.store = store
-        self.is_onlooker = is_onlooker
+        self.leave_no_trace = leave_no_trace
         """Reading leaves no trace: it records neither a note's use nor an editor's change."""
         self.history = History(store)
         self._files: dict[str, tuple[str, NoteFile]] = {}
@@ -69,13 +70,13 @@ class NoteStorage:
 
     def may_have_edits(self, reader: Reader) -> bool:
         """A guess that reads one event, for a process too short-lived to read the whole history."""
-        last, notes = next(self.store.read_back(HISTORY), None), self.snapshot()
+        last, notes = next(history_log(self.store).read_back(), None), self.snapshot()
         files = filter(None, map(notes.file, paths_for(reader)))
         return last is not None and any(file.page.document.modified > last.written for file in files)
 
     def record_edits(self) -> bool:
         """Enter in the history what was changed in an editor. Say whether history is now up to date."""
-        if self.is_onlooker:
+        if self.leave_no_trace:
             return False
         if not self._unrecorded(self.snapshot()):
             return True

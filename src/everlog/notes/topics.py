@@ -7,13 +7,14 @@ from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.escaping import encodable
 from everlog.core.masking import mask
 from everlog.core.visibility import Reader, strictest
+from everlog.log.space_logs import history_log
 from everlog.notes import locations
 from everlog.notes.documents import read_page, retrying
 from everlog.notes.history import file_event
 from everlog.notes.markdown.bullets import defused
 from everlog.notes.markdown.outline import declared_privacy, line_ending, split_lines, with_privacy
 from everlog.notes.markdown.page import Page
-from everlog.store import ARCHIVE, HISTORY, Store
+from everlog.store import ARCHIVE, Store
 
 MAX_FILE = 1_000_000
 """Characters in a topic file or a piece of state."""
@@ -85,7 +86,7 @@ class Topics:
         for each, target in moves.items():
             page = self._existing(each)
             self._store.write(target, page.document.data, expected=None)
-            self._store.append(HISTORY, [file_event("added", target, "agent", page.privacy)])
+            history_log(self._store).append([file_event("added", target, "agent", page.privacy)])
             self._retire(page, "renamed", f"It is now {target}.")
 
     def _files(self, path: str) -> list[str]:
@@ -101,7 +102,7 @@ class Topics:
             events.insert(0, file_event("edited", earlier.path, "agent", "local", text=earlier.text))
         self._store.write(ARCHIVE + page.path, page.document.data, expected=earlier.data if earlier else None)
         self._store.write(page.path, None, expected=page.document.data)
-        self._store.append(HISTORY, events)
+        history_log(self._store).append(events)
 
     def _edit(self, path: str, edit: Edit, *, must_exist: bool) -> str:
         real = self._checked(path)
@@ -122,7 +123,7 @@ class Topics:
                 data = codecs.BOM_UTF8 + data
             self._store.write(real, data, expected=document.data if document else None)
             action = "edited" if document else "added"
-            self._store.append(HISTORY, [file_event(action, real, "agent", privacy, text=removed)])
+            history_log(self._store).append([file_event(action, real, "agent", privacy, text=removed)])
             return real
 
         return retrying(attempt)

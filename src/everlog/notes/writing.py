@@ -238,14 +238,14 @@ def with_evidence(note: Note, store: Store, draft: Draft, reader: Reader) -> Not
     found = evidence.find_quote(log, quote or note.text, draft.source) if log else None
     if log is None or found is None:
         return replace(note, quote=quote) if note.author == "user" else note
-    is_stated = evidence.is_users(found) and evidence.supports(quote or note.text, note.text)
+    is_stated = found.user_words and evidence.supports(quote or note.text, note.text)
     return replace(
         note,
-        source=log.ref(found.head.messages),
+        source=log.ref(found.number),
         quote=quote,
-        at=found.at if draft.at is None else note.at,
+        at=found.event.at if draft.at is None else note.at,
         confidence="stated" if is_stated else note.confidence,
-        privacy=strictest(note.privacy, found.privacy),
+        privacy=strictest(note.privacy, found.event.privacy),
     )
 
 

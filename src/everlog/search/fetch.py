@@ -2,15 +2,15 @@
 
 import re
 from dataclasses import replace
-from itertools import takewhile
 
 from everlog import formats
 from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.escaping import one_line
-from everlog.core.records import Event, Excerpt
+from everlog.core.records import Excerpt
 from everlog.core.refs import MessageRef, ObservationRef
 from everlog.core.visibility import Reader
-from everlog.log.session_log import SessionLog, view_of
+from everlog.log.events import Message, Observation, Tombstone
+from everlog.log.session_log import SessionLog
 from everlog.models.tokens import Count
 from everlog.store import Store
 
@@ -49,11 +49,10 @@ def _messages(log: SessionLog, ref: MessageRef, reader: Reader, around: int) -> 
     last = ref.last or ref.first
     if not 0 <= last - ref.first < MAX_STRETCH:
         raise EverlogError(f"{ref} runs backwards or is too long. Ask for at most {MAX_STRETCH} messages at a time.")
-    onward = log.store.read_from_message(log.name, ref.first - around)
     found = {
-        event.head.messages: _excerpt(log, event, reader)
-        for event in takewhile(lambda event: event.head.messages <= last + around, onward)
-        if event.kind == "message" and reader.may_see(event.privacy, session=log.session)
+        event.number: _excerpt(log, event, reader)
+        for event in log.between(ref.first - around, last + around)
+        if isinstance(event, Message) and reader.may_see(event.privacy, session=log.session)
     }
     inside = [found.pop(number) for number in range(ref.first, last + 1) if number in found]
     if not inside:
@@ -64,11 +63,11 @@ def _messages(log: SessionLog, ref: MessageRef, reader: Reader, around: int) -> 
     return Excerpt(ref=str(ref), text=text, at=inside[0].at, neighbours=tuple(found.values()))
 
 
-def _excerpt(log: SessionLog, event: Event, reader: Reader) -> Excerpt:
-    view = view_of(event)
-    speaker = event.body.get("speaker")
+def _excerpt(log: SessionLog, event: Message, reader: Reader) -> Excerpt:
+    view = event.view
+    speaker = event.speaker
     return Excerpt(
-        ref=log.ref(event.head.messages),
+        ref=log.ref(event.number),
         text=reader.shown(formats.text_of(view), session=log.session),
         at=event.at,
         role=view.role,
@@ -79,13 +78,13 @@ def _excerpt(log: SessionLog, event: Event, reader: Reader) -> Excerpt:
 
 def _observation(log: SessionLog, ref: ObservationRef, reader: Reader) -> Excerpt:
     event = log.event(ref.seq)
-    if event is None or event.kind != "observation" or not reader.may_see(event.privacy, session=log.session):
+    is_summary = isinstance(event, Observation) or (isinstance(event, Tombstone) and event.was(Observation))
+    if event is None or not is_summary or not reader.may_see(event.privacy, session=log.session):
         raise NotFoundError(f"There is no observation {ref}. Search for its words to find the right ref.")
-    return Excerpt(
-        ref=str(ref),
-        text=reader.shown(event.body.get("text", ""), session=log.session),
-        at=event.at,
-        remarks=(
-            "This summary was erased." if event.erased else "A model wrote this. Its refs lead to the exact words.",
-        ),
+    if not isinstance(event, Observation):
+        return Excerpt(ref=str(ref), text="", at=event.at, remarks=("This summary was erased.",))
+    text, remark = (
+        reader.shown(event.text, session=log.session),
+        "A model wrote this. Its refs lead to the exact words.",
     )
+    return Excerpt(ref=str(ref), text=text, at=event.at, remarks=(remark,))

@@ -95,19 +95,21 @@ def outdated(index: Transaction, passages: list[Passage], query: Query, reader: 
 
 
 def diversified(hits: Iterator[Hit], diversity: float) -> Iterator[Hit]:
-    """Maximal marginal relevance: each of the first hits loses by its likeness to those that are ahead of it."""
+    """Maximal marginal relevance: each of the first hits loses by its similarity to those that are ahead of it."""
     pool = list(islice(hits, _MMR_POOL if diversity else 0))
     words = [set(terms(hit.text)) for hit in pool]
-    likeness = dict.fromkeys(range(len(pool)), 0.0)
+    similarity = dict.fromkeys(range(len(pool)), 0.0)
     best = max(pool[0].score, 1) if pool else 1
-    while likeness:
-        chosen = max(likeness, key=lambda at: (1 - diversity) * pool[at].score / best - diversity * likeness[at])
-        hit, loss = pool[chosen], round(best * likeness.pop(chosen) * diversity / max(1 - diversity, 0.01), 3)
+    while similarity:
+        chosen = max(similarity, key=lambda at: (1 - diversity) * pool[at].score / best - diversity * similarity[at])
+        hit, loss = pool[chosen], round(best * similarity.pop(chosen) * diversity / max(1 - diversity, 0.01), 3)
         yield (
             replace(hit, score=round(hit.score - loss, 3), signals=hit.signals | {"repetition": -loss}) if loss else hit
         )
-        for at in likeness:
-            likeness[at] = max(likeness[at], len(words[at] & words[chosen]) / max(len(words[at] | words[chosen]), 1))
+        for at in similarity:
+            similarity[at] = max(
+                similarity[at], len(words[at] & words[chosen]) / max(len(words[at] | words[chosen]), 1)
+            )
     yield from hits
 
 

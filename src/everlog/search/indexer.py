@@ -1,21 +1,21 @@
 """Brings the index up to date with the logs and the Markdown."""
 
 import math
-import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, replace
 from itertools import groupby
 
 from everlog import formats
 from everlog.core.errors import EverlogError
-from everlog.core.escaping import after_wrapped, is_wrapped, one_line
+from everlog.core.escaping import one_line
 from everlog.core.masking import mask
-from everlog.core.records import Entry, Event, Origin, Role
-from everlog.core.refs import MessageRef, ObservationRef
-from everlog.formats import View
-from everlog.log.session_log import OWN_TOOL, SessionLog, view_of
+from everlog.core.records import Entry, Origin, Role
+from everlog.core.refs import ObservationRef
+from everlog.log.events import Event, Message, Observation, Retention, Rewind
+from everlog.log.session_log import SessionLog
+from everlog.log.speakers import MessageParser
 from everlog.search.index.base import Index, Passage, Transaction
 from everlog.search.passages import DETAIL_TERM, facts_of, pieces, terms_of
 from everlog.store import SESSIONS, Store, report
@@ -45,7 +45,6 @@ class _Position:
     is_retired: bool = False
     project: str | None = None
     agent: str | None = None
-    own_calls: list[str] = field(default_factory=list)
 
 
 _FULL = 4096
@@ -219,7 +218,7 @@ def _index_document(store: Store, batch: Batch, name: str, deadline: float) -> b
 
 class _LogIndexer:
     def __init__(self, log: SessionLog, batch: Batch) -> None:
-        self._log, self._batch = log, batch
+        self._log, self._batch, self._parser = log, batch, MessageParser(log)
         mark = batch.index.mark(log.name)
         self._at = _Position(**mark) if mark else _Position(batch.new_thread())
 
@@ -243,7 +242,7 @@ class _LogIndexer:
         return is_done
 
     def _read(self, deadline: float) -> bool:
-        for event in self._log.store.read(self._log.name, after=self._at.seq):
+        for event in self._log.read(after=self._at.seq):
             if self._batch.is_full or (deadline < math.inf and _seconds_for(event) >= _left(deadline)):
                 return False
             if self._at.is_rereading:
@@ -254,21 +253,53 @@ class _LogIndexer:
 
     def _apply(self, event: Event) -> None:
         at = self._at
-        if event.kind == "rewind":
-            self._abandon(event.body["to"])
-        elif event.kind in ("retention", "message"):
-            self._retire(event.kind == "retention" and event.body.get("retired") is True)
-        is_message = event.kind == "message"
-        slot = Slot(self._log.name, event.head.seq, at.thread, at.previous * is_message, at.is_retired)
-        own_calls = set(at.own_calls)
-        for entry, offset in entries_of(self._log.session, event, own_calls):
-            placed = replace(entry, project=at.project, agent=at.agent) if at.project or at.agent else entry
-            self._batch.put(slot, placed, offset)
-        at.own_calls = sorted(own_calls)
-        at.previous = slot.previous if is_message else at.previous
+        match event:
+            case Rewind():
+                self._abandon(event)
+            case Retention():
+                self._retire(event.retired)
+            case Observation():
+                entry = self._entry(event, str(ObservationRef(self._log.session, event.head.seq)), mask(event.text))
+                self._batch.put(self._slot(event), entry)
+            case Message():
+                self._retire(False)
+                slot, speaker = self._slot(event, at.previous), event.speaker and one_line(mask(event.speaker), 80)
+                for span in self._parser.parse(event).spans(mask):
+                    if span.origin != "everlog":  # Or what was recalled would be found again as a second copy.
+                        entry = self._entry(
+                            event, self._log.ref(event.number), span.text, span.origin, span.role, speaker
+                        )
+                        self._batch.put(slot, entry, span.offset)
+                at.previous = slot.previous
 
-    def _abandon(self, after_message: int) -> None:
-        first = next(self._log.store.read_from_message(self._log.name, after_message + 1), None)
+    def _slot(self, event: Event, previous: int = 0) -> Slot:
+        return Slot(self._log.name, event.head.seq, self._at.thread, previous, self._at.is_retired)
+
+    def _entry(
+        self,
+        event: Event,
+        ref: str,
+        text: str,
+        origin: Origin = "agent",
+        role: Role | None = None,
+        speaker: str | None = None,
+    ) -> Entry:
+        return Entry(
+            ref=ref,
+            text=text,
+            kind="message" if isinstance(event, Message) else "observation",
+            at=event.at,
+            origin=origin,
+            privacy=event.privacy,
+            role=role,
+            speaker=speaker,
+            session=self._log.session,
+            project=self._at.project,
+            agent=self._at.agent,
+        )
+
+    def _abandon(self, rewind: Rewind) -> None:
+        first = next(self._log.between(rewind.abandoned.start), None)
         later = [p for p in self._indexed(first.head.seq) if p.entry.state == "current"] if first else []
         self._batch.amend(replace(p, entry=replace(p.entry, state="abandoned")) for p in later)
         self._at.previous = next((p.previous for p in later if p.entry.kind == "message"), self._at.previous)
@@ -291,80 +322,7 @@ class _LogIndexer:
 
 
 def _seconds_for(event: Event) -> float:
-    return len(formats.text_of(view_of(event))) / _CHARACTERS_A_SECOND if event.kind == "message" else 0
+    return len(formats.text_of(event.view)) / _CHARACTERS_A_SECOND if isinstance(event, Message) else 0
 
 
 # Changes to the index, gathered so that they are written together.
-
-
-# Which words of a log's events can be found, and whose words they are.
-
-_OWN_ANSWER = re.compile(
-    r"<everlog-|(?:Remembered as |Kept as history only \(|Forgot )note:|No match\. Try other words, or exact"
-    r"|\A(?:Nothing is due\.\Z|Wrote (?:memory|topics|state)/.*\.\Z|Error: .*memory_)"
-)
-"""Other products have tools of the same names, so under a bare name only the answer tells whose tool it was."""
-_BARE = "bare:"
-"""Goes before the id of a call under such a name."""
-
-
-def entries_of(session: str, event: Event, own_calls: set[str]) -> Iterator[tuple[Entry, int]]:
-    """Each searchable part of `event`, masked, with its offset in the message's text.
-
-    `own_calls` holds the ids of calls to everlog's tools that await a result, and is kept up to date.
-    """
-    if event.erased:
-        return
-    if event.kind == "observation" and isinstance(text := event.body.get("text"), str):
-        ref = str(ObservationRef(session, event.head.seq))
-        yield (
-            Entry(
-                ref=ref,
-                text=mask(text),
-                kind="observation",
-                at=event.at,
-                origin="agent",
-                privacy=event.privacy,
-                session=session,
-            ),
-            0,
-        )
-    if event.kind != "message" or event.origin == "everlog":
-        return
-    speaker = event.body.get("speaker")
-    offset = 0
-    for text, role, origin in _parts(view_of(event), event.origin, own_calls):
-        masked = mask(text)
-        words = after_wrapped(masked) if origin == "user" else masked
-        if origin != "everlog" and words.strip() and not is_wrapped(words):
-            entry = Entry(
-                ref=str(MessageRef(session, event.head.messages)),
-                text=words,
-                kind="message",
-                at=event.at,
-                origin=origin,
-                privacy=event.privacy,
-                role=role,
-                speaker=one_line(mask(speaker), 80) if isinstance(speaker, str) else None,
-                session=session,
-            )
-            yield entry, offset + len(masked) - len(words)
-        offset += len(masked) + bool(masked)
-
-
-def _parts(view: View, origin: Origin, own_calls: set[str]) -> Iterator[tuple[str, Role, Origin]]:
-    """The parts of `formats.text_of`, in its order. What passes to or from everlog's tools has everlog's origin."""
-    yield view.thinking, "assistant", "agent"
-    for result in view.results:
-        is_own = result.call_id in own_calls or (
-            _BARE + result.call_id in own_calls and _OWN_ANSWER.search(result.text)
-        )
-        yield result.text, "tool", "everlog" if is_own else "tool"
-        own_calls -= {result.call_id, _BARE + result.call_id}
-    yield (view.text, "user", "user") if view.role == "tool" and view.results else (view.text, view.role, origin)
-    yield view.material, view.role, "tool"
-    for call in view.calls:
-        own_calls -= {call.id, _BARE + call.id}
-        if name := OWN_TOOL.fullmatch(call.name):
-            own_calls.add(call.id if name["server"] else _BARE + call.id)
-        yield formats.text_of(View("assistant", calls=(call,))), "assistant", "everlog" if name else "agent"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,25 +56,25 @@ def pool_of(facts: Facts, readable: Mask, wanted: Mask) -> Pool:
 
 
 def may_see(reader: Reader, entry: Entry) -> bool:
-    """The last word on each hit. `_visible` is the same rule over the facts."""
-    is_note = entry.kind == "note"
-    if is_note and entry.session not in (None, reader.session) and not reader.is_person:
-        return False
-    return reader.may_see(entry.privacy, session=entry.session, only_agent=entry.agent if is_note else None)
+    return reader.may_see(entry.privacy, kind=entry.kind, session=entry.session, agent=entry.agent)
 
 
 def _visible(facts: Facts, reader: Reader) -> Mask:
-    is_own = (facts["session"] == key(reader.session)) & (reader.session is not None)
-    visible = is_own.copy()
-    for level in reader.levels:
-        visible |= facts["privacy"] == PRIVACY[level]
-    if not reader.is_person:
-        notes = np.flatnonzero(facts["kind"] == KINDS["note"])
-        agents = facts["agent"][notes]
-        visible[notes] &= (is_own[notes] | (facts["session"][notes] == 0)) & (
-            (agents == 0) | (agents == key(reader.agent))
+    """`Reader.may_see` for every passage at once.
+
+    To a reader, a passage's session is none, its own or another's, and so is its agent. That makes few cases, so the
+    rule is asked once for each case, and the passages look their answers up.
+    """
+    sessions, agents = ((None, own, f"not {own}") for own in (reader.session, reader.agent))
+    answers = np.zeros((len(PRIVACY) + 1, len(KINDS) + 1, 3, 3), bool)
+    for level, kind, s, a in product(PRIVACY, KINDS, range(3), range(3)):
+        answers[PRIVACY[level], KINDS[kind], s, a] = reader.may_see(
+            level, kind=kind, session=sessions[s], agent=agents[a]
         )
-    return np.asarray(visible)
+    case = facts["privacy"] * np.uint8(len(KINDS) + 1) + facts["kind"]
+    for column, own in ((facts["session"], reader.session), (facts["agent"], reader.agent)):
+        case = case * np.uint8(3) + (column != 0) + ((column != 0) & (column != key(own)))
+    return np.asarray(answers.take(case))
 
 
 def _in_force(facts: Facts, query: Filters) -> Mask:

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
+from everlog.core.words import STOP_WORDS
 from everlog.search.dates import named_dates
-from everlog.search.terms import CAPITAL, STOP_WORDS, capital_terms, is_unspaced, terms
+from everlog.search.terms import CAPITAL, capital_terms, is_unspaced, terms
 
 _MAX_CHARACTERS = 4_000
 _MAX_TERMS = 160

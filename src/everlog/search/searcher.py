@@ -31,7 +31,7 @@ from everlog.store import Store, report
 
 T = TypeVar("T")
 
-_VERSION = 1
+_VERSION = 2
 """Raise this when passages, terms, facts or masking change, so that every index is built again."""
 _THOROUGH_SECONDS = 60
 """How often a search looks at every log, for one that was copied in or deleted by hand."""

@@ -5,7 +5,7 @@ import unicodedata
 from functools import lru_cache
 from itertools import chain, pairwise
 
-from everlog.core.words import stem
+from everlog.core.words import STOP_WORDS, stem
 
 CAPITAL = "^"
 """Starts the term of a stop word that has a capital, and so may be a name: Will, Don, IT, US."""
@@ -26,17 +26,6 @@ _CLITIC = re.compile(r"(?<=\w)['’](?:s|t|d|m|re|ve|ll)\b", re.I)
 _CAPITALISED = re.compile(r"\b[A-Z][A-Za-z]+\b(?!['’]t)")
 _HASH = re.compile(r"(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{8,64}")
 _UNDECOMPOSED = str.maketrans("øØłŁđĐı", "oOlLdDi")
-
-_STOP_WORDS = """
-    a about above after again against all also am an and any are aren as at be because been before being below between
-    both but by can could couldn did didn do does doesn doing don down during each few for from further had hadn has
-    hasn have haven having he her here hers herself him himself his how i if in into is isn it its itself just me might
-    more most must my myself no nor not now of off on once only or other our ours ourselves out over own same shall she
-    should shouldn so some such than that the their theirs them themselves then there these they this those through to
-    too under until up us very was wasn we were weren what when where which while who whom whose why will with would
-    wouldn you your yours yourself yourselves
-"""
-STOP_WORDS = frozenset(_STOP_WORDS.split())
 
 
 def terms(text: str) -> list[str]:

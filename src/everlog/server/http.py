@@ -6,7 +6,6 @@ import time
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
-from datetime import timedelta
 from typing import TypeVar
 
 import anyio
@@ -19,16 +18,12 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from everlog import tools
-from everlog.core.errors import EverlogError, NotFoundError, warn
+from everlog.admin import AdminMemory
+from everlog.core.errors import EverlogError, warn
 from everlog.core.records import Json
-from everlog.core.times import local_day, now
 from everlog.core.visibility import Reader
-from everlog.notes import locations
-from everlog.notes.topics import as_stored
 from everlog.server import mcp, tokens
-from everlog.space import Space
 from everlog.store import SETTINGS_FILE, Store, open_server_records, open_store
-from everlog.tools.writing import WRITE
 
 T = TypeVar("T")
 
@@ -61,13 +56,13 @@ class RateLimit:
 def build_app(location: str | None, *, per_minute: int) -> Starlette:
     records, spaces = open_server_records(location, timeout=_CHECK_SECONDS), OpenSpaces(location)
 
-    def caller_for(request: mcp.Request) -> tools.Caller:
+    def call(request: mcp.Request, name: str, arguments: Json | None) -> str:
         grant = _grant_of(request)
-        # A shared audience's notes stay in its session, and the token stands for that.
-        session = f"token-{grant.id}" if grant.audience == "shared" else None
-        return tools.Caller(spaces.get(grant.space), Reader(grant.audience, session), mcp.ANSWER_TOKENS)
+        # A shared audience's notes stay in its session, and here the token takes the place of a session.
+        reader = Reader(grant.audience, f"token-{grant.id}" if grant.audience == "shared" else None)
+        return _call(spaces.get(grant.space), name, arguments, reader)
 
-    server = mcp.build(caller_for, lambda request: _grant_of(request).may_write, _run)
+    server = mcp.build(call, lambda request: _grant_of(request).may_write)
     manager = StreamableHTTPSessionManager(
         server, stateless=True, json_response=True, max_request_body_size=MAX_BODY_BYTES
     )
@@ -82,16 +77,16 @@ def build_app(location: str | None, *, per_minute: int) -> Starlette:
     return Starlette(routes=[Route("/mcp", gate, methods=["POST"]), Route("/health", gate.health)], lifespan=lifespan)
 
 
-def _run(caller: tools.Caller, name: str, arguments: Json | None) -> str:
+def _call(memory: AdminMemory, name: str, arguments: Json | None, reader: Reader) -> str:
     try:
-        answer = call_once(caller, name, arguments)
+        answer = memory.call_tool(name, arguments, reader, mcp.ANSWER_TOKENS, once=True)
     except EverlogError as error:
-        if caller.space.store.location not in str(error):
+        if memory.store.location not in str(error):
             raise
         warn(str(error))  # Where the store is, and how it failed, is for the operator.
         raise EverlogError("The store failed, and the server's log says why. Send the call again later.") from error
     if tools.writes(name):
-        caller.space.consolidate_if_due()
+        memory.consolidate_if_due()
     return answer
 
 
@@ -139,54 +134,6 @@ class _Gate:
 # How often each token may call this copy of the server.
 
 
-# Makes a write harmless to send again, with no key from the client and no record but the write itself.
-#
-# Notes, whole files and state are idempotent as they are. What adds to a text is not, so it first looks for its words.
-
-_JOURNAL_WINDOW = timedelta(minutes=10)
-"""After this long, the same words are a new entry."""
-
-
-def call_once(caller: tools.Caller, name: str, arguments: Json | None) -> str:
-    if name != WRITE.name:
-        return tools.call(caller, name, arguments)
-    given = WRITE.checked(arguments)
-    with caller.space.store.lock("requests"):  # The first try may still be running, on another copy.
-        if ref := _already_at(caller, **given):
-            return f"{ref} has these words already, so nothing was added."
-        return tools.call(caller, name, arguments)
-
-
-def _already_at(
-    caller: tools.Caller, text: str, path: str = "journal", old: str | None = None, append: bool = False
-) -> str | None:
-    target = locations.written_by_agent(path)
-    if target == "journal":
-        return _in_journal(caller, text) if old is None else None
-    is_adding = append if old is None else old in text
-    if not (is_adding and text.strip() and target == "topic"):
-        return None
-    try:
-        content = caller.space.notebook.topics(caller.reader).view(path)
-    except NotFoundError:
-        return None
-    if old is not None:
-        return path if as_stored(text) in content else None
-    return path if f"\n{_lines(text)}\n" in f"\n{_lines(content)}\n" else None
-
-
-def _in_journal(caller: tools.Caller, text: str) -> str | None:
-    since, wanted = now() - _JOURNAL_WINDOW, _lines(text)
-    days = {local_day(moment) for moment in (since, now())}
-    entries = (entry for day in days for entry in caller.space.notebook.journal(day, caller.reader))
-    return next((e.ref for e in entries if e.at >= since and _lines(e.text) == wanted), None)
-
-
-def _lines(text: str) -> str:
-    """`text` as it would be stored, and without its spacing."""
-    return "\n".join(filter(None, (" ".join(line.split()) for line in as_stored(text).splitlines())))
-
-
 # The spaces that were used lately, kept open for their caches.
 
 _MOST_OPEN = 1_024
@@ -196,16 +143,15 @@ class OpenSpaces:
     def __init__(self, location: str | None) -> None:
         self._location = location
         self._lock = threading.Lock()
-        self._open: OrderedDict[str | None, tuple[Space, str | None]] = OrderedDict()
+        self._open: OrderedDict[str | None, tuple[AdminMemory, str | None]] = OrderedDict()
         """Each with the stamp of its settings, the most recently used last."""
 
-    def get(self, name: str | None) -> Space:
+    def get(self, name: str | None) -> AdminMemory:
         """A space is opened anew when its settings change, so that every copy of the server behaves alike."""
         space, known_stamp = self._open.get(name, (None, None))
-        store = space.store if space else open_store(self._location, name)
-        stamp = store.stamp(SETTINGS_FILE)
+        stamp = (space.store if space else open_store(self._location, name)).stamp(SETTINGS_FILE)
         if space is None or stamp != known_stamp:
-            space = Space(store)
+            space = AdminMemory(self._location, name)
         with self._lock:
             unused = [self._open.pop(name)] if name in self._open else []
             self._open[name] = space, stamp

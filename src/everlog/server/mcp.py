@@ -15,11 +15,11 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from everlog import tools
+from everlog.admin import AdminMemory
 from everlog.core.errors import EverlogError, warn
 from everlog.core.escaping import encodable
 from everlog.core.records import Json, Privacy
 from everlog.integrations.hosts.sessions import Callers
-from everlog.space import Space
 from everlog.store import Changes
 
 Request = ServerRequestContext[Any, Any]
@@ -35,16 +35,14 @@ _INSTRUCTIONS = (
 
 
 def build(
-    caller_for: Callable[[Request], tools.Caller],
-    may_write: Callable[[Request], bool] = lambda _: True,
-    run: Callable[[tools.Caller, str, Json | None], str] = tools.call,
+    run: Callable[[Request, str, Json | None], str], may_write: Callable[[Request], bool] = lambda _: True
 ) -> Server[Any]:
-    """`caller_for` runs in a worker thread for each call, and may raise `EverlogError` to refuse it."""
+    """`run` makes each call in a worker thread, and may raise `EverlogError` to refuse it."""
 
     def answer(request: Request, call: types.CallToolRequestParams) -> str:
         if tools.writes(call.name) and not may_write(request):
             raise EverlogError("This connection may only read. Call memory_search, memory_get or memory_resume.")
-        return run(caller_for(request), call.name, call.arguments)
+        return run(request, call.name, call.arguments)
 
     async def list_tools(request: Request, _: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_listed(t) for t in tools.TOOLS if t.only_reads or may_write(request)])
@@ -65,27 +63,27 @@ def build(
     )
 
 
-def serve_stdio(open_space: Callable[[], Space], audience: Privacy) -> None:
+def serve_stdio(open_memory: Callable[[], AdminMemory], audience: Privacy) -> None:
     """Serve until the host closes standard input. Whatever else is printed, then or later, goes to standard error.
 
     A store that cannot be opened fails each call, not the server: Codex does not start without its server.
     """
     callers, lock = Callers(audience), threading.Lock()
-    opened: list[Space] = []
+    opened: list[AdminMemory] = []
 
-    def space() -> Space:
+    def memory() -> AdminMemory:
         with lock:
             if not opened:
-                opened.append(open_space())
+                opened.append(open_memory())
             return opened[0]
 
-    def caller_for(request: Request) -> tools.Caller:
-        return tools.Caller(space(), callers.reader(space().store, request.meta or {}), ANSWER_TOKENS)
+    def call(request: Request, name: str, arguments: Json | None) -> str:
+        return memory().call_tool(name, arguments, callers.reader(memory().store, request.meta or {}), ANSWER_TOKENS)
 
     async def serve() -> None:
-        server = build(caller_for)
+        server = build(call)
         async with stdio_server() as (incoming, outgoing):
-            with in_background(space):
+            with in_background(memory):
                 await server.run(incoming, outgoing, server.create_initialization_options())
             for each in opened:
                 each.close()
@@ -112,7 +110,7 @@ class _StoppedError(Exception):
 
 
 @contextmanager
-def in_background(space: Callable[[], Space]) -> Iterator[None]:
+def in_background(memory: Callable[[], AdminMemory]) -> Iterator[None]:
     """Keep up with the store until the block ends. No embedder is loaded: the first search does that."""
     stop = threading.Event()
 
@@ -125,7 +123,7 @@ def in_background(space: Callable[[], Space]) -> Iterator[None]:
         while not stop.is_set():
             try:
                 with suppress(_StoppedError):
-                    seen = _catch_up(space(), seen, check_stop)
+                    seen = _catch_up(memory(), seen, check_stop)
             except EverlogError as error:
                 if problem != (problem := str(error)):
                     warn(f"Indexing in the background stopped, and will be tried again. {error}")
@@ -140,10 +138,10 @@ def in_background(space: Callable[[], Space]) -> Iterator[None]:
         thread.join()
 
 
-def _catch_up(space: Space, seen: Changes | None, progress: Callable[..., None]) -> Changes:
-    changes = space.store.changes(seen.cursor if seen else None)
+def _catch_up(memory: AdminMemory, seen: Changes | None, progress: Callable[..., None]) -> Changes:
+    changes = memory.store.changes(seen.cursor if seen else None)
     if seen is None or (changes.logs and changes.logs != seen.logs):
-        space.searcher.sync(progress, vectors=False)
+        memory.searcher.sync(progress, vectors=False)
         if seen:  # Consolidation follows a write. Opening a store is not one.
-            space.consolidate_if_due()
+            memory.consolidate_if_due()
     return changes

@@ -16,6 +16,7 @@ __all__ = [
     "SESSIONS",
     "SETTINGS_FILE",
     "Changes",
+    "Location",
     "Store",
     "is_empty",
     "open_server_records",

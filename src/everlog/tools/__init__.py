@@ -6,7 +6,7 @@ from everlog.core.errors import EverlogError
 from everlog.tools import reading, writing
 from everlog.tools.tool import Caller, Tool
 
-__all__ = ["TOOLS", "Caller", "Tool", "call", "writes"]
+__all__ = ["TOOLS", "Caller", "Tool", "call", "call_once", "writes"]
 
 TOOLS = (
     reading.SEARCH,
@@ -24,6 +24,19 @@ def call(caller: Caller, name: str, arguments: Mapping[str, object] | str | None
     if tool is None:
         raise EverlogError(f"There is no tool {name!r:.60}. Call one of: {', '.join(tool.name for tool in TOOLS)}.")
     return tool.run(caller, **tool.checked(arguments))
+
+
+def call_once(caller: Caller, name: str, arguments: Mapping[str, object] | str | None) -> str:
+    """`call`, for a client that may send a request again after losing the answer."""
+    from everlog.tools.retries import already_at
+
+    if name != writing.WRITE.name:
+        return call(caller, name, arguments)
+    given = writing.WRITE.checked(arguments)
+    with caller.space.store.lock("requests"):  # The first try may still be running, on another server.
+        if ref := already_at(caller, **given):
+            return f"{ref} has these words already, so nothing was added."
+        return call(caller, name, arguments)
 
 
 def writes(name: str) -> bool:

@@ -8,6 +8,7 @@ from everlog.context.parts import PartFactory
 from everlog.context.window import Window
 from everlog.core.errors import EverlogError
 from everlog.core.records import Head
+from everlog.log.events import Compaction, Injection, decode
 from everlog.log.session_log import SessionLog
 from everlog.notes import locations, state
 from everlog.notes.history import History
@@ -44,14 +45,14 @@ def check(space: Space) -> list[str]:
 
 def _log_faults(store: Store, log: str) -> Iterator[str]:
     head, known, is_fitted = Head(), len(store.problems), False
-    for event in store.read(log):
-        expected = head.after(event.kind)
+    for record in store.read(log):
+        event, expected = decode(record), head.after(record.kind)
         is_explained, known = len(store.problems) > known, len(store.problems)  # By a damaged line, just reported.
         if event.head.seq <= head.seq or event.head.messages < expected.messages:
             yield f"In {log}, event {event.head.seq} follows event {head.seq}. Put its lines in order in an editor."
         elif (event.head.seq, event.head.messages) != (expected.seq, expected.messages) and not is_explained:
             yield f"{log} lacks what came between events {head.seq} and {event.head.seq}. {_RESTORE}"
-        head, is_fitted = event.head, is_fitted or event.kind in ("compaction", "injection")
+        head, is_fitted = event.head, is_fitted or isinstance(event, Compaction | Injection)
     if log == HISTORY:
         History(store).known()
     elif log.startswith(SESSIONS) and is_fitted:

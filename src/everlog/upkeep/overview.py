@@ -8,8 +8,9 @@ from itertools import islice
 from everlog.condense.spend import Spend, spend_of
 from everlog.context.parts import PartFactory
 from everlog.context.window import Status, Window, status_of
-from everlog.core.records import Event, FormatName, Head, SessionSettings
+from everlog.core.records import FormatName, Head, SessionSettings
 from everlog.core.visibility import Reader
+from everlog.log.events import Compaction, Event
 from everlog.log.session_log import SessionLog, latest_sessions
 from everlog.notes import locations
 from everlog.space import Space
@@ -95,7 +96,7 @@ def summary(log: SessionLog, head: Head) -> SessionSummary:
     return SessionSummary(
         id=log.session,
         messages=head.messages,
-        last_at=(last or next(log.store.read_back(log.name), Event("lost", {}))).at,
+        last_at=(last or next(log.read_back(), Event())).at,
         format=settings.format,
         window=settings.window,
         project=settings.project,
@@ -138,7 +139,7 @@ def _window_status(space: Space, log: SessionLog) -> Status | None:
     """None for a long log that was never fitted, such as an imported one: measuring that would read all of it."""
     head = log.head()
     recent = islice(log.live_back(), _EVENTS_READ)
-    if head.seq > _EVENTS_READ and not any(event.kind == "compaction" and not event.erased for event in recent):
+    if head.seq > _EVENTS_READ and not any(isinstance(event, Compaction) for event in recent):
         return None
     settings = log.settings(head) or SessionSettings()
     return status_of(Window(log, PartFactory.of(log, settings, space.count), head), settings)

@@ -14,7 +14,6 @@ from everlog.context.request import size_of
 from everlog.core.errors import EverlogError
 from everlog.core.escaping import wrap
 from everlog.formats import text_of
-from everlog.log.session_log import view_of
 
 # Shares of the room: the window, less the system prompt and the notes.
 _TASK = 0.25
@@ -64,12 +63,12 @@ class Shrinker:
 
     def whole(self, parts: Iterable[Part], why: Why) -> list[Part]:
         """With any earlier shortening undone, so that a text is never cut twice."""
-        originals = (self.factory.whole(part.event) if part.change and part.event else part for part in parts)
-        return self.unbound(replace(part, why=why) if part.event else part for part in originals if part)
+        originals = (self.factory.whole(part.source) if part.change and part.source else part for part in parts)
+        return self.unbound(replace(part, why=why) if part.source else part for part in originals if part)
 
     def aged(self, parts: Iterable[Part]) -> list[Part]:
         """Steps that the model has acted on: their results shrink, and what was recalled for them goes."""
-        kept = self.whole((part for part in parts if part.event), "recent")
+        kept = self.whole((part for part in parts if part.source), "recent")
         return [
             self.factory.shortened(p, _OLD_RESULT_CHARACTERS) if p.view.results and not p.by_user else p for p in kept
         ]
@@ -78,7 +77,7 @@ class Shrinker:
         """`parts` with the longest texts cut just enough to fit. The model's own words are cut last."""
 
         def cut(characters: int, *, spares_model: bool) -> list[Part]:
-            stored = (part for part in parts if part.event)
+            stored = (part for part in parts if part.source)
             return [p if spares_model and p.by_model else self.factory.shortened(p, characters) for p in stored]
 
         def fits(characters: int, *, spares_model: bool) -> bool:
@@ -132,7 +131,7 @@ class Compactor:
         opening = self._shrink.squeezed(self._shrink.whole(task, "task"), int(room * _TASK)) or []
         rest = talk if opening else rest
         for cut in self._cuts(rest, used):
-            dropped = [(p.number, view_of(p.event)) for p in rest[:cut] if p.event and p.number > ledger.through]
+            dropped = [p.source for p in rest[:cut] if p.source and p.number > ledger.through]
             told = trimmed(extended(ledger, dropped), int(room * digest.USER_SHARE), self.factory.count)
             told = replace(told, through=max([told.through, *(part.number for part in opening)]))
             if kept := self._arranged(fixed + opening, rest, cut, told, traces, room, used):
@@ -147,7 +146,7 @@ class Compactor:
         """Where the kept messages may start, from the best choice to the last resort."""
         newest = step_starts(rest)[-1]
         answered = max((at for at, part in enumerate(rest) if part.by_model or part.view.results), default=-1)
-        unanswered = [at for at in range(answered + 1, len(rest)) if rest[at].event]
+        unanswered = [at for at in range(answered + 1, len(rest)) if rest[at].source]
         spare = room * _MESSAGES - sum(part.tokens for part in rest[newest:])
         if spare < 0 and len(unanswered) > _CROWD:
             # Many people spoke, and the model has not. Their earlier words go to the digest.
@@ -220,7 +219,7 @@ class Compactor:
 def fixed_and_rest(parts: Sequence[Part], notes: Part | None, budget: int) -> tuple[list[Part], list[Part]]:
     """What opens every request, with fresh `notes`; and the messages that remain, without the old digest."""
     prompt = [part for part in parts[: prompt_length(parts)] if part.why != "lasting"]
-    rest = [part for part in parts[len(prompt) :] if part.event or part.why == "recall"]
+    rest = [part for part in parts[len(prompt) :] if part.source or part.why == "recall"]
     prompt, rest = _revised(prompt, rest)
     room = int((budget - sum(part.tokens for part in prompt)) * _LASTING)
     lasting = _lasting(rest[: step_starts(rest)[-1]], room)
@@ -237,8 +236,8 @@ def task_and_rest(rest: list[Part], *, is_first_compaction: bool) -> tuple[list[
     if not is_first_compaction:
         task = list(takewhile(lambda part: part.why == "task", rest))
         return task, rest[len(task) :]
-    talk = list(dropwhile(lambda part: part.by_model and not part.view.calls, rest))  # Past a greeting.
-    said = takewhile(lambda part: part.event and part.message.get("role") == "user" and not part.view.results, talk)
+    talk = list(dropwhile(lambda part: part.by_model and not part.view.calls, rest))  # TraceCache a greeting.
+    said = takewhile(lambda part: part.source and part.message.get("role") == "user" and not part.view.results, talk)
     task = list(said)[:_MOST_TASK_MESSAGES]
     return (task, talk[len(task) :]) if task and any(part.by_model for part in talk) else ([], rest)
 

@@ -15,7 +15,8 @@ from everlog.context.ledger.actions import Action, action_of, masked, output_of
 from everlog.core.masking import mask
 from everlog.core.records import Head
 from everlog.formats import Call, View, text_of, values
-from everlog.log.session_log import SessionLog, view_of
+from everlog.log.events import Message
+from everlog.log.session_log import SessionLog
 from everlog.models.tokens import Count
 
 _WORD = re.compile(r"\w[\w./-]{3,200}\w", re.A)
@@ -119,7 +120,7 @@ _MOST_SCANNED_CHARACTERS = 4_000_000
 """With the limit on messages, this bounds a compaction's time and memory whatever the log holds."""
 
 
-class Past:
+class TraceCache:
     """Keeps each message's trace from one compaction to the next. The result is the same without it."""
 
     def __init__(self) -> None:
@@ -127,10 +128,10 @@ class Past:
 
     def traces(self, log: SessionLog, head: Head) -> list[Trace]:
         """Oldest first."""
-        events = (event for event in log.live_back(before=head.seq + 1) if event.kind == "message")
+        events = (event for event in log.live_back(head) if isinstance(event, Message))
         views, room = [], _MOST_SCANNED_CHARACTERS
         for event in islice(events, _MESSAGES):
-            views.append((event.head, view := view_of(event)))
+            views.append((event.head, view := event.view))
             if (room := room - len(text_of(view))) < 0:
                 break
         calls: dict[str, Call] = {}

@@ -4,17 +4,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
-from itertools import takewhile
 from tempfile import TemporaryDirectory
 
 from everlog.context.builder import ContextBuilder
-from everlog.context.explain.step import visible_log
+from everlog.context.explain.session import SessionHistory
 from everlog.context.explain.timeline import Step, Totals, steps_of
 from everlog.core.errors import EverlogError
-from everlog.core.records import Event, FormatName, Head, SessionSettings
+from everlog.core.records import FormatName, Head, SessionSettings
 from everlog.core.visibility import Reader
-from everlog.formats.content import map_strings
-from everlog.log.session_log import SessionLog, settings_event, view_of
+from everlog.log.events import (
+    Event,
+    Message,
+    Rewind,
+    SettingsChanged,
+)
+from everlog.log.redaction import redacted
+from everlog.log.session_log import SessionLog
 from everlog.space import Space
 from everlog.store import open_store
 
@@ -41,7 +46,7 @@ def settings_for(format: FormatName, window: int, source: str | None = None) -> 
 def replay(space: Space, session: str, settings: SessionSettings, events: Iterable[Event]) -> Replay:
     """`session` must be new. A request is made wherever the recorded model was called."""
     log = _play(space, session, settings, events)
-    requests = tuple(steps_of(space, log, settings, log.store.read(log.name)))
+    requests = tuple(steps_of(space, log, settings, log.read()))
     return Replay(
         session=session,
         format=settings.format,
@@ -53,29 +58,29 @@ def replay(space: Space, session: str, settings: SessionSettings, events: Iterab
 
 
 @contextmanager
-def replayed(space: Space, session: str, reader: Reader, window: int, last: int) -> Iterator[Space]:
-    """A scratch space where a stored session was played through `window`, up to message `last`.
+def replayed(history: SessionHistory, window: int, last: int) -> Iterator[SessionHistory]:
+    """A scratch copy of a stored session, as if it had been played through `window` up to message `last`.
 
     Messages keep their numbers, and secrets are masked. The session's own store is only read.
     """
-    _, head, settings = visible_log(space, session, reader)
-    events = _played_copy(space, session, head.generation, reader, settings_for(settings.format, window), last)
+    session, settings = history.log.session, settings_for(history.settings.format, window)
+    events = _played_copy(history.space, session, history.head.generation, history.reader, settings, last)
     with _scratch() as scratch:
         SessionLog(scratch.store, session).append(events)
-        yield scratch
+        yield SessionHistory.open(scratch, session, Reader())
 
 
 def _play(space: Space, session: str, settings: SessionSettings, events: Iterable[Event]) -> SessionLog:
     log = SessionLog(space.store, session)
-    log.append([settings_event(settings)], expected=Head())
-    fitter, is_models_turn = ContextBuilder(space, log), False
+    log.append([SettingsChanged.to(settings)], expected=Head())
+    builder, is_models_turn = ContextBuilder(space, log), False
     waiting: list[Event] = []
     for event in events:
-        is_answer = event.kind == "message" and view_of(event).role == "assistant"
+        is_answer = isinstance(event, Message) and event.view.role == "assistant"
         if is_answer and is_models_turn:
             log.append(waiting)
             waiting = []
-            fitter.fitted()
+            builder.build()
         is_models_turn = not is_answer
         waiting.append(event)
     if waiting:
@@ -90,21 +95,20 @@ def _played_copy(
     """Kept in memory, where no file outlives an erase. An erase changes `generation`, so it is played again."""
     with _scratch() as scratch:
         log = _play(scratch, session, settings, _copied(SessionLog(space.store, session), reader, last))
-        return list(log.store.read(log.name))
+        return list(log.read())
 
 
 def _copied(log: SessionLog, reader: Reader, last: int) -> Iterator[Event]:
-    """Tombstones hold the places of the messages that are too early, or damaged."""
-    onward = log.store.read_from_message(log.name, max(1, last - MOST_REPLAYED + 1))
-    tombstone, number = Event("message", {"erased": True}), 0
-    for event in takewhile(lambda event: event.head.messages <= last, onward):
-        if event.kind == "rewind":
+    """Erased messages hold the places of those that are too early, or damaged."""
+    gap, number = Message(erased=True), 0
+    for event in log.between(max(1, last - MOST_REPLAYED + 1), last):
+        if isinstance(event, Rewind):
             yield replace(event, privacy="private")
-        elif event.kind == "message" and reader.may_see(event.privacy, session=log.session):
-            yield from [tombstone] * (event.head.messages - number - 1)
-            yield replace(event, body=map_strings(event.body, reader.shown), privacy="private")
-            number = event.head.messages
-    yield from [tombstone] * (last - number)
+        elif isinstance(event, Message) and reader.may_see(event.privacy, session=log.session):
+            yield from [gap] * (event.number - number - 1)
+            yield replace(redacted(event, reader.shown), privacy="private")
+            number = event.number
+    yield from [gap] * (last - number)
 
 
 @contextmanager

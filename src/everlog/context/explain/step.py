@@ -6,14 +6,12 @@ from datetime import datetime
 from itertools import pairwise
 
 from everlog import formats
+from everlog.context.explain.session import SessionHistory
 from everlog.context.parts import Part, PartFactory
 from everlog.context.window import Status, Window, group_of, status_of
-from everlog.core.errors import NotFoundError
-from everlog.core.records import Head, Json, SessionSettings
-from everlog.core.visibility import Reader
+from everlog.core.records import Json
 from everlog.formats.content import map_strings
 from everlog.log.session_log import SessionLog
-from everlog.space import Space
 
 _REASONS = {
     "system": "instructions, which stay",
@@ -61,64 +59,37 @@ class Explanation:
     request: Json
 
 
-def explain(space: Space, session: str, reader: Reader, at: int | None = None) -> Explanation:
+def explain(history: SessionHistory, at: int | None = None) -> Explanation:
     """The request as it stood after message `at`, by default the last. It writes nothing."""
-    log, head, settings = visible_log(space, session, reader)
-    head = head if at is None else head_after(log, at, head)
-    settings = log.settings(head) or settings
-    window = Window(log, PartFactory.of(log, settings, space.count), head)
+    log, head = history.log, history.head if at is None else history.head_after(at)
+    settings = log.settings(head) or history.settings
+    window = Window(log, PartFactory.of(log, settings, history.space.count), head)
     compaction = window.compaction
-
-    def revealed(text: str) -> str:
-        return reader.shown(text, session=session)
-
     return Explanation(
-        session=session,
+        session=log.session,
         at=head.messages,
         status=status_of(window, settings),
         compacted_at=compaction.head.messages if compaction else None,
         compacted_on=compaction.at if compaction else None,
-        compacted_because=compaction.body["reason"] if compaction else None,
-        shown=tuple(_shown(log, part, revealed(formats.text_of(part.view))) for part in window.parts),
+        compacted_because=compaction.reason if compaction else None,
+        shown=tuple(_shown(log, part, history.shown(formats.text_of(part.view))) for part in window.parts),
         left_out=tuple(_left_out(window)),
-        request=map_strings(window.request.arguments(), revealed),
+        request=map_strings(window.request.arguments(), history.shown),
     )
-
-
-def visible_log(space: Space, session: str, reader: Reader) -> tuple[SessionLog, Head, SessionSettings]:
-    """A session's log, where it stands and its settings, if the reader may see it."""
-    log = SessionLog(space.store, session)
-    head = log.head()
-    settings = log.settings(head)
-    if settings is None or not reader.may_open(session, settings):
-        raise NotFoundError(f"There is no session {session!r}. `everlog status` lists the latest ones.")
-    return log, head, settings
-
-
-def head_after(log: SessionLog, at: int, end: Head) -> Head:
-    """Where the log stood just before the next message, or a rewind, moved it on."""
-    found = None
-    for event in log.store.read_from_message(log.name, at) if at > 0 else ():
-        if event.head.messages > at or event.kind == "rewind":
-            break
-        found = event.head
-    if found is None:
-        raise NotFoundError(f"There is no step {at} in {log.session}. Name a message from 1 to {end.messages}.")
-    return found
 
 
 def _shown(log: SessionLog, part: Part, text: str) -> Shown:
     reason = _REASONS["system" if part.is_prompt else part.why] + (f"; {part.change}" if part.change else "")
-    ref = log.ref(part.number) if part.event else None
+    ref = log.ref(part.number) if part.source else None
     return Shown(ref=ref, part=group_of(part), reason=reason, tokens=part.tokens, text=text)
 
 
 def _left_out(window: Window) -> list[LeftOut]:
     digest = [line.strip() for part in window.parts if part.why == "digest" for line in part.view.text.splitlines()]
-    citing = [(int(found[1]), line) for line in digest if line[:1] != "|" and (found := _CITED.search(line))]
-    numbers = [0, *sorted(part.number for part in window.parts if part.event), window.head.messages + 1]
+    cited = [(int(found[1]), line) for line in digest if line[:1] != "|" and (found := _CITED.search(line))]
+    numbers = [0, *sorted(part.number for part in window.parts if part.source), window.head.messages + 1]
     return [
-        LeftOut(first=before + 1, last=after - 1, replaced_by=tuple(line for n, line in citing if before < n < after))
+        LeftOut(first=before + 1, last=after - 1, replaced_by=tuple(line for n, line in cited if before < n < after))
         for before, after in pairwise(numbers)
         if after - before > 1
     ]

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
 from typing import Literal
 
 from everlog import formats
 from everlog.condense.summaries import Condensed, Summary
-from everlog.context.explain.step import head_after, visible_log
+from everlog.context.explain.session import SessionHistory
 from everlog.context.parts import PartFactory
 from everlog.context.window import Window, status_of
 from everlog.core.errors import NotFoundError
-from everlog.core.records import Event, Head, Json, SessionSettings
-from everlog.core.visibility import Reader
+from everlog.core.records import Head, Json, SessionSettings
 from everlog.formats.weight import MESSAGE_TOKENS, weigh
-from everlog.log.session_log import SessionLog, view_of
+from everlog.log.events import Compaction, Event, Flushed, Injection, Message, Rewind, Tombstone, Unanswered
+from everlog.log.session_log import SessionLog
 from everlog.space import Space
 
 CACHED_PRICE, FRESH_PRICE = 0.1, 1.25
@@ -24,7 +24,7 @@ _LEAD_IN = 20
 """Messages read before a stretch, so that its first request has one before it to be compared with."""
 _OPENING = 50
 _NEAR = 1_000
-"""How many events are read back for a compaction, unless the caller is patient."""
+"""How many events are read back for a compaction, unless the caller is thorough."""
 _MOST_CHARACTERS_A_TOKEN = 12
 
 
@@ -75,7 +75,7 @@ class Timeline:
     first: int
     last: int
     state: Literal["measured", "distant", "unfitted"]
-    """A distant stretch takes timeout to measure. In an unfitted one, everlog made no request."""
+    """A distant stretch is measured only on request. In an unfitted one, everlog made no request."""
     steps: tuple[Step, ...] = ()
     measured_from: int | None = None
     """The first message after which there is a request to explain."""
@@ -87,23 +87,22 @@ def stretch_of(at: int, end: int, length: int) -> tuple[int, int]:
     return max(1, last - length + 1), last
 
 
-def timeline(space: Space, session: str, reader: Reader, at: int | None = None, *, patient: bool = False) -> Timeline:
+def timeline(history: SessionHistory, at: int | None = None, *, thorough: bool = False) -> Timeline:
     """The stretch that holds message `at`, by default the last. Its cost does not grow with the log."""
-    log, head, settings = visible_log(space, session, reader)
+    log, head, settings = history.log, history.head, history.settings
     if at is not None and not 1 <= at <= head.messages:
         raise NotFoundError(f"There is no message {log.ref(at)}. Name one from 1 to {head.messages}.")
     first, last = stretch_of(at or head.messages, head.messages, _STRETCH)
-    onward = log.store.read_from_message(log.name, max(1, first - _LEAD_IN))
-    events = list(takewhile(lambda event: event.head.messages <= last, onward))
+    events = list(log.between(max(1, first - _LEAD_IN), last))
     settings = (log.settings(events[-1].head) if events else None) or settings
-    earlier, reach = _back_to_compaction(log, events[0].head if events else head, settings.window, patient)
+    earlier, reach = _back_to_compaction(log, events[0].head if events else head, settings.window, thorough)
     if reach == "too far":  # Whatever came before, a compaction makes a fresh start.
-        events = events[next((n for n, event in enumerate(events) if _is_compaction(event)), len(events)) :]
-    is_fitted = any(map(_is_from_fitting, chain(events, earlier, islice(log.store.read(log.name), _OPENING))))
+        events = events[next((n for n, event in enumerate(events) if isinstance(event, Compaction)), len(events)) :]
+    is_fitted = any(map(_is_from_fitting, chain(events, earlier, islice(log.read(), _OPENING))))
     if not events or not is_fitted or reach == "distant":
         state: Literal["distant", "unfitted"] = "distant" if events and is_fitted else "unfitted"
         return Timeline(head=head, settings=settings, first=first, last=last, state=state)
-    found = tuple(step for step in steps_of(space, log, settings, events) if step.after >= first)
+    found = tuple(step for step in steps_of(history.space, log, settings, events) if step.after >= first)
     start = max(first, events[0].head.messages)
     return Timeline(
         head=head, settings=settings, first=first, last=last, state="measured", steps=found, measured_from=start
@@ -132,56 +131,56 @@ def steps_of(space: Space, log: SessionLog, settings: SessionSettings, events: I
         previous, whole_before, since = request, whole, window.head.seq
 
 
-def summaries_at(space: Space, session: str, reader: Reader, at: int) -> tuple[Summary, ...]:
-    """The era, reflections and observations that stood after message `at`. Their text is for `fetch` to show."""
-    log, head, _ = visible_log(space, session, reader)
-    return Condensed.at(log, head_after(log, at, head)).summaries
+def summaries_at(history: SessionHistory, at: int) -> tuple[Summary, ...]:
+    """The era, reflections and observations that stood after message `at`. Their text is for `get` to show."""
+    return Condensed.at(history.log, history.head_after(at)).summaries
 
 
 def _at_each_request(factory: PartFactory, log: SessionLog, events: Iterable[Event]) -> Iterator[Window]:
     """A request came before each turn of the model, and after anything that only fitting writes."""
     window, was_fitted = None, False
     for event in events:
-        if window and window.parts and event.kind in ("message", "rewind"):
-            is_answer = event.kind == "message" and view_of(event).role == "assistant"
+        if window and window.parts and isinstance(event, Message | Rewind):
+            is_answer = isinstance(event, Message) and event.view.role == "assistant"
             if was_fitted or (is_answer and not window.parts[-1].by_model):
                 yield window
             was_fitted = False
         window = window.after(log, event) if window else Window(log, factory, event.head)
-        was_fitted |= event.kind in ("compaction", "injection", "unanswered")
+        was_fitted |= _is_kind(event, Compaction, Injection, Unanswered)
     if window and window.parts and was_fitted:
         yield window
 
 
 def _back_to_compaction(
-    log: SessionLog, start: Head, window: int, patient: bool
+    log: SessionLog, start: Head, window: int, thorough: bool
 ) -> tuple[list[Event], Literal["found", "distant", "too far"]]:
     """The events that the request at `start` is made from. It is too far if no window of that size could hold them."""
     events: list[Event] = []
     least_tokens = 0
-    for event in log.live_back(before=start.seq + 1):
+    for event in log.live_back(start):
         events.append(event)
-        if _is_compaction(event):
+        if isinstance(event, Compaction):
             break
-        if event.kind == "message" and not event.erased:
-            view = view_of(event)
+        if isinstance(event, Message) and not event.erased:
+            view = event.view
             # A repeated system prompt is not sent again.
             characters = 0 if view.role == "system" else len(formats.text_of(view))
             least_tokens += MESSAGE_TOKENS + characters // _MOST_CHARACTERS_A_TOKEN
         if least_tokens > 2 * window:
             return events, "too far"
-        if len(events) > _NEAR and not patient:
+        if len(events) > _NEAR and not thorough:
             return events, "distant"
     return events, "found"
 
 
-def _is_compaction(event: Event) -> bool:
-    return event.kind == "compaction" and not event.erased
-
-
 def _is_from_fitting(event: Event) -> bool:
     """Hooks also log what they recall, so that is no sign."""
-    return event.kind in ("compaction", "flush") or (event.kind == "injection" and event.body.get("what") == "notes")
+    return _is_kind(event, Compaction, Flushed) or (isinstance(event, Injection) and event.what == "notes")
+
+
+def _is_kind(event: Event, *kinds: type[Event]) -> bool:
+    """An erased event still shows that a request was made."""
+    return isinstance(event, kinds) or (isinstance(event, Tombstone) and any(map(event.was, kinds)))
 
 
 def _in_order(request: Json) -> list[Json]:

@@ -8,7 +8,8 @@ from typing import Literal
 from everlog.core.escaping import one_line
 from everlog.core.masking import mask_data
 from everlog.formats import Call, Result, values
-from everlog.log.session_log import OWN_TOOL
+from everlog.log.speakers import OWN_TOOL
+from everlog.log.turns import todos
 
 _LOOKS = frozenset(
     "read get list ls search find grep glob view show fetch query lookup look describe inspect think calculate "
@@ -77,7 +78,7 @@ def action_of(call: Call) -> Action:
     command = call.arguments.get("command") or call.arguments.get("cmd") or call.arguments.get("commands")
     if (own := OWN_TOOL.fullmatch(tool)) and own["reads"]:
         return Action("recall", tool, (_summary(call),))
-    if {"todo", "todos", "plan", "todowrite"} & {*words} and any(isinstance(v, list) for v in call.arguments.values()):
+    if todos(call) is not None:
         return Action("plan", tool)
     if command and not paths:
         return _shell_action(tool, " ".join(map(str, command)) if isinstance(command, list) else str(command))

@@ -13,8 +13,9 @@ from everlog.context.ledger.actions import Action, Outcome, action_of, jobs_aske
 from everlog.core.escaping import one_line
 from everlog.core.masking import mask
 from everlog.core.records import Json, record_of
-from everlog.formats import Call, Result, View, values
-from everlog.log.session_log import user_words
+from everlog.formats import Call, Result, View
+from everlog.log.speakers import ParsedMessage
+from everlog.log.turns import Todo, Turn, todos, turns
 
 _USER_CHARACTERS = 24_000
 _REPLY_HEAD, _REPLY_TAIL = 110, 150
@@ -63,16 +64,16 @@ class Ledger:
         return [line for line in self.lines if line.kind in kinds]
 
 
-def extended(ledger: Ledger, messages: Iterable[tuple[int, View]]) -> Ledger:
-    """`ledger` with these numbered messages accounted for. Secrets in them are masked."""
-    keeper, through = _Bookkeeper(ledger.lines), ledger.through
-    for number, view in messages:
-        keeper.add(number, view)
-        through = max(through, number)
-    return Ledger(through, keeper.finished(), ledger.omitted)
+def extended(ledger: Ledger, messages: Iterable[ParsedMessage]) -> Ledger:
+    """`ledger` with these messages added. Secrets in them are masked."""
+    builder, through = _LedgerBuilder(ledger.lines), ledger.through
+    for turn in turns(messages):
+        builder.add_turn(turn)
+        through = max(through, turn.messages[-1].number)
+    return Ledger(through, builder.finished(), ledger.omitted)
 
 
-class _Bookkeeper:
+class _LedgerBuilder:
     """Lines under keys, in order of time. A repeat takes the place of its earlier line."""
 
     def __init__(self, lines: Iterable[LedgerLine]) -> None:
@@ -81,11 +82,25 @@ class _Bookkeeper:
         self._calls: dict[str, list[tuple[int, Call]]] = defaultdict(list)
         self._open: dict[str, list[object]] = defaultdict(list)
         """For each `job`, the keys of the lines that await its outcome."""
-        self._reply: LedgerLine | None = None
         for line in lines:
             self._put(line)
 
-    def add(self, number: int, view: View) -> None:
+    def add_turn(self, turn: Turn) -> None:
+        for message in turn.messages:
+            self._add_calls(message.number, message.view)
+            if message is turn.request:
+                self._put(LedgerLine("user", message.number, _bounded(mask(message.user_words))))
+            elif message.view.role != "assistant" and message.view.text.strip():
+                self._put(LedgerLine("notice", message.number, one_line(mask(message.view.text[:2_000]), 120)))
+        if answer := turn.answer:
+            self._put(LedgerLine("reply", answer.number, _gist(answer.agent_words)))
+
+    def finished(self) -> tuple[LedgerLine, ...]:
+        for number, call in sorted(chain(*self._calls.values()), key=lambda asked: asked[0]):
+            self._record(number, call, None, number)
+        return tuple(sorted(self._lines.values(), key=lambda line: line.number))
+
+    def _add_calls(self, number: int, view: View) -> None:
         for result in view.results:
             if waiting := self._calls.get(result.call_id):
                 self._record(*waiting.pop(), result, number)
@@ -93,32 +108,13 @@ class _Bookkeeper:
                 self._settle(f"call {result.call_id}", result, number)
         for call, result in view.hosted:
             self._record(number, call, result, number)
-        if view.role == "assistant":
-            for call in view.calls:
-                self._calls[call.id].append((number, call))
-            if view.text.strip() or view.calls:
-                self._reply = None if view.calls else LedgerLine("reply", number, _gist(view.text))
-        elif said := user_words(view):
-            self._close_turn()
-            self._put(LedgerLine("user", number, _bounded(mask(said))))
-        elif view.text.strip():
-            self._put(LedgerLine("notice", number, one_line(mask(view.text[:2_000]), 120)))
-
-    def finished(self) -> tuple[LedgerLine, ...]:
-        for number, call in sorted(chain(*self._calls.values()), key=lambda asked: asked[0]):
-            self._record(number, call, None, number)
-        self._close_turn()
-        return tuple(sorted(self._lines.values(), key=lambda line: line.number))
-
-    def _close_turn(self) -> None:
-        if self._reply:
-            self._put(self._reply)
-            self._reply = None
+        for call in view.calls:
+            self._calls[call.id].append((number, call))
 
     def _record(self, asked_in: int, call: Call, result: Result | None, number: int) -> None:
         action = action_of(call := masked(call))
         if action.kind == "plan":
-            self._put(LedgerLine("plan", asked_in, _plan(call)))
+            self._put(LedgerLine("plan", asked_in, _plan(todos(call) or [])))
             return
         if result and any(self._settle(job, result, number) for job in jobs_asked_about(call)):
             return
@@ -184,7 +180,5 @@ def _gist(reply: str) -> str:
     return f"{text[:_REPLY_HEAD].rpartition(' ')[0] or text[:_REPLY_HEAD]} … {text[-_REPLY_TAIL:].split(' ', 1)[-1]}"
 
 
-def _plan(call: Call) -> str:
-    items = next(value for value in call.arguments.values() if isinstance(value, list))
-    steps = (": ".join(sorted(values(item).splitlines()[:2], key=len)) for item in items[:40])
-    return "\n".join(one_line(step, 120) for step in steps)
+def _plan(items: list[Todo]) -> str:
+    return "\n".join(one_line(f"{item.status}: {item.text}".removeprefix(": "), 120) for item in items[:40])

@@ -5,7 +5,7 @@ from typing import Any
 
 from everlog.core.errors import EverlogError, needs_extra
 from everlog.notes.topics import Topics
-from everlog.session import Session, conversation_of
+from everlog.session import Session
 
 with needs_extra("anthropic"):
     from anthropic.lib.tools import BetaAsyncBuiltinFunctionTool, ToolError
@@ -23,7 +23,7 @@ class EverlogMemoryTool(BetaAbstractMemoryTool):
 
     def __init__(self, session: Session, **options: Any) -> None:
         super().__init__(**options)
-        self._conversation = conversation_of(session)
+        self._session = session
 
     def execute(self, command: beta.BetaMemoryTool20250818Command) -> Any:
         try:
@@ -65,7 +65,7 @@ class EverlogMemoryTool(BetaAbstractMemoryTool):
 
     @property
     def _topics(self) -> Topics:
-        return self._conversation.space.notebook.topics(self._conversation.reader)
+        return self._session._space.notebook.topics(self._session._reader)
 
     def _existing(self, path: str) -> str:
         """The store's path for what may be a file or a folder."""

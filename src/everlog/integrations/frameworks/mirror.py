@@ -8,14 +8,18 @@ from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
 from everlog import formats
-from everlog.conversation import Conversation
 from everlog.core.errors import EverlogError
-from everlog.core.records import ERASED, Event, Head, Json, Privacy
+from everlog.core.records import ERASED, Head, Json, Origin, Privacy
 from everlog.formats.plain import copied, plain
-from everlog.log.session_log import message_event
-from everlog.log.sync import Said, shared_prefix
+from everlog.log.events import (
+    Event,
+    Message,
+    Rewind,
+)
+from everlog.log.speakers import new_message
+from everlog.log.sync import HistoryItem, shared_prefix
 from everlog.memory import Memory
-from everlog.session import Session, conversation_of
+from everlog.session import Session
 
 Native = TypeVar("Native")
 Serialise = Callable[[Any], Json | None]
@@ -38,23 +42,24 @@ class Item(Generic[Native]):
     """The message as the framework serialises it, signatures and all, where only the log has it."""
     is_moved: bool = False
     """A compaction changed what comes before it, so Anthropic would refuse its thinking."""
+    origin: Origin | None = None
+    """Who spoke, where the role does not say."""
 
 
-def allow_for(conversation: Conversation, preamble: object) -> None:
+def allow_for(session: Session, preamble: object) -> None:
     """Take the instructions and tool definitions that the framework adds off the session's window."""
-    tokens = conversation.space.count(json.dumps(preamble, ensure_ascii=False, default=str))
-    conversation.configure(preamble=-(-tokens // _PREAMBLE_STEP) * _PREAMBLE_STEP)
+    tokens = session._space.count(json.dumps(preamble, ensure_ascii=False, default=str))
+    session._configure(preamble=-(-tokens // _PREAMBLE_STEP) * _PREAMBLE_STEP)
 
 
 class Mirror:
     def __init__(self, session: Session, serialise: Serialise) -> None:
         self.session = session
         self._serialise = serialise
-        self._conversation = conversation_of(session)
-        self._log = self._conversation.log
+        self._log = session._log
         self._lock = threading.Lock()
         self._head = Head()
-        self._live: list[Event] = []
+        self._live: list[Message] = []
         self._ids: dict[int, str | None] = {}
         """The id that the last history began with, by the message that it began at. A retry gives a new one."""
 
@@ -63,40 +68,42 @@ class Mirror:
         sent = history[_prompt_length(history) :]
         with self._lock:
             live = self._refreshed()
-            logged = [Said(e.body.get("message"), self._ids.get(e.head.messages, e.source)) for e in live]
-            kept, known = shared_prefix(logged, [Said(item.message, item.id) for item in sent])
-            self._ids = {live[kept - known].head.messages: sent[0].id} if known else {}
-            privacy = self._conversation.settings.privacy
-            events = [self._event(item, privacy) for item in sent[known:]]
+            logged = [HistoryItem(e.message or None, self._ids.get(e.number, e.source)) for e in live]
+            kept, known = shared_prefix(logged, [HistoryItem(item.message, item.id) for item in sent])
+            self._ids = {live[kept - known].number: sent[0].id} if known else {}
+            privacy = self.session._settings.privacy
+            events: list[Event] = [self._event(item, privacy) for item in sent[known:]]
             if kept < len(live):
-                events.insert(0, Event("rewind", {"to": live[kept - 1].head.messages if kept else 0}, privacy=privacy))
+                events.insert(0, Rewind(to=live[kept - 1].number if kept else 0, privacy=privacy))
             if events:
                 self._log.append(events)
 
     def fit(self, history: Sequence[Item[Native]], preamble: object) -> list[Item[Native]]:
         """Record `history`, and return what to send. Its leading system messages are sent, but not logged."""
         prompt = list(history[: _prompt_length(history)])
-        allow_for(self._conversation, [preamble, [item.message for item in prompt]])
+        allow_for(self.session, [preamble, [item.message for item in prompt]])
         self.record(history)
         with self._lock:  # The log now ends as the history does.
             ends = zip(reversed(self._refreshed()), reversed(history), strict=False)
-            given = {event.head.messages: item for event, item in ends}
+            given = {event.number: item for event, item in ends}
         return prompt + [
             replace(_fullest(message, event, given), is_moved=is_moved)
-            for message, event, is_moved in self._conversation.traced_context()
+            for message, event, is_moved in self.session._traced_context()
         ]
 
-    def _event(self, item: Item[Native], privacy: Privacy) -> Event:
-        event = message_event(formats.checked(item.message, formats.openai), privacy=privacy, source=item.id)
+    def _event(self, item: Item[Native], privacy: Privacy) -> Message:
+        event = new_message(
+            formats.checked(item.message, formats.openai), privacy=privacy, source=item.id, origin=item.origin
+        )
         native = self._serialise(item.native)
-        return event if native is None else replace(event, body=event.body | {"native": plain(native)})
+        return event if native is None else replace(event, native=plain(native))
 
-    def _refreshed(self) -> list[Event]:
+    def _refreshed(self) -> list[Message]:
         head = self._log.head()
-        news = list(self._log.store.read(self._log.name, after=self._head.seq))
-        if head.generation != self._head.generation or any(event.kind == "rewind" for event in news):
+        news = list(self._log.read(after=self._head.seq))
+        if head.generation != self._head.generation or any(isinstance(event, Rewind) for event in news):
             self._live, news = [], list(self._log.live_back())[::-1]
-        self._live += [event for event in news if event.kind == "message"]
+        self._live += [event for event in news if isinstance(event, Message)]
         self._head = max([head, *(event.head for event in news[-1:])], key=lambda each: each.seq)
         return self._live
 
@@ -151,13 +158,13 @@ def attachment(url: str, *, is_image: bool) -> Json:
     )
 
 
-def _fullest(message: Json, event: Event | None, given: dict[int, Item[Native]]) -> Item[Native]:
+def _fullest(message: Json, event: Message | None, given: dict[int, Item[Native]]) -> Item[Native]:
     """The framework's own object for a message that is sent whole, or else what the log kept of that."""
-    if event is None or event.body["message"] != message:
+    if event is None or event.message != message:
         return Item(message)
-    if (item := given.get(event.head.messages)) and item.message == message:
+    if (item := given.get(event.number)) and item.message == message:
         return item
-    return Item(message, stored=None if ERASED in str(event.body) else copied(event.body.get("native")))
+    return Item(message, stored=None if ERASED in str(event.body) else copied(event.native))
 
 
 def _prompt_length(history: Sequence[Item[Native]]) -> int:

@@ -8,10 +8,9 @@ from typing import Any
 from everlog import formats
 from everlog import tools as memory_tools
 from everlog.core.errors import EverlogError, needs_extra
-from everlog.core.records import Event
 from everlog.integrations.frameworks.mirror import allow_for
+from everlog.log.events import Message
 from everlog.memory import Memory
-from everlog.session import conversation_of
 
 with needs_extra("openai-agents"):
     from agents import FunctionTool, RunConfig, SessionSettings, Tool
@@ -28,7 +27,6 @@ class EverlogSession:
     def __init__(self, memory: Memory, session: str, **settings: Any) -> None:
         self.session_id = session
         self._session = memory.session(session, format="responses", **settings)
-        self._conversation = conversation_of(self._session)
         self._is_used = False
         self._history: list[Any] | None = None
         """What the runner has read, until it adds the new input."""
@@ -55,7 +53,7 @@ class EverlogSession:
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
         self._is_used = True
-        self._history = [event.body["message"] for event in reversed(await asyncio.to_thread(self._latest, limit))]
+        self._history = [event.message for event in reversed(await asyncio.to_thread(self._latest, limit))]
         self._early = []
         return list(self._history)
 
@@ -72,15 +70,15 @@ class EverlogSession:
         """Start afresh. Everything stays in the log; only `erase` destroys."""
         await asyncio.to_thread(self._session.rewind, "#0")
 
-    def _latest(self, limit: int | None) -> list[Event]:
-        return list(islice(self._conversation.log.messages_back(), None if limit is None else max(limit, 0)))
+    def _latest(self, limit: int | None) -> list[Message]:
+        return list(islice(self._session._log.messages_back(), None if limit is None else max(limit, 0)))
 
     def _pop(self) -> Any:
-        with self._conversation.held():
+        with self._session._locked():
             if not (latest := self._latest(2)):
                 return None
-            self._session.rewind(f"#{latest[1].head.messages if latest[1:] else 0}")
-            return latest[0].body["message"]
+            self._session.rewind(f"#{latest[1].number if latest[1:] else 0}")
+            return latest[0].message
 
     def _fitted(self, data: CallModelData[Any]) -> ModelInputData:
         instructions = data.model_data.instructions
@@ -89,7 +87,7 @@ class EverlogSession:
             for tool in data.agent.tools
             if isinstance(tool, FunctionTool)
         ]
-        allow_for(self._conversation, [instructions, definitions])
+        allow_for(self._session, [instructions, definitions])
         items: list[Any] = self._session.context()
         return ModelInputData(items, instructions)
 

@@ -85,7 +85,8 @@ def _items(messages: Sequence[ai.ModelMessage]) -> list[_Item]:
             if plain := _plain(part):
                 parts, is_claimed = [] if is_claimed else parts, True
                 asked_at = part.timestamp.isoformat() if isinstance(part, ai.UserPromptPart) else None
-                items.append(Item(plain, parts, asked_at))
+                is_frameworks = isinstance(part, ai.RetryFeedbackPart)
+                items.append(Item(plain, parts, asked_at, origin="system" if is_frameworks else None))
             parts.append(part)
     return items
 

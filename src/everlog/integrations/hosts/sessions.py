@@ -12,13 +12,13 @@ from everlog.core.visibility import LEVELS, Reader
 from everlog.formats.content import string
 from everlog.integrations.importing.capture import capture
 from everlog.integrations.importing.names import git_root, project_of, usable_name
-from everlog.log.session_log import SessionLog, latest_sessions, view_of
+from everlog.log.session_log import SessionLog, latest_sessions
 from everlog.store import Store, report
 
 _CAPTURE_SECONDS = 2
 _WRITE_DELAY_SECONDS, _RETRY_SECONDS = 0.5, 0.05
 """Claude Code writes its transcript a moment late."""
-_CANDIDATES, _LAST_EVENTS = 20, 60
+_CANDIDATES, _LAST_MESSAGES = 20, 60
 
 
 def reader_of(session: str, settings: SessionSettings, audience: Privacy) -> Reader:
@@ -58,8 +58,8 @@ def _session_with(store: Store, call: str, likely: str) -> str | None:
         has_transcripts = False
         for log in _candidates(store, usable_name(likely)):
             has_transcripts |= _capture(log)
-            events = (event for event in islice(log.live_back(), _LAST_EVENTS) if event.kind == "message")
-            if any(made.id == call for event in events for made in view_of(event).calls):
+            events = islice(log.messages_back(), _LAST_MESSAGES)
+            if any(made.id == call for event in events for made in event.view.calls):
                 return log.session
         if not has_transcripts or time.monotonic() > deadline:
             return None

@@ -14,26 +14,27 @@ from itertools import islice
 from pathlib import Path
 
 from everlog.core.errors import ConflictError, EverlogError
-from everlog.core.records import Event, SessionSettings
+from everlog.core.records import SessionSettings
 from everlog.formats.content import mapping
 from everlog.integrations.importing.claude_code import ClaudeCode
 from everlog.integrations.importing.codex import Codex
 from everlog.integrations.importing.names import project_of, usable_name
-from everlog.integrations.importing.parser import Transcript
+from everlog.integrations.importing.parser import TranscriptParser
 from everlog.integrations.importing.reading import FileReport, JsonLine, json_lines, modified
-from everlog.log.session_log import SessionLog, settings_event
+from everlog.log.events import Erasure, Event, Message, SettingsChanged
+from everlog.log.session_log import SessionLog
 from everlog.store import ERASURES, Store
 
 Progress = Callable[[int], None]
 """Told how many bytes of the file have been read."""
 
-_HOSTS: tuple[type[Transcript], ...] = (ClaudeCode, Codex)
+_HOSTS: tuple[type[TranscriptParser], ...] = (ClaudeCode, Codex)
 _BATCH_BYTES = 2**20
 _RECENT = 500
 """How many messages are checked for a line that the host has written twice."""
 
 
-def recognise(path: Path) -> Transcript | None:
+def recognise(path: Path) -> TranscriptParser | None:
     """A reader for the file, or None if it is not a transcript, or not one yet."""
     for line in islice(json_lines(path, FileReport(str(path))), 10_000):
         fields = mapping(line.value)
@@ -46,7 +47,7 @@ def recognise(path: Path) -> Transcript | None:
     return None
 
 
-def events_of(transcript: Transcript, line: JsonLine, report: FileReport) -> list[Event]:
+def events_of(transcript: TranscriptParser, line: JsonLine, report: FileReport) -> list[Message]:
     try:
         read = [] if line.value is None else transcript.read(mapping(line.value))
     except EverlogError as error:
@@ -72,7 +73,7 @@ def capture(store: Store, path: Path, *, deadline: float | None = None) -> FileR
 def store_transcript(
     store: Store,
     path: Path,
-    transcript: Transcript,
+    transcript: TranscriptParser,
     report: FileReport,
     *,
     deadline: float | None = None,
@@ -94,7 +95,7 @@ class _Capture:
     """One attempt, which holds only while nobody else writes to the log."""
 
     def __init__(
-        self, log: SessionLog, path: Path, transcript: Transcript, report: FileReport, deadline: float | None
+        self, log: SessionLog, path: Path, transcript: TranscriptParser, report: FileReport, deadline: float | None
     ) -> None:
         self._log, self._path, self._transcript, self._report = log, path, transcript, report
         self._deadline = deadline
@@ -102,7 +103,7 @@ class _Capture:
         self._ahead: Counter[str | None] = Counter()
         """The stored messages that reading has still to pass."""
         self._recent: deque[str | None] | None = None
-        self._batch: list[Event] = []
+        self._batch: list[Message] = []
 
     def run(self, progress: Progress | None) -> None:
         lines = self._unread_lines(progress)
@@ -126,15 +127,15 @@ class _Capture:
         # A bookmark promises that no stored message comes after it in the file.
         self._save(last_new if self._report.finished or not self._ahead else None)
 
-    def _stored(self) -> Iterator[Event]:
-        events = self._log.store.read_back(self._log.name, before=self._head.seq + 1)
-        return (event for event in events if event.kind == "message" and event.source)
+    def _stored(self) -> Iterator[Message]:
+        events = self._log.read_back(before=self._head.seq + 1)
+        return (event for event in events if isinstance(event, Message) and event.source)
 
     def _unread_lines(self, progress: Progress | None) -> Iterator[JsonLine]:
         is_rewritten = False
         for event in self._stored():
-            if not is_rewritten and "bookmark" in event.body:
-                if lines := self._lines_after(event):
+            if not is_rewritten and event.bookmark:
+                if lines := self._lines_after(event, *event.bookmark):
                     return lines
                 is_rewritten = True
             self._ahead[event.source] += 1
@@ -145,9 +146,8 @@ class _Capture:
                 return iter(())
         return json_lines(self._path, self._report)
 
-    def _lines_after(self, event: Event) -> Iterator[JsonLine] | None:
+    def _lines_after(self, event: Message, offset: int, number: int) -> Iterator[JsonLine] | None:
         """None unless the event's line is still where its bookmark says."""
-        offset, number = event.body["bookmark"]
         unheard = FileReport(str(self._path))
         line = next(json_lines(self._path, unheard, offset, number), None)
         found = events_of(copy.deepcopy(self._transcript), line, unheard) if line else []
@@ -180,11 +180,9 @@ class _Capture:
         batch = as_erased_elsewhere(self._log.store, self._path, self._batch, settings.parent)
         events = [replace(event, privacy=settings.privacy) for event in batch]
         if bookmarked:
-            events[-1] = replace(
-                events[-1], body=events[-1].body | {"bookmark": [bookmarked.offset, bookmarked.number]}
-            )
-        opening = [] if settings == stored else [settings_event(settings)]
-        self._head = self._log.append(opening + events, expected=self._head)[-1].head
+            events[-1] = replace(events[-1], bookmark=[bookmarked.offset, bookmarked.number])
+        opening = [] if settings == stored else [SettingsChanged.to(settings)]
+        self._head = self._log.append([*opening, *events], expected=self._head)[-1]
         self._report.added += len(events)
         self._batch = []
 
@@ -217,28 +215,33 @@ def _without_number(source: str | None) -> str:
 # Nothing in the file names the parent.
 
 
-def as_erased_elsewhere(store: Store, path: Path, events: list[Event], parent: str | None) -> list[Event]:
+def as_erased_elsewhere(store: Store, path: Path, events: list[Message], parent: str | None) -> list[Message]:
     """`events` of the transcript at `path`, each as an erase left it in a neighbouring session, if one did."""
     erasure = next(store.read_back(ERASURES), None)
     older = {event.source: event.at for event in events if erasure and event.at <= erasure.written}
     if not older:
         return events
-    bodies = {
-        stored.source: {key: value for key, value in stored.body.items() if key != "bookmark"}
+    copies: dict[str | None, Message] = {
+        stored.source: stored
         for log in _rewritten_neighbours(store, path)
         if (first := log.message(1)) and first.at <= max(older.values())
         if (last := log.message(log.head().messages)) and last.at >= min(older.values())
-        for stored in store.read(log.name)
-        if older.get(stored.source) == stored.at
+        for stored in log.read()
+        if isinstance(stored, Message) and older.get(stored.source) == stored.at
     }
     if parent and (erased_at := _erased_whole(SessionLog(store, parent))):
-        bodies |= {source: {"erased": True} for source, at in older.items() if at <= erased_at}
-    return [replace(event, body=bodies.get(event.source, event.body)) for event in events]
+        copies |= {source: Message(erased=True) for source, at in older.items() if at <= erased_at}
+    return [
+        replace(copies[e.source], at=e.at, origin=e.origin, source=e.source, bookmark=None, stored=None)
+        if e.source in copies
+        else e
+        for e in events
+    ]
 
 
 def _erased_whole(log: SessionLog) -> datetime | None:
-    events = log.store.read_back(log.name) if log.head().generation else ()
-    return next((event.written for event in events if event.kind == "erasure" and event.body.get("whole")), None)
+    events = log.read_back() if log.head().generation else ()
+    return next((event.written for event in events if isinstance(event, Erasure) and event.whole), None)
 
 
 def _rewritten_neighbours(store: Store, path: Path) -> Iterator[SessionLog]:

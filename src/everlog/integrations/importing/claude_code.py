@@ -4,18 +4,15 @@ import re
 from datetime import datetime
 from typing import Self
 
-from everlog.core.records import Event, Json, Origin
+from everlog.core.records import Json, Origin
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
-from everlog.integrations.importing.parser import OUR_OWN, Transcript, texts, without_injections
-from everlog.log.session_log import without_notices
-
-_NOTICE = re.compile(
-    r"<(?:(?P<context>system-reminder|ide_\w+)|command-(?:name|message)|local-command-\w+|bash-std\w+"
-    r"|[\w-]+-notification|teammate-message|user-prompt-submit-hook)\b|\[Request interrupted by user"
+from everlog.integrations.importing.parser import OUR_OWN, TranscriptParser, is_from_host, texts, without_injections
+from everlog.log.events import (
+    Message,
 )
-"""How the host's own texts begin. Only `context` is put before a prompt: what follows another tag is the host's too."""
-_COMMAND_WITH_WORDS = re.compile(r"<command-args>\s*[^\s<]+\s+[^\s<]")
+
+_INTERRUPTED = r"\[Request interrupted by user[^\]]*\]\s*\Z"
 _REJECTED = "The user doesn't want to proceed with this tool use."
 _SAID = "the user said:\n"
 _LONGEST_WAIT = 100
@@ -24,7 +21,7 @@ _NAMES_DENIALS = (2, 1, 358)
 """From this version on, a line is known to say who denied a tool call."""
 
 
-class ClaudeCode(Transcript):
+class ClaudeCode(TranscriptParser):
     HOST = "claude-code"
     FORMAT = "anthropic"
     REPEATS_LINES = True
@@ -49,7 +46,7 @@ class ClaudeCode(Transcript):
             return cls(f"{session}-agent-{agent}", string(line.get("cwd")), fallback, parent=session)
         return cls(session, string(line.get("cwd")), fallback)
 
-    def read(self, line: Json) -> list[Event] | str:
+    def read(self, line: Json) -> list[Message] | str:
         kind, attachment = string(line.get("type")), mapping(line.get("attachment"))
         self._lines_queued += kind in ("user", "assistant")
         if kind == "queue-operation":
@@ -67,7 +64,7 @@ class ClaudeCode(Transcript):
         origin: Origin | None = "system" if line.get("isApiErrorMessage") else None
         return [*self._typed_meanwhile(), self.event(message, self._id(line), line.get("timestamp"), origin)]
 
-    def _said(self, line: Json, message: Json) -> list[Event] | str:
+    def _said(self, line: Json, message: Json) -> list[Message] | str:
         kept = without_injections(message)
         if kept is None:
             return OUR_OWN
@@ -95,7 +92,7 @@ class ClaudeCode(Transcript):
             self._queue.remove(next((q for q in self._queue if q.get("content") == said), self._queue[0]))
         self._taken -= 1
 
-    def _typed_meanwhile(self) -> list[Event]:
+    def _typed_meanwhile(self) -> list[Message]:
         count, self._taken = max(self._taken, 0), 0
         taken, self._queue = self._queue[:count], self._queue[count:]
         read = (self._said(q, {"role": "user", "content": q["content"]}) for q in taken if q.get("content"))
@@ -107,20 +104,9 @@ def _origin(line: Json, message: Json) -> Origin | None:
     if any(block.get("type") == "tool_result" for block in blocks(message["content"])):
         return None
     is_flagged = line.get("isMeta") or line.get("isCompactSummary") or line.get("promptSource") == "system"
-    said = texts(message)
-    if is_flagged or (said and all(map(_is_notice, said))):
+    if is_flagged or is_from_host(message, _INTERRUPTED):
         return "system"
     return "agent" if line.get("isSidechain") else None  # A subagent is briefed by the agent that started it.
-
-
-def _is_notice(text: str) -> bool:
-    """A slash command or a reminder is the host's, unless the user wrote a request after it."""
-    if not _NOTICE.match(text.lstrip()):
-        return False
-    if all(tag["context"] for tag in _NOTICE.finditer(text)):
-        words = without_notices(text)
-        return not words or bool(_NOTICE.match(words))
-    return not (text.startswith("<command-") and _COMMAND_WITH_WORDS.search(text))
 
 
 def _typed(line: Json, message: Json) -> str | None:

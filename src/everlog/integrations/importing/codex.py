@@ -1,22 +1,22 @@
 """Codex's transcripts, which it calls rollouts."""
 
-import re
 from datetime import datetime
 from typing import Self
 
-from everlog.core.records import Event, Json, Origin
+from everlog.core.records import Json, Origin
 from everlog.formats.content import mapping, string
-from everlog.integrations.importing.parser import OUR_OWN, Transcript, texts, without_injections
+from everlog.integrations.importing.parser import OUR_OWN, TranscriptParser, is_from_host, without_injections
 from everlog.integrations.importing.reading import time_of
-
-_LABELS = "internal_chat_message_metadata_passthrough"
-_NOTICE = re.compile(
-    r"\s*(?:<(?:environment_context|user_instructions|turn_aborted|subagent_notification|user_shell_command"
-    r"|user_action|skill|hook_prompt)\b|# AGENTS\.md instructions)"
+from everlog.log.events import (
+    Message,
 )
 
+_LABELS = "internal_chat_message_metadata_passthrough"
+_OPENINGS = r"<(?:user_instructions|user_action|skill)>(?:\n|\Z)|# AGENTS\.md instructions"
+"""How Codex's own texts begin, where the tag is too ordinary to be taken for a host's in any other session."""
 
-class Codex(Transcript):
+
+class Codex(TranscriptParser):
     HOST = "codex"
     FORMAT = "responses"
     _has_bare_items = False
@@ -35,7 +35,7 @@ class Codex(Transcript):
         reader._is_briefed_by_agent = "subagent" in mapping(meta.get("source")) and not meta.get("forked_from_id")
         return reader
 
-    def read(self, line: Json) -> list[Event] | str:
+    def read(self, line: Json) -> list[Message] | str:
         kind = string(line.get("type"))
         is_bare = self._has_bare_items and kind and "payload" not in line
         item = line if is_bare else mapping(line.get("payload"))
@@ -54,9 +54,9 @@ class Codex(Transcript):
         """Who really speaks in an item that has the user's role. None leaves it to the message."""
         if item.get("role") != "user":
             return None
-        labels, said = mapping(item.get(_LABELS)).get("content_item_kinds"), texts(item)
+        labels = mapping(item.get(_LABELS)).get("content_item_kinds")
         if isinstance(labels, list) and labels and "unknown" not in labels:
             is_notice = not any(string(label).startswith("user.") for label in labels)
         else:
-            is_notice = bool(said) and all(map(_NOTICE.match, said))
+            is_notice = is_from_host(item, _OPENINGS)
         return "system" if is_notice else "agent" if self._is_briefed_by_agent else None

@@ -12,7 +12,7 @@ from typing import Any
 
 from everlog import formats
 from everlog.core.errors import ConflictError, EverlogError
-from everlog.core.records import Event, Head, Json, SessionSettings
+from everlog.core.records import Head, Json, SessionSettings
 from everlog.formats import Format
 from everlog.formats.content import mapping, string
 from everlog.integrations.importing.names import usable_name
@@ -28,8 +28,10 @@ from everlog.integrations.importing.reading import (
     opened,
     time_of,
 )
-from everlog.log.session_log import SessionLog, message_event, settings_event
-from everlog.log.sync import Likeness, likeness
+from everlog.log.events import Message, SettingsChanged
+from everlog.log.session_log import SessionLog
+from everlog.log.speakers import new_message
+from everlog.log.sync import Match, compare
 from everlog.store import Store
 
 _SPACE = re.compile(r"\s*")
@@ -47,7 +49,7 @@ class _Events:
     start: datetime
     report: FileReport
 
-    def __iter__(self) -> Iterator[Event]:
+    def __iter__(self) -> Iterator[Message]:
         report, at = FileReport(""), self.start
         for number, (where, item) in enumerate(self.items(report), 1):
             try:
@@ -59,7 +61,7 @@ class _Events:
                 report.skip(OUR_OWN)
                 continue
             at = time_of(message.get("timestamp") or message.get("created_at")) or at
-            yield message_event(message, privacy="private", at=at, source=f"item/{number}")
+            yield new_message(message, privacy="private", at=at, source=f"item/{number}")
         self.report.include(report)
 
 
@@ -173,7 +175,7 @@ def store_run(store: Store, run: Run, path: Path, report: FileReport) -> None:
                 if passed is not None:
                     _append(log, head, events, new, report)
                     report.sessions.append(log.session)
-                    if erased := passed["reworded"] + passed["unknown"]:
+                    if erased := passed["redacted"] + passed["unknown"]:
                         report.skip(WAS_ERASED, erased)
                     return
         except ConflictError:  # Another importer got further. Compare again.
@@ -194,27 +196,27 @@ def _candidates(store: Store, name: str, path: str | None) -> Iterator[SessionLo
     yield from numbered(len(taken) + 1)
 
 
-def _pass_stored(log: SessionLog, head: Head, events: Iterator[Event], path: str | None) -> Counter[Likeness] | None:
+def _pass_stored(log: SessionLog, head: Head, events: Iterator[Message], path: str | None) -> Counter[Match] | None:
     """Move `events` past the session's messages. None if they are another conversation: lists have no ids to go by."""
     settings = log.settings(head)
     if not settings or not (settings.imported_from or head.generation):
         return None
-    stored = (e for e in log.store.read(log.name) if e.kind == "message" and e.head.seq <= head.seq)
-    passed: Counter[Likeness] = Counter()
+    stored = (e for e in log.read() if isinstance(e, Message) and e.head.seq <= head.seq)
+    passed: Counter[Match] = Counter()
     for old, new in zip(stored, events, strict=False):
-        found = likeness(old.body.get("message"), new.body["message"])
+        found = compare(old.message or None, new.message)
         # With no source, the conversation went on in everlog. And only `erase` rewrites a log.
         if old.source is None or found == "different" or (found != "equal" and not head.generation):
             return None
         passed[found] += 1
-    is_known = passed["equal"] or passed["reworded"] or settings.imported_from == path
+    is_known = passed["equal"] or passed["redacted"] or settings.imported_from == path
     return passed if is_known or not passed else None
 
 
-def _append(log: SessionLog, head: Head, events: Iterator[Event], new: SessionSettings, report: FileReport) -> None:
+def _append(log: SessionLog, head: Head, events: Iterator[Message], new: SessionSettings, report: FileReport) -> None:
     # The format may only show once a list has grown past its plain first messages.
     settings = replace(log.settings(head) or new, format=new.format)
     while batch := [replace(event, privacy=settings.privacy) for event in islice(events, _BATCH)]:
-        opening = [] if settings == log.settings(head) else [settings_event(settings)]
-        head = log.append(opening + batch, expected=head)[-1].head
+        opening = [] if settings == log.settings(head) else [SettingsChanged.to(settings)]
+        head = log.append([*opening, *batch], expected=head)[-1]
         report.added += len(batch)

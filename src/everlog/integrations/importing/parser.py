@@ -1,19 +1,28 @@
 """What the readers of the coding agents' transcripts have in common."""
 
+import re
 from abc import ABC, abstractmethod
 from datetime import datetime
 from typing import ClassVar, Self
 
 from everlog import formats
-from everlog.core.escaping import is_wrapped
-from everlog.core.records import Event, FormatName, Json, Origin
+from everlog.core.records import FormatName, Json, Origin
 from everlog.formats.content import blocks, string
 from everlog.integrations.importing.names import usable_name
 from everlog.integrations.importing.reading import time_of
-from everlog.log.session_log import message_event, without_notices
+from everlog.log.events import (
+    Message,
+)
+from everlog.log.speakers import (
+    new_message,
+    speakers_in,
+    split_user_text,
+)
+
+OUR_OWN = "everlog's own injections"
 
 
-class Transcript(ABC):
+class TranscriptParser(ABC):
     """Turns one host's lines into message events, in the order of the file."""
 
     HOST: ClassVar[str]
@@ -36,7 +45,7 @@ class Transcript(ABC):
         """A reader for the file, if `line` shows it to be this host's and tells its session."""
 
     @abstractmethod
-    def read(self, line: Json) -> list[Event] | str:
+    def read(self, line: Json) -> list[Message] | str:
         """The line's messages, or why it has none. Raises `EverlogError` for a message that is not whole."""
 
     @property
@@ -46,10 +55,10 @@ class Transcript(ABC):
 
     def event(
         self, message: Json, source: str, at: object, origin: Origin | None = None, typed: str | None = None
-    ) -> Event:
+    ) -> Message:
         checked = formats.checked(message, formats.named(self.FORMAT))
         self.at, self.source = time_of(at) or self.at, source
-        return message_event(checked, privacy="private", at=self.at, source=source, origin=origin, typed=typed)
+        return new_message(checked, privacy="private", at=self.at, source=source, origin=origin, typed=typed)
 
     def numbered(self, name: str) -> str:
         """A source id for a message that has none: `name`, and its place among neighbours of the same name."""
@@ -57,33 +66,28 @@ class Transcript(ABC):
         return f"{name}/{int(count) + 1 if previous == name and count.isdecimal() else 1}"
 
 
-# What everlog injected comes back in a transcript, and must not be stored as if someone had said it.
-
-OUR_OWN = "everlog's own injections"
-
-
 def texts(message: Json) -> list[str]:
     return [string(block["text"]) for block in blocks(message.get("content")) if "text" in block]
 
 
 def without_injections(message: Json) -> Json | None:
-    """None if the message holds only what everlog itself put there."""
-    if message.get("role") == "assistant" or not any(map(_is_ours, texts(message))):
+    """`message` without what everlog itself put into it. None if nothing else is left."""
+    if message.get("role") == "assistant" or not any("everlog" in speakers_in(text) for text in texts(message)):
         return message
     kept = [rest for block in blocks(message["content"]) if (rest := _without_ours(block))]
     return message | {"content": kept} if kept else None
 
 
+def is_from_host(message: Json, openings: str) -> bool:
+    """Whether a message in the user's role holds only notices. `openings` matches those peculiar to this host."""
+    said = texts(message)
+    return bool(said) and all(re.match(openings, text.lstrip()) or speakers_in(text) == {"system"} for text in said)
+
+
 def _without_ours(block: Json) -> Json | None:
-    """The user's own words may follow a reminder, or a handoff that they pasted, in the same text."""
-    text = string(block.get("text"))
-    if not _is_ours(text):
+    """The user's own words may share a text with a hook's output, or with a handoff that they pasted."""
+    pieces = split_user_text(string(block.get("text")))
+    if all(origin != "everlog" for origin, _ in pieces):
         return block
-    words = without_notices(text)
-    return block | {"text": words} if words else None
-
-
-def _is_ours(text: str) -> bool:
-    if text.startswith("<system-reminder>"):  # Claude Code wraps a hook's output once more.
-        return "\n</everlog-" in text
-    return is_wrapped(text)
+    rest = "".join(text for origin, text in pieces if origin != "everlog").strip()
+    return block | {"text": rest} if rest else None

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from everlog.core.errors import EverlogError
-from everlog.core.records import Event, FormatName
+from everlog.core.records import FormatName
 from everlog.core.times import utc
+from everlog.log.events import Message
 
 WAS_ERASED = "erased in the store"
 """Why messages of a list are passed over."""
@@ -27,7 +28,7 @@ class Run:
 
     name: str
     format: FormatName
-    events: Iterable[Event]
+    events: Iterable[Message]
 
 
 @dataclass(slots=True)

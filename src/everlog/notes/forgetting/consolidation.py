@@ -7,17 +7,22 @@ from itertools import chain, islice
 
 from everlog.core.errors import ConflictError, EverlogError, NotFoundError
 from everlog.core.masking import mask
-from everlog.core.records import Event
 from everlog.core.settings import NotesSettings
 from everlog.core.visibility import Reader
+from everlog.log.events import Message, Retention
 from everlog.log.session_log import SessionLog, latest_sessions
+from everlog.log.space_logs import (
+    Consolidated,
+    FileChanged,
+    history_log,
+)
 from everlog.notes import locations, lookup, rules
 from everlog.notes.forgetting import decay, rollup
 from everlog.notes.history import Revision, change_in, file_event
 from everlog.notes.markdown.page import Page
 from everlog.notes.note import Author, Change, Judge, Note, Report, Summarise
 from everlog.notes.storage import NoteStorage, Snapshot
-from everlog.store import ARCHIVE, HISTORY, Store, is_empty
+from everlog.store import ARCHIVE, Store, is_empty
 
 _MAX_JUDGED = 50
 
@@ -49,10 +54,10 @@ class Consolidation:
         for undated in chain(self._journals(warnings), self._sessions()):
             event = replace(undated, at=self.now)
             if not self.dry_run:
-                store.append(HISTORY, [event])
+                history_log(store).append([event])
             retired += [change_in(event, self.reader)] if self.reader.may_see(event.privacy) else []
         if not self.dry_run:
-            store.append(HISTORY, [Event("consolidation", {}, self.now)])
+            history_log(store).append([Consolidated(at=self.now)])
         warnings = warnings if self.reader.may_see("private") else []
         return Report(retired=tuple(retired), warnings=tuple(warnings), dry_run=self.dry_run)
 
@@ -110,7 +115,7 @@ class Consolidation:
             (old, new) for old, new in islice(allowed, _MAX_JUDGED) if self.judge(mask(old.text), mask(new.text))
         )
 
-    def _journals(self, warnings: list[str]) -> Iterator[Event]:
+    def _journals(self, warnings: list[str]) -> Iterator[FileChanged]:
         store, days = self.storage.store, self.settings.journal_days
         restored = self.storage.history.known().used
         weeks = rollup.due_weeks(store, self.now, timedelta(days=days), restored, ours_only=not self.is_asked_for)
@@ -128,14 +133,15 @@ class Consolidation:
                 why = f"It is over {days} days old. {digest} has its digest."
                 yield file_event("retired", path, "everlog", "local" if is_local else "private", why=why)
 
-    def _sessions(self) -> Iterator[Event]:
+    def _sessions(self) -> Iterator[FileChanged]:
         store, days = self.storage.store, self.settings.session_days
         for log in latest_sessions(store) if days else ():
-            last = next((e for e in store.read_back(log.name) if e.kind in ("message", "retention")), None)
-            if last is None or last.body.get("retired") or self.now - last.at <= timedelta(days=days):
+            last = next((e for e in log.read_back() if isinstance(e, Message | Retention)), None)
+            is_retired = isinstance(last, Retention) and last.retired
+            if last is None or is_retired or self.now - last.at <= timedelta(days=days):
                 continue
             if not self.dry_run:
-                log.append([Event("retention", {"retired": True}, self.now, privacy=last.privacy)])
+                log.append([Retention(retired=True, at=self.now, privacy=last.privacy)])
             why = (
                 f"Session {log.session} was last used {(self.now - last.at).days} days ago, and leaves default search."
             )
@@ -156,13 +162,13 @@ def restore_file(store: Store, path: str, reader: Reader, author: Author) -> Cha
 
 def restore_session(store: Store, session: str, reader: Reader, author: Author) -> Change:
     log = SessionLog(store, session)
-    last = next((event for event in store.read_back(log.name) if event.kind == "retention"), None)
-    if last is None or not last.body.get("retired") or not reader.may_see(last.privacy, session=session):
+    last = next((event for event in log.read_back() if isinstance(event, Retention)), None)
+    if last is None or not last.retired or not reader.may_see(last.privacy, session=session):
         raise NotFoundError(f"There is no retired session {session}. `everlog consolidate` names what it retires.")
-    log.append([Event("retention", {"retired": False}, privacy=last.privacy)])
+    log.append([Retention(retired=False, privacy=last.privacy)])
     return _recorded(store, file_event("restored", log.ref(1), author, last.privacy), reader)
 
 
-def _recorded(store: Store, event: Event, reader: Reader) -> Change:
-    store.append(HISTORY, [event])
+def _recorded(store: Store, event: FileChanged, reader: Reader) -> Change:
+    history_log(store).append([event])
     return change_in(event, reader)

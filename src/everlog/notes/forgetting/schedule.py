@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from datetime import datetime, timedelta
 
 from everlog.core.errors import BusyError, EverlogError
-from everlog.core.records import Event
 from everlog.core.times import now
+from everlog.log.space_logs import Consolidated, history_log
 from everlog.store import HISTORY, Store, report
 
 
@@ -21,11 +21,11 @@ class Schedule:
         if not self._interval or (self._not_before and now() < self._not_before):
             return False
         since = now()
-        for event in self._store.read_back(HISTORY):
+        for event in history_log(self._store).read_back():
             since = event.written
             if now() - since > self._interval:
                 return True
-            if event.kind == "consolidation":
+            if isinstance(event, Consolidated):
                 break
         self._not_before = since + self._interval
         return False
@@ -33,7 +33,7 @@ class Schedule:
     def run_if_due(self, run: Callable[[], None]) -> None:
         try:
             if self._interval and not self._store.head(HISTORY).seq:
-                self._store.append(HISTORY, [Event("consolidation", {})])  # The first run is counted from here.
+                history_log(self._store).append([Consolidated()])  # The first run is counted from here.
             if self.is_due():
                 self._run_alone(run)
         except EverlogError as error:

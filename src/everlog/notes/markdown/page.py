@@ -42,7 +42,10 @@ class Section(NamedTuple):
         return bool(self.level) and self.end - self.start == 1
 
     def is_visible(self, reader: Reader) -> bool:
-        return reader.may_see(self.privacy, session=self.fields.get("session"), only_agent=self.fields.get("agent"))
+        session, agent = self.fields.get("session"), self.fields.get("agent")
+        return reader.may_see(
+            self.privacy, kind="note" if "id" in self.fields else "file", session=session, agent=agent
+        )
 
     def ref(self, path: str) -> str:
         return f"{path}:{self.end}" if self.end - self.start == 1 else f"{path}:{self.start + 1}-{self.end}"

@@ -14,13 +14,12 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from everlog.admin import AdminMemory
 from everlog.core.errors import BusyError, ConflictError, EverlogError, NotFoundError
-from everlog.core.visibility import Reader
 from everlog.server.ui.guard import Guard
 from everlog.server.ui.pages import finding, notes, overview, session
 from everlog.server.ui.rendering import problem
 from everlog.server.ui.visit import Visit
-from everlog.space import Space
 
 Page = Callable[[Visit], Response]
 
@@ -47,13 +46,13 @@ _REMEDIES = {
 }
 
 
-def inspector(space: Space, reader: Reader, token: str) -> ASGIApp:
-    """The pages of `space`, for the one browser that first opens `/?token=TOKEN`."""
+def inspector(memory: AdminMemory, token: str) -> ASGIApp:
+    """The pages of `memory`, for the one browser that first opens `/?token=TOKEN`."""
 
     def route(path: str, page: Page, method: str) -> Route:
         async def endpoint(request: Request) -> Response:
             fields = await _form(request) if method == "POST" else dict(request.query_params)
-            return await run_in_threadpool(page, Visit(space, reader, fields))
+            return await run_in_threadpool(page, Visit(memory, fields))
 
         return Route(path, endpoint, methods=[method])
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from everlog.admin import AdminMemory
 from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.visibility import Reader
-from everlog.space import Space
 
 T = TypeVar("T")
 
@@ -22,9 +22,12 @@ class Paged(Generic[T]):
 
 @dataclass(frozen=True, slots=True)
 class Visit:
-    space: Space
-    reader: Reader
+    memory: AdminMemory
     fields: Mapping[str, str]
+
+    @property
+    def reader(self) -> Reader:
+        return self.memory.reader
 
     def text(self, name: str) -> str:
         if name not in self.fields:

@@ -8,20 +8,33 @@ from datetime import datetime
 from pathlib import Path
 
 from everlog.core.errors import EverlogError
-from everlog.core.records import Document, Event, Head, Privacy
+from everlog.core.records import Document, Head, Privacy, Record
 from everlog.core.times import local
 from everlog.core.visibility import Reader
 from everlog.formats.content import map_strings
+from everlog.log.events import (
+    Event,
+    Message,
+    Observation,
+    decode,
+    encode,
+)
+from everlog.log.redaction import has_words, placeholder, redacted, tombstone
 from everlog.log.session_log import SessionLog
+from everlog.log.space_logs import (
+    FileChanged,
+    history_log,
+)
 from everlog.notes.history import revision_in
 from everlog.notes.lookup import visible_part
 from everlog.notes.storage import NoteStorage
 from everlog.store import ARCHIVE, HISTORY, SESSIONS, SETTINGS_FILE, Store, lines
 from everlog.store.disk import explained, replacing
 from everlog.upkeep.archive import format
-from everlog.upkeep.redaction import WORDLESS, redact_document, redact_message, redact_revision, tombstone
+from everlog.upkeep.redaction import redact_document, redact_revision
 
 _MAX_GAP = 100_000
+_END = "end"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -86,7 +99,7 @@ def _documents(store: Store, paths: list[str], reader: Reader, left_out: list[st
             left_out.append(str(error) if reader.is_person else "A file cannot be read. Run `everlog status --check`.")
 
 
-def _write_log(zip: zipfile.ZipFile, log: str, events: Iterator[Event]) -> Head:
+def _write_log(zip: zipfile.ZipFile, log: str, events: Iterator[Record]) -> Head:
     last = next(events, None)
     if last is None:
         return Head()
@@ -97,63 +110,64 @@ def _write_log(zip: zipfile.ZipFile, log: str, events: Iterator[Event]) -> Head:
     return last.head
 
 
-def _filled(store: Store, log: str, left_out: list[str]) -> Iterator[Event]:
-    """A log's events, with a tombstone for each that is damaged or missing, so that every ref keeps its meaning."""
+def _filled(store: Store, log: str, left_out: list[str]) -> Iterator[Record]:
+    """A log's records, with a tombstone for each that is damaged or missing, so that every ref keeps its meaning."""
     end = store.head(log)
     head, missing = Head(generation=end.generation), 0
-    for event in _and_end(store.read(log), end):
-        gap, messages = event.head.seq - head.seq - 1, event.head.messages - head.after(event.kind).messages
+    for record in _and_end(store.read(log), end):
+        gap, messages = record.head.seq - head.seq - 1, record.head.messages - head.after(record.kind).messages
         if not 0 <= messages <= gap <= _MAX_GAP:
             raise EverlogError(f"The events of {log} are out of order. `everlog status --check` says where.")
-        for kind in ["message"] * messages + ["lost"] * (gap - messages):
-            head = head.after(kind)
-            yield Event(kind, {"erased": True}, event.at, "everlog", event.privacy, None, event.written, head)
+        for filler in (placeholder(record, is_message=at < messages) for at in range(gap)):
+            yield filler.placed(head := head.after(filler.kind))
         missing += gap
-        if event.kind != "end":
-            yield event.placed(head := head.after(event.kind))
+        if record.kind != _END:
+            yield record.placed(head := head.after(record.kind))
     if missing:
         left_out.append(f"{log} has {missing:,} damaged or missing events. Tombstones keep their places.")
 
 
-def _and_end(events: Iterator[Event], end: Head) -> Iterator[Event]:
+def _and_end(events: Iterator[Record], end: Head) -> Iterator[Record]:
     """Damaged lines at the end of a log count too, so a made-up event marks where it stops."""
-    last = Event("end", {})
+    last = Record(_END, {})
     for last in events:
         yield last
     if last.head.seq < end.seq:
-        yield replace(last, kind="end", head=end.after("end"))
+        yield replace(last, kind=_END, head=end.after(_END))
 
 
-def _seen(store: Store, log: str, reader: Reader, paths: Collection[str], left_out: list[str]) -> Iterator[Event]:
+def _seen(store: Store, log: str, reader: Reader, paths: Collection[str], left_out: list[str]) -> Iterator[Record]:
     if log == HISTORY:
         head = Head()
         for event in _seen_revisions(store, reader, paths):
-            yield redact_revision(event, reader.shown).placed(head := head.after(event.kind))
+            record = encode(redact_revision(event, reader.shown))
+            yield record.placed(head := head.after(record.kind))
     elif log.startswith(SESSIONS):
         settings = SessionLog(store, log.removeprefix(SESSIONS)).settings()
         if settings and reader.may_see(settings.privacy):
-            yield from (_seen_event(event, reader) for event in _filled(store, log, left_out))
+            yield from (encode(_seen_event(decode(record), reader)) for record in _filled(store, log, left_out))
 
 
 def _seen_event(event: Event, reader: Reader) -> Event:
     """Compactions and injections hold notes that were for the session alone, or have been hidden since."""
-    if event.erased or event.kind in WORDLESS:
-        return event
-    if not reader.may_see(event.privacy) or event.kind not in ("message", "observation"):
-        return tombstone(event)
-    if event.kind == "observation":
-        return replace(event, body=map_strings(event.body, reader.shown))
-    return redact_message(event, reader.shown)
+    match event:
+        case _ if not has_words(event):
+            return event
+        case Message() if reader.may_see(event.privacy):
+            return redacted(event, reader.shown)
+        case Observation() if reader.may_see(event.privacy):
+            return replace(event, text=reader.shown(event.text), lines=map_strings(event.lines, reader.shown))
+    return tombstone(event)
 
 
 def _seen_revisions(store: Store, reader: Reader, paths: Collection[str]) -> Iterator[Event]:
     """The revisions of notes and files that the reader could see then, and still can."""
     notes = NoteStorage(store).snapshot()
-    for event in store.read(HISTORY):
+    for event in history_log(store).read():
         if revision := revision_in(event):
             is_seen = revision.note.is_visible(reader) and notes.get(revision.note.ref, reader) is not None
         else:
-            path = event.body.get("ref", "")
+            path = event.ref if isinstance(event, FileChanged) else ""
             is_seen = reader.may_see(event.privacy) and (path in paths or ARCHIVE + path in paths)
         if is_seen:
             yield event

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from everlog.core.errors import EverlogError
-from everlog.core.records import Document, Event, Head
+from everlog.core.records import Document, Head, Record
 from everlog.core.refs import check_name
 from everlog.core.settings import read_settings
 from everlog.store import ERASURES, SESSIONS, SETTINGS_FILE, Store, lines
@@ -109,11 +109,11 @@ def _described(log: str) -> str:
     return f"session {log.removeprefix(SESSIONS)}" if log.startswith(SESSIONS) else f"{log} log"
 
 
-def _content(event: Event | None) -> Event | None:
+def _content(event: Record | None) -> Record | None:
     return event and event.placed(replace(event.head, generation=0))
 
 
-def _events(zip: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[tuple[Event, int]]:
+def _events(zip: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[tuple[Record, int]]:
     """Each event, and its size in bytes."""
     head = Head()
     with zip.open(member) as file:
@@ -136,7 +136,7 @@ def _document(zip: zipfile.ZipFile, member: zipfile.ZipInfo) -> Document:
         return Document(path, file.read(member.file_size), modified)
 
 
-def _restore_log(store: Store, log: str, events: Iterator[tuple[Event, int]]) -> int:
+def _restore_log(store: Store, log: str, events: Iterator[tuple[Record, int]]) -> int:
     """Append the events that the store lacks. Return how many of them are messages."""
     start = head = store.head(log)
     for batch in _batches(islice(events, head.seq, None)):
@@ -148,9 +148,9 @@ def _restore_log(store: Store, log: str, events: Iterator[tuple[Event, int]]) ->
     return head.messages - start.messages
 
 
-def _batches(events: Iterator[tuple[Event, int]]) -> Iterator[list[Event]]:
+def _batches(events: Iterator[tuple[Record, int]]) -> Iterator[list[Record]]:
     """The first event of a rewritten log comes alone, so that its rewrites have next to nothing to copy."""
-    batch: list[Event] = []
+    batch: list[Record] = []
     room = _BATCH_BYTES
     for event, size in events:
         batch.append(event)

@@ -6,7 +6,21 @@ from dataclasses import replace
 
 from everlog import formats
 from everlog.core.escaping import WRAPPED
-from everlog.core.records import ERASED, Document, Event
+from everlog.core.records import ERASED, Document
+from everlog.log.events import (
+    Checkpoint,
+    Compaction,
+    Event,
+    Injection,
+    Message,
+    Observation,
+)
+from everlog.log.redaction import has_words, redacted, tombstone
+from everlog.log.space_logs import (
+    FileChanged,
+    NoteChanged,
+    NotesUsed,
+)
 from everlog.notes import locations
 from everlog.notes.history import revision_in
 from everlog.notes.links import file_of
@@ -15,18 +29,9 @@ from everlog.notes.markdown.outline import line_ending
 from everlog.notes.markdown.page import Page, Section
 from everlog.store import ARCHIVE
 from everlog.upkeep.erasing.target import Affected, Target
-from everlog.upkeep.redaction import (
-    WORDLESS,
-    redact_document,
-    redact_message,
-    redact_revision,
-    tombstone,
-    with_text,
-)
+from everlog.upkeep.redaction import redact_document, redact_revision, with_text
 
 Clean = Callable[[Event], Event]
-
-_SAID = ("message", "observation")
 
 
 def without_target(target: Target, session: str) -> Clean:
@@ -39,47 +44,52 @@ def without_copies(affected: Affected) -> Clean:
     def unwrapped(text: str) -> str:
         return re.sub(WRAPPED, lambda found: ERASED if affected.is_cited_in(found[0]) else found[0], text)
 
-    def message(event: Event) -> Event:
+    def message(event: Message) -> Event:
         text = formats.values(event.body)
-        return redact_message(event, unwrapped) if "<everlog-" in text and affected.is_cited_in(text) else event
+        return redacted(event, unwrapped) if "<everlog-" in text and affected.is_cited_in(text) else event
 
-    return _with_derived(message, lambda e: e.kind != "observation" and affected.is_cited_in(formats.values(e.body)))
+    def is_copy(event: Event) -> bool:
+        return not isinstance(event, Observation) and affected.is_cited_in(formats.values(event.body))
+
+    return _with_derived(message, is_copy)
 
 
 def cleaned_revision(target: Target, affected: Affected, event: Event) -> Event:
-    """An event of the history log."""
-    if event.erased:
-        return event
-    if event.kind == "use":
-        refs = [ref for ref in event.body["refs"] if not (ref in affected.notes and ref.startswith("note:t"))]
-        return event if refs == event.body["refs"] else replace(event, body={"refs": refs})
-    if target.file and event.body.get("ref", "").removeprefix(ARCHIVE) == target.file.path:
-        return tombstone(event)
-    revision = revision_in(event)
-    if revision and revision.note.ref in affected.lost_notes:
-        return tombstone(event)
-    if revision and revision.note.quote and affected.has_message_in(revision.note.source or ""):
-        fields = {name: value for name, value in event.body["note"].items() if name != "quote"}
-        event = replace(event, body=event.body | {"note": fields})
-    cleaned = redact_revision(event, target.removed)
-    # The ref of a typed note is a checksum of its words.
-    return tombstone(event) if revision and revision.note.typed and target.is_in(revision.note.text) else cleaned
+    """An event of the history log. The ref of a typed note is a checksum of its words, so it has to go with them."""
+    match event:
+        case NotesUsed():
+            refs = [ref for ref in event.refs if not (ref in affected.notes and ref.startswith("note:t"))]
+            return event if refs == event.refs else replace(event, refs=refs)
+        case FileChanged() if target.file and event.ref.removeprefix(ARCHIVE) == target.file.path:
+            return tombstone(event)
+        case NoteChanged() if revision := revision_in(event):
+            note = revision.note
+            if note.ref in affected.lost_notes or (note.typed and target.is_in(note.text)):
+                return tombstone(event)
+            if note.quote and affected.has_message_in(note.source or ""):
+                event = replace(event, note={name: value for name, value in event.note.items() if name != "quote"})
+    return redact_revision(event, target.removed)
 
 
-def _with_derived(message: Clean, has_to_go: Callable[[Event], bool]) -> Clean:
+def _with_derived(message: Callable[[Message], Event], has_to_go: Callable[[Event], bool]) -> Clean:
     """For one pass over a log. A summary may hold a clipped copy of anything before it, so later ones go too."""
-    stale: set[str] = set()
+    has_changed = has_speech_changed = False
 
     def clean(event: Event) -> Event:
-        if event.erased or event.kind in WORDLESS:
-            return event
-        if event.kind == "message":
-            new = message(event)
-        else:
-            kind = "compaction" if event.body.get("compacted") else event.kind  # A hook's digest is an injection.
-            new = tombstone(event) if kind in stale or has_to_go(event) else event
-        if new is not event:
-            stale.update(("compaction",), ("observation", "checkpoint") if event.kind in _SAID else ())
+        nonlocal has_changed, has_speech_changed
+        match event:
+            case _ if not has_words(event):
+                return event
+            case Message():
+                new = message(event)
+            case Compaction() | Injection(compacted=True) if has_changed:
+                new = tombstone(event)
+            case Observation() | Checkpoint() if has_speech_changed:
+                new = tombstone(event)
+            case _:
+                new = tombstone(event) if has_to_go(event) else event
+        has_changed |= new is not event
+        has_speech_changed |= new is not event and isinstance(event, Message | Observation)
         return new
 
     return clean

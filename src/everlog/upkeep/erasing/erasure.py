@@ -8,12 +8,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
-from everlog.core.records import Event
 from everlog.core.visibility import Reader
-from everlog.log.session_log import SessionLog
+from everlog.log.events import Erasure
+from everlog.log.session_log import Log, SessionLog
+from everlog.log.space_logs import (
+    EraseBegun,
+    EraseEnded,
+    erasure_log,
+    history_log,
+)
 from everlog.notes.documents import retrying
 from everlog.space import Space
-from everlog.store import ERASURES, HISTORY, SESSIONS, Store, is_empty
+from everlog.store import HISTORY, SESSIONS, Store, is_empty
 from everlog.upkeep.erasing.cleaning import Clean, cleaned_document, cleaned_revision, without_copies, without_target
 from everlog.upkeep.erasing.survey import Mention, Survey
 from everlog.upkeep.erasing.target import Target, may_hold
@@ -86,8 +92,8 @@ def erase(
 
 def is_interrupted(store: Store) -> bool:
     """Whether the last erase has begun and not ended."""
-    last = next(store.read_back(ERASURES), None)
-    return last is not None and last.kind == "begun"
+    last = next(erasure_log(store).read_back(), None)
+    return isinstance(last, EraseBegun)
 
 
 def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], list[Mention]]:
@@ -95,7 +101,7 @@ def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], 
     store = space.store
     surveys = [Survey.of(store, target, reader)]
     if not surveys[0].is_clean:
-        store.append(ERASURES, [Event("begun", {})])
+        erasure_log(store).append([EraseBegun()])
     while not surveys[-1].is_clean and len(surveys) <= _ROUNDS:
         _apply(store, target, surveys[-1])
         # Only once: a session in use goes on citing the records, and by now it cites what is left of them.
@@ -110,7 +116,7 @@ def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], 
         places = ("its terms" if trace.startswith("term:") else trace for trace in traces)
         remaining += [Mention(f"The index still has it, in {place}.", reader.is_person) for place in places]
     if is_interrupted(store):
-        store.append(ERASURES, [Event("ended", {})])
+        erasure_log(store).append([EraseEnded()])
     return surveys, remaining
 
 
@@ -122,7 +128,7 @@ def _apply(store: Store, target: Target, survey: Survey) -> None:
         for path in survey.documents:
             retrying(partial(_clean_document, store, target, survey, path))
         if store.head(HISTORY).seq and (survey.changes_history or survey.affected.notes):
-            store.rewrite(HISTORY, partial(cleaned_revision, target, survey.affected))
+            history_log(store).rewrite(partial(cleaned_revision, target, survey.affected))
     for log in survey.holding_logs:
         session = log.removeprefix(SESSIONS)
         _rewrite(store, log, without_target(target, session), is_whole=session in target.sessions)
@@ -136,8 +142,8 @@ def _rewrite(store: Store, log: str, clean: Clean, *, is_whole: bool = False) ->
     """The event that forces a compaction comes first, so that no crash leaves a changed log without it."""
     settings = SessionLog(store, log.removeprefix(SESSIONS)).settings() if log.startswith(SESSIONS) else None
     if settings:
-        store.append(log, [Event("erasure", {"whole": True} if is_whole else {}, privacy=settings.privacy)])
-    store.rewrite(log, clean)
+        Log(store, log).append([Erasure(whole=is_whole, privacy=settings.privacy)])
+    Log(store, log).rewrite(clean)
 
 
 def _clean_document(store: Store, target: Target, survey: Survey, path: str) -> None:

@@ -5,11 +5,16 @@ from dataclasses import asdict
 from typing import NamedTuple
 
 from everlog.core.errors import EverlogError
-from everlog.core.records import Document, Event
+from everlog.core.records import Document
 from everlog.core.visibility import Reader
-from everlog.log.session_log import SessionLog
+from everlog.log.events import Event, Message, Observation
+from everlog.log.session_log import Log, SessionLog
+from everlog.log.space_logs import (
+    NotesUsed,
+    history_log,
+)
 from everlog.notes import locations
-from everlog.notes.history import History
+from everlog.notes.history import History, revision_in
 from everlog.notes.lookup import visible_part
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.markdown.page import Page
@@ -87,15 +92,17 @@ class Survey:
         target, session = self._target, log.removeprefix(SESSIONS)
         if not target.phrase and not target.names(session):
             return
-        changed = list(self._changed(log, without_target(target, session)))
+        changed = list(_changed(Log(self._store, log), without_target(target, session)))
         for event in changed:
             is_visible = self._reader.may_see(event.privacy)
-            if event.kind == "message":
-                self.affected.messages.setdefault(session, set()).add(event.head.messages)
-                self.erased.append(Mention(f"{session}#{event.head.messages}", is_visible))
-            elif event.kind == "observation":
+            if isinstance(event, Message):
+                self.affected.messages.setdefault(session, set()).add(event.number)
+                self.erased.append(Mention(f"{session}#{event.number}", is_visible))
+            elif isinstance(event, Observation):
                 self.affected.observations.setdefault(session, set()).add(event.head.seq)
-        self.derived |= {(log, e.head.seq) for e in changed if e.kind != "message" and self._reader.may_see(e.privacy)}
+        self.derived |= {
+            (log, e.head.seq) for e in changed if not isinstance(e, Message) and self._reader.may_see(e.privacy)
+        }
         self.holding_logs += [log] if changed else []
         if log.startswith(SESSIONS) and (settings := SessionLog(self._store, session).settings()):
             is_visible = self._reader.may_see(settings.privacy)
@@ -165,12 +172,14 @@ class Survey:
             self.obstacles.append(Mention(f"It is in the name of {path}. Rename that file.", seen is not None))
 
     def _read_history(self) -> None:
-        for event in self._changed(HISTORY, lambda event: cleaned_revision(self._target, self.affected, event)):
+        for event in _changed(
+            history_log(self._store), lambda event: cleaned_revision(self._target, self.affected, event)
+        ):
             self.changes_history = True
-            if event.kind == "note":
-                self.affected.notes.add(event.body["ref"])
-            is_visible = self._reader.may_see(event.privacy, only_agent=event.body.get("note", {}).get("agent"))
-            self.derived |= {(HISTORY, event.head.seq)} if is_visible and event.kind != "use" else set()
+            if revision := revision_in(event):
+                self.affected.notes.add(revision.note.ref)
+            is_visible = revision.note.is_visible(self._reader) if revision else self._reader.may_see(event.privacy)
+            self.derived |= {(HISTORY, event.head.seq)} if is_visible and not isinstance(event, NotesUsed) else set()
 
     def _read_copies(self, logs: list[str]) -> None:
         if self.affected != Affected():
@@ -186,11 +195,8 @@ class Survey:
                 self.obstacles.append(Mention(f"A file could not be checked. {error}", self._reader.is_person))
             return None
 
-    def _changed(self, log: str, clean: Clean) -> Iterator[Event]:
-        return (event for event in self._store.read(log) if clean(event) is not event)
-
     def _count(self, log: str, clean: Clean) -> int:
-        changed = {(log, event.head.seq): event.privacy for event in self._changed(log, clean)}
+        changed = {(log, event.head.seq): event.privacy for event in _changed(Log(self._store, log), clean)}
         self.derived |= {place for place, privacy in changed.items() if self._reader.may_see(privacy)}
         return len(changed)
 
@@ -199,3 +205,7 @@ class Survey:
             self.has_fragments = True
             self.erased.append(Mention(f"a damaged line or an unfinished write in {name}", self._reader.is_person))
         return False
+
+
+def _changed(log: Log, clean: Clean) -> Iterator[Event]:
+    return (event for event in log.read() if clean(event) is not event)

@@ -9,16 +9,20 @@ from functools import cached_property
 
 from everlog import formats
 from everlog.core.errors import EverlogError
-from everlog.core.records import ERASED, Event
+from everlog.core.records import ERASED
 from everlog.core.refs import FileRef, MessageRef, ObservationRef, Ref, check_name, parse_ref
-from everlog.log.session_log import latest_sessions, view_of
+from everlog.log.events import (
+    Event,
+    Message,
+)
+from everlog.log.redaction import redacted, tombstone
+from everlog.log.session_log import latest_sessions
 from everlog.notes import locations
 from everlog.notes.note import Note
 from everlog.store import ARCHIVE, Store
 from everlog.store.base import check_path
 from everlog.store.lines import dump
 from everlog.upkeep.erasing.phrase import Phrase
-from everlog.upkeep.redaction import redact_message, tombstone
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,17 +63,16 @@ class Target:
     def removed(self, text: str) -> str:
         return self.phrase.removed(text) if self.phrase else text
 
-    def message(self, session: str, event: Event) -> Event:
+    def message(self, session: str, event: Message) -> Event:
         """What is left of a message: `event` itself if it is not affected."""
         if self.phrase is None:
-            ref, number = self.ref, event.head.messages
+            ref, number = self.ref, event.number
             is_named = isinstance(ref, MessageRef) and ref.first <= number <= (ref.last or ref.first)
             return tombstone(event) if self.names(session) and (is_named or self.sessions) else event
-        if self.phrase.is_in(dump(event.body)):
-            event = redact_message(event, self.phrase.removed)
+        left = redacted(event, self.phrase.removed) if self.phrase.is_in(dump(event.body)) else event
         # As `get` shows a message, a text can run from one block into the next, or from a key into its value.
-        is_spread = self.phrase.has_gaps and self.phrase.is_in(formats.text_of(view_of(event)))
-        return tombstone(event) if is_spread else event
+        is_spread = self.phrase.has_gaps and self.phrase.is_in(formats.text_of(left.view))
+        return tombstone(event) if is_spread else left
 
     def takes(self, session: str, event: Event) -> bool:
         """Whether an event that is no message has to go for its own sake."""

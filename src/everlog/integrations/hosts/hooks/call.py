@@ -3,21 +3,25 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from everlog.core.errors import ConflictError, EverlogError
-from everlog.core.records import Event, Head, Json, Privacy, SessionSettings
+from everlog.core.records import Head, Json, Privacy, SessionSettings
 from everlog.core.visibility import Reader
 from everlog.formats.content import string
 from everlog.integrations.hosts.sessions import reader_of
 from everlog.integrations.importing.capture import recognise, store_transcript
 from everlog.integrations.importing.names import project_of, usable_name
-from everlog.integrations.importing.parser import Transcript
+from everlog.integrations.importing.parser import TranscriptParser
 from everlog.integrations.importing.reading import FileReport
-from everlog.log.session_log import SessionLog, settings_event
+from everlog.log.events import (
+    Injection,
+    SettingsChanged,
+)
+from everlog.log.session_log import SessionLog
 from everlog.store import Store
 
 if TYPE_CHECKING:
@@ -72,7 +76,7 @@ class HookCall:
         """Create the session's log, or a subagent's, with this session's project and audience."""
         if not log.head().seq:
             with suppress(ConflictError):  # Another hook was quicker.
-                log.append([settings_event(self.settings)], expected=Head())
+                log.append([SettingsChanged.to(self.settings)], expected=Head())
 
     def capture(self, seconds: float | None, *, subagents: bool = False) -> None:
         """With no `seconds` it stores everything, however long that takes."""
@@ -98,9 +102,8 @@ class HookCall:
         self.reply.context = _capped(text)
         if (text or compacted) and not self.reply.problems:  # After a failure, a second try would only wait again.
             self.open_session(self.log)
-            body = {"what": "recall", "text": self.reply.context, "for": self.log.head().messages, "refs": list(refs)}
-            marks = {"compacted": True} if compacted else {}
-            self.log.append([Event("injection", body | marks, privacy=self.settings.privacy)])
+            event = Injection(what="recall", text=self.reply.context, for_=self.log.head().messages, refs=list(refs))
+            self.log.append([replace(event, compacted=compacted, privacy=self.settings.privacy)])
 
     @contextmanager
     def going_on(self) -> Iterator[None]:
@@ -110,7 +113,7 @@ class HookCall:
         except EverlogError as error:
             self.reply.problems.append(str(error))
 
-    def _store_transcript(self, path: Path, transcript: Transcript, deadline: float | None) -> None:
+    def _store_transcript(self, path: Path, transcript: TranscriptParser, deadline: float | None) -> None:
         self.open_session(SessionLog(self._store, transcript.session))
         report = FileReport(str(path))
         progress = None if deadline else lambda _: self.extend()
@@ -119,7 +122,7 @@ class HookCall:
             self._store.problems.add(f"{path} has a line that cannot be read. `everlog import` on the file names it.")
 
 
-def _recognised(path: Path | None) -> Transcript | None:
+def _recognised(path: Path | None) -> TranscriptParser | None:
     """None while the host has written no message."""
     return recognise(path) if path and path.exists() else None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from everlog.core.escaping import is_wrapped
+from everlog.core.escaping import leading_wrapped
 from everlog.formats.content import string
 from everlog.integrations.hosts.hooks.call import MAX_CONTEXT_BYTES, HookCall
 
@@ -21,7 +21,7 @@ def _session_start(call: HookCall) -> None:
         call.inject(restored(call.space, call.log, call.reader, _TOKENS), compacted=True)
     else:
         handoff = call.space.notebook.resume(call.reader, budget=_TOKENS)
-        call.inject(handoff if is_wrapped(handoff) else "")  # With nothing to hand over, it is only a report.
+        call.inject(handoff if leading_wrapped(handoff) else "")  # With nothing to hand over, it is only a report.
 
 
 def _prompt(call: HookCall) -> None:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from everlog.core.errors import BusyError, warn
 from everlog.core.visibility import Reader
 from everlog.formats import text_of
-from everlog.log.session_log import SessionLog, view_of
+from everlog.log.events import Injection, Message
+from everlog.log.session_log import SessionLog
 from everlog.search.query import Hit
 from everlog.space import Space
 from everlog.store import Store
@@ -60,12 +61,12 @@ def _in_view(log: SessionLog) -> "InView":
 
     refs, texts = set(), []
     for event in islice(log.live_back(), _EVENTS_IN_VIEW):
-        if event.kind == "message":
-            refs.add(log.ref(event.head.messages))
-            texts.append(text_of(view_of(event)))
-        elif event.kind == "injection" and not event.erased:
-            refs.update(event.body.get("refs", ()))
-            texts.append(event.body["text"])
-            if event.body.get("compacted"):
+        if isinstance(event, Message):
+            refs.add(log.ref(event.number))
+            texts.append(text_of(event.view))
+        elif isinstance(event, Injection):
+            refs.update(event.refs or ())
+            texts.append(event.text)
+            if event.compacted:
                 break
     return InView(refs, texts)

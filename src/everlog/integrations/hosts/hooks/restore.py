@@ -14,10 +14,11 @@ from everlog.context.compaction import digest
 from everlog.context.ledger.lines import Ledger, extended
 from everlog.context.ledger.render import tokens_of, trimmed
 from everlog.core.escaping import wrap
-from everlog.core.records import Event, SessionSettings
+from everlog.core.records import SessionSettings
 from everlog.core.visibility import Reader
-from everlog.formats import View
-from everlog.log.session_log import SessionLog, user_words, view_of
+from everlog.log.events import Checkpoint, Event, Message
+from everlog.log.session_log import SessionLog
+from everlog.log.speakers import ParsedMessage, parse_all
 from everlog.space import Space
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ class _Unread:
     """The last checkpoint, and the messages after it, oldest first."""
 
     ledger: Ledger = field(default_factory=Ledger)
-    messages: list[tuple[int, View]] = field(default_factory=list)
+    messages: list[ParsedMessage] = field(default_factory=list)
     stopped_at: int = 0
     """The oldest message that was looked at, if neither a checkpoint nor the start was reached."""
 
@@ -48,7 +49,7 @@ def prepare(space: Space, log: SessionLog, settings: SessionSettings, budget: in
     from everlog.context.flush import flush  # Imported late: `restored` has less time.
 
     head = log.head()
-    unread = _unread(_beating(log.live_back(before=head.seq + 1), beat), _DETAILED, sys.maxsize)
+    unread = _unread(log, _beating(log.live_back(head), beat), _DETAILED, sys.maxsize)
     if not unread.messages:
         return
     ledger = unread.ledger
@@ -56,14 +57,13 @@ def prepare(space: Space, log: SessionLog, settings: SessionSettings, budget: in
         ledger = extended(ledger, _beating(unread.messages[start : start + _STEP], beat))
         ledger = trimmed(ledger, budget, space.count)
     flush(space, log, settings, _beating(unread.messages[-_DETAILED:], beat), head.generation)
-    body = {"ledger": ledger.stored(), "generation": head.generation}
-    log.append([Event("checkpoint", body, privacy=settings.privacy)])
+    log.append([Checkpoint(ledger=ledger.stored(), generation=head.generation, privacy=settings.privacy)])
 
 
 def restored(space: Space, log: SessionLog, reader: Reader, budget: int) -> str:
     """The opening task, the user's words, what was done, and the notes. Only pinned notes can exceed `budget`."""
     notes = space.notebook.briefing(reader, budget=int(budget * _NOTES_SHARE)).text
-    unread = _unread(log.live_back(), _DETAILED_IN_A_HURRY, _EVENTS_IN_A_HURRY)
+    unread = _unread(log, log.live_back(), _DETAILED_IN_A_HURRY, _EVENTS_IN_A_HURRY)
     opening = _opening(log, unread.stopped_at)
     ledger = extended(unread.ledger, opening[1:] + unread.messages)
     task = extended(Ledger(), opening[:1]).lines
@@ -84,38 +84,36 @@ def restored(space: Space, log: SessionLog, reader: Reader, budget: int) -> str:
     return "\n".join(filter(None, [wrap("history", "\n".join(rows)), notes]))
 
 
-def _unread(newest_first: Iterable[Event], detailed: int, most: int) -> _Unread:
-    unread, seen = _Unread(), 0
-    for event in newest_first:
-        # One from before an erasure may hold the erased words.
-        if event.kind == "checkpoint" and event.body.get("generation") == event.head.generation:
-            unread.ledger = Ledger.restored(event.body["ledger"])
-            break
-        if event.kind != "message":
-            continue
-        if (seen := seen + 1) > most:
-            unread.stopped_at = event.head.messages + 1
-            break
-        if seen <= detailed:
-            unread.messages.append((event.head.messages, view_of(event)))
-        elif words := _users_words(event):
-            unread.messages.append((event.head.messages, words))
-    unread.messages.reverse()
+def _unread(log: SessionLog, newest_first: Iterable[Event], detailed: int, most: int) -> _Unread:
+    """Of at most `most` messages, the latest `detailed` count in full, and of the others only the user's words."""
+    unread = _Unread()
+
+    def since_checkpoint() -> Iterator[Message]:
+        for event in newest_first:
+            if isinstance(event, Checkpoint) and event.generation == event.head.generation:
+                unread.ledger = Ledger.restored(event.ledger)
+                return
+            if isinstance(event, Message):
+                yield event
+
+    messages = since_checkpoint()
+    unread.messages = list(parse_all(log, reversed(list(islice(messages, detailed)))))
+    older = islice(messages, most - detailed)
+    while batch := list(islice(older, _STEP)):
+        unread.messages[:0] = _user_words(log, reversed(batch))
+    if beyond := next(messages, None):
+        unread.stopped_at = beyond.number + 1
     return unread
 
 
-def _opening(log: SessionLog, before: int) -> list[tuple[int, View]]:
+def _opening(log: SessionLog, before: int) -> list[ParsedMessage]:
     """The user's first message, and those soon after it that come `before` that message number."""
-    events = (event for event in islice(log.store.read(log.name), _OPENING_EVENTS) if event.kind == "message")
-    said = ((event.head.messages, words) for event in events if (words := _users_words(event)))
-    return [*islice(said, 1), *(pair for pair in said if pair[0] < before)] if before else list(islice(said, 1))
+    said = _user_words(log, (event for event in islice(log.read(), _OPENING_EVENTS) if isinstance(event, Message)))
+    return [*islice(said, 1), *(each for each in said if each.number < before)] if before else list(islice(said, 1))
 
 
-def _users_words(event: Event) -> View | None:
-    if event.origin != "user" and "typed" not in event.body:
-        return None
-    words = View("user", view_of(event).text)
-    return words if user_words(words) else None
+def _user_words(log: SessionLog, messages: Iterable[Message]) -> Iterator[ParsedMessage]:
+    return (message.with_user_words_only() for message in parse_all(log, messages) if message.user_words)
 
 
 def _cut(text: str) -> str:

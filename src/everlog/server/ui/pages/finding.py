@@ -6,7 +6,6 @@ from starlette.responses import RedirectResponse, Response
 
 from everlog.core.records import EntryKind, Role
 from everlog.core.refs import FileRef, MessageRef, NoteRef, parse_ref
-from everlog.search.fetch import paged
 from everlog.search.query import Query
 from everlog.search.ranking.confidence import WEAK
 from everlog.server.ui.rendering import render, url
@@ -28,7 +27,7 @@ def search(visit: Visit) -> Response:
         role=cast("Role | None", fields.get("role") or None),
         kind=cast("EntryKind | None", fields.get("kind") or None),
     )
-    hits = visit.space.searcher.search(query, visit.reader) if query.text.strip() else None
+    hits = visit.memory.searcher.search(query, visit.reader) if query.text.strip() else None
     has_more = hits is not None and len(hits) == limit < _MOST_HITS
     return render(
         "search",
@@ -41,18 +40,19 @@ def search(visit: Visit) -> Response:
 
 
 def ref(visit: Visit) -> Response:
-    space, reader, parsed = visit.space, visit.reader, parse_ref(visit.text("ref"))
+    memory, parsed = visit.memory, parse_ref(visit.text("ref"))
     if isinstance(parsed, NoteRef):
         return RedirectResponse(url("/note", ref=parsed), 303)
     if isinstance(parsed, MessageRef) and parsed.last:
         return RedirectResponse(url("/session", id=parsed.session, at=parsed.first) + f"#m{parsed.first}", 303)
     is_message = isinstance(parsed, MessageRef)
-    whole = space.get(str(parsed), reader, around=int(is_message))
     return render(
         "ref",
         parsed=parsed,
         kind="file" if isinstance(parsed, FileRef) else "message" if is_message else "summary",
-        excerpt=paged(whole, visit.number("offset") or 0, _PAGE_TOKENS, space.count),
-        length=len(whole.text),
-        history=space.notebook.history(parsed, reader) if isinstance(parsed, FileRef) else [],
+        excerpt=memory.get(
+            str(parsed), offset=visit.number("offset") or 0, budget=_PAGE_TOKENS, around=int(is_message)
+        ),
+        length=len(memory.get(str(parsed)).text),
+        history=memory.history(str(parsed)) if isinstance(parsed, FileRef) else [],
     )

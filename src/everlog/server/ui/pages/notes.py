@@ -25,15 +25,15 @@ class Node(NamedTuple):
 
 def notes(visit: Visit) -> Response:
     is_archive = "archived" in visit.fields
-    every = visit.space.notebook.notes(visit.reader, archived=True)
+    every = visit.memory.notes(archived=True)
     current, archived = [n for n in every if n.state == "current"], [n for n in every if n.state != "current"]
     page = visit.paged(archived if is_archive else current, _ROWS)
     return render("notes", page=page, is_archive=is_archive, current=len(current), archived=len(archived))
 
 
 def note(visit: Visit) -> Response:
-    notebook, reader, ref = visit.space.notebook, visit.reader, note_ref(visit.text("ref"))
-    known = {each.ref: each for each in notebook.notes(reader, archived=True)}
+    notebook, reader, ref = visit.memory.notebook, visit.reader, note_ref(visit.text("ref"))
+    known = {each.ref: each for each in visit.memory.notes(archived=True)}
     if ref not in known:
         raise NotFoundError(f"There is no note {ref}. Search for its words, or look through the notes.")
     edges = notebook.links(NoteRef(ref.removeprefix("note:")), reader)
@@ -45,7 +45,7 @@ def note(visit: Visit) -> Response:
     return render(
         "note",
         note=known[ref],
-        history=notebook.history(ref, reader),
+        history=visit.memory.history(ref),
         incoming=[Node(other, kind, known.get(other)) for other, kind in incoming],
         outgoing=[Node(other, kind, known.get(other)) for other, kind in outgoing],
         conflicts=notebook.conflicts(ref, reader) if known[ref].state == "current" else [],
@@ -56,7 +56,7 @@ def note(visit: Visit) -> Response:
 
 
 def journal(visit: Visit) -> Response:
-    notebook, wanted = visit.space.notebook, visit.fields.get("day")
+    notebook, wanted = visit.memory.notebook, visit.fields.get("day")
     days = notebook.journal_days(visit.reader)[::-1]
     day = next((each for each in days if wanted in (None, str(each))), None)
     if wanted is not None and day is None:
@@ -66,13 +66,13 @@ def journal(visit: Visit) -> Response:
 
 
 def retired(visit: Visit) -> Response:
-    page = visit.paged(visit.space.notebook.retired(visit.reader), _ROWS)
+    page = visit.paged(visit.memory.notebook.retired(visit.reader), _ROWS)
     return render("retired", page=page, restored=visit.fields.get("restored"))
 
 
 def edit(visit: Visit) -> Response:
     fields = visit.fields
-    edited = visit.space.notebook.edit(
+    edited = visit.memory.notebook.edit(
         visit.text("ref"),
         visit.reader,
         text=fields["text"].replace("\r\n", "\n") if "text" in fields else None,
@@ -83,11 +83,11 @@ def edit(visit: Visit) -> Response:
 
 
 def forget(visit: Visit) -> Response:
-    return _back_to(visit.space.notebook.forget(visit.text("ref"), visit.reader, author="user"), "forgotten")
+    return _back_to(visit.memory.forget(visit.text("ref")), "forgotten")
 
 
 def restore(visit: Visit) -> Response:
-    restored = visit.space.notebook.restore(visit.text("ref"), visit.reader, author="user")
+    restored = visit.memory.restore(visit.text("ref"))
     if isinstance(restored, Note):
         return _back_to(restored, "restored")
     return RedirectResponse(url("/retired", restored=restored.ref), 303)

@@ -2,7 +2,6 @@
 
 from starlette.responses import Response
 
-from everlog.condense.spend import spend_of
 from everlog.integrations.hosts.hooks.failure_log import failures
 from everlog.server.ui.rendering import render
 from everlog.server.ui.visit import Visit
@@ -12,19 +11,19 @@ _SESSIONS = 50
 
 
 def overview(visit: Visit) -> Response:
-    space, reader = visit.space, visit.reader
+    memory, reader = visit.memory, visit.reader
     return render(
         "overview",
-        found=upkeep.overview(space, reader),
+        found=memory.overview(),
         reader=reader,
-        failures=failures(space.store) if reader.is_person else None,
-        spend=spend_of(space.store, space.settings.model),
+        failures=failures(memory.store) if reader.is_person else None,
+        spend=memory.spend(),
     )
 
 
 def sessions(visit: Visit) -> Response:
     wanted = visit.fields.get("name", "")
-    heads = upkeep.visible_sessions(visit.space.store, visit.reader)
+    heads = upkeep.visible_sessions(visit.memory.store, visit.reader)
     page = visit.paged([log for log in heads if wanted.casefold() in log.session.casefold()], _SESSIONS)
     return render(
         "sessions", page=page, wanted=wanted, sessions=[upkeep.summary(log, heads[log]) for log in page.items]

@@ -10,23 +10,22 @@ from starlette.responses import PlainTextResponse, Response
 from everlog.context.explain import timeline as measuring
 from everlog.context.explain import transcript as reading
 from everlog.context.explain.replay import MOST_REPLAYED, replayed
-from everlog.context.explain.step import explain, visible_log
+from everlog.context.explain.session import SessionHistory
+from everlog.context.explain.step import explain
 from everlog.context.explain.timeline import Timeline, Totals, stretch_of
 from everlog.core.errors import NotFoundError
 from everlog.core.escaping import encodable
 from everlog.core.records import Head
-from everlog.core.visibility import Reader
 from everlog.server.ui.chart import chart_of
 from everlog.server.ui.rendering import render, url
 from everlog.server.ui.visit import Visit
-from everlog.space import Space
 
 _MESSAGES = 50
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Place:
-    """Where in which session a visit is, and the space that holds the requests there."""
+    """Where in which session a visit is. `history` and `timeline` may be those of a replay."""
 
     id: str
     chosen: int | None
@@ -35,8 +34,7 @@ class Place:
     """Set when the requests are those of a replay through this window."""
     stored: Timeline
     timeline: Timeline
-    space: Space
-    reader: Reader
+    history: SessionHistory
 
     @property
     def at(self) -> int:
@@ -60,53 +58,52 @@ class Place:
 
 
 def transcript(visit: Visit) -> Response:
-    with _place(visit, patient="patient" in visit.fields) as place:
+    with _place(visit, thorough="thorough" in visit.fields) as place:
         first, last = stretch_of(place.at, place.stored.head.messages, _MESSAGES)
-        rows = reading.transcript(visit.space, place.id, visit.reader, first, last)
+        rows = reading.transcript(visit.memory.inspect(place.id), first, last)
         return _page("transcript", place, rows=rows, first=first, last=last)
 
 
 def step(visit: Visit) -> Response:
-    with _place(visit, patient=True) as place:
+    with _place(visit, thorough=True) as place:
         if not place.has_request:
             return _page("step", place, found=None)
-        asked = place.space, place.id, place.reader, place.step
-        summaries = [(s, place.space.get(place.id + s.ref, place.reader)) for s in measuring.summaries_at(*asked)]
-        return _page("step", place, found=explain(*asked), summaries=summaries)
+        summaries = [(s, visit.memory.get(place.id + s.ref)) for s in measuring.summaries_at(place.history, place.step)]
+        return _page("step", place, found=explain(place.history, place.step), summaries=summaries)
 
 
 def request(visit: Visit) -> Response:
-    with _place(visit, patient=True) as place:
+    with _place(visit, thorough=True) as place:
         if not place.has_request:
             raise NotFoundError(f"everlog made no request after #{place.at}. The session's page offers a replay.")
-        found = explain(place.space, place.id, place.reader, place.step)
+        found = explain(place.history, place.step)
     return Response(encodable(json.dumps(found.request, indent=2, ensure_ascii=False)), media_type="application/json")
 
 
 def version(visit: Visit) -> Response:
     """What a live page polls, to learn whether the log has changed."""
-    return PlainTextResponse(_version(visible_log(visit.space, visit.text("id"), visit.reader)[1]))
+    return PlainTextResponse(_version(visit.memory.inspect(visit.text("id")).head))
 
 
 @contextmanager
-def _place(visit: Visit, *, patient: bool) -> Iterator[Place]:
+def _place(visit: Visit, *, thorough: bool) -> Iterator[Place]:
     session, at, window = visit.text("id"), visit.number("at"), visit.number("window")
-    stored = measuring.timeline(visit.space, session, visit.reader, at, patient=patient)
+    history = visit.memory.inspect(session)
+    stored = measuring.timeline(history, at, thorough=thorough)
     place = Place(
         id=session,
         chosen=at,
         window=window,
         stored=stored,
         timeline=stored,
-        space=visit.space,
-        reader=visit.reader,
+        history=history,
     )
     if window is None:
         yield place
         return
-    with replayed(visit.space, session, visit.reader, window, stored.last) as scratch:
-        played = measuring.timeline(scratch, session, Reader(), patient=True)
-        yield replace(place, timeline=played, space=scratch, reader=Reader())
+    with replayed(history, window, stored.last) as scratch:
+        played = measuring.timeline(scratch, thorough=True)
+        yield replace(place, timeline=played, history=scratch)
 
 
 def _page(template: str, place: Place, **values: object) -> Response:

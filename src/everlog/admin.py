@@ -1,0 +1,102 @@
+"""The `Memory` that everlog's own commands and servers open.
+
+What it adds to `Memory` is not promised to other programs, so it can change. Its imports are late, to keep each
+command's start quick.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from everlog import tools
+from everlog.core.records import Json, Privacy, SessionSettings
+from everlog.core.visibility import Reader
+from everlog.log.events import Event
+from everlog.log.session_log import SessionLog
+from everlog.memory import Memory
+from everlog.store import Location, Store
+
+if TYPE_CHECKING:
+    from everlog.condense.spend import Spend
+    from everlog.context.explain.replay import Replay
+    from everlog.context.explain.session import SessionHistory
+    from everlog.notes.notebook import Notebook
+    from everlog.search.searcher import Searcher
+    from everlog.upkeep.erasing.erasure import Receipt
+    from everlog.upkeep.overview import Overview
+
+
+class AdminMemory(Memory):
+    @classmethod
+    def for_inspection(cls, store: Location, space: str | None, audience: Privacy) -> "AdminMemory":
+        """Looking at a note through it does not count as using the note."""
+        memory = cls(store, space, audience=audience)
+        memory._space.leave_no_trace = True
+        return memory
+
+    @classmethod
+    @contextmanager
+    def for_replay(cls, store: Location = None) -> Iterator["AdminMemory"]:
+        """With no model and no embedder, in `store` or else in a scratch folder."""
+        with TemporaryDirectory() as scratch, cls(store or scratch, model="none", embedder="none") as memory:
+            yield memory
+
+    @property
+    def store(self) -> Store:
+        return self._space.store
+
+    @property
+    def notebook(self) -> "Notebook":
+        return self._space.notebook
+
+    @property
+    def searcher(self) -> "Searcher":
+        return self._space.searcher
+
+    @property
+    def reader(self) -> Reader:
+        return self._reader()
+
+    def call_tool(self, name: str, arguments: Json | None, reader: Reader, budget: int, *, once: bool = False) -> str:
+        """`Session.call` for a caller that may have no session. With `once`, a write sent twice is made once."""
+        call = tools.call_once if once else tools.call
+        return call(tools.Caller(self._space, reader, budget), name, arguments)
+
+    def consolidate_if_due(self) -> None:
+        self._space.consolidate_if_due()
+
+    def try_erase(self, text: str | None, *, ref: str | None, session: str | None, dry_run: bool) -> "Receipt":
+        """`erase`, but one that is not complete gives its receipt too."""
+        from everlog.upkeep.erasing.erasure import erase
+
+        return erase(self._space, self.reader, text, ref=ref, session=session, dry_run=dry_run)
+
+    def overview(self) -> "Overview":
+        from everlog.upkeep.overview import overview
+
+        return overview(self._space, self.reader)
+
+    def spend(self) -> "Spend":
+        from everlog.condense.spend import spend_of
+
+        return spend_of(self.store, self._space.settings.model)
+
+    def check(self) -> list[str]:
+        from everlog.upkeep.check import check
+
+        return check(self._space)
+
+    def inspect(self, session: str) -> "SessionHistory":
+        """A session's past requests. Raise `NotFoundError` unless this reader may see the session."""
+        from everlog.context.explain.session import SessionHistory
+
+        return SessionHistory.open(self._space, session, self.reader)
+
+    def replay(self, settings: SessionSettings, events: Iterable[Event]) -> "Replay":
+        """Play a recorded run into a new session."""
+        from everlog.context.explain.replay import replay
+
+        name = next(name for n in count(1) if not SessionLog(self.store, name := f"replay-{n}").head().seq)
+        return replay(self._space, name, settings, events)

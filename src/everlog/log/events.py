@@ -1,0 +1,293 @@
+"""The events of a session's log: one frozen class for each kind of record (docs/format.md).
+
+A class's own fields are the keys of the stored body. The whole body is kept too, so a kind or a key that a later
+version added survives being read and written again.
+"""
+
+from collections.abc import Mapping
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+from everlog import formats
+from everlog.core.records import Head, Json, Origin, Privacy, Record, SessionSettings, record_of
+from everlog.core.times import now
+from everlog.formats import View
+
+_BODY_FIELDS: dict[type, dict[str, tuple[str, Any]]] = {}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Event:
+    """What every event has. One of a kind that this version does not know has no more than this."""
+
+    KIND: ClassVar[str] = ""
+
+    at: datetime = field(default_factory=now)
+    origin: Origin = "everlog"
+    privacy: Privacy = "private"
+    source: str | None = None
+    """The id that it had where it was imported from."""
+    stored: Record | None = None
+    """The record that it was read from. None until it is appended."""
+
+    @property
+    def head(self) -> Head:
+        """Where the log stood just after this event."""
+        return self.stored.head if self.stored else Head()
+
+    @property
+    def written(self) -> datetime:
+        return self.stored.written if self.stored else self.at
+
+    @property
+    def body(self) -> Json:
+        """As it is stored. An optional field is left out while it has its default."""
+        body = dict(self.stored.body) if self.stored else {}
+        for key, (name, default) in _body_fields(type(self)).items():
+            if (value := getattr(self, name)) == default:
+                body.pop(key, None)
+            else:
+                body[key] = value
+        return body
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Message(Event):
+    """One message, exactly as it was added. An erased one keeps its number, and has an empty `message`."""
+
+    KIND = "message"
+
+    speaker: str | None = None
+    """A person's name, in a group."""
+    typed: str | None = None
+    """What the user typed into a tool result, as when rejecting the call."""
+    message: Json = field(default_factory=dict)
+    native: Json | None = None
+    """The message as an agent framework serialises it."""
+    erased: bool = False
+    bookmark: list[int] | None = None
+    """The byte offset and number of its line in a transcript, from where an import goes on."""
+    reasoning: bool = False
+    """Only on an erased message: it was a reasoning item, which the rest of its turn needed."""
+
+    @property
+    def number(self) -> int:
+        return self.head.messages
+
+    @cached_property
+    def view(self) -> View:
+        """Its content, whatever its format. A message that only has the user's role gets the system's."""
+        if self.erased:
+            return View("system")
+        view = formats.read(self.message)
+        if self.typed is not None:
+            return replace(view, text="\n".join(filter(None, (view.text, self.typed))))
+        return replace(view, role="system") if view.role == "user" and self.origin != "user" else view
+
+
+class SettingsChanged(Event):
+    """Holds all the session's settings, whichever of them changed."""
+
+    KIND = "settings"
+
+    @classmethod
+    def to(cls, settings: SessionSettings) -> "SettingsChanged":
+        return cls(privacy=settings.privacy, stored=Record(cls.KIND, asdict(settings)))
+
+    @property
+    def settings(self) -> SessionSettings:
+        return record_of(SessionSettings, self.body)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Rewind(Event):
+    """The conversation goes on from message `to`, as after an edit or a regenerated answer."""
+
+    KIND = "rewind"
+
+    to: int
+
+    @property
+    def abandoned(self) -> range:
+        """The numbers of the messages that no longer count."""
+        return range(self.to + 1, self.head.messages + 1)
+
+    def abandons(self, place: Head) -> bool:
+        """Whether the event at `place` is one of those messages, or was derived from one."""
+        return place.seq < self.head.seq and place.messages > self.to
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Compaction(Event):
+    """The whole window after a compaction, with all the state that spares reading anything before it."""
+
+    KIND = "compaction"
+
+    reason: str
+    cycle: int
+    """How many compactions there have been, with this one."""
+    before: int
+    after: int
+    """The request's size in tokens."""
+    whole: int
+    """The tokens of every message so far."""
+    recalled: int
+    flushed: int
+    """The last message that recall was tried for, and the last that the journal has."""
+    usage: Json
+    notes: Json
+    """Which notes the window shows."""
+    parts: list[Json]
+    ledger: Json
+    condensed: Json | None = None
+    """The model's summaries and progress, if a model has worked on the session."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Injection(Event):
+    """Text that memory added to a request. It is logged even when empty, so that the lookup is not repeated."""
+
+    KIND = "injection"
+
+    what: Literal["notes", "recall"]
+    text: str
+    shown: Json | None = None
+    """For notes: which ones the model has now been shown."""
+    at_start: bool = False
+    """For notes: they go right after the system prompt, not at the end."""
+    for_: int | None = None
+    """For recall: the number of the message that it was looked up for."""
+    refs: list[str] | None = None
+    """For recall: the records in `text`."""
+    compacted: bool = False
+    """A hook gave it to a host that had just compacted its own window."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Checkpoint(Event):
+    """The ledger of a host's session so far, so that a hook need not read the whole log."""
+
+    KIND = "checkpoint"
+
+    ledger: Json
+    generation: int
+    """Of the log that it was made from. After an erase that differs, and the ledger may hold erased words."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Observation(Event):
+    """A model's summary of messages `first` to `last`."""
+
+    KIND = "observation"
+
+    text: str
+    level: Literal["observation", "reflection", "era"]
+    first: int
+    last: int
+    lines: list[Json]
+    folds: list[int]
+    """The `seq` of each lower summary that it replaces."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class JobDone(Event):
+    """One of the model's jobs has dealt with messages `first` to `last`."""
+
+    KIND = "progress"
+
+    job: Literal["observe", "distil", "flush"]
+    first: int
+    last: int
+    outcome: str
+    """It never holds stored text."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class UsageReported(Event):
+    """One request's size in tokens, by everlog's count and by the provider's."""
+
+    KIND = "usage"
+
+    counted: int
+    reported: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Flushed(Event):
+    """The journal has what matters of the messages up to `through`."""
+
+    KIND = "flush"
+
+    through: int
+
+
+class Unanswered(Event):
+    """A request went out while calls had no result, so the model's next message begins a new turn."""
+
+    KIND = "unanswered"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Retention(Event):
+    """The session left default search, or came back to it."""
+
+    KIND = "retention"
+
+    retired: bool
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Erasure(Event):
+    """An erase changed earlier events. It forces a compaction, and no rewind abandons it."""
+
+    KIND = "erasure"
+
+    whole: bool = False
+
+
+class Tombstone(Event):
+    """Keeps the place of an erased event that was no message."""
+
+    KIND = "lost"
+
+    def was(self, kind: type[Event]) -> bool:
+        return self.stored is not None and self.stored.kind == kind.KIND
+
+
+def by_kind(*classes: type[Event]) -> dict[str, type[Event]]:
+    return {each.KIND: each for each in classes}
+
+
+SESSION_EVENTS = by_kind(
+    *(Message, SettingsChanged, Rewind, Compaction, Injection, Checkpoint, Observation, JobDone),
+    *(UsageReported, Flushed, Unanswered, Retention, Erasure),
+)
+
+
+def decode(record: Record, classes: Mapping[str, type[Event]] = SESSION_EVENTS) -> Event:
+    body, kind = record.body, classes.get(record.kind, Event)
+    if record.erased and kind is not Message:
+        kind = Tombstone
+    own = {name: body.get(key, default) for key, (name, default) in _body_fields(kind).items()}
+    if any(value is MISSING for value in own.values()):  # It has another shape, so it counts as an unknown kind.
+        kind, own = Event, {}
+    return kind(at=record.at, origin=record.origin, privacy=record.privacy, source=record.source, stored=record, **own)
+
+
+def encode(event: Event) -> Record:
+    stored = event.stored or Record(event.KIND, {})
+    return Record(
+        stored.kind, event.body, event.at, event.origin, event.privacy, event.source, stored.written, stored.head
+    )
+
+
+def _body_fields(kind: type[Event]) -> dict[str, tuple[str, Any]]:
+    """For each key of a body, its field's name and default. A key that Python reserves has `_` after its field."""
+    if kind not in _BODY_FIELDS:
+        _BODY_FIELDS[kind] = {
+            f.name.rstrip("_"): (f.name, f.default if f.default_factory is MISSING else f.default_factory())
+            for f in fields(kind)[len(fields(Event)) :]
+        }
+    return _BODY_FIELDS[kind]

@@ -1,0 +1,90 @@
+"""The three logs that a space has besides its sessions: the history of notes and files, erases, and model spend."""
+
+from dataclasses import dataclass
+
+from everlog.core.records import Json
+from everlog.log.events import Event, by_kind
+from everlog.log.session_log import Log
+from everlog.store import ERASURES, HISTORY, Store
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class NoteChanged(Event):
+    """A note as it was after a change."""
+
+    KIND = "note"
+
+    action: str
+    ref: str
+    by: str
+    text: str
+    note: Json
+    """Its other fields, as in its bullet's comment."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class FileChanged(Event):
+    """What happened to a file, or to a session as a whole."""
+
+    KIND = "file"
+
+    action: str
+    ref: str
+    by: str
+    text: str = ""
+    """What a write removed."""
+    why: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class NotesUsed(Event):
+    """These notes were found or fetched, which keeps them from decaying."""
+
+    KIND = "use"
+
+    refs: list[str]
+
+
+class Consolidated(Event):
+    """A consolidation ran. The next one is scheduled from here."""
+
+    KIND = "consolidation"
+
+
+class EraseBegun(Event):
+    KIND = "begun"
+
+
+class EraseEnded(Event):
+    KIND = "ended"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SpendTotals(Event):
+    """The day's running totals for the model, so that only the last event is ever read."""
+
+    KIND = "spend"
+
+    model: str | None = None
+    tokens: int = 0
+    calls: int = 0
+    rejected: int = 0
+    wanted: int = 0
+    """The size of the call that the daily cap last turned away."""
+    failures: int = 0
+    rejections: int = 0
+    """How many calls in a row have failed, and how many answers in a row were rejected."""
+    cause: str = ""
+    retry_at: str | None = None
+
+
+def history_log(store: Store) -> Log:
+    return Log(store, HISTORY, by_kind(NoteChanged, FileChanged, NotesUsed, Consolidated))
+
+
+def erasure_log(store: Store) -> Log:
+    return Log(store, ERASURES, by_kind(EraseBegun, EraseEnded))
+
+
+def spend_log(store: Store) -> Log:
+    return Log(store, "model", by_kind(SpendTotals))
