@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 OnPressure = Callable[[float, "Status"], object]
 """Called with the level that was reached, 0.75 or 0.9, and the session's status."""
 
+_MAX_WINDOW = 10**12
 _RESULT_SHARE, _LEAST_RESULT, _MOST_RESULT = 0.2, 150, 4_000
 """A tool's answer takes a share of the window, so that the next compaction leaves it whole."""
 
@@ -53,8 +54,6 @@ class Session:
 
     def add(self, message: object, at: datetime | str | None = None, speaker: str | None = None) -> str:
         """Store a message, a dict or an SDK object, and return its ref. It is durable when this returns."""
-        if not isinstance(speaker, str | None):
-            raise EverlogError(f"`speaker` is a {type(speaker).__name__}. Pass the speaker's name as text.")
         return self._append([message], None if at is None else utc(at), speaker)[0]
 
     def extend(self, messages: Iterable[object]) -> list[str]:
@@ -192,6 +191,9 @@ class Session:
             head = self._log.head()
             stored = self._log.settings(head)
             wanted = replace(stored or self._defaults, **given)
+            if stored and stored.guessed:
+                _check_audience(stored, self._defaults.audience)
+                wanted = replace(wanted, guessed="audience" not in given)
             _check_settings(wanted, stored, self._defaults.audience, has_messages=head.messages > 0)
             if not given or wanted == stored:
                 return
@@ -201,6 +203,11 @@ class Session:
     def _append(self, messages: list[object], at: datetime | None = None, speaker: str | None = None) -> list[str]:
         stored = self._stored_settings()
         settings = stored or self._defaults
+        if settings.guessed and next(self._log.messages_back(), None) is None:
+            raise EverlogError(
+                f"Session {self.id} has nothing but damaged settings, so a message's privacy cannot be told. "
+                "Open it with its `audience` and its other settings."
+            )
         checked = [formats.checked(message, formats.named(settings.format)) for message in messages]
         events = [new_message(message, privacy=settings.privacy, at=at, speaker=speaker) for message in checked]
         if not events:
@@ -227,13 +234,16 @@ class Session:
 
     def _stored_settings(self) -> SessionSettings | None:
         if (settings := self._log.settings()) and not self._is_audience_checked:
-            _check_audience(settings.audience, self._defaults.audience)
+            _check_audience(settings, self._defaults.audience)
             self._is_audience_checked = True  # A session's audience never changes.
         return settings
 
 
-def _check_audience(audience: Privacy, widest: Privacy) -> None:
-    if check_level(audience, "audience") not in Reader(widest).levels:
+def _check_audience(settings: SessionSettings, widest: Privacy) -> None:
+    """A session whose audience is only guessed may have been private."""
+    check_level(settings.audience, "audience")
+    audience = settings.privacy if settings.guessed else settings.audience
+    if audience not in Reader(widest).levels:
         raise EverlogError(
             f"A {audience} session would see more than this {widest} Memory may. "
             f'Open the store with audience="{audience}".'
@@ -243,21 +253,26 @@ def _check_audience(audience: Privacy, widest: Privacy) -> None:
 def _check_settings(
     wanted: SessionSettings, stored: SessionSettings | None, widest: Privacy, *, has_messages: bool
 ) -> None:
-    _check_audience(wanted.audience, widest)
+    _check_audience(wanted, widest)
     if wanted == stored:
         return
     formats.named(wanted.format)
-    if type(wanted.window) is not int or type(wanted.reserve) is not int or not 0 <= wanted.reserve < wanted.window:
+    if (
+        type(wanted.window) is not int
+        or type(wanted.reserve) is not int
+        or not 0 <= wanted.reserve < wanted.window <= _MAX_WINDOW
+    ):
         raise EverlogError(
-            f"A window of {wanted.window!r} with a reserve of {wanted.reserve!r} leaves no room. "
-            "Pass whole numbers of tokens, with `window` greater than `reserve`."
+            "This `window` and `reserve` leave no room, or are no sizes. Pass whole numbers of tokens, "
+            f"with `window` greater than `reserve` and at most {_MAX_WINDOW:,}."
         )
     for what in ("recall", "keep_thinking"):
         check_flag(getattr(wanted, what), what)
     for what in ("project", "agent"):
         if getattr(wanted, what) is not None:
             check_name(getattr(wanted, what), what)
-    if stored and wanted.audience != stored.audience:
+    is_audience_known = stored is not None and not (stored.guessed and stored.audience == "shared")
+    if stored and is_audience_known and wanted.audience != stored.audience:
         raise EverlogError(
             f"The session's audience is {stored.audience}, and is fixed. Open a new session for another."
         )

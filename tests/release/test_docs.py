@@ -85,13 +85,37 @@ def test_settings_as_windows_saves_them_read_the_same():
     assert settings_in("\ufeff[recall]\r\nbudget = 7\r\n").recall.budget == 7
 
 
-@pytest.mark.parametrize("name", ["notes.md", "search.md", "privacy.md"])
-def test_the_python_examples_run(name, memory, location, monkeypatch, capsys):
-    monkeypatch.setenv("EVERLOG_STORE", location)
+@pytest.fixture
+def run_examples(memory, location, monkeypatch, capsys):
+    """Runs a page's Python examples, and returns what they printed."""
+
+    def run(name):
+        monkeypatch.setenv("EVERLOG_STORE", location)
+        for code in blocks(page(name), "python"):
+            exec(code, {"memory": memory})
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_the_notes_example_prints_the_replaced_note_and_then_the_current_ones(run_examples):
+    replaced, _, handoff = run_examples("notes.md").partition("\n")
+    assert replaced == "Indent with tabs." and "Indent with spaces." in handoff and "tabs" not in handoff
+
+
+def test_the_search_example_prints_its_hit(run_examples, memory):
     memory.session("s").add(talk.user("The deploy did fail last week."))
-    for code in blocks(page(name), "python"):
-        exec(code, {"memory": memory})
-    assert capsys.readouterr().out or memory.session("family-chat").status().window
+    assert re.fullmatch(r"s#1 .* user The deploy did fail last week.\n", run_examples("search.md"))
+
+
+def test_the_privacy_example_makes_a_local_note_and_a_group_that_cannot_see_private_ones(
+    run_examples, memory, location
+):
+    run_examples("privacy.md")
+    memory.remember("The clinic costs 90.")
+    assert memory.session("family-chat").call("memory_search", {"query": "clinic"}).startswith("No match")
+    with Memory(location, audience="local") as owner:
+        assert {hit.privacy for hit in owner.search("clinic")} == {"local", "private"}
 
 
 @pytest.mark.parametrize("name", ["cli.md", "search.md"])

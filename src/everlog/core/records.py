@@ -83,6 +83,8 @@ class SessionSettings:
     """For a subagent, the session that started it."""
     imported_from: str | None = None
     """The file that the messages were read from, which `erase` cannot reach and so must name."""
+    guessed: bool = False
+    """The stored settings were damaged, and these are the safest that fit. It lasts until `audience` is given again."""
 
     @property
     def privacy(self) -> Privacy:

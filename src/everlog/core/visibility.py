@@ -32,10 +32,12 @@ class Reader:
     session: str | None = None
     project: str | None = None
     agent: str | None = None
+    is_guessed: bool = False
+    """Its session's settings were damaged, so its real audience may be stricter than `audience`."""
 
     @classmethod
     def of(cls, session: str, settings: SessionSettings) -> "Reader":
-        return cls(settings.audience, session, settings.project, settings.agent)
+        return cls(settings.audience, session, settings.project, settings.agent, settings.guessed)
 
     @property
     def is_person(self) -> bool:
@@ -46,6 +48,11 @@ class Reader:
     def levels(self) -> tuple[Privacy, ...]:
         """The levels that this reader sees outside its own session."""
         return LEVELS[LEVELS.index(self.audience) :]
+
+    @property
+    def write_level(self) -> Privacy:
+        """The most open level that a file which this reader writes may have: it may repeat whatever it has read."""
+        return strictest(self.audience, "private") if self.is_guessed else self.audience
 
     def may_see(
         self, privacy: Privacy, *, kind: RecordKind = "message", session: str | None = None, agent: str | None = None
@@ -65,6 +72,8 @@ class Reader:
 
     def may_open(self, session: str, settings: SessionSettings) -> bool:
         """Whether a session may be shown as a whole, with the notes that were put into its requests."""
+        if settings.guessed and not (self.is_person or self._owns(session)):
+            return False  # It may have been an agent's.
         return self.may_see(settings.privacy, kind="session", session=session, agent=settings.agent)
 
     def shown(self, text: str, *, session: str | None = None) -> str:

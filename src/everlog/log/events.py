@@ -94,7 +94,8 @@ class SettingsChanged(Event):
 
     @classmethod
     def to(cls, settings: SessionSettings) -> "SettingsChanged":
-        return cls(privacy=settings.privacy, stored=Record(cls.KIND, asdict(settings)))
+        body = {name: value for name, value in asdict(settings).items() if value or name != "guessed"}
+        return cls(privacy=settings.privacy, stored=Record(cls.KIND, body))
 
     @property
     def settings(self) -> SessionSettings:

@@ -1,6 +1,7 @@
 """Reads and appends typed events, and works out which of a session's events a rewind has abandoned."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from everlog import formats
@@ -9,7 +10,7 @@ from everlog.core.records import Head, Privacy, Record, SessionSettings
 from everlog.core.refs import check_name
 from everlog.formats import Format
 from everlog.log.events import SESSION_EVENTS, Erasure, Event, Message, Rewind, SettingsChanged, decode, encode
-from everlog.store import SESSIONS, Store
+from everlog.store import SESSIONS, Store, report
 
 
 class Log:
@@ -70,7 +71,13 @@ class SessionLog(Log):
         key, known = (head.settings, head.generation), self._settings
         if known is None or known[0] != key:
             event = self.event(head.settings)
-            settings = event.settings if isinstance(event, SettingsChanged) else self._guessed_settings()
+            settings = event.settings if isinstance(event, SettingsChanged) else self._guessed_settings(head)
+            if settings.guessed:
+                report(
+                    self.store,
+                    f"The settings of session {self.session} were damaged, so it runs on the narrowest guess: audience "
+                    f"{settings.audience}, and no agent. Open it once with its `audience` and its other settings.",
+                )
             known = self._settings = key, settings
         return known[1]
 
@@ -126,16 +133,19 @@ class SessionLog(Log):
             raise EverlogError(f"{self.ref(to)} was abandoned by an earlier rewind. Rewind to a message before it.")
         self.append([Rewind(to=to, privacy=settings.privacy)])
 
-    def _guessed_settings(self) -> SessionSettings:
-        """When the settings line is damaged, the other events still tell the format and the privacy."""
+    def _guessed_settings(self, head: Head) -> SessionSettings:
+        """For a log whose settings line is damaged. Nobody may see more than before, so whatever is unknown is narrow.
+
+        An earlier settings line gives the audience, which never changes. With none, only `local` shows in the events.
+        """
         format: Format | None = None
-        privacy: Privacy = "private"
-        for event in self.read_back():
+        audience: Privacy = "shared"
+        for event in self.read_back(before=head.seq + 1):
             if isinstance(event, SettingsChanged):
-                return event.settings
-            privacy = "local" if event.privacy == "local" else privacy
+                return replace(event.settings, agent=None, guessed=True)
+            audience = "local" if event.privacy == "local" else audience
             format = format or (formats.detect(event.message) if isinstance(event, Message) else None)
-        return SessionSettings(format=format.NAME if format else "openai", audience=privacy)
+        return SessionSettings(format=format.NAME if format else "openai", audience=audience, guessed=True)
 
 
 class LiveReader:

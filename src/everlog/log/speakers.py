@@ -13,6 +13,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from everlog import formats
+from everlog.core.errors import EverlogError
 from everlog.core.escaping import leading_wrapped
 from everlog.core.records import Head, Json, Origin, Privacy, Role
 from everlog.core.times import now
@@ -44,6 +45,7 @@ _NOTICE_START = re.compile(rf'<({_HOST_TAGS}|everlog-[a-z]{{1,12}}(?=>\n))(?: \w
 _NOTICE_TRAILER = r"\n(?:Read (?:the|its) output|Full transcript available)[^\n]*"
 """Claude Code writes this line after the tag that closes a task's notification."""
 _ORIGINS: dict[Role, Origin] = {"system": "system", "user": "user", "assistant": "agent", "tool": "tool"}
+_MAX_LABEL = 1_000
 _CALLS_BACK = 200
 """How many messages before a result its call is looked for."""
 
@@ -168,6 +170,9 @@ def new_message(
     typed: str | None = None,
 ) -> Message:
     """The event for `message`. Its origin follows from its role, unless the caller knows better."""
+    for what, label in (("speaker", speaker), ("message's id", source)):
+        if not isinstance(label, str | None) or len(label or "") > _MAX_LABEL:
+            raise EverlogError(f"The {what} is not text, or is over {_MAX_LABEL:,} characters. Pass a short name.")
     if origin is None:
         view = formats.read(message)
         is_ours = view.role == "user" and speakers_in(view.text) == {"everlog"}

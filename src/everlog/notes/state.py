@@ -49,7 +49,7 @@ def read(store: Store, name: str, reader: Reader) -> Any:
 
 
 def write(store: Store, name: str, text: str, reader: Reader) -> str:
-    path = _path(name, reader.audience)
+    path = _path(name, reader.write_level)
     if len(text) > MAX_FILE:
         raise EverlogError(f"The state {name!r} is over the limit of {MAX_FILE:,} characters. Split it up.")
     if store.resolve(path).casefold() != path.casefold():
@@ -61,7 +61,7 @@ def write(store: Store, name: str, text: str, reader: Reader) -> str:
         store.write(path, data.encode(), expected=old.data if old else None)
         before = old.data.decode(errors="replace") if old else ""
         history_log(store).append(
-            [file_event("edited" if old else "added", path, "agent", reader.audience, text=before)]
+            [file_event("edited" if old else "added", path, "agent", reader.write_level, text=before)]
         )
         return path
 

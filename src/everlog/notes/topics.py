@@ -116,7 +116,7 @@ class Topics:
             if len(text) > MAX_FILE:
                 raise EverlogError(f"{real} would be over the limit of {MAX_FILE:,} characters. Split it up.")
             levels = [page.privacy, *(section.privacy for section in page.sections)] if page else []
-            privacy = strictest(self._reader.audience, declared_privacy(split_lines(text)) or "shared", *levels)
+            privacy = strictest(self._reader.write_level, declared_privacy(split_lines(text)) or "shared", *levels)
             text = with_privacy(as_stored(text), privacy)
             data = text.replace("\n", line_ending(document.text if document else "")).encode()
             if document and document.data.startswith(codecs.BOM_UTF8):

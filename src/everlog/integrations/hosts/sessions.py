@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -23,7 +24,7 @@ _CANDIDATES, _LAST_MESSAGES = 20, 60
 
 def reader_of(session: str, settings: SessionSettings, audience: Privacy) -> Reader:
     """What a session reads ends up in its log, so it reads no more than the audience that it began with."""
-    return Reader(max(audience, settings.audience, key=LEVELS.index), session, settings.project, settings.agent)
+    return replace(Reader.of(session, settings), audience=max(audience, settings.audience, key=LEVELS.index))
 
 
 class Callers:
