@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from everlog.search.query import Hit
     from everlog.session import Session
 else:
-    # Each is loaded at its first use: a hook passes through this file, and needs none of them.
+    # Each is loaded at its first use: a hook imports this file, and needs none of them.
     _HOMES = {
         "Excerpt": "core.records",
         "Hit": "search.query",

@@ -19,7 +19,7 @@ def main() -> None:
 
 
 def _hook(arguments: list[str]) -> NoReturn:
-    """The user waits for a hook, so it skips the CLI framework. That would also exit 2, which blocks a prompt."""
+    """Skips the CLI framework, which is slow to import and exits with 2 on a bad flag. That code blocks a prompt."""
     gc.disable()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # NumPy would start a thread for each core.
     try:

@@ -33,7 +33,7 @@ OnPressure = Callable[[float, "Status"], object]
 
 _MAX_WINDOW = 10**12
 _RESULT_SHARE, _LEAST_RESULT, _MOST_RESULT = 0.2, 150, 4_000
-"""A tool's answer takes a share of the window, so that the next compaction leaves it whole."""
+"""A tool's answer takes this share of the window, within these token limits, so a compaction need not cut it."""
 
 
 class Session:

@@ -1,4 +1,4 @@
-"""Copies what a window holds of lasting worth to the journal, before a compaction drops it."""
+"""The flush: copies a window's instructions, changes and errors to the journal, before a compaction drops them."""
 
 from collections.abc import Iterable
 from typing import Literal
@@ -15,15 +15,15 @@ from everlog.space import Space
 from everlog.store import report
 
 _MOST_LINES = 500
-"""Of each kind. Only the first fit of a long imported session has more."""
-_LEAST_WORDS = 12
-"""Characters. "ok" and "go on" instruct nobody once their question is gone."""
+"""For each kind of line. Only the first request of a long imported session has more."""
+_LEAST_BYTES = 12
+"""A shorter message, such as "ok" or "go on", means nothing without the question that it answers."""
 
 
 def flush(
     space: Space, log: SessionLog, settings: SessionSettings, messages: Iterable[ParsedMessage], generation: int
 ) -> bool:
-    """Write the instructions, changes and errors in messages that were read at `generation`. Say if that worked."""
+    """Return whether the journal was written. `generation` is the log's when `messages` were read."""
     ledger = extended(Ledger(), messages)
     kinds = {line: kind for line in ledger.lines if (kind := _kind(line))}
     kept = {line for kind in set(kinds.values()) for line in [x for x in kinds if kinds[x] == kind][-_MOST_LINES:]}
@@ -42,7 +42,7 @@ def flush(
 
 def _kind(line: LedgerLine) -> Literal["instruction", "change", "error"] | None:
     if line.kind == "user":
-        return "instruction" if len(line.text.encode("utf-8", "replace")) >= _LEAST_WORDS else None
+        return "instruction" if len(line.text.encode("utf-8", "replace")) >= _LEAST_BYTES else None
     if OWN_TOOL.fullmatch(line.tool):  # What it changed is in memory already.
         return None
     if line.kind in ("change", "command") and (line.failures or ERROR_LINE.search(line.outcome)):

@@ -1,4 +1,4 @@
-"""The working set as a function of the log: the last compaction, and every event since."""
+"""A session's context window, computed from its log: the last compaction, and every event since."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -31,6 +31,24 @@ if TYPE_CHECKING:
     from everlog.condense.spend import Spend
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Status:
+    window: int
+    reserve: int
+    tokens: int
+    """The size of the next request before any compaction, corrected by reported usage."""
+    fullness: float
+    """The share of the budget in use. TraceCache 1, the next `context()` compacts."""
+    parts: dict[str, int]
+    """Tokens by part, in everlog's own count: system, notes, task, digest, recall, user, assistant and tool."""
+    messages: int
+    compactions: int
+    problems: tuple[str, ...] = ()
+    """Damage in the store that was skipped, each with its remedy."""
+    spend: "Spend | None" = None
+    """Today's use of the model in the whole space, if there is a model."""
+
+
 class Window:
     def __init__(self, log: SessionLog, factory: PartFactory, head: Head) -> None:
         """The window as it stood at `head`."""
@@ -43,15 +61,15 @@ class Window:
         self.cycle = 0
         """How many compactions came before."""
         self.notes: Json | None = None
-        """What the notebook said it had shown. None until the session has begun."""
+        """Which notes the model has been shown. None before the first request."""
         self.recalled = 0
         """The last message that recall was tried for."""
         self.flushed = 0
         """The last message that the journal has."""
         self.has_flushed = False
-        """In this cycle."""
+        """Whether there was a flush since the last compaction."""
         self.is_erased = False
-        """An erasure has changed what was sent before."""
+        """Whether an erase has changed what was sent before, so that a compaction is due."""
         self.whole = 0
         """The tokens of every message so far: what a request would take with no compaction."""
         self.condensed = Condensed()
@@ -162,27 +180,6 @@ class Window:
             self.parts.append(part)
             self.request.add(part)
             self.whole += part.tokens if part.source else 0
-
-
-# How full a window is.
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Status:
-    window: int
-    reserve: int
-    tokens: int
-    """The size of the next request before any compaction, corrected by reported usage."""
-    fullness: float
-    """The share of the budget in use. TraceCache 1, the next `context()` compacts."""
-    parts: dict[str, int]
-    """Tokens by part, in everlog's own count: system, notes, task, digest, recall, user, assistant and tool."""
-    messages: int
-    compactions: int
-    problems: tuple[str, ...] = ()
-    """Damage that was read past."""
-    spend: "Spend | None" = None
-    """Today's use of the model in the whole space, if there is a model."""
 
 
 def budget_of(window: Window, settings: SessionSettings) -> int:

@@ -30,7 +30,7 @@ class MissingExtraError(EverlogError, ImportError):
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
-    """Around the imports of an optional dependency."""
+    """Turns a failed import of an optional dependency into a message that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -38,14 +38,14 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 
 def check_flag(value: object, name: str) -> bool:
-    """Text such as "false" would count as true."""
+    """Refuse anything but a boolean or None, since text such as "false" would count as true."""
     if value not in (None, False, True):
         raise EverlogError(f"`{name}` is {value!r:.60}. Pass True or False.")
     return bool(value)
 
 
 def warn(message: str) -> None:
-    """Report trouble that the call could go on past, on the `everlog` logger: standard error by default."""
+    """Report a problem that does not stop the call. It goes to the `everlog` logger, by default standard error."""
     import logging  # Imported late: hooks cannot spare the import.
 
     logging.getLogger("everlog").warning(message)

@@ -1,4 +1,4 @@
-"""Keeps stored text from being taken for anything but text."""
+"""Escapes stored text, so that a model or a terminal cannot take it for an instruction, a label or a control code."""
 
 import re
 

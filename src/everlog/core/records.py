@@ -21,7 +21,7 @@ ERASED = "[erased]"
 
 @dataclass(frozen=True, slots=True)
 class Head:
-    """Where a log stands after one of its events. An empty log is all zeros."""
+    """A position in a log: the counts up to and including one record. For an empty log they are all zero."""
 
     seq: int = 0
     """The event's number, from 1."""
@@ -30,7 +30,7 @@ class Head:
     settings: int = 0
     """The `seq` of the settings event in force, so that reopening needs no scan."""
     generation: int = 0
-    """How many times the log was rewritten."""
+    """How many times an erase has rewritten the log."""
 
     def after(self, kind: str) -> "Head":
         seq = self.seq + 1
@@ -56,7 +56,7 @@ class Record:
 
     @property
     def erased(self) -> bool:
-        """A tombstone keeps its place and its source id, and nothing else."""
+        """An erased record keeps its position and its source id, and none of its text."""
         return "erased" in self.body
 
     def placed(self, head: Head) -> "Record":
@@ -65,7 +65,7 @@ class Record:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SessionSettings:
-    """The body of a settings event."""
+    """What `Memory.session` was given, and what everlog has noted about the session."""
 
     format: FormatName = "openai"
     window: int = 100_000
@@ -118,7 +118,7 @@ EntryState = Literal["current", "abandoned", "superseded", "archived"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Entry:
-    """Stored words that search can find, and what is known about them."""
+    """A piece of stored text for search to index: a message, a summary, a note or a section of a file."""
 
     ref: str
     text: str
@@ -147,7 +147,7 @@ class Entry:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Excerpt:
-    """One page of what a ref stands for."""
+    """What `get` returns: the text of a ref, or one page of it."""
 
     ref: str
     text: str

@@ -1,4 +1,4 @@
-"""Who may read what. Every way out of a store asks a `Reader`, and nothing else decides."""
+"""Who may read what. Search, get, notes, the tools, the inspector and export all ask `Reader.may_see`."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -26,7 +26,7 @@ def strictest(*levels: Privacy) -> Privacy:
 
 @dataclass(frozen=True, slots=True)
 class Reader:
-    """Whoever is about to be shown something."""
+    """Who is asking: a program, a session, a model or the store's owner."""
 
     audience: Privacy = "private"
     session: str | None = None
@@ -41,7 +41,7 @@ class Reader:
 
     @property
     def is_person(self) -> bool:
-        """The store's owner, at the command line or the inspector, to whom no scope is closed."""
+        """Whether this is the store's owner, at the command line or in the inspector, who sees everything."""
         return self.audience == "local" and self.session is None
 
     @property
@@ -77,7 +77,7 @@ class Reader:
         return self.may_see(settings.privacy, kind="session", session=session, agent=settings.agent)
 
     def shown(self, text: str, *, session: str | None = None) -> str:
-        """`text` as it may leave: only the session that saw a secret gets it back."""
+        """`text` with its secrets masked, unless it is from this reader's own `session`."""
         return text if self._owns(session) else mask(text)
 
     def _owns(self, session: str | None) -> bool:

@@ -1,4 +1,8 @@
-"""Decides what a full window keeps. Pure: parts in, parts out."""
+"""Decides what a full window keeps. It is pure: parts in, parts out.
+
+The new window is, in order: the system prompt and the notes, the opening task, a digest of the dropped messages, a few
+recent steps with their results shortened, and the newest step whole.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -15,33 +19,23 @@ from everlog.core.errors import EverlogError
 from everlog.core.escaping import wrap
 from everlog.formats import text_of
 
-# Shares of the room: the window, less the system prompt and the notes.
+# Shares of the "room", which is the window less the system prompt and the notes.
 _TASK = 0.25
 _RECENT, _RECENT_WITHOUT_TOOLS = 0.07, 0.3
 _MESSAGES = 0.5
-"""Recent steps are only kept while they and the newest stay within this."""
+"""Recent steps are kept only while they and the newest step stay within this."""
 _EXTRAS = 0.345
 _FULLEST = 0.84
-"""Optional parts stop here, or the next step would bring the next compaction."""
-_CROWD = 4
-
-
+"""The digest's extras stop here. A fuller window would need the next compaction one step later."""
 _LASTING = 0.25
-"""The share, of what the system prompt leaves, for later instructions and state."""
-
+"""For instructions and provider state that came after the system prompt."""
 
 _SAME_PROMPT = 0.8
-
-
+"""The share of words in common from which a system message is a new version of an earlier one."""
 _MOST_TASK_MESSAGES = 4
-
-
-_OLD_RESULT_CHARACTERS = 450
-
-
-_LEAST_CHARACTERS = 100
-
-
+_GROUP_MESSAGES = 4
+"""With more unanswered messages than this, the session is taken to be a group chat."""
+_OLD_RESULT_CHARACTERS, _LEAST_CHARACTERS = 450, 100
 _MOST_CHARACTERS_A_TOKEN = 8
 
 
@@ -51,29 +45,140 @@ class Plan:
     ledger: Ledger
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Compactor:
+    factory: PartFactory
+    budget: int
+    notes: Part | None = None
+    keep_thinking: bool = False
+    summaries: digest.Summaries | None = None
+
+    def repaired(self, parts: Sequence[Part], ledger: Ledger) -> Plan | None:
+        """All the parts, with fresh notes and made valid after an erasure or a late result. None if they do not fit."""
+        kept = self._shrink.without_thinking(
+            replace(p, why="recent") if p.why == "new" else p for p in parts if p.why != "notes"
+        )
+        start = prompt_length(kept)
+        kept[start:start] = [self.notes] if self.notes else []
+        return Plan(kept, ledger) if self._size(kept) <= self.budget else None
+
+    def compacted(self, parts: Sequence[Part], ledger: Ledger, traces: Sequence[Trace]) -> Plan:
+        """A smaller window, or an error if the parts that cannot shrink leave no room."""
+        fixed, rest = _split_fixed(parts, self.notes, self.budget)
+        room = self.budget - self._size(fixed)
+        # A window that is compacted on request may be far from full. Sizing by what is in use still shrinks it.
+        used = min(room, self._size(parts) - self._size(fixed))
+        task, talk = _split_task(rest, is_first_compaction=not ledger.through)
+        opening = self._shrink.cut_to_fit(self._shrink.whole(task, "task"), int(room * _TASK)) or []
+        rest = talk if opening else rest
+        for cut in self._cut_points(rest, used):
+            dropped = [p.source for p in rest[:cut] if p.source and p.number > ledger.through]
+            carried = trimmed(extended(ledger, dropped), int(room * digest.USER_SHARE), self.factory.count)
+            carried = replace(carried, through=max([carried.through, *(part.number for part in opening)]))
+            if kept := self._window_from(fixed + opening, rest, cut, carried, traces, room, used):
+                return Plan(kept, carried)
+        raise EverlogError(
+            f"The window is too small. After `reserve` it has {self.budget:,} tokens, and the system prompt and "
+            f"pinned notes take {self._size(fixed):,}, which leaves too little for the conversation. "
+            "Raise `window`, lower `reserve`, or shorten the prompt."
+        )
+
+    def _cut_points(self, rest: list[Part], room: int) -> list[int]:
+        """The places in `rest` at which the kept messages may start, from the best choice to the last resort."""
+        newest = step_starts(rest)[-1]
+        answered = max((at for at, part in enumerate(rest) if part.by_model or part.view.results), default=-1)
+        unanswered = [at for at in range(answered + 1, len(rest)) if rest[at].source]
+        spare = room * _MESSAGES - sum(part.tokens for part in rest[newest:])
+        if spare < 0 and len(unanswered) > _GROUP_MESSAGES:
+            # Many people have spoken since the model did, so their earlier words go to the digest.
+            sizes = accumulate(rest[at].tokens for at in reversed(unanswered))
+            best = [unanswered[-max(1, sum(size <= room * _RECENT_WITHOUT_TOOLS for size in sizes))]]
+        else:
+            share = _RECENT if any(part.view.calls for part in rest) else _RECENT_WITHOUT_TOOLS
+            best = [self._recent_start(rest, min(room * share, spare)), newest]
+        return list(dict.fromkeys([*best, *unanswered[-1:], len(rest)]))
+
+    def _recent_start(self, rest: list[Part], budget: float) -> int:
+        """The earliest step from which those before the newest fit in `budget`, once they have shrunk."""
+        *earlier, best = step_starts(rest)
+        for start in reversed(earlier):
+            budget -= sum(part.tokens for part in self._shrink.as_old_steps(rest[start:best]))
+            if budget < 0:
+                break
+            best = start
+        return best
+
+    def _window_from(
+        self,
+        opening: list[Part],
+        rest: list[Part],
+        cut: int,
+        ledger: Ledger,
+        traces: Sequence[Trace],
+        room: int,
+        used: int,
+    ) -> list[Part] | None:
+        """The opening, a digest, and the messages from `cut` on. None if they cannot be made to fit."""
+        count, last_step = self.factory.count, step_starts(rest)[-1]
+        recent = self._shrink.as_old_steps(self._shrink.thinking_step(rest, cut) + rest[cut:last_step])
+        newest = self._shrink.whole(rest[max(cut, last_step) :], "recent")
+        free = self.budget - self._size(opening) - sum(part.tokens for part in recent)
+        # The newest step is what the model has to act on, so the history gives way to it, down to a third.
+        for_history = max(free - self._size(newest), min(free // 2, room // 3))
+        rows = digest.render_history(ledger, self.factory.session, room, for_history, count) if ledger.through else []
+        rows += digest.unseen_results(rest[last_step:cut], (for_history - tokens_of(rows, count)) * 3 // 4, count)
+        front = opening + self._digest(rows) + recent
+        kept = self._shrink.cut_to_fit(newest, self.budget, after=front)
+        if kept is None:
+            return None
+
+        left = self.budget - self._size(front + kept)
+        spare = min(int(used * _EXTRAS), left - int(room * (1 - _FULLEST)))
+        shown = "\n".join(text_of(part.view) for part in front + kept)
+        while rows and spare > 50:
+            extras = digest.render_extras(ledger, traces, shown, used, spare, count, self.summaries)
+            fuller = opening + self._digest(rows + extras) + recent + kept
+            if self._size(fuller) <= self.budget:
+                return fuller
+            spare //= 2
+        return front + kept
+
+    @property
+    def _shrink(self) -> "Shrinker":
+        return Shrinker(self.factory, self.keep_thinking)
+
+    def _digest(self, rows: list[str]) -> list[Part]:
+        return [self.factory.written("digest", wrap("history", "\n".join(rows)))] if rows else []
+
+    def _size(self, parts: Sequence[Part]) -> int:
+        return size_of(self.factory, parts)
+
+
 @dataclass(frozen=True, slots=True)
 class Shrinker:
+    """Makes the messages that a compaction keeps smaller, and valid now that what precedes them has changed."""
+
     factory: PartFactory
     keep_thinking: bool
 
-    def unbound(self, parts: Iterable[Part]) -> list[Part]:
-        """Signed thinking is bound to the messages before it, which a compaction changes."""
+    def without_thinking(self, parts: Iterable[Part]) -> list[Part]:
+        """A provider refuses signed thinking once the messages before it have changed."""
         stripped = parts if self.keep_thinking else map(self.factory.without_thinking, parts)
         return [part for part in stripped if part]
 
     def whole(self, parts: Iterable[Part], why: Why) -> list[Part]:
-        """With any earlier shortening undone, so that a text is never cut twice."""
+        """The original messages, with any earlier shortening undone so that a text is never cut twice."""
         originals = (self.factory.whole(part.source) if part.change and part.source else part for part in parts)
-        return self.unbound(replace(part, why=why) if part.source else part for part in originals if part)
+        return self.without_thinking(replace(part, why=why) if part.source else part for part in originals if part)
 
-    def aged(self, parts: Iterable[Part]) -> list[Part]:
+    def as_old_steps(self, parts: Iterable[Part]) -> list[Part]:
         """Steps that the model has acted on: their results shrink, and what was recalled for them goes."""
         kept = self.whole((part for part in parts if part.source), "recent")
         return [
             self.factory.shortened(p, _OLD_RESULT_CHARACTERS) if p.view.results and not p.by_user else p for p in kept
         ]
 
-    def squeezed(self, parts: list[Part], budget: int, *, after: Sequence[Part] = ()) -> list[Part] | None:
+    def cut_to_fit(self, parts: list[Part], budget: int, *, after: Sequence[Part] = ()) -> list[Part] | None:
         """`parts` with the longest texts cut just enough to fit. The model's own words are cut last."""
 
         def cut(characters: int, *, spares_model: bool) -> list[Part]:
@@ -91,7 +196,7 @@ class Shrinker:
                 return cut(most, spares_model=spares_model)
         return None
 
-    def turn_opener(self, parts: list[Part], cut: int) -> list[Part]:
+    def thinking_step(self, parts: list[Part], cut: int) -> list[Part]:
         """With a manual thinking budget, a tool loop has to begin with the step that holds its thinking."""
         if not self.keep_thinking or cut == len(parts) or not parts[cut].by_model or self._thinks(parts[cut]):
             return []
@@ -104,123 +209,11 @@ class Shrinker:
         return self.factory.without_thinking(part) is not part
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Compactor:
-    factory: PartFactory
-    budget: int
-    notes: Part | None = None
-    keep_thinking: bool = False
-    summaries: digest.Summaries | None = None
-
-    def repaired(self, parts: Sequence[Part], ledger: Ledger) -> Plan | None:
-        """Everything as it is, made valid behind a changed prefix. None if that does not fit."""
-        kept = self._shrink.unbound(
-            replace(p, why="recent") if p.why == "new" else p for p in parts if p.why != "notes"
-        )
-        start = prompt_length(kept)
-        kept[start:start] = [self.notes] if self.notes else []
-        return Plan(kept, ledger) if self._size(kept) <= self.budget else None
-
-    def compacted(self, parts: Sequence[Part], ledger: Ledger, traces: Sequence[Trace]) -> Plan:
-        """A smaller window, or an error if the parts that cannot shrink leave no room."""
-        fixed, rest = fixed_and_rest(parts, self.notes, self.budget)
-        room = self.budget - self._size(fixed)
-        # When it is asked for early, the optional parts are shares of what is in use, so that it still makes room.
-        used = min(room, self._size(parts) - self._size(fixed))
-        task, talk = task_and_rest(rest, is_first_compaction=not ledger.through)
-        opening = self._shrink.squeezed(self._shrink.whole(task, "task"), int(room * _TASK)) or []
-        rest = talk if opening else rest
-        for cut in self._cuts(rest, used):
-            dropped = [p.source for p in rest[:cut] if p.source and p.number > ledger.through]
-            told = trimmed(extended(ledger, dropped), int(room * digest.USER_SHARE), self.factory.count)
-            told = replace(told, through=max([told.through, *(part.number for part in opening)]))
-            if kept := self._arranged(fixed + opening, rest, cut, told, traces, room, used):
-                return Plan(kept, told)
-        raise EverlogError(
-            f"The window is too small. After `reserve` it has {self.budget:,} tokens, and the system prompt and "
-            f"pinned notes take {self._size(fixed):,}, which leaves too little for the conversation. "
-            "Raise `window`, lower `reserve`, or shorten the prompt."
-        )
-
-    def _cuts(self, rest: list[Part], room: int) -> list[int]:
-        """Where the kept messages may start, from the best choice to the last resort."""
-        newest = step_starts(rest)[-1]
-        answered = max((at for at, part in enumerate(rest) if part.by_model or part.view.results), default=-1)
-        unanswered = [at for at in range(answered + 1, len(rest)) if rest[at].source]
-        spare = room * _MESSAGES - sum(part.tokens for part in rest[newest:])
-        if spare < 0 and len(unanswered) > _CROWD:
-            # Many people spoke, and the model has not. Their earlier words go to the digest.
-            sizes = accumulate(rest[at].tokens for at in reversed(unanswered))
-            best = [unanswered[-max(1, sum(size <= room * _RECENT_WITHOUT_TOOLS for size in sizes))]]
-        else:
-            share = _RECENT if any(part.view.calls for part in rest) else _RECENT_WITHOUT_TOOLS
-            best = [self._recent_start(rest, min(room * share, spare)), newest]
-        return list(dict.fromkeys([*best, *unanswered[-1:], len(rest)]))
-
-    def _recent_start(self, rest: list[Part], budget: float) -> int:
-        """The earliest step from which those before the newest fit in `budget`, once they have shrunk."""
-        *earlier, best = step_starts(rest)
-        for start in reversed(earlier):
-            budget -= sum(part.tokens for part in self._shrink.aged(rest[start:best]))
-            if budget < 0:
-                break
-            best = start
-        return best
-
-    def _arranged(
-        self,
-        opening: list[Part],
-        rest: list[Part],
-        cut: int,
-        ledger: Ledger,
-        traces: Sequence[Trace],
-        room: int,
-        used: int,
-    ) -> list[Part] | None:
-        """The opening, a digest, and the messages from `cut` on. None if they cannot be made to fit."""
-        count, last_step = self.factory.count, step_starts(rest)[-1]
-        recent = self._shrink.aged(self._shrink.turn_opener(rest, cut) + rest[cut:last_step])
-        newest = self._shrink.whole(rest[max(cut, last_step) :], "recent")
-        free = self.budget - self._size(opening) - sum(part.tokens for part in recent)
-        # The newest step is what the model has to act on, so the history gives way to it, down to a third.
-        for_history = max(free - self._size(newest), min(free // 2, room // 3))
-        rows = digest.render_history(ledger, self.factory.session, room, for_history, count) if ledger.through else []
-        rows += digest.unseen_results(rest[last_step:cut], (for_history - tokens_of(rows, count)) * 3 // 4, count)
-        front = opening + self._digest(rows) + recent
-        kept = self._shrink.squeezed(newest, self.budget, after=front)
-        if kept is None:
-            return None
-
-        left = self.budget - self._size(front + kept)
-        spare = min(int(used * _EXTRAS), left - int(room * (1 - _FULLEST)))
-        shown = "\n".join(text_of(part.view) for part in front + kept)
-        while rows and spare > 50:
-            extras = digest.render_extras(ledger, traces, shown, used, spare, count, self.summaries)
-            fuller = opening + self._digest(rows + extras) + recent + kept
-            if self._size(fuller) <= self.budget:
-                return fuller
-            spare //= 2
-        return front + kept
-
-    @property
-    def _shrink(self) -> Shrinker:
-        return Shrinker(self.factory, self.keep_thinking)
-
-    def _digest(self, rows: list[str]) -> list[Part]:
-        return [self.factory.written("digest", wrap("history", "\n".join(rows)))] if rows else []
-
-    def _size(self, parts: Sequence[Part]) -> int:
-        return size_of(self.factory, parts)
-
-
-# The parts that a compaction keeps however old they are: instructions, the provider's state, and the task.
-
-
-def fixed_and_rest(parts: Sequence[Part], notes: Part | None, budget: int) -> tuple[list[Part], list[Part]]:
-    """What opens every request, with fresh `notes`; and the messages that remain, without the old digest."""
+def _split_fixed(parts: Sequence[Part], notes: Part | None, budget: int) -> tuple[list[Part], list[Part]]:
+    """The parts that stay however old they are, with fresh `notes`; and the other messages, without the old digest."""
     prompt = [part for part in parts[: prompt_length(parts)] if part.why != "lasting"]
     rest = [part for part in parts[len(prompt) :] if part.source or part.why == "recall"]
-    prompt, rest = _revised(prompt, rest)
+    prompt, rest = _with_latest_prompt(prompt, rest)
     room = int((budget - sum(part.tokens for part in prompt)) * _LASTING)
     lasting = _lasting(rest[: step_starts(rest)[-1]], room)
     fixed = [replace(part, why="system") for part in prompt]
@@ -231,26 +224,26 @@ def fixed_and_rest(parts: Sequence[Part], notes: Part | None, budget: int) -> tu
     return fixed, [part for part in rest if part.number not in numbers]
 
 
-def task_and_rest(rest: list[Part], *, is_first_compaction: bool) -> tuple[list[Part], list[Part]]:
-    """What the user opened with, once the model has answered it. A host's notice may come with it."""
+def _split_task(rest: list[Part], *, is_first_compaction: bool) -> tuple[list[Part], list[Part]]:
+    """The messages that the user opened with, once the model has answered them; and the messages after those."""
     if not is_first_compaction:
         task = list(takewhile(lambda part: part.why == "task", rest))
         return task, rest[len(task) :]
-    talk = list(dropwhile(lambda part: part.by_model and not part.view.calls, rest))  # TraceCache a greeting.
+    talk = list(dropwhile(lambda part: part.by_model and not part.view.calls, rest))  # Skip a greeting.
     said = takewhile(lambda part: part.source and part.message.get("role") == "user" and not part.view.results, talk)
     task = list(said)[:_MOST_TASK_MESSAGES]
     return (task, talk[len(task) :]) if task and any(part.by_model for part in talk) else ([], rest)
 
 
-def _revised(prompt: list[Part], rest: list[Part]) -> tuple[list[Part], list[Part]]:
+def _with_latest_prompt(prompt: list[Part], rest: list[Part]) -> tuple[list[Part], list[Part]]:
     """A program adds its prompt at each start, perhaps with a new date in it. The latest replaces the first."""
     prompt, others = list(prompt), []
     for part in rest:
-        twin = next((at for at, old in enumerate(prompt) if part.is_prompt and _is_revision(part, old)), None)
-        if twin is None:
+        earlier_at = next((at for at, old in enumerate(prompt) if part.is_prompt and _is_revision(part, old)), None)
+        if earlier_at is None:
             others.append(part)
         else:
-            prompt[twin] = part
+            prompt[earlier_at] = part
     return prompt, others
 
 
@@ -268,9 +261,6 @@ def _lasting(parts: list[Part], room: int) -> list[Part]:
             kept.insert(0, replace(part, why="lasting"))
             room -= part.tokens
     return kept
-
-
-# Makes the messages that a compaction keeps smaller, and valid behind their new prefix.
 
 
 def _largest(low: int, high: int, holds: Callable[[int], bool]) -> int:

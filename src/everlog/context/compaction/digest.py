@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from everlog.context.compaction.selection import Trace, heat_of, selected_lines, warm_names
+from everlog.context.compaction.selection import Trace, name_scores, selected_lines, top_names
 from everlog.context.ledger.actions import action_of, masked
 from everlog.context.ledger.lines import Ledger
 from everlog.context.ledger.render import (
@@ -20,7 +20,7 @@ from everlog.core.escaping import one_line, wrap
 from everlog.core.masking import mask
 from everlog.models.tokens import Count
 
-# Shares of the room: the window, less the system prompt and the notes.
+# Shares of the "room", which is the window less the system prompt and the notes.
 USER_SHARE = 0.30
 _WHOLE_LATEST, _WHOLE_EARLIER = 0.15, 0.04
 _CHANGES, _CHANGES_IN_DETAIL = 0.15, 0.03
@@ -34,7 +34,7 @@ Summaries = Callable[[int, int], list[str]]
 
 
 def render_history(ledger: Ledger, session: str, room: int, budget: int, count: Count) -> list[str]:
-    """The rows that matter most, within `budget`: what the user said and what was done, in order of time."""
+    """The digest's main rows, within `budget`: what the user said and what was done, in order of time."""
     preface = (
         f"Messages up to #{ledger.through} are shortened here, and stored whole: "
         f'memory_get("{session}#{ledger.through}") returns one, and memory_search finds any. '
@@ -42,15 +42,15 @@ def render_history(ledger: Ledger, session: str, room: int, budget: int, count: 
     )
     budget -= tokens_of([wrap("history", preface), _omissions(99_999, 99_999)], count)
     changes, _ = change_rows(ledger, int(room * _CHANGES), 0, count)
-    spared = min(tokens_of((text for _, text in changes), count), budget // 3)
+    for_changes = min(tokens_of((text for _, text in changes), count), budget // 3)
     wholes = int(room * _WHOLE_LATEST), int(room * _WHOLE_EARLIER)
-    said = user_rows(ledger, min(int(room * USER_SHARE), budget - spared), wholes, count)
+    said = user_rows(ledger, min(int(room * USER_SHARE), budget - for_changes), wholes, count)
     budget -= tokens_of((text for _, text in said), count)
     done, unshown = change_rows(ledger, min(int(room * _CHANGES), budget), int(room * _CHANGES_IN_DETAIL), count)
     budget -= tokens_of((text for _, text in done), count)
     replies = reply_rows(ledger, min(int(room * _REPLIES), budget), count)
-    unsaid = ledger.omitted.get("user", 0) + len(ledger.of("user")) - len(said)
-    omissions = _omissions(unsaid, ledger.omitted.get("change", 0) + unshown)
+    unshown_messages = ledger.omitted.get("user", 0) + len(ledger.of("user")) - len(said)
+    omissions = _omissions(unshown_messages, ledger.omitted.get("change", 0) + unshown)
     rows = sorted(said + done + replies, key=lambda row: row[0])
     return [preface, *filter(None, [omissions]), *(text for _, text in rows)]
 
@@ -64,7 +64,7 @@ def render_extras(
     count: Count,
     summaries: Summaries | None = None,
 ) -> list[str]:
-    """The rows that save the model a second look, within `budget`. `shown` is all that it sees already."""
+    """Optional rows within `budget`: the plan, files, commands, summaries, and lines that `shown` lacks."""
     rows: list[str] = []
     for rows_of, share in (
         (plan_section, _PLAN),
@@ -75,10 +75,10 @@ def render_extras(
     if summaries:
         rows += summaries(ledger.through, min(int(room * _SUMMARIES), budget - tokens_of(rows, count)))
     budget -= tokens_of([*rows, _LINES_HEADING, _NAMES_HEADING], count)
-    heat, for_names = heat_of(traces), min(int(room * _NAMES), budget // 4)
-    if lines := selected_lines(traces, heat, "\n".join([shown, *rows]), budget - for_names, count):
+    scores, for_names = name_scores(traces), min(int(room * _NAMES), budget // 4)
+    if lines := selected_lines(traces, scores, "\n".join([shown, *rows]), budget - for_names, count):
         rows += [_LINES_HEADING, *lines]
-    if names := warm_names(heat, "\n".join([shown, *rows]), for_names, count):
+    if names := top_names(scores, "\n".join([shown, *rows]), for_names, count):
         rows.append(_NAMES_HEADING + ", ".join(names))
     return rows
 

@@ -1,7 +1,7 @@
 """Picks, from dropped messages, the lines that are most likely to be needed again.
 
-Every name has a heat, from how lately and how deliberately it was used. Lines are taken greedily
-by the heat that they add for their length, each with its two neighbours so that it can be read.
+Each identifier (a path, a symbol, an id) is scored by how lately and how deliberately it was used. Lines are taken
+greedily by the score that they add for their length, each with its two neighbours so that it can be read.
 """
 
 import heapq
@@ -26,26 +26,45 @@ _RECORD_END = re.compile(r"(?<=[}\]],) ?(?=[{\[\"])|(?<=[.!?;]) (?=[A-Z])|\\n")
 _PATCH = re.compile(r"^(?:@@|\*\*\* Begin Patch)", re.M)
 _LONG_LINE, _MOST_CHARACTERS = 300, 200_000
 
-# How much a use says about what will be needed: a name that was typed, more than one that scrolled past.
+# The weight of one use of a name: most in a call or the user's words, and least in a tool's output.
 _TYPED, _IN_REPLY, _IN_RESULT = 1.0, 0.7, 0.25
 
 
+_MESSAGES = 700
+_MOST_SCANNED_CHARACTERS = 4_000_000
+"""How far back lines are taken from. This bounds a compaction's time and memory whatever the log holds."""
+
+# Half-lives are in steps. Most of a use fades quickly, and a small share slowly.
+_FAST_HALF_LIFE, _SLOW_HALF_LIFE, _SLOW_SHARE = 4, 60, 0.04
+_SATURATION = 0.8
+"""The exponent on a name's score, so that its tenth use adds less than its second."""
+_SHOWN_SHARE = 0.05
+"""What is left of a name's score once it is in view."""
+_FILE_LINE_SCORE, _FILE_HALF_LIFE = 0.12, 15
+"""A line of a file that was open lately is worth something in itself, since an edit has to quote it."""
+_SHORT_LINE = 20
+_MISFITS = 30
+"""How many lines may be too long for what is left before the budget counts as spent."""
+
+
 @dataclass(frozen=True, slots=True)
-class Quotable:
+class LineSource:
     """Text that lines can be taken from: a result, what a call wrote, or a reply."""
 
     heading: str
     lines: tuple[str, ...]
     names: tuple[frozenset[str], ...]
-    """Those of each line."""
+    """The identifiers in each line."""
     is_file: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Trace:
+    """What one message contributes: the names that it uses, by weight, and the texts that lines can be taken from."""
+
     is_step: bool
     uses: dict[str, float]
-    sources: tuple[Quotable, ...]
+    sources: tuple[LineSource, ...]
     replaced: frozenset[str]
     """Lines that an edit took out, so that older copies of them are no longer true."""
 
@@ -53,7 +72,7 @@ class Trace:
 def trace(number: int, view: View, calls: dict[str, Call]) -> Trace:
     """`calls` holds the latest call for each id, which tells where a result came from. Secrets are masked."""
     uses: dict[str, float] = {}
-    sources: list[Quotable] = []
+    sources: list[LineSource] = []
     replaced: set[str] = set()
     for result in view.results:
         action = action_of(masked(calls[result.call_id]))
@@ -103,21 +122,14 @@ def _edit(call: Call) -> tuple[str, str]:
     return "\n".join(x[1:] for x in lines if x[:1] == "-"), "\n".join(x[1:] for x in lines if x[:1] != "-")
 
 
-def _source(heading: str, text: str, *, is_file: bool) -> Quotable:
+def _source(heading: str, text: str, *, is_file: bool) -> LineSource:
     lines = []
     for line in _safe(text).splitlines():
         bare = _LINE_NUMBER.sub("", line).rstrip()
         # One line can be a whole JSON document or a paragraph, so it is split where a record or a sentence ends.
         pieces = _RECORD_END.split(bare) if len(bare) > _LONG_LINE else [bare]
         lines += [piece[at : at + 2 * _LONG_LINE] for piece in pieces for at in range(0, len(piece), 2 * _LONG_LINE)]
-    return Quotable(f"## {heading}", tuple(lines), tuple(map(_names, lines)), is_file)
-
-
-# The stretch of the log that a compaction selects lines from.
-
-_MESSAGES = 700
-_MOST_SCANNED_CHARACTERS = 4_000_000
-"""With the limit on messages, this bounds a compaction's time and memory whatever the log holds."""
+    return LineSource(f"## {heading}", tuple(lines), tuple(map(_names, lines)), is_file)
 
 
 class TraceCache:
@@ -145,29 +157,12 @@ class TraceCache:
         return list(traces.values())
 
 
-# Picks, from dropped messages, the lines that are most likely to be needed again.
-#
-# Every name has a heat, from how lately and how deliberately it was used. Lines are taken greedily
-# by the heat that they add for their length, each with its two neighbours so that it can be read.
-
-# Half-lives are in steps. Most names cool quickly, but a little of each use lingers.
-_FAST_HALF_LIFE, _SLOW_HALF_LIFE, _SLOW_SHARE = 4, 60, 0.04
-_SATURATION = 0.8
-"""The tenth use of a name says less than the second."""
-_SHOWN_SHARE = 0.05
-"""What is left of a name's heat once it is in view."""
-_FILE_LINE_HEAT, _FILE_HALF_LIFE = 0.12, 15
-"""A line of a file that was open lately is worth something in itself, since an edit has to quote it."""
-_SHORT_LINE = 20
-_MISFITS = 30
-
-
 @dataclass(slots=True)
 class _Candidate:
-    source: Quotable
+    source: LineSource
     free: set[int]
     """The lines that are still true, not to be had from a newer source, and not yet taken."""
-    line_heat: float
+    line_score: float
     taken: list[int] = field(default_factory=list)
 
     def around(self, at: int) -> list[int]:
@@ -176,12 +171,12 @@ class _Candidate:
     def names(self, lines: list[int]) -> frozenset[str]:
         return frozenset().union(*(self.source.names[at] for at in lines))
 
-    def worth(self, at: int, heat: dict[str, float]) -> float:
+    def worth(self, at: int, scores: dict[str, float]) -> float:
         lines = self.around(at)
         sizes = [len(self.source.lines[near]) for near in lines]
         # Sorted, as the order of a set, and with it the rounding of a sum, differs between processes.
-        gain = sum(heat.get(name, 0) for name in sorted(self.names(lines)))
-        gain += self.line_heat * sum(size >= _SHORT_LINE for size in sizes)
+        gain = sum(scores.get(name, 0) for name in sorted(self.names(lines)))
+        gain += self.line_score * sum(size >= _SHORT_LINE for size in sizes)
         return gain / (sum(sizes) + 8 * len(sizes) + (1 if self.taken else len(self.source.heading)))
 
     def tokens(self, lines: list[int], count: Count) -> int:
@@ -197,33 +192,35 @@ class _Candidate:
             yield f"| {self.source.lines[at]}"
 
 
-def heat_of(traces: Sequence[Trace]) -> dict[str, float]:
-    heat: dict[str, float] = defaultdict(float)
+def name_scores(traces: Sequence[Trace]) -> dict[str, float]:
+    scores: dict[str, float] = defaultdict(float)
     for age, trace in _aged(traces):
-        cooled = 0.5 ** (age / _FAST_HALF_LIFE) + _SLOW_SHARE * 0.5 ** (age / _SLOW_HALF_LIFE)
+        decay = 0.5 ** (age / _FAST_HALF_LIFE) + _SLOW_SHARE * 0.5 ** (age / _SLOW_HALF_LIFE)
         for name, weight in trace.uses.items():
-            heat[name] += weight * cooled
-    return {name: warmth**_SATURATION for name, warmth in heat.items()}
+            scores[name] += weight * decay
+    return {name: score**_SATURATION for name, score in scores.items()}
 
 
-def selected_lines(traces: Sequence[Trace], heat: dict[str, float], shown: str, budget: int, count: Count) -> list[str]:
+def selected_lines(
+    traces: Sequence[Trace], scores: dict[str, float], shown: str, budget: int, count: Count
+) -> list[str]:
     """Rows of at most `budget` tokens, under their sources, oldest first. `shown` is all that is in view already."""
-    left = {name: warmth * (_SHOWN_SHARE if name in shown else 1) for name, warmth in heat.items()}
+    left = {name: score * (_SHOWN_SHARE if name in shown else 1) for name, score in scores.items()}
     candidates = _candidates(traces, shown)
     queue = [
         (-candidate.worth(at, left), index, at)
         for index, candidate in enumerate(candidates)
         for at in candidate.free
-        if candidate.source.names[at] or candidate.line_heat
+        if candidate.source.names[at] or candidate.line_score
     ]
     heapq.heapify(queue)
     misfits = 0
     while queue and misfits < _MISFITS:
-        hoped, index, at = heapq.heappop(queue)
+        queued, index, at = heapq.heappop(queue)
         candidate = candidates[index]
         if not (worth := candidate.worth(at, left)):
             continue
-        if worth < -hoped:  # Its names have been shown since it was queued.
+        if worth < -queued:  # Its names have been shown since it was queued.
             heapq.heappush(queue, (-worth, index, at))
         elif (tokens := candidate.tokens(lines := candidate.around(at), count)) > budget:
             misfits += 1
@@ -232,15 +229,17 @@ def selected_lines(traces: Sequence[Trace], heat: dict[str, float], shown: str, 
             candidate.taken += lines
             candidate.free.difference_update(lines)
             left |= {
-                name: min(heat[name] * _SHOWN_SHARE, left[name] / 2) for name in candidate.names(lines) if name in heat
+                name: min(scores[name] * _SHOWN_SHARE, left[name] / 2)
+                for name in candidate.names(lines)
+                if name in scores
             }
     return [row for candidate in reversed(candidates) if candidate.taken for row in candidate.rows()]
 
 
-def warm_names(heat: dict[str, float], shown: str, budget: int, count: Count) -> list[str]:
-    """The warmest names that are nowhere in `shown`, so that the model knows what it can search for."""
+def top_names(scores: dict[str, float], shown: str, budget: int, count: Count) -> list[str]:
+    """The highest-scoring names that are nowhere in `shown`, so that the model knows what it can search for."""
     names = []
-    for name in sorted(heat, key=lambda name: (-heat[name] / (len(name) + 8), name)):
+    for name in sorted(scores, key=lambda name: (-scores[name] / (len(name) + 8), name)):
         if name in shown:
             continue
         if (budget := budget - count(f" {name},")) < 0:
@@ -265,8 +264,8 @@ def _candidates(traces: Sequence[Trace], shown: str) -> list[_Candidate]:
             bare = [line.strip() for line in source.lines]
             # A closing bracket is the same everywhere, and is still wanted where it is a neighbour.
             free = {at for at, line in enumerate(bare) if len(line) < 12 or line not in gone}
-            line_heat = _FILE_LINE_HEAT * 0.5 ** (age / _FILE_HALF_LIFE) if source.is_file else 0
-            candidates.append(_Candidate(source, free, line_heat))
+            line_score = _FILE_LINE_SCORE * 0.5 ** (age / _FILE_HALF_LIFE) if source.is_file else 0
+            candidates.append(_Candidate(source, free, line_score))
             gone.update(bare)
         gone |= trace.replaced
     return candidates

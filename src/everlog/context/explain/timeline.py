@@ -98,7 +98,7 @@ def timeline(history: SessionHistory, at: int | None = None, *, thorough: bool =
     earlier, reach = _back_to_compaction(log, events[0].head if events else head, settings.window, thorough)
     if reach == "too far":  # Whatever came before, a compaction makes a fresh start.
         events = events[next((n for n, event in enumerate(events) if isinstance(event, Compaction)), len(events)) :]
-    is_fitted = any(map(_is_from_fitting, chain(events, earlier, islice(log.read(), _OPENING))))
+    is_fitted = any(map(_shows_a_request, chain(events, earlier, islice(log.read(), _OPENING))))
     if not events or not is_fitted or reach == "distant":
         state: Literal["distant", "unfitted"] = "distant" if events and is_fitted else "unfitted"
         return Timeline(head=head, settings=settings, first=first, last=last, state=state)
@@ -137,7 +137,7 @@ def summaries_at(history: SessionHistory, at: int) -> tuple[Summary, ...]:
 
 
 def _at_each_request(factory: PartFactory, log: SessionLog, events: Iterable[Event]) -> Iterator[Window]:
-    """A request came before each turn of the model, and after anything that only fitting writes."""
+    """The window at each request: before each turn of the model, and after each event that only `context()` writes."""
     window, was_fitted = None, False
     for event in events:
         if window and window.parts and isinstance(event, Message | Rewind):
@@ -173,8 +173,8 @@ def _back_to_compaction(
     return events, "found"
 
 
-def _is_from_fitting(event: Event) -> bool:
-    """Hooks also log what they recall, so that is no sign."""
+def _shows_a_request(event: Event) -> bool:
+    """Whether only `context()` writes such an event. Hooks log recall too, so that does not count."""
     return _is_kind(event, Compaction, Flushed) or (isinstance(event, Injection) and event.what == "notes")
 
 

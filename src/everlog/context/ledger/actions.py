@@ -11,6 +11,7 @@ from everlog.formats import Call, Result, values
 from everlog.log.speakers import OWN_TOOL
 from everlog.log.turns import todos
 
+# For telling what a call does.
 _LOOKS = frozenset(
     "read get list ls search find grep glob view show fetch query lookup look describe inspect think calculate "
     "wait poll output status count cat browse open retrieve".split()
@@ -49,12 +50,52 @@ _MOST_READ = 20_000
 _LONG_PATH = re.compile(r"(?<!\S)[\w~/.-]{40,400}")
 
 
+# For telling how a call ended.
+ERROR_LINE = re.compile(
+    r"^[^\n]{0,160}?(?:\b(?:FAIL|FAILED|ERROR|FATAL)\b"
+    r"|\b(?:\w{0,40}Error|\w{0,40}Exception|error|fatal|panic)(?: \w{1,12})?:"
+    r"|\b[1-9]\d{0,5} (?:failed|errors?)\b|\[rejected]|command not found|Permission denied|No such file)[^\n]{0,200}",
+    re.M,
+)
+_WORD_EDGE = r"(?<![\w./-])(?:{})(?![\w/-]|\.\w)"
+_FAILURE = re.compile(
+    _WORD_EDGE.format(
+        r"\w*error|errors|exception|traceback|fail|fails|failed|failure|denied|refused|rejected|declined|invalid|"
+        r"cannot|can't|could not|couldn't|unable|not found|no such|timed out|aborted|forbidden|unauthori[sz]ed"
+    ),
+    re.I,
+)
+_DOUBT = re.compile(
+    _WORD_EDGE.format(
+        r"no|not|\w+n't|never|nothing|none|0|zero|but|only|partial\w*|would|will|if|"
+        r"dry.run|pending|queued|skipped|already|reverted|"
+        r"rolled back|by|must|required|before|retry|again|once|false|null|blocked|exceeded"
+    ),
+    re.I,
+)
+_DONE = "updated|created|wrote|written|saved|deleted|edited|applied"
+_SUCCESS = re.compile(
+    rf"^\W{{0,3}}(?:success|ok|done|{_DONE})(?![\w/-]|\.\w)"
+    rf"|\b(?:successfully|succeeded)\b|\bha(?:s|ve) been (?:{_DONE})\b",
+    re.I,
+)
+"""Whole phrases, since a word such as "updated" alone can also be part of a refusal."""
+_EXIT = re.compile(r"^(?:\w+ exited with (?:code|status)|exit[ _](?:code|status):?) (-?\d{1,5})\b[^\n]*$", re.I | re.M)
+_RUNNING = re.compile(
+    r"^\w+ (?:is |still )*running (?:in (?:the )?background )?with (?:session )?ID:? (\w+)", re.I | re.M
+)
+_PREAMBLE_END = re.compile(r"^Output:\n?", re.M)
+_COMMITTED = re.compile(r"^\[[^\]\n]{1,200} ([0-9a-f]{7,40})\] ", re.M)
+_EDGE = 4_000
+_QUOTE = 110
+
+
 @dataclass(frozen=True, slots=True)
 class Action:
     kind: Literal["change", "command", "look", "plan", "recall"]
     tool: str
     targets: tuple[str, ...] = ()
-    """What the ledger names: each gets a line of its own."""
+    """What it acts on, such as a file. Each target gets a ledger line of its own."""
     paths: tuple[str, ...] = ()
     command: str | None = None
     only_commits: bool = False
@@ -66,12 +107,26 @@ class Action:
         return one_line(" ".join((self.tool, *map(short_path, self.targets))), 90)
 
 
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    verdict: Literal["ok", "failed", "running", "unclear", "missing"]
+    quote: str = ""
+    job: str | None = None
+    """The id under which a process that is still running can be asked about."""
+
+    def __str__(self) -> str:
+        labels = {"ok": "ok", "failed": "FAILED", "running": "started, end not seen", "missing": "no result recorded"}
+        if self.verdict == "unclear":
+            return f'"{self.quote}"' if self.quote else "no output"
+        return labels[self.verdict] + (f': "{self.quote}"' if self.quote else "")
+
+
 def masked(call: Call) -> Call:
     return replace(call, arguments=mask_data(call.arguments))
 
 
 def action_of(call: Call) -> Action:
-    """Of a `masked` call. A tool that is not known to only look is taken to change something."""
+    """`call` has been through `masked`. A tool that is not known to be read-only is taken to change something."""
     tool = one_line(call.name, 80)
     words = _words(tool)
     paths = _paths(call)
@@ -96,7 +151,7 @@ def jobs_asked_about(call: Call) -> list[str]:
 
 
 def _words(tool: str) -> list[str]:
-    """Of the tool's own name, without the server's that MCP puts in front."""
+    """The words of a tool's name, without the server name that MCP puts in front."""
     return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", tool.rpartition("__")[2]).lower())
 
 
@@ -147,61 +202,6 @@ def _summary(call: Call) -> str:
     return one_line(" ".join(dict.fromkeys(given)), 90)
 
 
-# How a tool call ended, as far as its result shows. When in doubt the result is quoted, never judged.
-
-ERROR_LINE = re.compile(
-    r"^[^\n]{0,160}?(?:\b(?:FAIL|FAILED|ERROR|FATAL)\b"
-    r"|\b(?:\w{0,40}Error|\w{0,40}Exception|error|fatal|panic)(?: \w{1,12})?:"
-    r"|\b[1-9]\d{0,5} (?:failed|errors?)\b|\[rejected]|command not found|Permission denied|No such file)[^\n]{0,200}",
-    re.M,
-)
-_WORD_EDGE = r"(?<![\w./-])(?:{})(?![\w/-]|\.\w)"
-_FAILURE = re.compile(
-    _WORD_EDGE.format(
-        r"\w*error|errors|exception|traceback|fail|fails|failed|failure|denied|refused|rejected|declined|invalid|"
-        r"cannot|can't|could not|couldn't|unable|not found|no such|timed out|aborted|forbidden|unauthori[sz]ed"
-    ),
-    re.I,
-)
-_DOUBT = re.compile(
-    _WORD_EDGE.format(
-        r"no|not|\w+n't|never|nothing|none|0|zero|but|only|partial\w*|would|will|if|"
-        r"dry.run|pending|queued|skipped|already|reverted|"
-        r"rolled back|by|must|required|before|retry|again|once|false|null|blocked|exceeded"
-    ),
-    re.I,
-)
-_DONE = "updated|created|wrote|written|saved|deleted|edited|applied"
-_SUCCESS = re.compile(
-    rf"^\W{{0,3}}(?:success|ok|done|{_DONE})(?![\w/-]|\.\w)"
-    rf"|\b(?:successfully|succeeded)\b|\bha(?:s|ve) been (?:{_DONE})\b",
-    re.I,
-)
-"""A report of success has one of these forms. The word alone can as well be part of a refusal."""
-_EXIT = re.compile(r"^(?:\w+ exited with (?:code|status)|exit[ _](?:code|status):?) (-?\d{1,5})\b[^\n]*$", re.I | re.M)
-_RUNNING = re.compile(
-    r"^\w+ (?:is |still )*running (?:in (?:the )?background )?with (?:session )?ID:? (\w+)", re.I | re.M
-)
-_PREAMBLE_END = re.compile(r"^Output:\n?", re.M)
-_COMMITTED = re.compile(r"^\[[^\]\n]{1,200} ([0-9a-f]{7,40})\] ", re.M)
-_EDGE = 4_000
-_QUOTE = 110
-
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    verdict: Literal["ok", "failed", "running", "unclear", "missing"]
-    quote: str = ""
-    job: str | None = None
-    """The id under which a process that is still running can be asked about."""
-
-    def __str__(self) -> str:
-        labels = {"ok": "ok", "failed": "FAILED", "running": "started, end not seen", "missing": "no result recorded"}
-        if self.verdict == "unclear":
-            return f'"{self.quote}"' if self.quote else "no output"
-        return labels[self.verdict] + (f': "{self.quote}"' if self.quote else "")
-
-
 def output_of(result: Result) -> str:
     """What the tool printed, without the host's preamble or JSON envelope."""
     return _unwrapped(result)[0]
@@ -211,7 +211,7 @@ def outcome_of(result: Result, action: Action) -> Outcome:
     output, code, job = _unwrapped(result)
     edges = output if len(output) <= 2 * _EDGE else f"{output[:_EDGE]}\n{output[-_EDGE:]}"
     lines = [line for line in edges.splitlines() if line.strip()] or [""]
-    error = None if action.kind == "look" else ERROR_LINE.search(edges)  # An error that is read is not the reader's.
+    error = None if action.kind == "look" else ERROR_LINE.search(edges)  # A file that is read may quote errors.
     if result.failed or code:
         return Outcome(
             "failed", _quote(error[0] if error else lines[0 if action.command is None else -1]) or f"exit {code or 1}"

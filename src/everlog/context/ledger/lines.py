@@ -25,7 +25,7 @@ _REPLY_HEAD, _REPLY_TAIL = 110, 150
 class LedgerLine:
     kind: Literal["user", "notice", "reply", "change", "command", "file", "plan"]
     number: int
-    """The message that it points to."""
+    """The number of the message that it cites."""
     text: str
     tool: str = ""
     verdict: str = ""
@@ -46,7 +46,7 @@ class LedgerLine:
 @dataclass(frozen=True, slots=True)
 class Ledger:
     through: int = 0
-    """The last message that is accounted for."""
+    """The last message that it covers."""
     lines: tuple[LedgerLine, ...] = ()
     omitted: dict[str, int] = field(default_factory=dict)
     """For each kind, how many lines there was no more room for."""
@@ -74,7 +74,7 @@ def extended(ledger: Ledger, messages: Iterable[ParsedMessage]) -> Ledger:
 
 
 class _LedgerBuilder:
-    """Lines under keys, in order of time. A repeat takes the place of its earlier line."""
+    """Keeps lines under keys, so that a repeated action updates its line instead of adding one."""
 
     def __init__(self, lines: Iterable[LedgerLine]) -> None:
         self._lines: dict[object, LedgerLine] = {}
@@ -93,7 +93,7 @@ class _LedgerBuilder:
             elif message.view.role != "assistant" and message.view.text.strip():
                 self._put(LedgerLine("notice", message.number, one_line(mask(message.view.text[:2_000]), 120)))
         if answer := turn.answer:
-            self._put(LedgerLine("reply", answer.number, _gist(answer.agent_words)))
+            self._put(LedgerLine("reply", answer.number, _reply_excerpt(answer.agent_words)))
 
     def finished(self) -> tuple[LedgerLine, ...]:
         for number, call in sorted(chain(*self._calls.values()), key=lambda asked: asked[0]):
@@ -105,7 +105,7 @@ class _LedgerBuilder:
             if waiting := self._calls.get(result.call_id):
                 self._record(*waiting.pop(), result, number)
             else:
-                self._settle(f"call {result.call_id}", result, number)
+                self._resolve_job(f"call {result.call_id}", result, number)
         for call, result in view.hosted:
             self._record(number, call, result, number)
         for call in view.calls:
@@ -116,7 +116,7 @@ class _LedgerBuilder:
         if action.kind == "plan":
             self._put(LedgerLine("plan", asked_in, _plan(todos(call) or [])))
             return
-        if result and any(self._settle(job, result, number) for job in jobs_asked_about(call)):
+        if result and any(self._resolve_job(job, result, number) for job in jobs_asked_about(call)):
             return
         outcome = _outcome(action, result) if result else Outcome("missing", job=f"call {call.id}")
         touch = "read" if action.kind == "look" else "changed" if outcome.verdict == "ok" else "edit sent"
@@ -125,11 +125,13 @@ class _LedgerBuilder:
         if action.kind == "change":
             for target in action.targets:
                 line = LedgerLine("change", number, target, action.tool, is_command=action.command is not None)
-                self._put(_ended(line, outcome))
+                self._put(_with_outcome(line, outcome))
         elif action.kind == "command" and action.command:
-            self._put(_ended(LedgerLine("command", number, one_line(action.command, 200), is_command=True), outcome))
+            self._put(
+                _with_outcome(LedgerLine("command", number, one_line(action.command, 200), is_command=True), outcome)
+            )
 
-    def _settle(self, job: str, result: Result, number: int) -> bool:
+    def _resolve_job(self, job: str, result: Result, number: int) -> bool:
         """Give the lines that await `job` the outcome that `result` shows. Return whether there were any."""
         keys = [key for key in self._open.pop(job, []) if self._lines[key].job == job]
         for key in keys:
@@ -138,7 +140,7 @@ class _LedgerBuilder:
             action = Action(
                 "change", line.tool, command=line.text if line.is_command else None, only_commits=only_commits
             )
-            self._lines[key] = line = _ended(replace(line, number=number), _outcome(action, result))
+            self._lines[key] = line = _with_outcome(replace(line, number=number), _outcome(action, result))
             if line.job:
                 self._open[line.job].append(key)
         return bool(keys)
@@ -163,7 +165,7 @@ def _outcome(action: Action, result: Result) -> Outcome:
     return outcome_of(replace(result, text=mask(result.text)), action)
 
 
-def _ended(line: LedgerLine, outcome: Outcome) -> LedgerLine:
+def _with_outcome(line: LedgerLine, outcome: Outcome) -> LedgerLine:
     failures = line.failures + (outcome.verdict == "failed")
     return replace(line, verdict=outcome.verdict, outcome=str(outcome), failures=failures, job=outcome.job)
 
@@ -172,8 +174,8 @@ def _bounded(text: str) -> str:
     return text if len(text) <= _USER_CHARACTERS else f"{text[: _USER_CHARACTERS - 500]} […] {text[-495:]}"
 
 
-def _gist(reply: str) -> str:
-    """Its start, and its end, where the question is that a bare "yes" answers."""
+def _reply_excerpt(reply: str) -> str:
+    """The start and the end of a reply. The end holds the question that a following "yes" answers."""
     text = " ".join(mask(reply).split())
     if len(text) <= _REPLY_HEAD + _REPLY_TAIL:
         return text

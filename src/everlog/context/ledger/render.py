@@ -1,4 +1,4 @@
-"""Writes a ledger out within a budget. The user's words give way last, and the oldest changes roll up."""
+"""Renders a ledger within a token budget. The user's words are dropped last, and old changes are grouped."""
 
 import re
 from collections import Counter
@@ -12,12 +12,12 @@ from everlog.models.tokens import Count
 
 _USER_HEAD, _USER_TAIL = 520, 120
 _ROLLED_LINE = 150
-_STANDING = re.compile(
+_RULE_WORDS = re.compile(
     r"\b(?:always|never|must|don'?t|do not|only|avoid|prefer|remember|from now on|make sure|instead|no longer)\b"
     r"|不要|不能|必须|总是|永远|记住|禁止|必ず|絶対|항상|절대",
     re.I,
 )
-_KEPT = {"notice": 20, "reply": 60, "command": 40, "file": 80, "change": 2_000}
+_MOST_LINES = {"notice": 20, "reply": 60, "command": 40, "file": 80, "change": 2_000}
 _VERDICTS = {"ok": "", "failed": " (FAILED)"}
 
 Row = tuple[int, str]
@@ -25,8 +25,8 @@ Row = tuple[int, str]
 
 
 def trimmed(ledger: Ledger, budget: int, count: Count) -> Ledger:
-    """Without the lines that `budget` tokens could never show, so that what is carried stays bounded."""
-    kept = [line for kind, most in _KEPT.items() for line in ledger.of(kind)[-most:]] + ledger.of("plan")
+    """The ledger without the lines that `budget` tokens could never show, so that its size stays bounded."""
+    kept = [line for kind, most in _MOST_LINES.items() for line in ledger.of(kind)[-most:]] + ledger.of("plan")
     shown = {number for number, _ in user_rows(ledger, budget, (0, 0), count)}
     kept += [line for line in ledger.of("user") if line.number in shown]
     dropped = Counter(line.kind for line in ledger.lines) - Counter(line.kind for line in kept)
@@ -35,11 +35,14 @@ def trimmed(ledger: Ledger, budget: int, count: Count) -> Ledger:
 
 
 def user_rows(ledger: Ledger, budget: int, wholes: tuple[int, int], count: Count) -> list[Row]:
-    """The ends of as many messages as fit. `wholes` is what may go to completing the latest, and the rest."""
+    """The start and end of as many of the user's messages as fit.
+
+    `wholes` is how many tokens may go to showing the latest message whole, and how many to the earlier ones.
+    """
     lines = ledger.of("user")
-    # The latest three say what to do now. After them, a standing rule outlives small talk.
+    # The latest three say what to do now. After them, one that sounds like a rule is kept before small talk.
     latest, earlier = lines[:-4:-1], lines[-4::-1]
-    ranked = latest + sorted(earlier, key=lambda line: not _STANDING.search(line.text[:_USER_HEAD]))
+    ranked = latest + sorted(earlier, key=lambda line: not _RULE_WORDS.search(line.text[:_USER_HEAD]))
     rows = dict(
         _fitting(((line.number, _user(line, whole=False)) for line in _distinct(ranked)), budget, count, max_skips=20)
     )
