@@ -9,11 +9,10 @@ from everlog.core.errors import EverlogError
 MAX_ENCODED_NAME = 240
 """Most file systems stop at 255 bytes, and a suffix has to fit too."""
 
-_IN_SESSION = re.compile(r"(?P<session>.*)#(?:(?P<first>\d{1,12})(?:-#?(?P<last>\d{1,12}))?|o(?P<seq>\d{1,12}))", re.A)
-_NOTE = re.compile(r"note:([a-z0-9]+)")
-_FILE = re.compile(
-    r"(?P<path>.+?\.(?:md|json))(?::(?P<first>\d{1,12})(?:-(?P<last>\d{1,12}))?|#(?P<heading>.+))?", re.A | re.I
-)
+# Left to `re` to compile at their first use, as most hooks parse no ref.
+_IN_SESSION = r"(?a)(?P<session>.*)#(?:(?P<first>\d{1,12})(?:-#?(?P<last>\d{1,12}))?|o(?P<seq>\d{1,12}))"
+_NOTE = r"note:([a-z0-9]+)"
+_FILE = r"(?ai)(?P<path>.+?\.(?:md|json))(?::(?P<first>\d{1,12})(?:-(?P<last>\d{1,12}))?|#(?P<heading>.+))?"
 _UNSAFE = re.compile(r"[^a-z0-9_-]|^(?=(?:con|prn|aux|nul|com\d|lpt\d)$).")
 
 
@@ -70,13 +69,13 @@ Ref = MessageRef | ObservationRef | NoteRef | FileRef
 def parse_ref(text: str, *, session: str | None = None) -> Ref:
     """Read a ref. Inside a `session`, `#12` is short for that session's twelfth message."""
     ref = text.strip() if isinstance(text, str) and len(text) <= 2_000 else ""
-    if (found := _IN_SESSION.fullmatch(ref)) and (owner := found["session"] or session):
+    if (found := re.fullmatch(_IN_SESSION, ref)) and (owner := found["session"] or session):
         if found["seq"]:
             return ObservationRef(owner, int(found["seq"]))
         return MessageRef(owner, int(found["first"]), _number(found["last"]))
-    if found := _NOTE.fullmatch(ref):
+    if found := re.fullmatch(_NOTE, ref):
         return NoteRef(found[1])
-    if found := _FILE.fullmatch(ref):
+    if found := re.fullmatch(_FILE, ref):
         return FileRef(found["path"], _number(found["first"]), _number(found["last"]), found["heading"])
     raise EverlogError(
         f"{str(text)[:80]!r} is not a ref. Use one as search shows it: "

@@ -4,22 +4,37 @@ A class's own fields are the keys of the stored body. The whole body is kept too
 version added survives being read and written again.
 """
 
-from collections.abc import Mapping
-from dataclasses import MISSING, asdict, dataclass, field, fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, Field, FrozenInstanceError, asdict, dataclass, field, fields, replace
 from datetime import datetime
-from functools import cached_property
-from typing import Any, ClassVar, Literal
+from functools import cache, cached_property
+from typing import Any, ClassVar, Literal, dataclass_transform
 
 from everlog import formats
 from everlog.core.records import Head, Json, Origin, Privacy, Record, SessionSettings, record_of
 from everlog.core.times import now
 from everlog.formats import View
 
-_BODY_FIELDS: dict[type, dict[str, tuple[str, Any]]] = {}
+
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
+class _Frozen:
+    """Makes each subclass a frozen dataclass, without the generated methods: they would add 10 ms to every hook."""
+
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+    _factories: ClassVar[dict[str, Callable[[], object]]]
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, init=False, repr=False, eq=False, kw_only=True)
+        cls._factories = {f.name: f.default_factory for f in fields(cls) if f.default_factory is not MISSING}
+
+    def __init__(self, **values: object) -> None:
+        vars(self).update({name: make() for name, make in self._factories.items() if name not in values}, **values)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError(f"cannot assign to field {name!r}")
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Event:
+class Event(_Frozen):
     """What every event has. One of a kind that this version does not know has no more than this."""
 
     KIND: ClassVar[str] = ""
@@ -45,15 +60,23 @@ class Event:
     def body(self) -> Json:
         """As it is stored. An optional field is left out while it has its default."""
         body = dict(self.stored.body) if self.stored else {}
-        for key, (name, default) in _body_fields(type(self)).items():
+        for key, (name, default) in self._body_fields().items():
             if (value := getattr(self, name)) == default:
                 body.pop(key, None)
             else:
                 body[key] = value
         return body
 
+    @classmethod
+    @cache
+    def _body_fields(cls) -> dict[str, tuple[str, Any]]:
+        """For each key of the body, its field's name and default. A key that Python reserves has `_` in its field."""
+        return {
+            f.name.rstrip("_"): (f.name, f.default if f.default_factory is MISSING else f.default_factory())
+            for f in fields(cls)[len(fields(Event)) :]
+        }
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+
 class Message(Event):
     """One message, exactly as it was added. An erased one keeps its number, and has an empty `message`."""
 
@@ -102,7 +125,6 @@ class SettingsChanged(Event):
         return record_of(SessionSettings, self.body)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Rewind(Event):
     """The conversation goes on from message `to`, as after an edit or a regenerated answer."""
 
@@ -120,7 +142,6 @@ class Rewind(Event):
         return place.seq < self.head.seq and place.messages > self.to
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Compaction(Event):
     """The whole window after a compaction, with all the state that spares reading anything before it."""
 
@@ -146,7 +167,6 @@ class Compaction(Event):
     """The model's summaries and progress, if a model has worked on the session."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Injection(Event):
     """Text that memory added to a request. It is logged even when empty, so that the lookup is not repeated."""
 
@@ -166,7 +186,6 @@ class Injection(Event):
     """A hook gave it to a host that had just compacted its own window."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Checkpoint(Event):
     """The ledger of a host's session so far, so that a hook need not read the whole log."""
 
@@ -177,7 +196,6 @@ class Checkpoint(Event):
     """Of the log that it was made from. After an erase that differs, and the ledger may hold erased words."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Observation(Event):
     """A model's summary of messages `first` to `last`."""
 
@@ -192,7 +210,6 @@ class Observation(Event):
     """The `seq` of each lower summary that it replaces."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class JobDone(Event):
     """One of the model's jobs has dealt with messages `first` to `last`."""
 
@@ -205,7 +222,6 @@ class JobDone(Event):
     """It never holds stored text."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class UsageReported(Event):
     """One request's size in tokens, by everlog's count and by the provider's."""
 
@@ -215,7 +231,6 @@ class UsageReported(Event):
     reported: int
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Flushed(Event):
     """The journal has what matters of the messages up to `through`."""
 
@@ -230,7 +245,6 @@ class Unanswered(Event):
     KIND = "unanswered"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Retention(Event):
     """The session left default search, or came back to it."""
 
@@ -239,7 +253,6 @@ class Retention(Event):
     retired: bool
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Erasure(Event):
     """An erase changed earlier events. It forces a compaction, and no rewind abandons it."""
 
@@ -271,7 +284,7 @@ def decode(record: Record, classes: Mapping[str, type[Event]] = SESSION_EVENTS) 
     body, kind = record.body, classes.get(record.kind, Event)
     if record.erased and kind is not Message:
         kind = Tombstone
-    own = {name: body.get(key, default) for key, (name, default) in _body_fields(kind).items()}
+    own = {name: body.get(key, default) for key, (name, default) in kind._body_fields().items()}
     if any(value is MISSING for value in own.values()):  # It has another shape, so it counts as an unknown kind.
         kind, own = Event, {}
     return kind(at=record.at, origin=record.origin, privacy=record.privacy, source=record.source, stored=record, **own)
@@ -282,13 +295,3 @@ def encode(event: Event) -> Record:
     return Record(
         stored.kind, event.body, event.at, event.origin, event.privacy, event.source, stored.written, stored.head
     )
-
-
-def _body_fields(kind: type[Event]) -> dict[str, tuple[str, Any]]:
-    """For each key of a body, its field's name and default. A key that Python reserves has `_` after its field."""
-    if kind not in _BODY_FIELDS:
-        _BODY_FIELDS[kind] = {
-            f.name.rstrip("_"): (f.name, f.default if f.default_factory is MISSING else f.default_factory())
-            for f in fields(kind)[len(fields(Event)) :]
-        }
-    return _BODY_FIELDS[kind]

@@ -1,14 +1,11 @@
 """The three logs that a space has besides its sessions: the history of notes and files, erases, and model spend."""
 
-from dataclasses import dataclass
-
 from everlog.core.records import Json
 from everlog.log.events import Event, by_kind
 from everlog.log.session_log import Log
 from everlog.store import ERASURES, HISTORY, Store
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class NoteChanged(Event):
     """A note as it was after a change."""
 
@@ -22,7 +19,6 @@ class NoteChanged(Event):
     """Its other fields, as in its bullet's comment."""
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class FileChanged(Event):
     """What happened to a file, or to a session as a whole."""
 
@@ -36,7 +32,6 @@ class FileChanged(Event):
     why: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class NotesUsed(Event):
     """These notes were found or fetched, which keeps them from decaying."""
 
@@ -52,14 +47,17 @@ class Consolidated(Event):
 
 
 class EraseBegun(Event):
+    """It says nothing of what is being erased."""
+
     KIND = "begun"
 
 
 class EraseEnded(Event):
+    """An erase with no such event after it was interrupted."""
+
     KIND = "ended"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SpendTotals(Event):
     """The day's running totals for the model, so that only the last event is ever read."""
 
