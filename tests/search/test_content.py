@@ -11,7 +11,7 @@ from everlog import EverlogError, Memory
 from everlog.core.escaping import wrap
 from everlog.core.records import Record
 from everlog.core.visibility import Reader
-from everlog.search.passages import WHOLE_BYTES, spans
+from everlog.search.passages import MAX_PASSAGE_BYTES, spans
 from everlog.search.query import Query
 
 LONG = "".join(f"{' ' * 30}line {n}: value = compute({n * 7919})\n" for n in range(120))
@@ -61,7 +61,7 @@ def test_what_was_recalled_is_not_found_again(memory, say, refs, tool):
 def test_a_5_mb_message_is_searchable_to_its_end(memory, say):
     say("all is well on this line\n" * 200_000 + "the last word is zeppelin")
     (hit,) = memory.search("zeppelin")
-    assert len(hit.text) <= WHOLE_BYTES
+    assert len(hit.text) <= MAX_PASSAGE_BYTES
     assert memory.get(hit.ref).text[hit.offset :] == hit.text
 
 
@@ -69,7 +69,7 @@ def test_a_5_mb_message_is_searchable_to_its_end(memory, say):
 def test_passages_are_the_whole_text(text):
     parts = [text[start:end] for start, end in spans(text)]
     assert "".join(parts) == text
-    assert all(0 < len(part) <= WHOLE_BYTES for part in parts)
+    assert all(0 < len(part) <= MAX_PASSAGE_BYTES for part in parts)
 
 
 def test_exact_finds_any_stretch_even_across_passages(memory, say):

@@ -93,10 +93,10 @@ def search(
     if json:
         say_json(hits)
     else:
-        say("\n\n".join([*_verdict(hits), *(_shown(hit, explain) for hit in hits)]))
+        say("\n\n".join([*_heading(hits), *(_shown(hit, explain) for hit in hits)]))
 
 
-def _verdict(hits: list[Hit]) -> list[str]:
+def _heading(hits: list[Hit]) -> list[str]:
     if not hits:
         return ["No match."]
     return ["Nothing matches well. The closest:"] if max(hit.confidence for hit in hits) < WEAK else []
@@ -111,9 +111,6 @@ def _shown(hit: Hit, explain: bool) -> str:
         shares = sorted(hit.signals.items(), key=lambda signal: -abs(signal[1]))
         lines.append(f"confidence {hit.confidence:.2f}; " + ", ".join(f"{name} {v:+.2f}" for name, v in shares))
     return "\n".join(lines)
-
-
-# `everlog get`
 
 
 def get(
@@ -144,12 +141,12 @@ def get(
         return say_json(excerpt)
     for each in sorted([excerpt, *excerpt.neighbours], key=_number) if excerpt.neighbours else [excerpt]:
         when = to_minute(each.at) if each.at else None
-        _aside("  ".join(filter(None, (each.ref, when, each.role, each.speaker))))
+        _say_to_stderr("  ".join(filter(None, (each.ref, when, each.role, each.speaker))))
         say(each.text)
         for remark in each.remarks:
-            _aside(remark)
+            _say_to_stderr(remark)
     if excerpt.next_offset is not None:
-        _aside(f"There is more: add --offset {excerpt.next_offset}")
+        _say_to_stderr(f"There is more: add --offset {excerpt.next_offset}")
     return None
 
 
@@ -168,12 +165,9 @@ def _number(excerpt: Excerpt) -> int:
     return int(excerpt.ref.rpartition("#")[2].partition("-")[0])
 
 
-def _aside(text: str) -> None:
+def _say_to_stderr(text: str) -> None:
     sys.stdout.flush()
     print(escape_controls(text), file=sys.stderr)
-
-
-# `everlog reindex`
 
 
 def reindex(

@@ -11,25 +11,27 @@ from everlog.core.refs import FileRef
 from everlog.core.visibility import Reader
 from everlog.models import tokens
 from everlog.models.tokens import Count
-from everlog.search.index.base import Passage, Transaction
-from everlog.search.passages import AHEAD, DETAIL, DETAIL_TERM, ORIGINS, citing, state_of
-from everlog.search.pool import Pool, may_see
+from everlog.search.corpus import Corpus, may_see
+from everlog.search.index.base import Passage
+from everlog.search.index.interface import Transaction
+from everlog.search.passages import DETAIL, DETAIL_TERM, ORIGINS, OVERLAP, citation_term, state_of
 from everlog.search.query import Hit, Query
 from everlog.search.ranking.ranker import Ranking
 from everlog.search.terms import terms
 
 OUTDATED = SUPERSEDED, FORGOTTEN = "superseded", "forgotten"
-"""Start the remarks on a message whose note no longer holds."""
-_MMR_POOL = 100
+"""The first word of the remark on a message whose note is out of date."""
+_MMR_CANDIDATES = 100
+_PAGE = 100
 
 
-def hits_of(index: Transaction, ranking: Ranking, query: Query, reader: Reader) -> Iterator[Hit]:
+def ranked_hits(index: Transaction, ranking: Ranking, query: Query, reader: Reader) -> Iterator[Hit]:
     """The hits in order, read a page at a time."""
     page = min(max(query.limit, 10), 200)
     for first in range(0, len(ranking.ids), page):
         part = slice(first, first + page)
         passages = index.passages(ranking.ids[part].tolist())
-        remarks = outdated(index, passages, query, reader)
+        remarks = _outdated_remarks(index, passages, query, reader)
         numbers = np.column_stack([ranking.scores[part], ranking.confidences[part], ranking.shares[part]])
         for passage, (score, confidence, *shares) in zip(
             passages, numbers.astype(float).round(3).tolist(), strict=True
@@ -38,10 +40,34 @@ def hits_of(index: Transaction, ranking: Ranking, query: Query, reader: Reader) 
                 text = passage.entry.text
                 start = len(text) - len(text.lstrip("\r\n"))
                 signals = {name: share for name, share in zip(ranking.signals, shares, strict=True) if share}
-                yield hit_of(passage, text[start:].rstrip(), start, remarks, score, confidence, signals)
+                yield _hit_of(passage, text[start:].rstrip(), start, remarks, score, confidence, signals)
 
 
-def hit_of(
+def exact_hits(index: Transaction, corpus: Corpus, query: Query, reader: Reader) -> Iterator[Hit]:
+    """Entries that are the string and no more come first, then the user's words, then the rest: each newest first."""
+    wanted, attributes = query.text, corpus.attributes
+    ids = index.containing(wanted[:OVERLAP])
+    ids = ids[corpus.wanted[ids]]
+    is_whole, is_users = attributes["entry_length"][ids] == len(wanted), attributes["origin"][ids] == ORIGINS["user"]
+    ids = ids[np.lexsort((ids, -attributes["at"][ids], ~is_users, ~is_whole, attributes["flags"][ids] & DETAIL))]
+    refs: set[str] = set()
+    seen: dict[tuple[str, object], str | None] = {}
+    for first in range(0, len(ids), _PAGE):
+        passages = index.passages(ids[first : first + _PAGE].tolist())
+        remarks = _outdated_remarks(index, passages, query, reader)
+        for passage in passages:
+            if (text := _text_through_match(index, corpus, passage, wanted)) and may_see(
+                reader, entry := passage.entry
+            ):
+                if seen.setdefault((text, entry.at), entry.session) != entry.session:
+                    continue  # A forked session holds a copy of what was said before the fork.
+                if passage.terms == DETAIL_TERM and entry.ref in refs:
+                    continue
+                refs.add(entry.ref)
+                yield _hit_of(passage, text, 0, remarks, 1.0, 1.0, {"exact": 1.0})
+
+
+def _hit_of(
     passage: Passage,
     text: str,
     start: int,
@@ -54,7 +80,7 @@ def hit_of(
     entry, state = passage.entry, state_of(passage)
     line = entry.line and entry.line + entry.text.count("\n", 0, start)
     ref = entry.ref
-    if entry.path and line and entry.kind != "note" and passage.whole > len(entry.text):
+    if entry.path and line and entry.kind != "note" and passage.entry_length > len(entry.text):
         last = line + text.count("\n")
         ref = str(FileRef(entry.path, line, last if last > line else None))
     states = {entry.state, state} - {"current"}
@@ -80,9 +106,11 @@ def hit_of(
     )
 
 
-def outdated(index: Transaction, passages: list[Passage], query: Query, reader: Reader) -> dict[str, tuple[str, ...]]:
+def _outdated_remarks(
+    index: Transaction, passages: list[Passage], query: Query, reader: Reader
+) -> dict[str, tuple[str, ...]]:
     """By ref, a remark for each of `passages` whose words became a note that has since been superseded or forgotten."""
-    postings = index.postings([citing(passage.entry.ref) for passage in passages])
+    postings = index.postings([citation_term(passage.entry.ref) for passage in passages])
     remarks: dict[str, tuple[str, ...]] = {}
     for passage in index.passages([id for ids, _ in postings.values() for id in ids.tolist()]):
         note = passage.entry
@@ -95,14 +123,14 @@ def outdated(index: Transaction, passages: list[Passage], query: Query, reader: 
 
 
 def diversified(hits: Iterator[Hit], diversity: float) -> Iterator[Hit]:
-    """Maximal marginal relevance: each of the first hits loses by its similarity to those that are ahead of it."""
-    pool = list(islice(hits, _MMR_POOL if diversity else 0))
-    words = [set(terms(hit.text)) for hit in pool]
-    similarity = dict.fromkeys(range(len(pool)), 0.0)
-    best = max(pool[0].score, 1) if pool else 1
+    """Maximal marginal relevance: a hit's score is lowered by its similarity to the hits above it."""
+    first = list(islice(hits, _MMR_CANDIDATES if diversity else 0))
+    words = [set(terms(hit.text)) for hit in first]
+    similarity = dict.fromkeys(range(len(first)), 0.0)
+    best = max(first[0].score, 1) if first else 1
     while similarity:
-        chosen = max(similarity, key=lambda at: (1 - diversity) * pool[at].score / best - diversity * similarity[at])
-        hit, loss = pool[chosen], round(best * similarity.pop(chosen) * diversity / max(1 - diversity, 0.01), 3)
+        chosen = max(similarity, key=lambda at: (1 - diversity) * first[at].score / best - diversity * similarity[at])
+        hit, loss = first[chosen], round(best * similarity.pop(chosen) * diversity / max(1 - diversity, 0.01), 3)
         yield (
             replace(hit, score=round(hit.score - loss, 3), signals=hit.signals | {"repetition": -loss}) if loss else hit
         )
@@ -113,7 +141,7 @@ def diversified(hits: Iterator[Hit], diversity: float) -> Iterator[Hit]:
     yield from hits
 
 
-def fitted(hits: Iterable[Hit], limit: int, budget: int, count: Count, focus: str = "") -> list[Hit]:
+def within_budget(hits: Iterable[Hit], limit: int, budget: int, count: Count, focus: str = "") -> list[Hit]:
     """The first hits that fit. If even the best is too long, it is cut to the part where `focus` is found."""
     kept: list[Hit] = []
     uncounted: list[tuple[str, int]] = []
@@ -142,42 +170,15 @@ def _cut(hit: Hit, budget: int, count: Count, focus: str) -> list[Hit]:
     return [replace(hit, text=text, offset=hit.offset + start, line=line)] if text else []
 
 
-# Finds a string as it was typed, wherever it is stored.
-
-_PAGE = 100
-
-
-def exact_hits(index: Transaction, pool: Pool, query: Query, reader: Reader) -> Iterator[Hit]:
-    """Entries that are the string and no more come first, then the user's words, then the rest: each newest first."""
-    wanted, facts = query.text, pool.facts
-    ids = index.containing(wanted[:AHEAD])
-    ids = ids[pool.wanted[ids]]
-    is_whole, is_users = facts["whole"][ids] == len(wanted), facts["origin"][ids] == ORIGINS["user"]
-    ids = ids[np.lexsort((ids, -facts["at"][ids], ~is_users, ~is_whole, facts["traits"][ids] & DETAIL))]
-    refs: set[str] = set()
-    seen: dict[tuple[str, object], str | None] = {}
-    for first in range(0, len(ids), _PAGE):
-        passages = index.passages(ids[first : first + _PAGE].tolist())
-        remarks = outdated(index, passages, query, reader)
-        for passage in passages:
-            if (text := _through(index, pool, passage, wanted)) and may_see(reader, entry := passage.entry):
-                if seen.setdefault((text, entry.at), entry.session) != entry.session:
-                    continue  # A forked session holds a copy of what was said before the fork.
-                if passage.terms == DETAIL_TERM and entry.ref in refs:
-                    continue
-                refs.add(entry.ref)
-                yield hit_of(passage, text, 0, remarks, 1.0, 1.0, {"exact": 1.0})
-
-
-def _through(index: Transaction, pool: Pool, passage: Passage, wanted: str) -> str | None:
+def _text_through_match(index: Transaction, corpus: Corpus, passage: Passage, wanted: str) -> str | None:
     """The passage's text, continued to the end of `wanted` if need be. None unless `wanted` starts in it."""
     text = own = passage.entry.text
-    start = (text + passage.ahead).find(wanted[:AHEAD])
+    start = (text + passage.overlap).find(wanted[:OVERLAP])
     while 0 <= start < len(own):
-        while passage.ahead and len(text) < start + len(wanted) and wanted.startswith(text[start:]):
-            (passage,) = index.passages([int(pool.following[passage.id])])
+        while passage.overlap and len(text) < start + len(wanted) and wanted.startswith(text[start:]):
+            (passage,) = index.passages([int(corpus.following[passage.id])])
             text += passage.entry.text
         if text.startswith(wanted, start):
             return text[: max(len(own), start + len(wanted))]
-        start = (text + passage.ahead).find(wanted[:AHEAD], start + 1)
+        start = (text + passage.overlap).find(wanted[:OVERLAP], start + 1)
     return None

@@ -16,15 +16,14 @@ from everlog.core.refs import ObservationRef
 from everlog.log.events import Event, Message, Observation, Retention, Rewind
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import MessageParser
-from everlog.search.index.base import Index, Passage, Transaction
-from everlog.search.passages import DETAIL_TERM, facts_of, pieces, terms_of
+from everlog.search.index.base import LOCK_TIMEOUT, Passage
+from everlog.search.index.interface import Index, Transaction
+from everlog.search.passages import DETAIL_TERM, attributes_of, pieces, terms_of
 from everlog.store import SESSIONS, Store, report
 
 Progress = Callable[[str, int, int], None]
 """Is told what is being done, how much of it is done, and how much there is."""
 
-LOCK_TIMEOUT = 30.0
-"""Seconds to wait for a lock, unless the caller has fewer."""
 _FILES = "files/"
 _CHARACTERS_A_SECOND = 1_000_000
 """A low estimate of the speed of indexing, by which a caller in a hurry leaves a huge text for later."""
@@ -34,7 +33,7 @@ _CHARACTERS_A_SECOND = 1_000_000
 class _Position:
     """How far a session's log is indexed, and what held there."""
 
-    thread: int
+    group: int
     generation: int = 0
     seq: int = 0
     written: str = ""
@@ -57,7 +56,7 @@ class Slot:
 
     source: str
     seq: int = 0
-    thread: int = 0
+    group: int = 0
     previous: int = 0
     is_retired: bool = False
 
@@ -65,7 +64,7 @@ class Slot:
 class Batch:
     def __init__(self, index: Transaction) -> None:
         self.index = index
-        self._counters = {"ids": 0, "threads": 0} | index.mark("counters")
+        self._counters = {"ids": 0, "groups": 0} | index.metadata("counters")
         self._work = 0
         self._added: list[Passage] = []
         self._amended: list[Passage] = []
@@ -75,8 +74,8 @@ class Batch:
     def is_full(self) -> bool:
         return self._work >= _FULL
 
-    def new_thread(self) -> int:
-        return self._next("threads")
+    def new_group(self) -> int:
+        return self._next("groups")
 
     def offer(self, passages: list[Passage]) -> None:
         """Let `put` use these again, which spares embedding them again. `flush` removes those that it did not."""
@@ -85,7 +84,7 @@ class Batch:
 
     def put(self, slot: Slot, entry: Entry, offset: int = 0, title: str = "", *, is_detail: bool = False) -> None:
         """Index `entry`, and move `slot` past it. The words of `title` also find its first passage."""
-        for piece, start, ahead in pieces(entry, offset):
+        for piece, start, overlap in pieces(entry, offset):
             terms = DETAIL_TERM if is_detail else terms_of(piece, title if start == offset else "")
             same = self._spare.get((piece.text, terms, piece.privacy))
             old = same.pop() if same else None
@@ -95,11 +94,11 @@ class Batch:
                 seq=slot.seq,
                 entry=piece,
                 offset=start,
-                ahead=ahead,
+                overlap=overlap,
                 terms=terms,
-                thread=slot.thread,
+                group=slot.group,
                 previous=slot.previous,
-                whole=len(entry.text),
+                entry_length=len(entry.text),
                 is_retired=slot.is_retired,
             )
             if passage != old:
@@ -114,10 +113,10 @@ class Batch:
         if unused := [passage for same in self._spare.values() for passage in same]:
             self.index.remove(unused)
         if self._amended:
-            self.index.amend(self._amended, facts_of(self._amended))
+            self.index.amend(self._amended, attributes_of(self._amended))
         if self._added:
-            self.index.add(self._added, facts_of(self._added))
-        self.index.set_mark("counters", self._counters)
+            self.index.add(self._added, attributes_of(self._added))
+        self.index.set_metadata("counters", self._counters)
         self._added, self._amended = [], []
         self._spare.clear()
 
@@ -135,7 +134,7 @@ def catch_up(
     """
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     with index.reading(_left(deadline)) as seen:
-        cursor = seen.mark("feed").get("cursor")
+        cursor = seen.metadata("feed").get("cursor")
         changes = store.changes(None if thorough else cursor)
         wanted = {_FILES + path: stamp for path, stamp in store.documents().items() if path.lower().endswith(".md")}
         wanted |= {log: stamp for log, stamp in reversed(changes.logs.items()) if log.startswith(SESSIONS)}
@@ -158,7 +157,7 @@ def catch_up(
                 done, is_whole = done + 1, is_whole and is_done
             batch.flush()
             if done == len(due) and is_whole:
-                written.set_mark("feed", {"cursor": changes.cursor})
+                written.set_metadata("feed", {"cursor": changes.cursor})
         if progress:
             progress("Indexing sessions and files", done, len(due))
         if done == len(due) or not _left(deadline):
@@ -170,7 +169,7 @@ def catch_up(
 
 def is_complete(index: Transaction) -> bool:
     """Whether `catch_up` has ever finished on this index."""
-    return bool(index.mark("feed"))
+    return bool(index.metadata("feed"))
 
 
 def _left(deadline: float) -> float:
@@ -201,33 +200,33 @@ def _index_document(store: Store, batch: Batch, name: str, deadline: float) -> b
             found = entries(document)
     except EverlogError as error:
         report(store, f"Search skips a file. {error}")
-    thread = batch.index.mark(name).get("thread") or batch.new_thread()
+    group = batch.index.metadata(name).get("group") or batch.new_group()
     batch.offer(old := batch.index.passages_of(name))
     masked = (replace(entry, text=mask(entry.text)) for entry in found)
     for place, (_, (entry, *details)) in enumerate(groupby(masked, lambda entry: entry.ref)):
         titles = [mask(path.rpartition("/")[2][:-3])] if entry.kind == "file" and not place else []
         titles += (detail.text for detail in details)
-        batch.put(Slot(name, thread=thread if entry.kind == "file" else 0), entry, title=" ".join(titles))
+        batch.put(Slot(name, group=group if entry.kind == "file" else 0), entry, title=" ".join(titles))
         for detail in details:
             batch.put(Slot(name), detail, is_detail=True)
     if old:
         batch.flush()
-    batch.index.set_mark(name, {"thread": thread} if stamp else None, stamp or "")
+    batch.index.set_metadata(name, {"group": group} if stamp else None, stamp or "")
     return True
 
 
 class _LogIndexer:
     def __init__(self, log: SessionLog, batch: Batch) -> None:
         self._log, self._batch, self._parser = log, batch, MessageParser(log)
-        mark = batch.index.mark(log.name)
-        self._at = _Position(**mark) if mark else _Position(batch.new_thread())
+        metadata = batch.index.metadata(log.name)
+        self._at = _Position(**metadata) if metadata else _Position(batch.new_group())
 
     def run(self, stamp: str | None, deadline: float) -> bool:
         head, last = self._log.head(), self._log.event(self._at.seq) if self._at.seq else None
         is_same = head.generation == self._at.generation and head.seq >= self._at.seq
         if not is_same or (last and last.written.isoformat() != self._at.written):
             self._at = _Position(
-                self._at.thread, head.generation, is_rereading=bool(self._at.seq) or self._at.is_rereading
+                self._at.group, head.generation, is_rereading=bool(self._at.seq) or self._at.is_rereading
             )
         if settings := self._log.settings(head):
             self._move(settings.project, settings.agent)
@@ -237,8 +236,8 @@ class _LogIndexer:
             self._batch.offer(self._batch.index.passages_of(self._log.name, self._at.seq + 1) if is_done else [])
             self._batch.flush()
             self._at.is_rereading = not is_done
-        mark = asdict(self._at) if head.seq or stamp else None
-        self._batch.index.set_mark(self._log.name, mark, (stamp or "") if is_done else "")
+        metadata = asdict(self._at) if head.seq or stamp else None
+        self._batch.index.set_metadata(self._log.name, metadata, (stamp or "") if is_done else "")
         return is_done
 
     def _read(self, deadline: float) -> bool:
@@ -273,7 +272,7 @@ class _LogIndexer:
                 at.previous = slot.previous
 
     def _slot(self, event: Event, previous: int = 0) -> Slot:
-        return Slot(self._log.name, event.head.seq, self._at.thread, previous, self._at.is_retired)
+        return Slot(self._log.name, event.head.seq, self._at.group, previous, self._at.is_retired)
 
     def _entry(
         self,
@@ -323,6 +322,3 @@ class _LogIndexer:
 
 def _seconds_for(event: Event) -> float:
     return len(formats.text_of(event.view)) / _CHARACTERS_A_SECOND if isinstance(event, Message) else 0
-
-
-# Changes to the index, gathered so that they are written together.

@@ -1,4 +1,4 @@
-"""Cuts entries into passages, and computes each one's terms and the numbers that filter and rank it."""
+"""Cuts entries into passages, and computes each passage's terms and attributes."""
 
 import math
 import re
@@ -13,90 +13,30 @@ from numpy.typing import NDArray
 
 from everlog.core.records import Entry, EntryKind, EntryState, Origin, Role
 from everlog.core.visibility import LEVELS
-from everlog.search.index.base import FACTS, Passage
+from everlog.search.index.base import ATTRIBUTES, Passage
 from everlog.search.terms import CAPITAL, capital_terms, terms
 
-AHEAD = 24
+OVERLAP = 24
 """How many characters of the next passage each one carries."""
-SPEAKER, CITES = "@", "<"
-"""Start the terms that hold a speaker's name, and the ref of the message behind a note that no longer holds."""
+SPEAKER, CITATION = "@", "<"
+"""Prefixes of terms: for a speaker's name, and for the ref of the message that an outdated note came from."""
 DETAIL_TERM = "+"
-"""The only term of a note's key, tag or reason. Those passages serve exact search; their words rank the note."""
+"""The only term of a note's key, tag or reason. Such a passage is for exact search; its words go to the note."""
 
 
-WHOLE_BYTES = 800
+MAX_PASSAGE_BYTES = 800
 """Text up to this long is one passage."""
-_AIM_BYTES = 480
+_TARGET_BYTES = 480
 _BREAKS = [re.compile(pattern) for pattern in (r"\n+", r"(?<!\d)[.!?]+[\"')]?\s+|[。！？；]", r"\s+|[，、,;]")]
-
-
-def pieces(entry: Entry, offset: int) -> Iterator[tuple[Entry, int, str]]:
-    """`entry` in parts of a passage's size, each with its offset and the characters that follow it."""
-    text, line = entry.text, entry.line
-    for start, end in spans(text):
-        piece = entry if end - start == len(text) else replace(entry, text=text[start:end], line=line)
-        yield piece, offset + start, text[end : end + AHEAD]
-        line = line and line + piece.text.count("\n")
-
-
-def spans(text: str) -> Iterator[tuple[int, int]]:
-    """The start and end of each passage. Put together, the passages are the whole text."""
-    start = 0
-    while start < len(text):
-        window = text[start : start + WHOLE_BYTES + 1]
-        size = len(window.encode("utf-8", "replace"))
-        end = start + (len(window) if size <= WHOLE_BYTES else _cut(window, len(window) / size))
-        yield start, end
-        start = end
-
-
-def _cut(window: str, characters_per_byte: float) -> int:
-    aim = _AIM_BYTES * characters_per_byte
-    for pattern in _BREAKS:
-        if ends := [found.end() for found in pattern.finditer(window, int(aim * 0.6), int(aim * 1.4))]:
-            return min(ends, key=lambda end: abs(end - aim))
-    return int(aim)
-
-
-def terms_of(entry: Entry, title: str = "") -> str:
-    found = _words(f"{entry.text} {title}")
-    if speaker := speaker_of(entry):
-        found += (SPEAKER + term for term in _words(speaker))
-    if entry.kind == "note" and entry.state != "current" and entry.source:
-        found.append(citing(entry.source))
-    return " ".join(found)
-
-
-def _words(text: str) -> list[str]:
-    return terms(text) + capital_terms(text)
-
-
-def citing(ref: str) -> str:
-    return f"{CITES}{key(ref):x}"
-
-
-def speaker_of(entry: Entry) -> str | None:
-    """A speaker who is more than a role."""
-    return None if entry.speaker in get_args(Role) else entry.speaker
-
-
-@lru_cache(maxsize=256)
-def key(name: str | None) -> int:
-    """Stands for a name in the facts. No name is 0."""
-    return int.from_bytes(blake2b(name.encode("utf-8", "replace"), digest_size=8).digest()) if name else 0
-
-
-# Sums each passage up in the few numbers that filter and rank it, so that few passages have to be read.
-
 ASKS, TELLS_TIME, PINNED, DETAIL = 1, 2, 4, 8
-"""The bits of a passage's traits."""
+"""The bits of a passage's `flags`."""
 KINDS, ROLES, ORIGINS, STATES, PRIVACY = (
     {name: code for code, name in enumerate(names, 1)}
     for names in (get_args(EntryKind), get_args(Role), get_args(Origin), get_args(EntryState), LEVELS)
 )
 _WORD = re.compile(r"[^\s.,;:!?'\"’()。，！？]+")
 _CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[t ])?\d\d:\d\d:\d\d(?:\.\d+)?")
-_SELF = frozenset(["i", "me", "my", "we", "our"])
+_FIRST_PERSON = frozenset(["i", "me", "my", "we", "our"])
 _TIME_WORDS = """
     yesterday today tonight tomorrow ago last next recently since weekend week weeks month months year years
     monday tuesday wednesday thursday friday saturday sunday
@@ -104,20 +44,78 @@ _TIME_WORDS = """
 _TIME = frozenset(_TIME_WORDS.split())
 
 
+def pieces(entry: Entry, offset: int) -> Iterator[tuple[Entry, int, str]]:
+    """`entry` in parts of a passage's size, each with its offset and the characters that follow it."""
+    text, line = entry.text, entry.line
+    for start, end in spans(text):
+        piece = entry if end - start == len(text) else replace(entry, text=text[start:end], line=line)
+        yield piece, offset + start, text[end : end + OVERLAP]
+        line = line and line + piece.text.count("\n")
+
+
+def spans(text: str) -> Iterator[tuple[int, int]]:
+    """The start and end of each passage. Put together, the passages are the whole text."""
+    start = 0
+    while start < len(text):
+        window = text[start : start + MAX_PASSAGE_BYTES + 1]
+        size = len(window.encode("utf-8", "replace"))
+        end = start + (len(window) if size <= MAX_PASSAGE_BYTES else _cut(window, len(window) / size))
+        yield start, end
+        start = end
+
+
+def _cut(window: str, characters_per_byte: float) -> int:
+    target = _TARGET_BYTES * characters_per_byte
+    for pattern in _BREAKS:
+        if ends := [found.end() for found in pattern.finditer(window, int(target * 0.6), int(target * 1.4))]:
+            return min(ends, key=lambda end: abs(end - target))
+    return int(target)
+
+
+def terms_of(entry: Entry, title: str = "") -> str:
+    found = _words(f"{entry.text} {title}")
+    if speaker := speaker_of(entry):
+        found += (SPEAKER + term for term in _words(speaker))
+    if entry.kind == "note" and entry.state != "current" and entry.source:
+        found.append(citation_term(entry.source))
+    return " ".join(found)
+
+
+def _words(text: str) -> list[str]:
+    return terms(text) + capital_terms(text)
+
+
+def citation_term(ref: str) -> str:
+    return f"{CITATION}{key(ref):x}"
+
+
+def speaker_of(entry: Entry) -> str | None:
+    """The speaker's name, unless that is only the name of a role."""
+    return None if entry.speaker in get_args(Role) else entry.speaker
+
+
+@lru_cache(maxsize=256)
+def key(name: str | None) -> int:
+    """A 64-bit hash that stands for a name in the attributes. None gives 0."""
+    return int.from_bytes(blake2b(name.encode("utf-8", "replace"), digest_size=8).digest()) if name else 0
+
+
 def state_of(passage: Passage) -> EntryState:
     return "archived" if passage.is_retired else passage.entry.state
 
 
-def facts_of(passages: Sequence[Passage]) -> NDArray[np.void]:
-    return np.array([tuple(map(_facts(passage).__getitem__, FACTS.names or ())) for passage in passages], FACTS)
+def attributes_of(passages: Sequence[Passage]) -> NDArray[np.void]:
+    return np.array(
+        [tuple(map(_attributes(passage).__getitem__, ATTRIBUTES.names or ())) for passage in passages], ATTRIBUTES
+    )
 
 
-def _facts(passage: Passage) -> dict[str, float]:
+def _attributes(passage: Passage) -> dict[str, float]:
     entry = passage.entry
     text = entry.text.casefold()
     words = _WORD.findall(_CLOCK.sub("", text) if ":" in text else text)
     asks = "?" in text or "？" in text
-    traits = ASKS * asks | TELLS_TIME * (not _TIME.isdisjoint(words)) | PINNED * entry.pinned
+    flags = ASKS * asks | TELLS_TIME * (not _TIME.isdisjoint(words)) | PINNED * entry.pinned
     return {
         "at": entry.at.timestamp(),
         "until": entry.until.timestamp() if entry.until else math.inf,
@@ -125,10 +123,10 @@ def _facts(passage: Passage) -> dict[str, float]:
         "project": key(entry.project),
         "agent": key(entry.agent),
         # The same for near-duplicates: those that differ only in case, spacing, punctuation and time stamps.
-        "wording": key(f"{speaker_of(entry)}: {' '.join(words) or text}"),
-        "thread": passage.thread,
+        "fingerprint": key(f"{speaker_of(entry)}: {' '.join(words) or text}"),
+        "group": passage.group,
         "previous": passage.previous,
-        "whole": passage.whole,
+        "entry_length": passage.entry_length,
         "terms": min(max(passage.terms.count(" ") + 1 - passage.terms.count(CAPITAL), 1), 2**16 - 1),
         "bytes": len(entry.text.strip().encode("utf-8", "replace")),
         "kind": KINDS[entry.kind],
@@ -136,6 +134,6 @@ def _facts(passage: Passage) -> dict[str, float]:
         "origin": ORIGINS[entry.origin],
         "privacy": PRIVACY[entry.privacy],
         "state": STATES[state_of(passage)],
-        "traits": traits | DETAIL * (passage.terms == DETAIL_TERM),
-        "selves": min(sum(map(_SELF.__contains__, words)), 255),
+        "flags": flags | DETAIL * (passage.terms == DETAIL_TERM),
+        "first_person": min(sum(map(_FIRST_PERSON.__contains__, words)), 255),
     }

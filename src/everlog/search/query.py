@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, time
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from everlog.core.errors import EverlogError, check_flag
 from everlog.core.escaping import one_line, quoted
@@ -11,11 +11,17 @@ from everlog.core.records import EntryKind, EntryState, Origin, Privacy, Role
 from everlog.core.refs import check_name
 from everlog.core.times import to_minute, utc
 
-if TYPE_CHECKING:
-    pass
-
 MAX_QUERY_CHARACTERS = 100_000
 MAX_RECENCY = 1_000_000
+_ORIGIN_LABELS = {
+    "system": "system text",
+    "user": "user",
+    "agent": "agent",
+    "tool": "tool output",
+    "everlog": "summary",
+}
+_SHOWN_OFFSET = 1_500
+"""A hit's offset is shown when it is over this, since the message's first page may not reach the hit."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -99,7 +105,7 @@ class Hit:
     score: float = 0
     """Orders the hits of one query, and means nothing across queries."""
     confidence: float = 0
-    """From 0 to 1, and comparable across queries: how likely this is to bear on the query."""
+    """From 0 to 1, and comparable across queries: how likely this is to be relevant to the query."""
     remarks: tuple[str, ...] = ()
     signals: dict[str, float] = field(default_factory=dict, hash=False)
     """What each signal added to `score`."""
@@ -115,19 +121,15 @@ def _check_weight(name: str, value: float | None, most: float) -> None:
         raise EverlogError(f"`{name}` is {value!r}. Pass a number from 0 to {most:,}.")
 
 
-# How stored words are labelled for a model: the source on one line, and the words behind a bar.
-
-_VOICES = {"system": "system text", "user": "user", "agent": "agent", "tool": "tool output", "everlog": "summary"}
-_FAR_IN = 1_500
-"""Characters into a message from which a hit says where it is, since the first page may not hold it."""
-
-
 def render_hit(hit: Hit) -> str:
-    voice = _VOICES[hit.origin] + (f" {one_line(hit.speaker, 40)}" if hit.speaker and hit.speaker != hit.role else "")
-    facts = [
+    """For a model: the source on one line, then the words behind a bar."""
+    origin = _ORIGIN_LABELS[hit.origin] + (
+        f" {one_line(hit.speaker, 40)}" if hit.speaker and hit.speaker != hit.role else ""
+    )
+    labels = [
         to_minute(hit.at),
-        voice if hit.kind == "message" else hit.kind if hit.kind == "file" else f"{hit.kind} by {voice}",
-        *([f"offset {hit.offset}"] if hit.kind == "message" and hit.offset > _FAR_IN else []),
+        origin if hit.kind == "message" else hit.kind if hit.kind == "file" else f"{hit.kind} by {origin}",
+        *([f"offset {hit.offset}"] if hit.kind == "message" and hit.offset > _SHOWN_OFFSET else []),
         *(one_line(remark, 200) for remark in hit.remarks),
     ]
-    return f"{hit.ref} ({', '.join(facts)})\n{quoted(hit.text)}"
+    return f"{hit.ref} ({', '.join(labels)})\n{quoted(hit.text)}"

@@ -14,11 +14,19 @@ from everlog.core.settings import SearchSettings
 from everlog.core.times import now
 from everlog.core.visibility import Reader
 from everlog.models import Embed, tokens
-from everlog.search.hits import OUTDATED, diversified, exact_hits, fitted, hits_of
+from everlog.search.corpus import (
+    corpus_of,
+    latest_user_passages,
+    prompt_passages,
+    recall_corpus,
+    restored_later,
+    search_corpus,
+)
+from everlog.search.hits import OUTDATED, diversified, exact_hits, ranked_hits, within_budget
 from everlog.search.index import open_index
-from everlog.search.index.base import DamagedIndexError, Transaction
-from everlog.search.indexer import LOCK_TIMEOUT, Progress, catch_up, is_complete
-from everlog.search.pool import asking_for_recall, being_answered, pool_of, recall_pool, restored_later, search_pool
+from everlog.search.index.base import LOCK_TIMEOUT, DamagedIndexError
+from everlog.search.index.interface import Transaction
+from everlog.search.indexer import Progress, catch_up, is_complete
 from everlog.search.query import MAX_QUERY_CHARACTERS, MAX_RECENCY, Filters, Hit, Query
 from everlog.search.question import Question, read_question
 from everlog.search.ranking.confidence import CONFIDENT, is_specific
@@ -32,7 +40,7 @@ from everlog.store import Store, report
 T = TypeVar("T")
 
 _VERSION = 2
-"""Raise this when passages, terms, facts or masking change, so that every index is built again."""
+"""Raise this when passages, terms, attributes or masking change, so that every index is built again."""
 _THOROUGH_SECONDS = 60
 """How often a search looks at every log, for one that was copied in or deleted by hand."""
 _RECALL_HITS, _RECALL_DEPTH = 5, 30
@@ -86,13 +94,13 @@ class Searcher:
         if budget < 1 or not has_subject or not self._index.exists():
             return []
         said = set(question.terms)
-        news = (
+        hits = (
             hit
             for hit in self._repairing(lambda: self._recall(question, reader, timeout), timeout)
             if hit.confidence >= CONFIDENT and not any(remark.startswith(OUTDATED) for remark in hit.remarks)
             if not (hit.kind == "message" and said.issuperset(terms(hit.text))) and not skip(hit)
         )
-        return fitted(news, _RECALL_HITS, budget, self._count, question.text)
+        return within_budget(hits, _RECALL_HITS, budget, self._count, question.text)
 
     def sync(self, progress: Progress | None = None, *, vectors: bool = True) -> None:
         """Return once the index has caught up."""
@@ -118,7 +126,7 @@ class Searcher:
             self._catch_up()
             self._index.scrub(LOCK_TIMEOUT)
 
-        if self._index.was_begun():
+        if self._index.may_hold_text():
             self._repairing(scrub)
 
     def traces(self, text: str) -> list[str]:
@@ -127,14 +135,14 @@ class Searcher:
         def look() -> list[str]:
             query, everyone = Query(text[:MAX_QUERY_CHARACTERS], exact=True), Reader("local")
             with self._index.reading(LOCK_TIMEOUT) as index:
-                facts = index.facts()
-                exists = facts["kind"] > 0
-                pool = pool_of(facts, exists, exists)
-                refs = [hit.ref for hit in exact_hits(index, pool, query, everyone)]
+                attributes = index.attributes()
+                exists = attributes["kind"] > 0
+                corpus = corpus_of(attributes, exists, exists)
+                refs = [hit.ref for hit in exact_hits(index, corpus, query, everyone)]
                 stray = [term for term, (ids, _) in index.postings(terms(text)).items() if not exists[ids].all()]
             return [*dict.fromkeys(refs), *(f"term:{term}" for term in stray)]
 
-        return self._repairing(look) if text and self._index.was_begun() else []
+        return self._repairing(look) if text and self._index.may_hold_text() else []
 
     def status(self, *, timeout: float = 0) -> IndexStatus:
         """The index's size, once it has had `timeout` seconds to catch up on keywords. No model is loaded."""
@@ -143,8 +151,8 @@ class Searcher:
             if timeout:
                 self._catch_up_within(timeout, thorough=True)
             with self._index.reading(LOCK_TIMEOUT) as index:
-                passages = int(np.count_nonzero(index.facts()["kind"]))
-                is_current = index.mark("embedder").get("name") == self._vectors.name
+                passages = int(np.count_nonzero(index.attributes()["kind"]))
+                is_current = index.metadata("embedder").get("name") == self._vectors.name
                 pending = len(self._vectors.pending(index)) if is_current else passages
             return replace(
                 empty, passages=passages, pending=pending * (not self._vectors.is_off), bytes=self._index.size()
@@ -175,7 +183,7 @@ class Searcher:
                 if is_complete(index):  # Or else another process has just begun to rebuild it.
                     hits = self._hits(index, query, question, reader, embedded)
                     hits = (hit for hit in hits if hit.confidence >= query.min_confidence)
-                    return fitted(hits, query.limit, query.budget, self._count, query.text)
+                    return within_budget(hits, query.limit, query.budget, self._count, query.text)
 
     def _catch_up(self, *, thorough: bool = True, progress: Progress | None = None) -> str | None:
         revision = catch_up(self._store, self._index, thorough=thorough, progress=progress)
@@ -199,37 +207,37 @@ class Searcher:
     ) -> Iterable[Hit]:
         retriever = self._retriever(index, query, reader)
         if query.exact:
-            return exact_hits(index, retriever.pool, query, reader)
+            return exact_hits(index, retriever.corpus, query, reader)
         ranking = retriever.ranking(index, question, embedded, self._decay(query)) if question.terms else None
         if not question.required and not terms(query.text) and (not ranking or " " in question.text):
             # Stop words and signs are not indexed, so they are looked for as typed. One word is first tried as a name.
-            typed = exact_hits(index, retriever.pool, replace(query, text=query.text.strip()), reader)
+            typed = exact_hits(index, retriever.corpus, replace(query, text=query.text.strip()), reader)
             if first := next(typed, None):
                 return chain([first], typed)
         diversity = self._settings.diversity if query.diversity is None else query.diversity
-        return diversified(hits_of(index, ranking, query, reader), diversity) if ranking else ()
+        return diversified(ranked_hits(index, ranking, query, reader), diversity) if ranking else ()
 
     def _recall(self, question: Question, reader: Reader, timeout: float | None) -> list[Hit]:
         start = time.monotonic()
         self._catch_up_within(timeout, thorough=False)
-        query, model = Query(question.text, _RECALL_DEPTH), self._vectors.model_at_once()
+        query, model = Query(question.text, _RECALL_DEPTH), self._vectors.loaded_model()
         with self._index.reading(
             LOCK_TIMEOUT if timeout is None else max(0, start + timeout - time.monotonic())
         ) as index:
-            retriever = Retriever(recall_pool(index.facts(), reader, asking_for_recall(index, question, reader)))
-            if not is_specific(question, retriever.holders(index, question), retriever.pool.count):
+            retriever = Retriever(recall_corpus(index.attributes(), reader, prompt_passages(index, question, reader)))
+            if not is_specific(question, retriever.document_frequency(index, question), retriever.corpus.count):
                 return []
             embedded = self._vectors.embedded(model, retriever.topic(index, question), reader) if model else None
             ranking = retriever.ranking(index, question, embedded, self._decay(query))
-            return list(islice(hits_of(index, ranking, query, reader), query.limit)) if ranking else []
+            return list(islice(ranked_hits(index, ranking, query, reader), query.limit)) if ranking else []
 
     def _retriever(self, index: Transaction, query: Query, reader: Reader) -> Retriever:
         """The last search's serves again while the index, the filters and the reader are the same."""
         key, last = (index.revision, reader, [getattr(query, each.name) for each in fields(Filters)]), self._last
         if last is None or last[0] != key:
-            without = [] if query.exact else being_answered(index, reader)
+            without = [] if query.exact else latest_user_passages(index, reader)
             without += restored_later(index, query.as_of) if query.as_of else []
-            last = self._last = key, Retriever(search_pool(index.facts(), query, reader, without))
+            last = self._last = key, Retriever(search_corpus(index.attributes(), query, reader, without))
         return last[1]
 
     def _decay(self, query: Query) -> Decay:

@@ -11,7 +11,8 @@ from everlog.core.masking import mask
 from everlog.core.records import Json
 from everlog.core.visibility import Reader
 from everlog.models.embedder import Embedder, EmbedderError, unit
-from everlog.search.index.base import Ids, Passage, Transaction, Values
+from everlog.search.index.base import Ids, Passage, Values
+from everlog.search.index.interface import Transaction
 
 _TEXTS_A_CALL = 64
 _MAX_CHARACTERS = 2_000
@@ -39,20 +40,20 @@ class VectorModel:
         return cls(embedder, embedder.embed(list(_PROBES)))
 
     @cached_property
-    def mark(self) -> Json:
+    def metadata(self) -> Json:
         return {"name": self.embedder.name, "probes": self.probes.astype("<f2").tobytes().hex()}
 
-    def made(self, index: Transaction) -> bool:
+    def matches_index(self, index: Transaction) -> bool:
         """Whether the index's vectors are this model's. Another processor or a server may round differently."""
-        mark = index.mark("embedder")
-        if mark == self.mark:
+        metadata = index.metadata("embedder")
+        if metadata == self.metadata:
             return True
-        theirs = np.frombuffer(bytes.fromhex(mark.get("probes", "")), "<f2")
-        if mark.get("name") != self.embedder.name or theirs.size != self.probes.size:
+        theirs = np.frombuffer(bytes.fromhex(metadata.get("probes", "")), "<f2")
+        if metadata.get("name") != self.embedder.name or theirs.size != self.probes.size:
             return False
         return bool(np.linalg.norm(theirs.reshape(self.probes.shape) - self.probes, axis=1).max() < 0.25)
 
-    def reads(self, text: str) -> bool:
+    def can_read(self, text: str) -> bool:
         if text.isascii() or not self.embedder.is_latin_only:
             return bool(text.strip())
         letters = [letter for letter in text if letter.isalpha()]
@@ -64,7 +65,7 @@ class VectorModel:
         texts = {
             place: encodable(p.entry.text)
             for place, p in enumerate(passages)
-            if reader.may_see(p.entry.privacy) and self.reads(p.entry.text)
+            if reader.may_see(p.entry.privacy) and self.can_read(p.entry.text)
         }
         vectors = np.zeros((len(passages), self.probes.shape[1]), np.float32)
         if texts:
@@ -75,7 +76,7 @@ class VectorModel:
         """None if the model cannot read `text`, or may not: what a local session asks is local too."""
         if self.embedder.is_remote:
             text = "" if reader.audience == "local" and reader.session else mask(text)
-        return self.embed([encodable(text[:_MAX_CHARACTERS])])[0] if self.reads(text) else None
+        return self.embed([encodable(text[:_MAX_CHARACTERS])])[0] if self.can_read(text) else None
 
     def embed(self, texts: list[str]) -> Values:
         parts = [self.embedder.embed(texts[at : at + _TEXTS_A_CALL]) for at in range(0, len(texts), _TEXTS_A_CALL)]
@@ -84,7 +85,7 @@ class VectorModel:
         return np.concatenate(parts)
 
     def centre(self, index: Transaction, readable: Ids) -> Values:
-        """The mean vector of a sample of the store. It says nothing about any one passage, so it is taken off."""
+        """The mean vector of a sample of the store. All vectors share it, so it is subtracted before comparing."""
         sample = index.vectors(readable[:: 1 + len(readable) // _SAMPLE], self.probes.shape[1])
         return np.asarray(np.vstack([unit(sample[sample.any(axis=1)].astype(np.float32)), self.probes]).mean(axis=0))
 

@@ -15,8 +15,9 @@ from everlog.core.visibility import Reader
 from everlog.models import Embed
 from everlog.models import embedder as embedders
 from everlog.models.embedder import EmbedderError
-from everlog.search.index.base import Ids, Index, Transaction
-from everlog.search.indexer import LOCK_TIMEOUT, Progress
+from everlog.search.index.base import LOCK_TIMEOUT, Ids
+from everlog.search.index.interface import Index, Transaction
+from everlog.search.indexer import Progress
 from everlog.search.vector_model import Embedded, VectorModel
 from everlog.store import Store, report
 
@@ -38,7 +39,7 @@ class Vectors:
         self._model: VectorModel | None = None
         self._retry_at = 0.0
         self._batch_size = _FEWEST
-        self._settled: str | None = None
+        self._complete_at: str | None = None
         self._lock, self._working, self._stop = threading.Lock(), threading.Lock(), threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -51,12 +52,12 @@ class Vectors:
         with self._or_keywords():
             if time.monotonic() < self._retry_at or (model := self._load()) is None:
                 return None
-            if (revision is None or revision != self._settled) and not self._embed_briefly(model):
+            if (revision is None or revision != self._complete_at) and not self._embed_briefly(model):
                 self._continue_in_background(model)
             return model
         return None
 
-    def model_at_once(self) -> VectorModel | None:
+    def loaded_model(self) -> VectorModel | None:
         """The model, if it is local and in memory already. Nothing pending is embedded."""
         return self._load() if embedders.already_loaded(self._choice) else None
 
@@ -76,7 +77,7 @@ class Vectors:
             self._retry_at, self.problem = 0, None
 
     def pending(self, index: Transaction) -> Ids:
-        is_pending = index.facts()["kind"] > 0
+        is_pending = index.attributes()["kind"] > 0
         is_pending[index.embedded()] = False
         return np.flatnonzero(is_pending)
 
@@ -138,13 +139,13 @@ class Vectors:
         """Embed the newest passages that lack a vector. Return how many, and how many are left; None if none did."""
         with self._working:
             with self._index.reading(LOCK_TIMEOUT) as index:
-                is_ours, pending, revision = model.made(index), self.pending(index), index.revision
+                is_ours, pending, revision = model.matches_index(index), self.pending(index), index.revision
                 ids = pending[-self._batch_size :]
                 passages = index.passages(ids.tolist())
             if not is_ours:
                 return self._take_over(model, from_another=take_over)
             if not passages:
-                self._settled = revision
+                self._complete_at = revision
                 return None
             start = time.monotonic()
             vectors = model.vectors(passages)
@@ -154,7 +155,7 @@ class Vectors:
                 # Meanwhile another process may have removed these passages, rebuilt the index or changed the model.
                 if index.revision != revision:
                     there = index.passages(np.intersect1d(ids, self.pending(index)).tolist())
-                    same = {(p.id, p.entry.text) for p in there} if model.made(index) else set()
+                    same = {(p.id, p.entry.text) for p in there} if model.matches_index(index) else set()
                     kept = [(p.id, p.entry.text) in same for p in passages]
                     ids, vectors = ids[kept], vectors[kept]
                 if len(ids):
@@ -163,8 +164,8 @@ class Vectors:
 
     def _take_over(self, model: VectorModel, *, from_another: bool) -> tuple[int, int]:
         with self._index.writing(LOCK_TIMEOUT) as index:
-            if not model.made(index):
-                if before := index.mark("embedder").get("name"):
+            if not model.matches_index(index):
+                if before := index.metadata("embedder").get("name"):
                     if not from_another:  # Or else the two would undo each other's work for ever.
                         raise EverlogError(f"Another process embeds this store with {before}. Give both one embedder.")
                     report(
@@ -173,5 +174,5 @@ class Vectors:
                         "embedded again. Keywords find them meanwhile.",
                     )
                 index.drop_vectors()
-                index.set_mark("embedder", model.mark)
+                index.set_metadata("embedder", model.metadata)
             return 0, len(self.pending(index))

@@ -1,6 +1,6 @@
 """Where the search index is stored: SQLite for a folder, and tables for PostgreSQL."""
 
-from everlog.search.index.base import Index
+from everlog.search.index.interface import Index
 from everlog.store import Store
 from everlog.store.folder import FolderStore
 

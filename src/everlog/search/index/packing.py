@@ -1,4 +1,10 @@
-"""How passages, postings and per-passage facts are laid out as bytes. Both back ends store these bytes."""
+"""How passages, postings and attributes are laid out as bytes. Both back ends store these bytes.
+
+A posting is 32 bits: the passage's id, then its count of the term. A term has a row for each block of ids, so adding
+a passage appends to a few short rows, and nothing is ever merged.
+
+Attributes are a fixed-size record for each passage id: stored in blocks, and kept in memory as one array a field.
+"""
 
 import json
 import threading
@@ -14,16 +20,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from everlog.core.records import Entry
-from everlog.search.index.base import MAX_COUNT, DamagedIndexError, Facts, Ids, Passage
+from everlog.search.index.base import Attributes, DamagedIndexError, Ids, Passage, Postings
 
 _OF_ENTRY = [each.name for each in fields(Entry) if each.name != "text"]
-_OF_PASSAGE = [each.name for each in fields(Passage) if each.name not in ("id", "entry", "ahead")]
+_OF_PASSAGE = [each.name for each in fields(Passage) if each.name not in ("id", "entry", "overlap")]
 _entry_values, _passage_values = attrgetter(*_OF_ENTRY), attrgetter(*_OF_PASSAGE)
 _dump = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=datetime.isoformat).encode
 _load = json.JSONDecoder().raw_decode
 
 LAYOUT = zlib.crc32(" ".join(_OF_ENTRY + _OF_PASSAGE).encode())
 """Values are stored by position, so rows cannot be read once a field is added or moved."""
+BLOCK_BITS = 14
+"""A block of postings covers 2 ** BLOCK_BITS ids."""
+_MAX_COUNT = 15
+"""A posting counts a term up to this many times."""
+_COUNT_BITS = _MAX_COUNT.bit_length()
+_POSTING = np.dtype("<u4")
+_RECORDS_A_BLOCK = 256
+_BLOCKS_AT_ONCE = 64
+
+Rows = Iterable[Sequence[Any]]
+PassageRow = tuple[int, bytes, int, bytes, bytes, int]
+"""Id, source, seq, text, details and checksum."""
+PostingRow = tuple[int, str, bytes, int]
+"""Block, term, data and total. The total, which is the sum of the postings, is a checksum that an append can update."""
+Blocks = dict[int, dict[str, list[int]]]
+"""Postings, by block and then by term."""
 
 
 def encode(text: str) -> bytes:
@@ -34,26 +56,14 @@ def decode(data: bytes) -> str:
     return data.decode("utf-8", "surrogatepass")
 
 
-def row_of(passage: Passage) -> tuple[int, bytes, int, bytes, bytes, int]:
-    text = encode(passage.entry.text + passage.ahead)
+def row_of(passage: Passage) -> PassageRow:
+    text = encode(passage.entry.text + passage.overlap)
     details = encode(_dump([len(passage.entry.text), _entry_values(passage.entry), _passage_values(passage)]))
     return passage.id, encode(passage.source), passage.seq, text, details, zlib.crc32(details, zlib.crc32(text))
 
 
 def ids_of(passages: Sequence[Passage]) -> Ids:
     return np.array([passage.id for passage in passages], np.intp)
-
-
-def passages_by_id(rows: Iterable[Sequence[Any]], ids: Sequence[int]) -> list[Passage]:
-    """From rows of id, text, details and checksum, in the order of `ids`."""
-    found = {row[0]: _passage_of(*row) for row in rows}
-    if found.keys() != set(ids):
-        raise DamagedIndexError("a passage is missing")
-    return [found[id] for id in ids]
-
-
-def passages_in_order(rows: Iterable[Sequence[Any]]) -> list[Passage]:
-    return sorted((_passage_of(*row) for row in rows), key=lambda passage: (passage.seq, passage.offset))
 
 
 def vectors_by_id(rows: Iterable[tuple[int, bytes]], ids: Ids, size: int) -> NDArray[np.int8]:
@@ -64,7 +74,7 @@ def vectors_by_id(rows: Iterable[tuple[int, bytes]], ids: Ids, size: int) -> NDA
         raise DamagedIndexError("a vector is malformed") from None
 
 
-def _passage_of(id: int, text: Any, details: Any, crc: int) -> Passage:
+def passage_of(id: int, text: Any, details: Any, crc: int) -> Passage:
     if not (type(text) is type(details) is bytes) or zlib.crc32(details, zlib.crc32(text)) != crc:
         raise DamagedIndexError("a passage's checksum is wrong")
     length, of_entry, of_passage = _load(decode(details))[0]
@@ -72,22 +82,7 @@ def _passage_of(id: int, text: Any, details: Any, crc: int) -> Passage:
     values["at"] = datetime.fromisoformat(values["at"])
     values["until"] = values["until"] and datetime.fromisoformat(values["until"])
     entry = Entry(text=words[:length], **values)
-    return Passage(id=id, entry=entry, ahead=words[length:], **dict(zip(_OF_PASSAGE, of_passage, strict=True)))
-
-
-# A posting is 32 bits: the passage's id, then its count of the term.
-#
-# A term has a row for each block of ids, so adding a passage appends to a few short rows, and nothing is ever merged.
-# A row's `total`, the sum of its postings, is a checksum that an append can keep up.
-
-BLOCK_BITS = 14
-_COUNT_BITS = MAX_COUNT.bit_length()
-_POSTING = np.dtype("<u4")
-
-Row = tuple[int, str, bytes, int]
-"""Block, term, data and total."""
-Blocks = dict[int, dict[str, list[int]]]
-"""Postings, by block and then by term."""
+    return Passage(id=id, entry=entry, overlap=words[length:], **dict(zip(_OF_PASSAGE, of_passage, strict=True)))
 
 
 def postings_of(passages: Sequence[Passage]) -> Blocks:
@@ -95,15 +90,15 @@ def postings_of(passages: Sequence[Passage]) -> Blocks:
     for passage in passages:
         by_term, shifted = blocks[passage.id >> BLOCK_BITS], passage.id << _COUNT_BITS
         for term, count in Counter(passage.terms.split()).items():
-            by_term[term].append(shifted | (count if count < MAX_COUNT else MAX_COUNT))
+            by_term[term].append(shifted | (count if count < _MAX_COUNT else _MAX_COUNT))
     return blocks
 
 
-def rows_of(blocks: Blocks) -> Iterator[Row]:
+def rows_of(blocks: Blocks) -> Iterator[PostingRow]:
     return (_row(block, *each) for block, by_term in blocks.items() for each in sorted(by_term.items()))
 
 
-def rows_without(rows: Iterable[Row], blocks: Blocks) -> Iterator[Row]:
+def rows_without(rows: Iterable[PostingRow], blocks: Blocks) -> Iterator[PostingRow]:
     """What is left of `rows` once the postings in `blocks` are gone."""
     for block, term, *stored in rows:
         gone = set(blocks[block][term])
@@ -111,19 +106,18 @@ def rows_without(rows: Iterable[Row], blocks: Blocks) -> Iterator[Row]:
             yield _row(block, term, kept)
 
 
-def by_term(rows: Iterable[Row]) -> dict[str, tuple[Ids, NDArray[np.float32]]]:
-    """For each term, the passages that hold it, in order of id, and how many times."""
+def by_term(rows: Iterable[PostingRow]) -> Postings:
     found = defaultdict(list)
     for _, term, *stored in sorted(rows):
         found[term].append(stored)
     return {
-        term: ((packed >> _COUNT_BITS).astype(np.intp), (packed & MAX_COUNT).astype(np.float32))
+        term: ((packed >> _COUNT_BITS).astype(np.intp), (packed & _MAX_COUNT).astype(np.float32))
         for term in found
         for packed in [_unpacked(found[term])]
     }
 
 
-def _row(block: int, term: str, packed: list[int]) -> Row:
+def _row(block: int, term: str, packed: list[int]) -> PostingRow:
     return block, term, np.array(packed, _POSTING).tobytes(), sum(packed)
 
 
@@ -135,12 +129,6 @@ def _unpacked(rows: Sequence[Sequence[Any]]) -> NDArray[np.uint32]:
     except (TypeError, ValueError):
         raise DamagedIndexError("postings are malformed") from None
     raise DamagedIndexError("the checksum of some postings is wrong")
-
-
-# A fixed-size record for each passage id: stored in blocks, and kept in memory as one array a field.
-
-_BLOCK = 256
-_BLOCKS_AT_ONCE = 64
 
 
 class BlockTable(Protocol):
@@ -155,16 +143,18 @@ class BlockTable(Protocol):
     def write(self, number: int, data: bytes, crc: int, revision: int) -> None: ...
 
 
-class Columns:
+class ColumnCache:
+    """A process's copy of a table of fixed-size records, as one array for each field."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._known: tuple[object, int, Facts] = None, -1, {}
+        self._known: tuple[object, int, Attributes] = None, -1, {}
 
-    def read(self, table: BlockTable, dtype: np.dtype[np.void], identity: str, revision: int) -> Facts:
+    def read(self, table: BlockTable, dtype: np.dtype[np.void], identity: str, revision: int) -> Attributes:
         """The arrays at `revision`. Only blocks that changed are read, and arrays once given out never change."""
         with self._lock:
-            known_as, since, columns = self._known
-            if known_as != (identity, dtype) or since > revision:
+            cached_for, since, columns = self._known
+            if cached_for != (identity, dtype) or since > revision:
                 since, columns = -1, {name: np.zeros(1, dtype[name]) for name in dtype.names or ()}
             if since < revision:
                 columns = _updated(table, dtype, columns, table.changed(since, revision))
@@ -173,12 +163,12 @@ class Columns:
 
 
 def write_records(table: BlockTable, ids: Ids, records: NDArray[np.void], revision: int) -> None:
-    blocks = ids // _BLOCK
+    blocks = ids // _RECORDS_A_BLOCK
     for block in set(blocks.tolist()):
-        content = np.zeros(_BLOCK, records.dtype)
+        content = np.zeros(_RECORDS_A_BLOCK, records.dtype)
         for _, *stored in table.read([block]):
             content = np.frombuffer(checked(*stored), records.dtype).copy()
-        content[ids[blocks == block] % _BLOCK] = records[blocks == block]
+        content[ids[blocks == block] % _RECORDS_A_BLOCK] = records[blocks == block]
         data = content.tobytes()
         table.write(block, data, zlib.crc32(data), revision)
 
@@ -197,14 +187,16 @@ def checked(data: object, crc: object) -> bytes:
     return data
 
 
-def _updated(table: BlockTable, dtype: np.dtype[np.void], old: Facts, changed: list[int]) -> Facts:
+def _updated(table: BlockTable, dtype: np.dtype[np.void], old: Attributes, changed: list[int]) -> Attributes:
     if not changed:
         return old
-    new = {name: padded(column, (max(changed) + 1) * _BLOCK) for name, column in old.items()}
+    new = {name: padded(column, (max(changed) + 1) * _RECORDS_A_BLOCK) for name, column in old.items()}
     for start in range(0, len(changed), _BLOCKS_AT_ONCE):
         some = list(table.read(changed[start : start + _BLOCKS_AT_ONCE]))
-        records = np.frombuffer(b"".join(checked(data, crc) for _, data, crc in some), dtype).reshape(-1, _BLOCK)
+        records = np.frombuffer(b"".join(checked(data, crc) for _, data, crc in some), dtype).reshape(
+            -1, _RECORDS_A_BLOCK
+        )
         blocks = [block for block, _, _ in some]
         for name, column in new.items():
-            column.reshape(-1, _BLOCK)[blocks] = records[name]
+            column.reshape(-1, _RECORDS_A_BLOCK)[blocks] = records[name]
     return new

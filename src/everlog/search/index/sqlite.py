@@ -16,7 +16,7 @@ from pathlib import Path
 
 from everlog.core.errors import EverlogError
 from everlog.search.index.base import DamagedIndexError
-from everlog.search.index.packing import LAYOUT, Columns
+from everlog.search.index.packing import LAYOUT, ColumnCache
 from everlog.search.index.sqlite_tables import SCHEMA, Tables
 from everlog.store.base import busy, report
 from everlog.store.disk import LOCK_RETRY_SECONDS, explained, locked, private, remove, stamp_of
@@ -28,6 +28,8 @@ _PAGE_BYTES = 4096
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 _DISK_TROUBLE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_PERM, sqlite3.SQLITE_CANTOPEN)
 
+_Kept = tuple[object, sqlite3.Connection] | None
+
 
 class SqliteIndex:
     def __init__(self, store: FolderStore, version: int) -> None:
@@ -35,14 +37,14 @@ class SqliteIndex:
         self._version = f"{version}.{LAYOUT}"
         self._folder = store.root / ".index"
         self._last_seen: Path | None = None
-        self._idle = Idle()
+        self._idle = _IdleConnection()
         self._temporary: Callable[[], object] | None = None
-        self._facts, self._signs = Columns(), Columns()
+        self._caches = ColumnCache(), ColumnCache()
 
     def exists(self) -> bool:
         return self._store.root.is_dir()
 
-    def was_begun(self) -> bool:
+    def may_hold_text(self) -> bool:
         return any(self._folder.glob("search*"))
 
     @contextmanager
@@ -89,7 +91,7 @@ class SqliteIndex:
 
     def close(self) -> None:
         self._idle.close()
-        self._facts, self._signs = Columns(), Columns()
+        self._caches = ColumnCache(), ColumnCache()
         if self._temporary:
             self._temporary()
             self._folder, self._temporary = self._store.root / ".index", None
@@ -120,7 +122,7 @@ class SqliteIndex:
         if state is None:
             raise DamagedIndexError("another version of everlog built it")
         identity, revision = state
-        return Tables(db, identity, revision, self._facts, self._signs)
+        return Tables(db, identity, revision, self._caches)
 
     def _found(self) -> Path | None:
         return max(self._folder.glob("search*.sqlite"), default=None)
@@ -181,12 +183,9 @@ def _connect(path: Path, timeout: float) -> sqlite3.Connection:
     return sqlite3.connect(address, timeout=timeout, isolation_level=None, check_same_thread=False, uri=True)
 
 
-# Keeps one connection open between reads, with its cached pages and compiled statements.
+class _IdleConnection:
+    """Keeps one connection open between reads, with its cached pages and compiled statements."""
 
-_Kept = tuple[object, sqlite3.Connection] | None
-
-
-class Idle:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._kept: _Kept = None

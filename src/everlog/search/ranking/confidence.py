@@ -1,4 +1,4 @@
-"""How likely a passage is to bear on a question. Unlike a score, it owes nothing to the other candidates."""
+"""How likely a passage is to be relevant to a question. Unlike a score, it does not depend on the other candidates."""
 
 import math
 
@@ -21,20 +21,20 @@ _USUAL_SIZE = 500
 _DATE_RARITY = 0.5
 _RARE, _RARE_IF_ASKED = 1 / 2_000, 1 / 100
 """The share of passages up to which one word is enough for recall."""
-_FEW_HOLDERS = 5
+_FEW_PASSAGES = 5
 
 
-def is_specific(question: Question, holders: int, count: int) -> bool:
-    """Whether a message says enough for recall, when `holders` of `count` passages have its rarest required term.
+def is_specific(question: Question, frequency: int, count: int) -> bool:
+    """Whether a message says enough for recall, when `frequency` of `count` passages have its rarest required term.
 
-    A passage with the one word of "try again" has all of that message's words, and still does not bear on it.
+    A passage with the one word of "try again" has all of that message's words, and is still not relevant.
     """
     thirds = sum(1 if is_unspaced(term) else 3 for term in question.required)  # Such a word gives three terms.
     if thirds >= 6 or question.has_identifier or (question.dates and question.asks):
         return True
     if question.asks and question.is_sentence:
-        return holders <= max(_FEW_HOLDERS, count * _RARE_IF_ASKED)
-    return 0 < holders <= count * _RARE
+        return frequency <= max(_FEW_PASSAGES, count * _RARE_IF_ASKED)
+    return 0 < frequency <= count * _RARE
 
 
 def confidences(
@@ -45,10 +45,10 @@ def confidences(
     The numbers are rounded from a logistic fit to questions asked of their own conversation and of others.
     """
     rarities = [0 if term.text in question.optional else _rarity(term, count) for term in matches.terms]
-    rarities += [_DATE_RARITY] if matches.closeness is not None else []
+    rarities += [_DATE_RARITY] if matches.date_closeness is not None else []
     weights = np.array(rarities if any(rarities) else [1] * len(rarities), np.float32)
     required = [row for row, term in enumerate(matches.terms) if term.text not in question.optional]
-    if required and matches.closeness is not None:  # Being said on the day makes no answer of something else.
+    if required and matches.date_closeness is not None:  # A date counts only beside a required term.
         found = np.vstack([found[:-1], found[-1] * found[required].any(axis=0)])
     mass = np.einsum("t,tc->c", weights, found)
     share = mass / weights.sum()

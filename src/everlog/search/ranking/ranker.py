@@ -4,60 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from everlog.search.index.base import Facts, Ids, Mask, Values
+from everlog.search.corpus import Corpus
+from everlog.search.index.base import Attributes, Ids, Mask, Values
 from everlog.search.passages import ASKS, KINDS, ORIGINS, PINNED, STATES, TELLS_TIME
-from everlog.search.pool import Pool
 from everlog.search.question import Question
 from everlog.search.ranking.confidence import NO_MATCH, confidences
-from everlog.search.ranking.matches import Matches, firsts, saturated, scaled
-
-_SHORT_BYTES = 45
-"""About what a hit's label costs, so that being shorter than this gains little."""
-_BULKY_CHARACTERS = 360
-
-
-@dataclass(frozen=True, slots=True)
-class Neighbourhood:
-    ids: Ids
-    """In order."""
-    facts: Facts
-    """By candidate, as is all that follows."""
-    around: Ids
-    """Five rows of places: each candidate's own, the two before it and the two after it. -1 is none."""
-    priors: dict[str, Values]
-
-    def spread(self, values: Values) -> Values:
-        """`values`, whose last axis is by candidate, for each row of `around`. No neighbour gives 0."""
-        padded = np.zeros((*values.shape[:-1], len(self.ids) + 1), np.float32)
-        padded[..., :-1] = values
-        return padded.take(self.around, axis=-1)
-
-
-def neighbourhood_of(ids: Ids, pool: Pool) -> Neighbourhood:
-    facts = {name: pool.facts[name][ids] for name in ("at", "wording", "thread", "terms", "bytes", "kind", "traits")}
-    previous = pool.facts["previous"]
-    before, after = previous[ids], pool.following[ids]
-    neighbours = np.stack([ids, before, previous[before], after, pool.following[after]])
-    places = np.minimum(ids.searchsorted(neighbours), len(ids) - 1)
-    is_message, is_note = facts["kind"] == KINDS["message"], facts["kind"] == KINDS["note"]
-    is_aside = (facts["kind"] == KINDS["observation"]) | (pool.facts["state"][ids] == STATES["abandoned"])
-    is_generated = is_message & (pool.facts["origin"][ids] != ORIGINS["user"])
-    priors = {
-        "first person": np.log1p(pool.facts["selves"][ids], dtype=np.float32),
-        "opening": is_message & (neighbours[2] == 0),
-        "length": np.log1p(facts["bytes"] / _SHORT_BYTES),
-        "bulk": is_generated * np.log(pool.facts["whole"][ids] / _BULKY_CHARACTERS).clip(0, 1),
-        "note": is_note,
-        "aside": is_aside,
-        "tells when": facts["traits"] & TELLS_TIME > 0,
-        "asks": facts["traits"] & ASKS > 0,
-        "lasts": is_note | (facts["traits"] & PINNED > 0),
-    }
-    around = np.where(ids[places] == neighbours, places, -1)
-    return Neighbourhood(ids, facts, around, {name: values.astype(np.float32) for name, values in priors.items()})
-
-
-# The one ranker: a weighted sum of named signals, and a confidence. It reads no clock, disk or setting.
+from everlog.search.ranking.matches import Matches, first_occurrences, saturated, scaled
 
 WEIGHTS = {
     "literal": 12.0,
@@ -84,6 +36,27 @@ _MEANING_AROUND = np.array([1, 0.35, 0.2, 0.2, 0.15], np.float32)[:, None]
 """How much a passage takes from itself, the two before it, and the two after it."""
 _SIMILAR = 0.25
 """From this cosine up, a passage can be a hit without sharing a word with the query."""
+_SHORT_BYTES = 45
+"""About what a hit's label costs, so that being shorter than this gains little."""
+_BULKY_CHARACTERS = 360
+
+
+@dataclass(frozen=True, slots=True)
+class Candidates:
+    """The passages to rank, with all that is known of them whatever the question is."""
+
+    ids: Ids
+    """In ascending order. Every other array has a value for each of these."""
+    attributes: Attributes
+    neighbours: Ids
+    """Five rows of positions in `ids`: the candidate itself, the two before it and the two after it. -1 is none."""
+    priors: dict[str, Values]
+
+    def of_neighbours(self, values: Values) -> Values:
+        """`values`, whose last axis is by candidate, for each row of `neighbours`. No neighbour gives 0."""
+        padded = np.zeros((*values.shape[:-1], len(self.ids) + 1), np.float32)
+        padded[..., :-1] = values
+        return padded.take(self.neighbours, axis=-1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,17 +66,8 @@ class Decay:
 
 
 @dataclass(frozen=True, slots=True)
-class Candidates:
-    near: Neighbourhood
-    literals: Values
-    """The share of the question's literals that each holds."""
-    cosines: Values | None
-    """To the question's vector, or NaN where a passage has none."""
-
-
-@dataclass(frozen=True, slots=True)
 class Ranking:
-    """Best first, with one of each wording. It is empty if nothing bears on the question."""
+    """Best first, with one of each fingerprint. It is empty if nothing is relevant to the question."""
 
     ids: Ids
     scores: Values
@@ -113,32 +77,74 @@ class Ranking:
     """What each signal added to each score, with a row for a passage."""
 
 
-def rank(question: Question, pool: Pool, matches: Matches, candidates: Candidates, decay: Decay) -> Ranking:
-    near, cosines = candidates.near, candidates.cosines
-    ids, facts = near.ids, near.facts
-    held = _held(ids, matches)
-    signals = _keyword_signals(near, pool, matches, held)
-    signals |= _prior_signals(question, near, held, signals["nearby words"])
-    signals["literal"] = candidates.literals
+def candidates_of(ids: Ids, corpus: Corpus) -> Candidates:
+    attributes = {
+        name: corpus.attributes[name][ids] for name in ("at", "fingerprint", "group", "terms", "bytes", "kind", "flags")
+    }
+    previous = corpus.attributes["previous"]
+    before, after = previous[ids], corpus.following[ids]
+    neighbour_ids = np.stack([ids, before, previous[before], after, corpus.following[after]])
+    places = np.minimum(ids.searchsorted(neighbour_ids), len(ids) - 1)
+    is_message, is_note = attributes["kind"] == KINDS["message"], attributes["kind"] == KINDS["note"]
+    is_secondary = (attributes["kind"] == KINDS["observation"]) | (
+        corpus.attributes["state"][ids] == STATES["abandoned"]
+    )
+    is_generated = is_message & (corpus.attributes["origin"][ids] != ORIGINS["user"])
+    priors = {
+        "first person": np.log1p(corpus.attributes["first_person"][ids], dtype=np.float32),
+        "opening": is_message & (neighbour_ids[2] == 0),
+        "length": np.log1p(attributes["bytes"] / _SHORT_BYTES),
+        "bulk": is_generated * np.log(corpus.attributes["entry_length"][ids] / _BULKY_CHARACTERS).clip(0, 1),
+        "note": is_note,
+        "aside": is_secondary,
+        "tells when": attributes["flags"] & TELLS_TIME > 0,
+        "asks": attributes["flags"] & ASKS > 0,
+        "ageless": is_note | (attributes["flags"] & PINNED > 0),
+    }
+    neighbours = np.where(ids[places] == neighbour_ids, places, -1)
+    return Candidates(ids, attributes, neighbours, {name: values.astype(np.float32) for name, values in priors.items()})
+
+
+def rank(
+    question: Question,
+    corpus: Corpus,
+    matches: Matches,
+    candidates: Candidates,
+    literals: Values,
+    cosines: Values | None,
+    decay: Decay,
+) -> Ranking:
+    """`literals` is each candidate's share of the question's literals. `cosines` is NaN where one has no vector."""
+    ids, attributes = candidates.ids, candidates.attributes
+    term_counts = _term_counts(ids, matches)
+    signals = _keyword_signals(candidates, corpus, matches, term_counts)
+    signals |= _prior_signals(question, candidates, term_counts, signals["nearby words"])
+    signals["literal"] = literals
     if cosines is not None:
-        signals["meaning"] = _meaning(near, cosines, signals["words"])
-    signals["recency"] = _freshness(near, decay.half_life_days * 86_400)
+        signals["meaning"] = _meaning(candidates, cosines, signals["words"])
+    signals["recency"] = _freshness(candidates, decay.half_life_days * 86_400)
     weights = {name: weight for name, weight in (WEIGHTS | {"recency": decay.weight}).items() if name in signals}
     shares = np.array([signals[name] for name in weights], np.float32) * np.array([[*weights.values()]], np.float32).T
     scores = shares.sum(axis=0)
 
-    kept = np.flatnonzero(pool.wanted[ids] & (facts["bytes"] > 0) & _bears(question, matches, candidates, signals))
-    order = kept[np.lexsort((kept, facts["at"][kept], scores[kept]))[::-1]]
-    order = order[firsts(facts["wording"][order])]
-    sure = confidences(question, pool.count, matches, _found(near, matches, held), candidates.literals, cosines)
+    kept = np.flatnonzero(
+        corpus.wanted[ids] & (attributes["bytes"] > 0) & _is_relevant(question, matches, ids, cosines, signals)
+    )
+    order = kept[np.lexsort((kept, attributes["at"][kept], scores[kept]))[::-1]]
+    order = order[first_occurrences(attributes["fingerprint"][order])]
+    confidence = confidences(
+        question, corpus.count, matches, _coverage(candidates, matches, term_counts), literals, cosines
+    )
     # Keywords are alternatives, so any one is a match. So is whatever a named speaker said, or a named day held.
     reasons = ("speaker", "date", "literal", *(() if question.is_sentence else ("words",)))
-    if not ((sure[order] >= NO_MATCH).any() or any(signals[name][order].any() for name in reasons if name in signals)):
+    if not (
+        (confidence[order] >= NO_MATCH).any() or any(signals[name][order].any() for name in reasons if name in signals)
+    ):
         order = order[:0]
-    return Ranking(ids[order], scores[order], sure[order], tuple(weights), shares.T[order])
+    return Ranking(ids[order], scores[order], confidence[order], tuple(weights), shares.T[order])
 
 
-def _held(ids: Ids, matches: Matches) -> Values:
+def _term_counts(ids: Ids, matches: Matches) -> Values:
     """How many times each candidate holds each term, with a row for a term."""
     counts = np.zeros((len(matches.terms), len(ids)), np.float32)
     for row, term in zip(counts, matches.terms, strict=True):
@@ -148,83 +154,89 @@ def _held(ids: Ids, matches: Matches) -> Values:
     return counts
 
 
-def _nearby(near: Neighbourhood, values: Values) -> Values:
+def _nearby(candidates: Candidates, values: Values) -> Values:
     """For each term, the best of a candidate's own value and its neighbours' discounted ones."""
-    return np.asarray((near.spread(values) * _WORDS_AROUND).max(axis=-2))
+    return np.asarray((candidates.of_neighbours(values) * _WORDS_AROUND).max(axis=-2))
 
 
-def _keyword_signals(near: Neighbourhood, pool: Pool, matches: Matches, held: Values) -> dict[str, Values]:
-    ids, threads = near.ids, near.facts["thread"]
+def _keyword_signals(
+    candidates: Candidates, corpus: Corpus, matches: Matches, term_counts: Values
+) -> dict[str, Values]:
+    ids, groups = candidates.ids, candidates.attributes["group"]
     words = scaled(matches.words[ids])
     weights = np.array([term.weight for term in matches.terms], np.float32)
-    strengths = saturated(held, near.facts["terms"] / np.float32(pool.mean_terms), k1=0.9, b=0.4)
+    strengths = saturated(term_counts, candidates.attributes["terms"] / np.float32(corpus.mean_terms), k1=0.9, b=0.4)
     signals = {
         "words": words,
-        "nearby words": scaled(np.einsum("t,tc->c", weights, _nearby(near, strengths))),
-        "reply": near.spread(words * near.priors["asks"])[1],
-        "session words": np.where(threads > 0, scaled(matches.threads)[threads], words),
+        "nearby words": scaled(np.einsum("t,tc->c", weights, _nearby(candidates, strengths))),
+        "reply": candidates.of_neighbours(words * candidates.priors["asks"])[1],
+        "session words": np.where(groups > 0, scaled(matches.groups)[groups], words),
     }
-    if matches.spoke is not None:
-        signals["speaker"] = matches.spoke[ids].astype(np.float32)
-    if matches.closeness is not None:
-        signals["date"] = matches.closeness[ids] * matches.date_weight
+    if matches.by_named_speaker is not None:
+        signals["speaker"] = matches.by_named_speaker[ids].astype(np.float32)
+    if matches.date_closeness is not None:
+        signals["date"] = matches.date_closeness[ids] * matches.date_weight
     return signals
 
 
-def _meaning(near: Neighbourhood, cosines: Values, words: Values) -> Values:
+def _meaning(candidates: Candidates, cosines: Values, words: Values) -> Values:
     # A passage that is not embedded yet is taken to be as near in meaning as it is in words.
     is_missing = np.isnan(cosines)
     own = np.where(is_missing, words, scaled(np.where(is_missing, 0, cosines)))
-    weights = (near.around >= 0) * _MEANING_AROUND
-    return scaled((near.spread(own) * weights).sum(axis=0) / weights.sum(axis=0))
+    weights = (candidates.neighbours >= 0) * _MEANING_AROUND
+    return scaled((candidates.of_neighbours(own) * weights).sum(axis=0) / weights.sum(axis=0))
 
 
-def _prior_signals(question: Question, near: Neighbourhood, held: Values, relevance: Values) -> dict[str, Values]:
-    priors = near.priors
+def _prior_signals(
+    question: Question, candidates: Candidates, term_counts: Values, relevance: Values
+) -> dict[str, Values]:
+    priors = candidates.priors
     return priors | {
         "tells when": priors["tells when"] * np.float32(1 if question.asks_when else 1 / 3),
         "note": priors["note"] * relevance,
-        "last word": _is_last_word(near, held) * relevance,
+        "last word": _is_deciding_note(candidates, term_counts) * relevance,
     }
 
 
-def _is_last_word(near: Neighbourhood, held: Values) -> Mask:
+def _is_deciding_note(candidates: Candidates, term_counts: Values) -> Mask:
     """Notes that match the same terms may contradict each other. Then the newest counts, and any that is pinned."""
-    at, is_last = near.facts["at"], near.facts["traits"] & PINNED > 0
-    notes = np.flatnonzero(near.facts["kind"] == KINDS["note"])
+    at, is_deciding = candidates.attributes["at"], candidates.attributes["flags"] & PINNED > 0
+    notes = np.flatnonzero(candidates.attributes["kind"] == KINDS["note"])
     newest: dict[bytes, float] = {}
     for place in sorted(notes.tolist(), key=lambda place: -at[place]):
-        is_last[place] |= newest.setdefault((held[:, place] > 0).tobytes(), at[place]) == at[place]
-    return is_last
+        is_deciding[place] |= newest.setdefault((term_counts[:, place] > 0).tobytes(), at[place]) == at[place]
+    return is_deciding
 
 
-def _freshness(near: Neighbourhood, half_life: float) -> Values:
+def _freshness(candidates: Candidates, half_life: float) -> Values:
     """Halves with each `half_life` before the newest candidate. Notes and pinned records do not age."""
-    at, ages = near.facts["at"], near.priors["lasts"] == 0
+    at, ages = candidates.attributes["at"], candidates.priors["ageless"] == 0
     age = ages * (at.max(where=ages, initial=at.min()) - at)
     return np.asarray(np.exp2(-age / max(half_life, 1)), np.float32)
 
 
-def _bears(question: Question, matches: Matches, candidates: Candidates, signals: dict[str, Values]) -> Mask:
+def _is_relevant(
+    question: Question, matches: Matches, ids: Ids, cosines: Values | None, signals: dict[str, Values]
+) -> Mask:
     """Whether a candidate has a reason of its own to be a hit. For keywords, being near a match is not one."""
-    bears = (signals["nearby words" if question.is_sentence else "words"] > 0) | (signals["reply"] > 0)
-    if candidates.cosines is not None:
-        bears |= candidates.cosines >= _SIMILAR
+    is_relevant = (signals["nearby words" if question.is_sentence else "words"] > 0) | (signals["reply"] > 0)
+    if cosines is not None:
+        is_relevant |= cosines >= _SIMILAR
         if question.is_sentence:
-            bears |= (signals["session words"] > 0) & (candidates.cosines > 0)
-    if matches.closeness is not None:
-        bears |= matches.closeness[candidates.near.ids] > 0.5
-    if matches.spoke is not None and all(term.is_name for term in matches.terms):
-        bears |= signals["speaker"] > 0
-    return bears
+            is_relevant |= (signals["session words"] > 0) & (cosines > 0)
+    if matches.date_closeness is not None:
+        is_relevant |= matches.date_closeness[ids] > 0.5
+    if matches.by_named_speaker is not None and all(term.is_name for term in matches.terms):
+        is_relevant |= signals["speaker"] > 0
+    return is_relevant
 
 
-def _found(near: Neighbourhood, matches: Matches, held: Values) -> Values:
+def _coverage(candidates: Candidates, matches: Matches, term_counts: Values) -> Values:
     """How far each candidate has each term, and the date. What a neighbour has counts for less than half."""
-    found = np.minimum(held, 1)
-    if matches.spoke is not None:
+    found = np.minimum(term_counts, 1)
+    if matches.by_named_speaker is not None:
         names = [term.is_name for term in matches.terms]
-        found[names] = np.maximum(found[names], matches.spoke[near.ids])
-    if matches.closeness is not None:
-        found = np.vstack([found, matches.closeness[near.ids]])
-    return np.asarray(0.4 * found + 0.6 * _nearby(near, found), np.float32)
+        found[names] = np.maximum(found[names], matches.by_named_speaker[candidates.ids])
+    if matches.date_closeness is not None:
+        found = np.vstack([found, matches.date_closeness[candidates.ids]])
+    return np.asarray(0.4 * found + 0.6 * _nearby(candidates, found), np.float32)

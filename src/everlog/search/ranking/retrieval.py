@@ -3,12 +3,14 @@
 import numpy as np
 
 from everlog.models.embedder import unit
-from everlog.search.index.base import Ids, Transaction, Values
+from everlog.search.corpus import Corpus
+from everlog.search.index.base import Ids, Postings, Values
+from everlog.search.index.interface import Transaction
 from everlog.search.passages import SPEAKER
-from everlog.search.pool import Pool
 from everlog.search.question import Question, without
-from everlog.search.ranking.matches import Postings, literal_shares, match, seeds, speakers, with_neighbours
-from everlog.search.ranking.ranker import Candidates, Decay, Ranking, neighbourhood_of, rank
+from everlog.search.ranking.literals import literal_shares
+from everlog.search.ranking.matches import keyword_candidates, match, speakers, with_neighbours
+from everlog.search.ranking.ranker import Decay, Ranking, candidates_of, rank
 from everlog.search.vector_model import Embedded, centred
 
 _FEW = 1_200
@@ -18,44 +20,46 @@ _NEAREST = 80
 
 
 class Retriever:
-    """Serves one pool at one revision of the index, and remembers what the next question can use."""
+    """Ranks one corpus at one revision of the index, and caches what the next question can use again."""
 
-    def __init__(self, pool: Pool) -> None:
-        self.pool = pool
-        self._everything = neighbourhood_of(np.flatnonzero(pool.readable), pool) if pool.count <= _FEW else None
+    def __init__(self, corpus: Corpus) -> None:
+        self.corpus = corpus
+        self._everything = candidates_of(np.flatnonzero(corpus.readable), corpus) if corpus.count <= _FEW else None
         self._looked_up: tuple[Question, Postings] | None = None
         self._centre: Values | None = None
         self._all_vectors: Values | None = None
 
     def topic(self, index: Transaction, question: Question) -> str:
-        """The question without the speakers that it names, which would draw its vector to those who greet them."""
-        return without(question.text, set(speakers(question, self.pool, self._postings(index, question))))
+        """The text to embed: the question without speakers' names, which would match greetings to those speakers."""
+        return without(question.text, set(speakers(question, self.corpus, self._postings(index, question))))
 
-    def holders(self, index: Transaction, question: Question) -> int:
+    def document_frequency(self, index: Transaction, question: Question) -> int:
         """How many passages have the rarest of the question's required terms."""
-        postings, readable = self._postings(index, question), self.pool.readable
+        postings, readable = self._postings(index, question), self.corpus.readable
         counts = (int(readable[postings[term][0]].sum()) if term in postings else 0 for term in question.required)
         return min(counts, default=0)
 
     def ranking(
         self, index: Transaction, question: Question, embedded: Embedded | None, decay: Decay
     ) -> Ranking | None:
-        """None if nothing bears on the question."""
-        pool = self.pool
-        if embedded and self._centre is None and embedded[0].made(index):
-            self._centre = embedded[0].centre(index, np.flatnonzero(pool.readable))
+        """None if nothing is relevant to the question."""
+        corpus = self.corpus
+        if embedded and self._centre is None and embedded[0].matches_index(index):
+            self._centre = embedded[0].centre(index, np.flatnonzero(corpus.readable))
         vector = embedded[1] if embedded and self._centre is not None else None
-        matches = match(question, pool, self._postings(index, question))
-        literals = literal_shares(index, question, pool, matches)
-        if (near := self._everything) is None:
-            found = [seeds(matches, pool), np.array(list(literals), np.intp)]
-            found += [] if vector is None else [index.nearest(vector, pool.wanted, _NEAREST)]
-            near = neighbourhood_of(with_neighbours(np.concatenate(found), pool), pool)
-        if not len(near.ids):
+        matches = match(question, corpus, self._postings(index, question))
+        literals = literal_shares(index, question, corpus, matches)
+        if (candidates := self._everything) is None:
+            found = [keyword_candidates(matches, corpus), np.array(list(literals), np.intp)]
+            found += [] if vector is None else [index.nearest(vector, corpus.wanted, _NEAREST)]
+            candidates = candidates_of(with_neighbours(np.concatenate(found), corpus), corpus)
+        if not len(candidates.ids):
             return None
-        shares = np.zeros(len(near.ids), np.float32)
-        shares[near.ids.searchsorted(list(literals))] = list(literals.values())
-        ranking = rank(question, pool, matches, Candidates(near, shares, self._cosines(index, near.ids, vector)), decay)
+        shares = np.zeros(len(candidates.ids), np.float32)
+        shares[candidates.ids.searchsorted(list(literals))] = list(literals.values())
+        ranking = rank(
+            question, corpus, matches, candidates, shares, self._cosines(index, candidates.ids, vector), decay
+        )
         return ranking if len(ranking.ids) else None
 
     def _postings(self, index: Transaction, question: Question) -> Postings:

@@ -1,0 +1,160 @@
+"""Which passages a search may draw on. It is settled before any candidate is chosen or any term is counted."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from everlog.core.masking import mask
+from everlog.core.records import Entry
+from everlog.core.visibility import Reader
+from everlog.search.index.base import Attributes, Mask
+from everlog.search.index.interface import Transaction
+from everlog.search.passages import DETAIL, KINDS, PRIVACY, ROLES, STATES, key
+from everlog.search.query import Filters
+from everlog.search.question import Question
+from everlog.store import SESSIONS
+
+_PROMPT_EVENTS = 3
+"""How many events back the message that recall is for can be."""
+_SHORT_MESSAGE = 1_000
+"""Characters up to which the user's latest message is taken to be in view. A longer one may have been clipped."""
+
+
+@dataclass(frozen=True, slots=True)
+class Corpus:
+    attributes: Attributes
+    readable: Mask
+    """Only these enter the statistics or count as neighbours, so that a hidden record cannot move a score."""
+    wanted: Mask
+    """The readable passages that pass the filters, and so can be hits."""
+    following: NDArray[np.uint32]
+    """The id of each passage's next passage: the inverse of the attribute `previous`."""
+    count: int
+    mean_terms: float
+    group_terms: NDArray[np.float64]
+    """How many terms each session or file has."""
+
+
+def search_corpus(attributes: Attributes, query: Filters, reader: Reader, without: list[int]) -> Corpus:
+    readable = (
+        _visible(attributes, reader)
+        & _current_then(attributes, query)
+        & ((attributes["flags"] & DETAIL == 0) | query.exact)
+    )
+    readable[without] = False
+    return corpus_of(attributes, readable, readable & _filtered(attributes, query))
+
+
+def recall_corpus(attributes: Attributes, reader: Reader, without: list[int]) -> Corpus:
+    """Current records, without another project's notes. A reader in a project gets nothing at all of another."""
+    readable = (
+        _visible(attributes, reader) & (attributes["state"] == STATES["current"]) & (attributes["flags"] & DETAIL == 0)
+    )
+    readable[without] = False
+    is_elsewhere = (attributes["project"] != 0) & (attributes["project"] != key(reader.project))
+    is_foreign = is_elsewhere & ((attributes["kind"] == KINDS["note"]) | bool(reader.project))
+    return corpus_of(attributes, readable, readable & ~is_foreign)
+
+
+def corpus_of(attributes: Attributes, readable: Mask, wanted: Mask) -> Corpus:
+    ids = np.flatnonzero(readable)
+    following = np.zeros(len(readable), np.uint32)
+    following[attributes["previous"][ids]] = ids
+    following[0] = 0
+    group_terms = np.bincount(attributes["group"][ids], attributes["terms"][ids], minlength=1).astype(np.float64)
+    return Corpus(attributes, readable, wanted, following, len(ids), group_terms.sum() / max(len(ids), 1), group_terms)
+
+
+def may_see(reader: Reader, entry: Entry) -> bool:
+    return reader.may_see(entry.privacy, kind=entry.kind, session=entry.session, agent=entry.agent)
+
+
+def _visible(attributes: Attributes, reader: Reader) -> Mask:
+    """`Reader.may_see` for every passage at once.
+
+    To a reader, a passage's session is none, its own or another's, and so is its agent. That makes few cases, so the
+    rule is asked once for each case, and the passages look their answers up.
+    """
+    sessions, agents = ((None, own, f"not {own}") for own in (reader.session, reader.agent))
+    answers = np.zeros((len(PRIVACY) + 1, len(KINDS) + 1, 3, 3), bool)
+    for level, kind, s, a in product(PRIVACY, KINDS, range(3), range(3)):
+        answers[PRIVACY[level], KINDS[kind], s, a] = reader.may_see(
+            level, kind=kind, session=sessions[s], agent=agents[a]
+        )
+    case = attributes["privacy"] * np.uint8(len(KINDS) + 1) + attributes["kind"]
+    for column, own in ((attributes["session"], reader.session), (attributes["agent"], reader.agent)):
+        case = case * np.uint8(3) + (column != 0) + ((column != 0) & (column != key(own)))
+    return np.asarray(answers.take(case))
+
+
+def _current_then(attributes: Attributes, query: Filters) -> Mask:
+    kept = (attributes["state"] != STATES["archived"]) | query.archived
+    if query.as_of is None:
+        return np.asarray(kept & (attributes["state"] != STATES["superseded"]))
+    moment = query.as_of.timestamp()
+    kept |= np.isfinite(attributes["until"])  # A note that was forgotten or retired knows until when it held.
+    return np.asarray(kept & (attributes["at"] <= moment) & (moment < attributes["until"]))
+
+
+def _filtered(attributes: Attributes, query: Filters) -> Mask:
+    is_in_file = (attributes["kind"] != KINDS["message"]) & (attributes["kind"] != KINDS["observation"])
+    kept: Mask = (is_in_file == (query.corpus == "memory")) | (query.corpus == "all")
+    for field, name in (("project", query.project), ("agent", query.agent)):
+        if name is not None:
+            kept &= (attributes[field] == key(name)) | (is_in_file & (attributes[field] == 0))
+    for field, code in (
+        ("session", key(query.session)),
+        ("role", ROLES.get(query.role)),
+        ("kind", KINDS.get(query.kind)),
+    ):
+        if code:
+            kept &= attributes[field] == code
+    if query.since:
+        kept &= attributes["at"] >= query.since.timestamp()
+    if query.until:
+        kept &= attributes["at"] <= query.until.timestamp()
+    return kept
+
+
+def latest_user_passages(index: Transaction, reader: Reader) -> list[int]:
+    """The passages of the user's latest message, which an agent that searches on its behalf can see already."""
+    log, attributes = SESSIONS + (reader.session or ""), index.attributes()
+    id = index.metadata(log).get("previous", 0)
+    while id and attributes["role"][id] != ROLES["user"]:
+        id = int(attributes["previous"][id])
+    if not id:
+        return []
+    seq = index.passages([id])[0].seq
+    return [
+        p.id for p in index.passages_of(log, seq, seq) if p.entry.role == "user" and p.entry_length <= _SHORT_MESSAGE
+    ]
+
+
+def prompt_passages(index: Transaction, question: Question, reader: Reader) -> list[int]:
+    """The passages of the message that recall is for, which would otherwise be its own best match."""
+    log = SESSIONS + (reader.session or "")
+    if not (last := index.metadata(log).get("seq")):
+        return []
+    said = [p for p in index.passages_of(log, last - _PROMPT_EVENTS) if p.entry.role == "user"]
+    text = mask(question.text)
+    events = {p.seq for p in said if p.entry.text.strip() in text}
+    return [p.id for p in said if p.seq in events]
+
+
+def restored_later(index: Transaction, moment: datetime) -> list[int]:
+    """The passages of notes that are older than `moment`, but came back in the place of one that held then."""
+    attributes, then = index.attributes(), moment.timestamp()
+    is_note = (attributes["kind"] == KINDS["note"]) & (attributes["until"] > then)
+    if not (is_note & (attributes["at"] <= then) & np.isfinite(attributes["until"])).any():
+        return []
+    passages = index.passages(np.flatnonzero(is_note).tolist())
+    notes = {passage.entry.ref: passage.entry for passage in passages}
+    successors: set[str] = set()
+    for note in [note for note in notes.values() if note.state == "superseded" and note.at <= moment]:
+        while note.replaced_by in notes and note.replaced_by not in successors:
+            note = notes[note.replaced_by]
+            successors.add(note.ref)
+    return [passage.id for passage in passages if passage.entry.ref in successors]
