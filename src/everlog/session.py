@@ -48,7 +48,8 @@ class Session:
         self._log = SessionLog(space.store, id)
         self.id = self._log.session
         self._defaults = SessionSettings(audience=audience)
-        self._is_audience_checked = False
+        self._last_stored: SessionSettings | None = None
+        """These go on applying if the log is deleted, so that a shared session does not become a private one."""
         self._alerts: PressureAlerts | None = None
         self._lock = threading.RLock()
 
@@ -142,7 +143,7 @@ class Session:
 
     @property
     def _settings(self) -> SessionSettings:
-        return self._stored_settings() or self._defaults
+        return self._stored_settings() or self._last_stored or self._defaults
 
     @property
     def _reader(self) -> Reader:
@@ -202,7 +203,7 @@ class Session:
 
     def _append(self, messages: list[object], at: datetime | None = None, speaker: str | None = None) -> list[str]:
         stored = self._stored_settings()
-        settings = stored or self._defaults
+        settings = stored or self._last_stored or self._defaults
         if settings.guessed and next(self._log.messages_back(), None) is None:
             raise EverlogError(
                 f"Session {self.id} has nothing but damaged settings, so a message's privacy cannot be told. "
@@ -222,20 +223,20 @@ class Session:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """One thread at a time. A session that is not stored yet is checked again after the block.
+        """One thread at a time. A session that is not stored yet, or whose settings changed, is checked after the block.
 
         Another `Memory` may create it meanwhile, with an audience that is too wide for this one.
         """
         with self._lock:
-            is_stored = self._is_audience_checked or self._stored_settings() is not None
+            is_stored = (self._last_stored or self._stored_settings()) is not None
             yield
-            if not is_stored:
+            if not is_stored or self._log.cached_settings is not self._last_stored:
                 self._stored_settings()
 
     def _stored_settings(self) -> SessionSettings | None:
-        if (settings := self._log.settings()) and not self._is_audience_checked:
+        if (settings := self._log.settings()) and settings is not self._last_stored:
             _check_audience(settings, self._defaults.audience)
-            self._is_audience_checked = True  # A session's audience never changes.
+            self._last_stored = settings
         return settings
 
 

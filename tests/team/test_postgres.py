@@ -141,6 +141,31 @@ def test_an_edit_in_doubt_is_not_reported_as_a_conflict_which_would_be_made_agai
     assert not isinstance(raised.value, ConflictError)
 
 
+@pytest.mark.parametrize("statement", [b"INSERT INTO everlog_index_passages", b"FROM everlog_index_postings"])
+def test_a_search_whose_transaction_is_cut_is_made_again(relay, statement):
+    with Memory(relay.url) as memory:
+        memory.session("a").add(said("The gate code is marigold."))
+        relay.word, relay.delivers = statement, False
+        assert [hit.ref for hit in memory.search("marigold")] == ["a#1"]
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_a_session_follows_a_database_that_went_back_to_a_backup(postgres, sql, count):
+    theirs = [said(f"after the restore {number}") for number in range(count)]
+    with Memory(postgres) as memory:
+        session = memory.session("a", recall=False)
+        session.add(said("common"))
+        session.context()
+        sql("CREATE TABLE logs AS TABLE everlog_logs; CREATE TABLE events AS TABLE everlog_events")
+        session.add(said("lost"))
+        session.context()
+        sql("TRUNCATE everlog_logs, everlog_events")
+        sql("INSERT INTO everlog_logs TABLE logs; INSERT INTO everlog_events TABLE events")
+        with Memory(postgres) as other:
+            other.session("a").extend(theirs)
+        assert session.context() == [said("common"), *theirs] and "has lost events" in session.status().problems[0]
+
+
 def test_opening_a_store_and_trying_a_lock_wait_for_a_server_that_is_starting(relay):
     relay.refusals = 3
     store = open_store(relay.url)

@@ -46,11 +46,11 @@ class Cursor:
         self.append(JobDone(job=job, first=first, last=last, outcome=outcome))
 
     def _read_to(self, head: Head) -> None:
+        if not head.extends(self._head):
+            raise OvertakenError
         onward = self.log.read(after=self._head.seq) if head != self._head else ()
         for event in takewhile(lambda event: event.head.seq <= head.seq, onward):
             if isinstance(event, Rewind | Erasure):
                 raise OvertakenError
             self.state = self.state.after(event)
-        if head.generation != self._head.generation:
-            raise OvertakenError
         self._head = head

@@ -88,7 +88,7 @@ class Window:
         """The window at a later `head`: this one, if it only had to grow."""
         if head == self.head:
             return self
-        if head.generation == self.head.generation and head.seq > self.head.seq:
+        if head.extends(self.head):
             news = [event for event in log.read(after=self.head.seq) if event.head.seq <= head.seq]
             return self._with(log, news, head)
         return Window(log, self.factory, head)

@@ -31,11 +31,22 @@ class Head:
     """The `seq` of the settings event in force, so that reopening needs no scan."""
     generation: int = 0
     """How many times an erase has rewritten the log."""
+    epoch: int = 0
+    """Changes when the open store finds that another program has replaced or edited the log. It is never stored."""
+
+    @property
+    def version(self) -> tuple[int, int]:
+        """Within one version a log only grows, so this is the key under which its events can be cached."""
+        return self.generation, self.epoch
+
+    def extends(self, earlier: "Head") -> bool:
+        """Whether the log has only been appended to since `earlier`, so that what was read up to there still holds."""
+        return self.version == earlier.version and self.seq >= earlier.seq
 
     def after(self, kind: str) -> "Head":
         seq = self.seq + 1
         settings = seq if kind == "settings" else self.settings
-        return Head(seq, self.messages + (kind == "message"), settings, self.generation)
+        return Head(seq, self.messages + (kind == "message"), settings, self.generation, self.epoch)
 
 
 @dataclass(frozen=True, slots=True)

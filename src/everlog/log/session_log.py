@@ -58,7 +58,7 @@ class SessionLog(Log):
     def __init__(self, store: Store, session: str) -> None:
         self.session = check_name(session, "session id")
         super().__init__(store, SESSIONS + session)
-        self._settings: tuple[tuple[int, int], SessionSettings] | None = None
+        self._settings: tuple[tuple[int, ...], SessionSettings] | None = None
 
     def ref(self, number: int) -> str:
         return f"{self.session}#{number}"
@@ -68,7 +68,7 @@ class SessionLog(Log):
         head = head or self.head()
         if not head.seq:
             return None
-        key, known = (head.settings, head.generation), self._settings
+        key, known = (head.settings, *head.version), self._settings
         if known is None or known[0] != key:
             event = self.event(head.settings)
             settings = event.settings if isinstance(event, SettingsChanged) else self._guessed_settings(head)
@@ -80,6 +80,11 @@ class SessionLog(Log):
                 )
             known = self._settings = key, settings
         return known[1]
+
+    @property
+    def cached_settings(self) -> SessionSettings | None:
+        """The last settings that were found, with no look at the store."""
+        return self._settings and self._settings[1]
 
     def between(self, first: int, last: int | None = None) -> Iterator[Event]:
         """Messages `first` to `last`, each with the events that follow it, abandoned or not."""

@@ -73,7 +73,7 @@ class History:
             head, known = self._store.head(HISTORY), self._known
             if head == known.head:
                 return known
-            if head.generation != known.head.generation or head.seq < known.head.seq:
+            if not head.extends(known.head):
                 known = Known()
             notes, used = dict(known.notes), dict(known.used)
             for event in history_log(self._store).read(after=known.head.seq):

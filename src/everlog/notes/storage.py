@@ -31,7 +31,7 @@ class NoteStorage:
         self._files: dict[str, tuple[str, NoteFile]] = {}
         self._recorded: dict[str, Note] = {}
         """Notes that history is known to hold, so that an unchanged one is told by identity."""
-        self._generation = 0
+        self._version = 0, 0
 
     def file(self, path: str) -> NoteFile | None:
         stamp = self.store.stamp(path)
@@ -94,7 +94,7 @@ class NoteStorage:
 
     def _unrecorded(self, snapshot: "Snapshot") -> list[Revision]:
         known, current = self.history.known(), snapshot.current
-        recorded = self._recorded if known.head.generation == self._generation else {}
+        recorded = self._recorded if known.head.version == self._version else {}
         changed = [
             note
             for ref, note in current.items()
@@ -107,7 +107,7 @@ class NoteStorage:
             if ref not in current and note.state == "current" and snapshot.can_read(note.project)
         ]
         if not changed:
-            self._recorded, self._generation = current, known.head.generation
+            self._recorded, self._version = current, known.head.version
         # A writer that was stopped after it had moved a note to the archive left the history to us.
         moved = [snapshot.retired[note.ref] for note in gone if note.ref in snapshot.retired]
         deleted = [note for note in gone if note.ref not in snapshot.retired]

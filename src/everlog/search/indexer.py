@@ -224,6 +224,8 @@ class _LogIndexer:
     def run(self, stamp: str | None, deadline: float) -> bool:
         head, last = self._log.head(), self._log.event(self._at.seq) if self._at.seq else None
         is_same = head.generation == self._at.generation and head.seq >= self._at.seq
+        if old_stamp := self._batch.index.stamps([self._log.name]).get(self._log.name):
+            is_same = is_same and self._log.store.has_only_grown(self._log.name, old_stamp)
         if not is_same or (last and last.written.isoformat() != self._at.written):
             self._at = _Position(
                 self._at.group, head.generation, is_rereading=bool(self._at.seq) or self._at.is_rereading

@@ -35,7 +35,7 @@ from everlog.search.ranking.retrieval import Retriever
 from everlog.search.terms import terms
 from everlog.search.vector_model import Embedded
 from everlog.search.vectors import Vectors
-from everlog.store import Store, report
+from everlog.store import ConnectionLostError, Store, report
 
 T = TypeVar("T")
 
@@ -172,6 +172,8 @@ class Searcher:
         except DamagedIndexError as error:
             report(self._store, f"The search index is being built again ({error}). Nothing is lost.")
             self._index.discard(LOCK_TIMEOUT if timeout is None else timeout)
+            return action()
+        except ConnectionLostError:  # The server may be restarting, and the next transaction waits for it.
             return action()
 
     def _search(self, query: Query, reader: Reader) -> list[Hit]:

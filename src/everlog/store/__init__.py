@@ -6,7 +6,18 @@ from pathlib import Path
 
 from everlog.core.errors import EverlogError, needs_extra
 from everlog.core.refs import check_name, encode_name
-from everlog.store.base import ARCHIVE, ERASURES, HISTORY, SESSIONS, SETTINGS_FILE, Changes, Store, is_empty, report
+from everlog.store.base import (
+    ARCHIVE,
+    ERASURES,
+    HISTORY,
+    SESSIONS,
+    SETTINGS_FILE,
+    Changes,
+    ConnectionLostError,
+    Store,
+    is_empty,
+    report,
+)
 from everlog.store.folder import FolderStore
 
 __all__ = [
@@ -16,6 +27,7 @@ __all__ = [
     "SESSIONS",
     "SETTINGS_FILE",
     "Changes",
+    "ConnectionLostError",
     "Location",
     "Store",
     "is_empty",

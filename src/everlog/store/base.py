@@ -1,5 +1,6 @@
 """The interface that both back ends implement, and the rules that they share."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -25,6 +26,8 @@ MAX_DOCUMENT_BYTES = 16 * 2**20
 _MAX_PATH_BYTES, _MAX_NAME_BYTES = 1_000, 255
 _PROMPT = re.compile(r"prompts/[a-z_]+\.txt")
 """A file that overrides one of the package's prompts. It is not Markdown, so search does not index it."""
+EPOCHS = itertools.count(1)
+"""Values for `Head.epoch` that this process has not used yet."""
 
 
 class ConnectionLostError(EverlogError):
@@ -51,7 +54,10 @@ class Store(Protocol):
     """A message, with the remedy, for each damaged or skipped thing that this object has come across."""
 
     def head(self, log: str) -> Head:
-        """The log's current end. Cheap enough to ask before every model call."""
+        """The log's current end. Cheap enough to ask before every model call.
+
+        Whoever keeps what they have read must check it with `Head.extends`: a log can be rewritten or replaced.
+        """
 
     def read(self, log: str, *, after: int = 0) -> Iterator[Record]:
         """The events whose `seq` is greater than `after`, oldest first."""
@@ -73,6 +79,12 @@ class Store(Protocol):
 
     def changes(self, cursor: str | None = None) -> Changes:
         """What changed since an earlier answer's cursor; with none, every log."""
+
+    def has_only_grown(self, log: str, stamp: str) -> bool:
+        """False if the log seems to have been edited since `changes` gave `stamp`.
+
+        This is for a cache that outlives the process, and so cannot go by `Head.epoch`.
+        """
 
     def documents(self, folder: str = "") -> dict[str, str]:
         """Each Markdown, JSON or prompt file under `folder`, with a stamp that differs whenever its content does."""

@@ -4,10 +4,11 @@ import os
 import re
 import time
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 
 from everlog.core.errors import ConflictError, EverlogError
@@ -31,6 +32,8 @@ from everlog.store.logfile import LogFile
 
 _LOCK_STRIPES = 64
 """Logs share this many lock files, so that 20,000 sessions do not leave 20,000 more files."""
+_WATCHED_LOGS = 8
+"""Other programs do not write to the change feed, so `changes` also looks at this many logs that were used last."""
 _SETTLED_SECONDS = 2
 """File times can be this coarse, so a younger file may change again and keep its time."""
 _OWN_FILES = re.compile(
@@ -52,11 +55,15 @@ class FolderStore:
         self._timeout = timeout
         self._records = root / "records"
         self._locks = self._records / "locks"
+        self._sessions = self._records / SESSIONS
         self._feed = root / ".index" / "changes"
-        self._file = lru_cache(maxsize=1024)(self._open_log)
+        self._files: dict[str, LogFile] = {}
+        """The logs that have existed. Each remembers its file, to notice when that is replaced."""
+        self._in_use = deque[str](maxlen=_WATCHED_LOGS)
         self._is_created = False
         with explained("open the store at", root):
-            if root.exists() and not root.is_dir():
+            self._has_existed = root.exists()
+            if self._has_existed and not root.is_dir():
                 raise EverlogError(f"{root} is a file. A store is a folder: name one, new or existing.")
             if (marker := self._records / "format").exists():
                 check_version(marker.read_bytes().decode("utf-8-sig", "replace").strip(), str(marker))
@@ -102,10 +109,13 @@ class FolderStore:
             if names is None:
                 found = dict(self._logs())
             else:
-                paths = {log: self._log_path(log) for log in map(decode_name, names)}
+                paths = {log: self._log_path(log) for log in [*map(decode_name, names), *self._in_use]}
                 found = {log: path.stat() for log, path in paths.items() if path.exists()}
         stamps = {log: stamp_of(found[log]) for log in sorted(found, key=lambda log: found[log].st_mtime_ns)}
         return Changes(cursor or "", stamps, complete=names is None)
+
+    def has_only_grown(self, log: str, stamp: str) -> bool:
+        return self._file(log).has_only_grown(stamp)
 
     def documents(self, folder: str = "") -> dict[str, str]:
         folders = [folder.rstrip("/") + "/"] if folder else ["", ARCHIVE]
@@ -164,6 +174,7 @@ class FolderStore:
         file = self.root / self.resolve(path)
         with explained("read", file):
             if not file.is_file():
+                self.exists()
                 return None
             try:
                 status = file.stat()
@@ -197,21 +208,33 @@ class FolderStore:
         self.create()
         return self._locked(encode_name(name), timeout)
 
+    def exists(self) -> bool:
+        """Whether the folder is there. Raise if it has gone: a new one would split a store that was only moved."""
+        if os.path.exists(self.location):
+            self._has_existed = True
+        elif self._has_existed:
+            raise EverlogError(
+                f"The store at {self.root} was deleted or moved while it was open. Put it back, or open the store "
+                "again (restart the program) at its new place, or at this one to begin an empty store."
+            )
+        return self._has_existed
+
     def create(self) -> None:
-        """Make the folders of a store, if this is its first write."""
-        if self._is_created:
+        """Make the folders of a store, at its first write or after they were removed, as `git clean` does."""
+        if self._is_created and os.access(self._locks, os.F_OK) and os.access(self._sessions, os.F_OK):
             return
+        self.exists()
         if self._parent:
             self._parent.create()
         with explained("create the store at", self.root):
             make_folder(self._locks)
-            make_folder(self._records / SESSIONS)
+            make_folder(self._sessions)
             with self._locked("create", None):
                 for name, content in {".gitignore": "*\n", "format": f"{FORMAT_VERSION}\n"}.items():
                     if not (self._records / name).exists():
                         with replacing(self._records / name) as file:
                             file.write(content.encode())
-        self._is_created = True
+        self._is_created = self._has_existed = True
 
     def close(self) -> None:
         """No file stays open between calls."""
@@ -222,13 +245,18 @@ class FolderStore:
     @contextmanager
     def _writing(self, log: str) -> Iterator[LogFile]:
         self.create()
-        file, name = self._file(log), encode_name(log)
+        file, name = self._files.setdefault(log, self._file(log)), encode_name(log)
         with explained("write", file.path), self._locked(f"log-{zlib.crc32(name.encode()) % _LOCK_STRIPES}", None):
             yield file
             announce(self._feed, name)
 
-    def _open_log(self, log: str) -> LogFile:
-        return LogFile(self._log_path(log), lambda problem: report(self, problem))
+    def _file(self, log: str) -> LogFile:
+        if log not in self._in_use:
+            self._in_use.append(log)
+        if log in self._files:
+            return self._files[log]
+        file = LogFile(self._log_path(log), partial(report, self), self.exists)
+        return self._files.setdefault(log, file) if os.path.exists(file.path) else file
 
     def _log_path(self, log: str) -> Path:
         name = SESSIONS + encode_name(log.removeprefix(SESSIONS)) if log.startswith(SESSIONS) else encode_name(log)
@@ -261,6 +289,7 @@ class FolderStore:
             with os.scandir(self.root / folder) as entries:
                 return list(entries)
         except (FileNotFoundError, NotADirectoryError):
+            self.exists()
             return []
         except PermissionError:
             report(self, f"The folder {self.root / folder} cannot be read, and is skipped. Check its permissions.")

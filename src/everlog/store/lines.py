@@ -38,7 +38,7 @@ def encode(event: Record, *, more: bool = False) -> bytes:
     return dump(fields | {"body": event.body}) + b"\n"
 
 
-def decode(line: bytes) -> tuple[Record, bool] | None:
+def decode(line: bytes, epoch: int = 0) -> tuple[Record, bool] | None:
     """The event and its `more` mark, or None if the line is damaged."""
     try:
         fields = json.loads(line)
@@ -48,7 +48,7 @@ def decode(line: bytes) -> tuple[Record, bool] | None:
         is_intact = _is_message(body) if kind == "message" else fields["check"] == _check(kind, body)
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
-    event = Record(kind, body, at, origin, privacy, fields.get("source"), written, Head(*numbers))
+    event = Record(kind, body, at, origin, privacy, fields.get("source"), written, Head(*numbers, epoch))
     is_sound = (
         all(type(number) is int and number >= 0 for number in numbers)
         and isinstance(kind, str)

@@ -1,120 +1,246 @@
-"""One log as a file of JSON lines. Writers hold its lock; readers need none."""
+"""One log as a file of JSON lines. Writers hold its lock; readers need none.
 
+Other programs touch the file too: editors, git and sync tools. So each call compares the file with what the last one
+saw, and unless it has only grown, the log gets a new `Head.epoch`, which tells every cache above to start again.
+"""
+
+import io
+import operator
 import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO
 
 from everlog.core.errors import ConflictError
 from everlog.core.records import Head, Record
-from everlog.store import lines
+from everlog.store import lines, scan
+from everlog.store.base import EPOCHS
 from everlog.store.disk import draft_of, explained, private, replacing, stamp_of, sync_folder
-
-_BLOCK = 4096
-_OPENING = 2 * _BLOCK
 
 
 @dataclass(frozen=True, slots=True)
-class _Tail:
-    head: Head
-    end: int
-    """Where the finished writes end. Anything after it was torn, and never acknowledged."""
-    has_newline: bool = True
+class _State:
+    """The file as it was last seen. Threads share it, and only ever replace it whole."""
+
+    stamp: str = ""
+    status: os.stat_result | None = None
+    head: Head = field(default_factory=Head)
+    """Its numbers include the events that damaged lines at the end may have held. `Head()` if the log is empty."""
+    epoch: int = 0
+    tail: scan.Tail = field(default_factory=scan.Tail)
+    checksum: int = 0
+    """The CRC-32 of the bytes from `tail.start` to `tail.end`."""
+    highest: tuple[int, int] = (0, 0)
+    """The highest event and message numbers that the file has ever had, which are never given out again."""
+    is_out_of_order: bool = False
+    sorted: scan.Sorted | None = None
 
 
 class LogFile:
-    def __init__(self, path: Path, report: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, report: Callable[[str], None], check_store: Callable[[], object]) -> None:
+        """`check_store` is called when the file is missing, and raises if the whole store is."""
         self.path = path
-        self._report = report
-        self._known = "", _Tail(Head(), 0)
-        self._last_read = _Tail(Head(), 0)
+        self._report, self._check_store = report, check_store
+        self._known = _State()
+        self._last_read = Head(), 0
+        """The head at the last forward read, and the offset at which the next event would start."""
 
     def head(self) -> Head:
-        with explained("read", self.path):
-            try:
-                stamp, tail = self._known
-                if stamp == stamp_of(self.path.stat()):
-                    return tail.head
-                with self.path.open("rb") as file:
-                    return self._tail(file).head
-            except FileNotFoundError:
-                return Head()
+        with explained("read", self.path), suppress(FileNotFoundError):
+            if (known := self._known).stamp == stamp_of(self.path.stat()):
+                return known.head
+        with self._reading() as (_, _, head):
+            return head
+
+    def has_only_grown(self, stamp: str) -> bool:
+        """Whether the file is as it was at `stamp`, or a new event starts exactly where it then ended."""
+        size, modified, _ = map(int, stamp.split(":"))
+        with explained("read", self.path), suppress(FileNotFoundError), self.path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            file.seek(size)
+            return (status.st_size, status.st_mtime_ns) == (size, modified) or file.read(7) == b'{"seq":'
+        return False
 
     def read(self, is_wanted: Callable[[Head], bool]) -> Iterator[Record]:
         """The events from the first that `is_wanted`, which must then hold for all later ones."""
-        with explained("read", self.path):
-            if not self.path.exists():
-                return
-            with self.path.open("rb") as file:
-                last, tail = self._last_read, self._tail(file)
-                self._last_read = tail
-                start = last.end if _goes_on_at(file, last, is_wanted) else _bracket(file, tail.end, is_wanted)[0]
-                yield from (e for e in self._events(_lines(file, start, tail.end)) if is_wanted(e.head))
+        with self._reading() as (file, end, head):
+            (last, start), self._last_read = self._last_read, (head, end)
+            if not (head.extends(last) and _continues_at(file, start, last, is_wanted)):
+                start, _ = scan.bracket(file, end, is_wanted)
+            events = self._events(scan.forward(file, start, end), head.epoch, operator.lt)
+            yield from (event for event in events if is_wanted(event.head))
 
     def read_back(self, before: int | None) -> Iterator[Record]:
-        with explained("read", self.path):
-            if not self.path.exists():
-                return
-            with self.path.open("rb") as file:
-                end = self._tail(file).end
-                if before is not None:
-                    _, end = _bracket(file, end, lambda head: head.seq >= before)
-                yield from (e for e in self._events(_lines_back(file, end)) if before is None or e.head.seq < before)
+        with self._reading() as (file, end, head):
+            if before is not None:
+                _, end = scan.bracket(file, end, lambda each: each.seq >= before)
+            events = self._events(scan.backward(file, end), head.epoch, operator.gt)
+            yield from (event for event in events if before is None or event.head.seq < before)
 
     def append(self, events: Sequence[Record], expected: Head | None) -> list[Record]:
         # Unbuffered, or closing the file would retry a write that has just been taken back.
         with open(self.path, "a+b", buffering=0, opener=private) as file:
-            tail = self._tail(file)
-            if expected not in (None, tail.head):
+            state = self._state(file)
+            if expected not in (None, state.head):
                 raise ConflictError(f"{self.path} changed while it was being read. Read it again.")
-            head, placed = tail.head, []
-            for event in events:
-                head = head.after(event.kind)
-                placed.append(event.placed(head))
-            data = b"".join(lines.encode(event, more=event is not placed[-1]) for event in placed)
-            end = _write_at(file, tail.end, data if tail.has_newline else b"\n" + data)
-            self._known = stamp_of(os.fstat(file.fileno())), _Tail(head, end)
-        if not tail.end:
+            if not events:
+                return []
+            head = Head(*state.highest, state.head.settings, state.head.generation, state.epoch)
+            placed = [event.placed(head := head.after(event.kind)) for event in events]
+            encoded = [lines.encode(event, more=event is not placed[-1]) for event in placed]
+            data = b"".join(encoded)
+            end = _write_at(file, state.tail.end, data if state.tail.has_newline else b"\n" + data)
+            self._known = _State(
+                stamp=stamp_of(status := os.fstat(file.fileno())),
+                status=status,
+                head=head,
+                epoch=state.epoch,
+                tail=scan.Tail(head, end - len(encoded[-1]), end),
+                checksum=zlib.crc32(encoded[-1]),
+                highest=(head.seq, head.messages),
+                is_out_of_order=state.is_out_of_order,
+                sorted=state.sorted and replace(state.sorted, data=state.sorted.data + data),
+            )
+        if not state.tail.end:
             sync_folder(self.path.parent)
         return placed
 
     def rewrite(
         self, change: Callable[[Record], Record], is_unwanted: Callable[[bytes], bool] = lambda _: False
     ) -> None:
-        with replacing(self.path) as new, self.path.open("rb") as old:
-            tail = self._tail(old)
-            for _, line in _lines(old, 0, tail.end):
-                new.write(lines.rewritten(line, change, tail.head.generation + 1, is_unwanted))
+        # If the log is a link, replacing the link would leave the old text in its target.
+        with replacing(self.path.resolve()) as new, self.path.open("rb") as old:
+            state = self._state(old)
+            for offset, line in scan.forward(old, 0, state.tail.end):
+                if state.sorted and offset in state.sorted.left_out and is_unwanted(line):
+                    line = lines.ERASED_LINE
+                new.write(lines.rewritten(line, change, state.head.generation + 1, is_unwanted))
 
     def fragments(self) -> Iterator[bytes]:
-        """Each damaged line, a torn ending, and the draft of a rewrite that was cut short."""
+        """All that `read` leaves out: damaged and repeated lines, a torn ending, and the draft of a killed rewrite."""
         with self.path.open("rb") as file:
-            end = self._tail(file).end
-            for offset, line in _lines(file, 0, os.fstat(file.fileno()).st_size):
-                if line.strip() and line != lines.ERASED_LINE and (offset >= end or not lines.decode(line)):
+            state = self._state(file)
+            left_out = state.sorted.left_out if state.sorted else ()
+            for offset, line in scan.forward(file, 0, os.fstat(file.fileno()).st_size):
+                is_read = offset < state.tail.end and offset not in left_out and lines.decode(line)
+                if not is_read and line.strip() and line != lines.ERASED_LINE:
                     yield line
-        with suppress(FileNotFoundError), draft_of(self.path).open("rb") as file:
+        with suppress(FileNotFoundError), draft_of(self.path.resolve()).open("rb") as file:
             yield from file
 
-    def _tail(self, file: BinaryIO) -> _Tail:
-        status = os.fstat(file.fileno())
-        stamp, tail = self._known
-        if stamp != stamp_of(status):
-            tail = _find_tail(file, status.st_size)
-            self._known = stamp_of(status), tail
-        return tail
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[BinaryIO, int, Head]]:
+        """A file with the log's events in order, the offset at which they end, and the head."""
+        with explained("read", self.path):
+            try:
+                file: BinaryIO = self.path.open("rb")
+            except (FileNotFoundError, NotADirectoryError):
+                self._check_store()
+                if self._known.head.seq:
+                    self._report(f"{self.path} was deleted while it was open. If that was a mistake, restore it.")
+                    self._known = _State(epoch=next(EPOCHS))
+                yield io.BytesIO(), 0, Head()
+                return
+            with file:
+                state = self._state(file)
+                if state.sorted:
+                    yield io.BytesIO(state.sorted.data), len(state.sorted.data), state.head
+                else:
+                    yield file, state.tail.end, state.head
 
-    def _events(self, found: Iterator[tuple[int, bytes]]) -> Iterator[Record]:
-        for offset, line in found:
-            if decoded := lines.decode(line):
-                yield decoded[0]
-            elif line.strip():
+    def _state(self, file: BinaryIO) -> _State:
+        known, status = self._known, os.fstat(file.fileno())
+        if known.stamp == stamp_of(status):
+            return known
+        tail = scan.find_tail(file, status.st_size)
+        is_erased_from = tail.head.generation > known.head.generation
+        has_same_end = _checksum(file, known.tail) == known.checksum
+        has_only_grown = has_same_end and not (
+            known.tail.end and known.status and _was_saved_over(known.status, status)
+        )
+        if not has_same_end and not is_erased_from and status.st_nlink:  # With no link, it is the file from before.
+            self._report(
+                f"{self.path} was replaced or edited while it was open, and is read as it is now. "
+                "If messages are missing from it, look for a conflict copy or a backup."
+            )
+        head, ordered = tail.head, None
+        if known.is_out_of_order or not scan.ends_in_order(file, tail, known.tail.start * has_only_grown):
+            ordered, head = self._sorted(file, tail) or (None, head)
+        epoch = known.epoch if (has_only_grown or is_erased_from) and not ordered else next(EPOCHS)
+        # A damaged line may have been a message, whose ref must never name another, or the settings in force.
+        seq, messages = head.seq + tail.hidden, head.messages + tail.hidden
+        head = Head(seq, messages, seq if tail.hides_settings else head.settings, head.generation, epoch)
+        self._known = state = _State(
+            stamp=stamp_of(status),
+            status=status,
+            head=head if seq else Head(),
+            epoch=epoch,
+            tail=tail,
+            checksum=_checksum(file, tail),
+            highest=(max(seq, known.highest[0]), max(messages, known.highest[1])),
+            is_out_of_order=bool(ordered),
+            sorted=ordered,
+        )
+        return state
+
+    def _sorted(self, file: BinaryIO, tail: scan.Tail) -> tuple[scan.Sorted, Head] | None:
+        """Read the whole file. Unless its events are in order, report that, and sort them."""
+        file.seek(0)
+        found = scan.forward(io.BytesIO(file.read()), 0, tail.end)  # A writer's file is unbuffered.
+        events = [(offset, line, event.head) for offset, line in found if (event := self._decoded(offset, line, 0))]
+        for (_, _, earlier), (offset, _, later) in pairwise(events):
+            if later.seq <= earlier.seq:
                 self._report(
-                    f"{self.path} has a damaged line at byte {offset}, which is skipped. "
-                    "Repair it in an editor or restore it from a backup; the other lines are unaffected."
+                    f"{self.path} is out of order: event {later.seq} follows event {earlier.seq} at byte {offset}. "
+                    "Its events are read in order, and of lines with one number only one is read. In an "
+                    "editor, keep one side of a merge, delete repeated lines, and put the rest in order."
                 )
+                return scan.in_order(events)
+        return None
+
+    def _events(self, found: scan.Lines, epoch: int, is_in_order: Callable[[int, int], bool]) -> Iterator[Record]:
+        previous = 0
+        for offset, line in found:
+            if event := self._decoded(offset, line, epoch):
+                if previous and not is_in_order(previous, event.head.seq) and not self._known.is_out_of_order:
+                    self._known = replace(self._known, stamp="", is_out_of_order=True)
+                    self.head()  # Reports the disorder, and sorts the log for later readers.
+                previous = event.head.seq
+                yield event
+
+    def _decoded(self, offset: int, line: bytes, epoch: int) -> Record | None:
+        if decoded := lines.decode(line, epoch):
+            return decoded[0]
+        if scan.is_merge_marker(line):
+            self._report(f"{self.path} has git's merge markers. In an editor, keep one side, and delete the markers.")
+        elif line.strip():
+            self._report(
+                f"{self.path} has a damaged line at byte {offset}, which is skipped. "
+                "Repair it in an editor or restore it from a backup; the other lines are unaffected."
+            )
+        return None
+
+
+def _was_saved_over(old: os.stat_result, new: os.stat_result) -> bool:
+    """Whether it is another file under the same name, or was written to and kept its size. An append does neither."""
+    return old.st_ino != new.st_ino or (old.st_size == new.st_size and old.st_mtime_ns != new.st_mtime_ns)
+
+
+def _checksum(file: BinaryIO, tail: scan.Tail) -> int:
+    file.seek(tail.start)
+    return zlib.crc32(file.read(tail.end - tail.start))
+
+
+def _continues_at(file: BinaryIO, offset: int, last: Head, is_wanted: Callable[[Head], bool]) -> bool:
+    """Whether the wanted events begin at `offset`, just after `last`, as they do in an agent's loop."""
+    if is_wanted(last) or not is_wanted(last.after("message")):
+        return False
+    file.seek(offset)
+    return file.read(30).startswith(b'{"seq":%d,' % (last.seq + 1))
 
 
 def _write_at(file: BinaryIO, end: int, data: bytes) -> int:
@@ -130,72 +256,3 @@ def _write_at(file: BinaryIO, end: int, data: bytes) -> int:
         file.truncate(end)
         raise
     return end + len(data)
-
-
-def _find_tail(file: BinaryIO, size: int) -> _Tail:
-    end, damaged = size, 0
-    for offset, line in _lines_back(file, size):
-        decoded = lines.decode(line)
-        is_unfinished = decoded[1] if decoded else not line.endswith(b"\n")
-        if is_unfinished and not damaged:
-            end = offset
-        elif decoded:
-            # A damaged line may have been a message, and its ref must never name another.
-            head = decoded[0].head
-            head = replace(head, seq=head.seq + damaged, messages=head.messages + damaged)
-            return _Tail(head, end, line.endswith(b"\n"))
-        elif line.strip():
-            damaged += 1
-    return _Tail(Head(damaged, damaged), end)
-
-
-def _goes_on_at(file: BinaryIO, last: _Tail, is_wanted: Callable[[Head], bool]) -> bool:
-    """Whether the wanted events begin where the log ended when it was last read, as they do in an agent's loop."""
-    if is_wanted(last.head) or not is_wanted(last.head.after("message")):
-        return False
-    file.seek(last.end)
-    return file.read(30).startswith(b'{"seq":%d,' % (last.head.seq + 1))
-
-
-def _bracket(file: BinaryIO, end: int, is_past: Callable[[Head], bool]) -> tuple[int, int]:
-    """Two nearby line starts: no event before the first `is_past`, and every one from the second on is.
-
-    The probes look near the start, then gallop back from the end before they bisect. So the opening
-    events and the recent ones, which are all that a context needs, cost the same in a log of any length.
-    """
-    low, high, limit, stride = 0, end, end, _BLOCK
-    while limit - low > _BLOCK:
-        probe = min(_OPENING, end // 2) if stride == _BLOCK else max((low + limit) // 2, limit - stride // 4)
-        stride *= 4
-        file.seek(probe)
-        start = probe + len(file.readline())
-        found = ((at, d[0]) for at, line in _lines(file, start, high) if (d := lines.decode(line)))
-        offset, event = next(found, (high, None))
-        if event is None or is_past(event.head):
-            high, limit = offset, probe
-        else:
-            low = offset
-    return low, high
-
-
-def _lines(file: BinaryIO, start: int, end: int) -> Iterator[tuple[int, bytes]]:
-    file.seek(start)
-    while start < end and (line := file.readline()):
-        yield start, line
-        start += len(line)
-
-
-def _lines_back(file: BinaryIO, end: int) -> Iterator[tuple[int, bytes]]:
-    rest, size = b"", _BLOCK
-    while end:
-        start = max(0, end - size)
-        file.seek(start)
-        data = file.read(end - start) + rest
-        stop = len(data)
-        while begin := data.rfind(b"\n", 0, stop - 1) + 1:
-            yield start + begin, data[begin:stop]
-            stop = begin
-        rest, end = data[:stop], start
-        size = max(min(size * 2, 64 * _BLOCK), len(rest))  # Doubling keeps a huge line linear.
-    if rest:
-        yield 0, rest

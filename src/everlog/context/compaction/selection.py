@@ -136,7 +136,7 @@ class TraceCache:
     """Keeps each message's trace from one compaction to the next. The result is the same without it."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[int, int], Trace] = {}
+        self._known: dict[tuple[int, int, int], Trace] = {}
 
     def traces(self, log: SessionLog, head: Head) -> list[Trace]:
         """Oldest first."""
@@ -150,7 +150,7 @@ class TraceCache:
         traces = {}
         for place, view in reversed(views):
             if all(result.call_id in calls for result in view.results):
-                key = place.generation, place.seq
+                key = *place.version, place.seq
                 traces[key] = self._known.get(key) or trace(place.messages, view, calls)
             calls |= {call.id: call for call in view.calls}
         self._known = traces

@@ -64,7 +64,7 @@ def replayed(history: SessionHistory, window: int, last: int) -> Iterator[Sessio
     Messages keep their numbers, and secrets are masked. The session's own store is only read.
     """
     session, settings = history.log.session, settings_for(history.settings.format, window)
-    events = _played_copy(history.space, session, history.head.generation, history.reader, settings, last)
+    events = _played_copy(history.space, session, history.head.version, history.reader, settings, last)
     with _scratch() as scratch:
         SessionLog(scratch.store, session).append(events)
         yield SessionHistory.open(scratch, session, Reader())
@@ -90,9 +90,9 @@ def _play(space: Space, session: str, settings: SessionSettings, events: Iterabl
 
 @lru_cache(maxsize=2)
 def _played_copy(
-    space: Space, session: str, generation: int, reader: Reader, settings: SessionSettings, last: int
+    space: Space, session: str, version: object, reader: Reader, settings: SessionSettings, last: int
 ) -> list[Event]:
-    """Kept in memory, where no file outlives an erase. An erase changes `generation`, so it is played again."""
+    """Kept in memory, where no file outlives an erase. An erase changes the log's `version`, so it is played again."""
     with _scratch() as scratch:
         log = _play(scratch, session, settings, _copied(SessionLog(space.store, session), reader, last))
         return list(log.read())

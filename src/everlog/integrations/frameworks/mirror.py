@@ -101,7 +101,8 @@ class Mirror:
     def _refreshed(self) -> list[Message]:
         head = self._log.head()
         news = list(self._log.read(after=self._head.seq))
-        if head.generation != self._head.generation or any(isinstance(event, Rewind) for event in news):
+        self._ids = self._ids if head.epoch == self._head.epoch else {}
+        if not head.extends(self._head) or any(isinstance(event, Rewind) for event in news):
             self._live, news = [], list(self._log.live_back())[::-1]
         self._live += [event for event in news if isinstance(event, Message)]
         self._head = max([head, *(event.head for event in news[-1:])], key=lambda each: each.seq)

@@ -42,7 +42,7 @@ class SqliteIndex:
         self._caches = ColumnCache(), ColumnCache()
 
     def exists(self) -> bool:
-        return self._store.root.is_dir()
+        return self._store.exists()
 
     def may_hold_text(self) -> bool:
         return any(self._folder.glob("search*"))

@@ -6,16 +6,17 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from everlog.core.errors import BusyError, ConflictError, EverlogError
 from everlog.core.records import Document, Head, Record
 from everlog.core.times import now
 from everlog.store import lines
-from everlog.store.base import SETTINGS_FILE, Changes, check_path, check_size, report
+from everlog.store.base import EPOCHS, SETTINGS_FILE, Changes, check_path, check_size, report
 from everlog.store.postgres.connection import lock_timeout
 from everlog.store.postgres.database import Rows, Statements, Tenant
 
@@ -25,7 +26,12 @@ _FIRST_PAGE, _GROWTH, _LARGEST_PAGE = 2, 8, 1024
 _PAGE_BYTES = 4 * 2**20
 
 _OF_LOG = "space = %(space)s AND log = %(log)s"
-_HEAD = f"SELECT seq, messages, settings, generation FROM everlog_logs WHERE {_OF_LOG}"
+# Each append marks its rows with a random `batch`. If a known row's has changed, a backup or a replica has taken over.
+_BATCH = f"(SELECT batch FROM everlog_events WHERE {_OF_LOG} AND seq = {{}})"
+_HEAD = f"""
+SELECT seq, messages, settings, generation, {_BATCH.format("head.seq")}, {_BATCH.format("%(known)s::bigint")}
+FROM everlog_logs AS head WHERE {_OF_LOG}
+"""
 # The count of a space's writes orders its logs. Its row is locked until the commit, so a reader of `changes` never
 # sees a revision before an earlier one. Every writer takes this lock first, which rules out a deadlock.
 _NEXT_REVISION = """
@@ -76,15 +82,32 @@ _DELETE = f"DELETE FROM everlog_documents {_IF_EXPECTED}"
 _CHECK_ABSENT = f"SELECT 1 WHERE NOT EXISTS ({_STAMP})"
 
 
+class _LastSeen(NamedTuple):
+    """A log's last row, when its head was last read or written."""
+
+    seq: int = 0
+    batch: int | None = None
+    epoch: int = 0
+
+
 class PostgresStore:
     def __init__(self, url: str, space: str | None, *, timeout: float = 30) -> None:
         self.tenant = Tenant(url, space or "", timeout)
         self.location = self.tenant.location + (f" (space {space})" if space else "")
         self.problems: set[str] = set()
+        self._seen: dict[str, _LastSeen] = {}
 
     def head(self, log: str) -> Head:
-        found = self.tenant.read(_HEAD, log=log)
-        return Head(*found[0]) if found else Head()
+        seen = self._seen.get(log, _LastSeen())
+        found = self.tenant.read(_HEAD, log=log, known=seen.seq)
+        seq, messages, settings, generation, batch, known_batch = found[0] if found else (0, 0, 0, 0, None, None)
+        epoch = seen.epoch
+        if known_batch != seen.batch:
+            epoch = next(EPOCHS)
+            report(self, f"{log} in {self.location} has lost events that it had, as after a restore or a failover.")
+        if seq or seen.seq:
+            self._seen[log] = _LastSeen(seq, batch, epoch)
+        return Head(seq, messages, settings, generation, epoch) if seq else Head()
 
     def read(self, log: str, *, after: int = 0) -> Iterator[Record]:
         return self._events(log, _forward(self.tenant.read, log, after + 1))
@@ -98,9 +121,10 @@ class PostgresStore:
     def append(self, log: str, events: Sequence[Record], *, expected: Head | None = None) -> list[Record]:
         deadline = time.monotonic() + self.tenant.timeout
         while True:
-            start = head = self.head(log)
+            start = self.head(log)
             if expected not in (None, start):
                 raise ConflictError(f"{log} in {self.tenant.location} changed while it was being read. Read it again.")
+            head = replace(start, epoch=self._epoch(log))
             placed = [event.placed(head := head.after(event.kind)) for event in events]
             if not placed or self._try_append(log, placed):
                 return placed
@@ -136,6 +160,9 @@ class PostgresStore:
         )
         stamps = {log: f"{generation}:{seq}" for log, generation, seq, _ in rows}
         return Changes(str(rows[-1][-1] if rows else since), stamps, complete=not since)
+
+    def has_only_grown(self, log: str, stamp: str) -> bool:
+        return True  # Rows are not edited by hand, and a restore takes the index back too.
 
     def documents(self, folder: str = "") -> dict[str, str]:
         start = folder and folder.rstrip("/") + "/"
@@ -199,12 +226,18 @@ class PostgresStore:
             run = partial(sql, log=log, after=after, batch=batch)
             return bool(run(_APPEND, **values) or (is_repeat and run(ours)))
 
-        return self.tenant.write(attempt)
+        if is_stored := self.tenant.write(attempt):
+            self._seen[log] = _LastSeen(placed[-1].head.seq, batch, placed[-1].head.epoch)
+        return is_stored
+
+    def _epoch(self, log: str) -> int:
+        return self._seen.get(log, _LastSeen()).epoch
 
     def _events(self, log: str, pages: Iterator[Rows]) -> Iterator[Record]:
+        epoch = self._epoch(log)
         for page in pages:
             for seq, line, _ in page:
-                if decoded := lines.decode(line.encode()):
+                if decoded := lines.decode(line.encode(), epoch):
                     yield decoded[0]
                 else:
                     report(

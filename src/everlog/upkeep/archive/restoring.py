@@ -110,7 +110,7 @@ def _described(log: str) -> str:
 
 
 def _content(event: Record | None) -> Record | None:
-    return event and event.placed(replace(event.head, generation=0))
+    return event and event.placed(replace(event.head, generation=0, epoch=0))
 
 
 def _events(zip: zipfile.ZipFile, member: zipfile.ZipInfo) -> Iterator[tuple[Record, int]]:

@@ -121,4 +121,4 @@ def _page(template: str, place: Place, **values: object) -> Response:
 
 
 def _version(head: Head) -> str:
-    return f"{head.generation}.{head.seq}"
+    return f"{head.generation}.{head.epoch}.{head.seq}"
