@@ -223,7 +223,7 @@ class Session:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """One thread at a time. A session that is not stored yet, or whose settings changed, is checked after the block.
+        """One thread at a time. A session that is new, or whose settings changed, is checked after the block.
 
         Another `Memory` may create it meanwhile, with an audience that is too wide for this one.
         """
