@@ -9,10 +9,13 @@ from everlog import EverlogError, Memory, NotFoundError
 from everlog.core.records import Document
 from everlog.core.times import now
 from everlog.notes.entries import entries
+from everlog.notes.locations import note_path
 from everlog.notes.markdown.bullets import storable
+from everlog.notes.markdown.lines import split_lines
 from everlog.notes.markdown.notefile import NoteFile
-from everlog.notes.markdown.outline import blocks, split_lines
+from everlog.notes.markdown.outline import blocks
 from everlog.notes.note import Note
+from everlog.notes.storage import NoteStorage
 
 CLEAN = "# Memory\n\n- Use tabs.\n- Café at nine.\n"
 AS_SAVED = {
@@ -164,12 +167,12 @@ def test_front_matter_can_hide_a_file(memory, save, front):
         memory.get("Diary.md")
 
 
-def test_entries_are_verbatim_and_know_their_lines():
+def test_entries_are_verbatim_and_know_their_lines(store):
     text = "Intro.\n\n# One\nFirst.\n\n```\n# not a heading\n```\n\nTwo\n---\nSecond.\n"
 
-    found = [(entry.ref, entry.line, entry.text) for entry in entries(Document("a b.md", text.encode(), now()))]
+    found = entries(Document("a b.md", text.encode(), now()), NoteStorage(store).snapshot())
 
-    assert found == [
+    assert [(entry.ref, entry.line, entry.text) for entry in found] == [
         ("a b.md:1", 1, "Intro."),
         ("a b.md:3-8", 3, "# One\nFirst.\n\n```\n# not a heading\n```"),
         ("a b.md:10-12", 10, "Two\n---\nSecond."),
@@ -187,7 +190,7 @@ def test_any_text_comes_back_as_it_went_in_and_forges_nothing(drafts):
     stored = [storable(draft, "note", 4000) for draft in drafts]
     notes = [Note(ref=f"note:n{number}", text=text, why=text, at=now()) for number, text in enumerate(stored)]
 
-    data = NoteFile(Document("MEMORY.md", b"", now())).changed(notes, [])
+    data = NoteFile(Document("MEMORY.md", b"", now())).changed(notes, []).page.document.data
 
     assert list(NoteFile(Document("MEMORY.md", data, now())).notes.values()) == notes
 
@@ -355,16 +358,47 @@ def test_a_reworded_copy_of_a_bullet_does_not_take_over_its_ref(memory, save, fo
     assert memory.restore(original.ref).text == "Use tabs."
 
 
-def test_a_reworded_copy_in_another_file_is_named_and_neither_wording_is_lost(memory, save, folder, caplog):
-    original = memory.remember("Use tabs.")
-    save("projects/a.md", (folder / "MEMORY.md").read_text().splitlines(keepends=True)[-1].replace("tabs", "spaces"))
-    memory.notes()
-    assert "projects/a.md:1 has the id of a note in another file" in caplog.text
-    with pytest.raises(EverlogError, match="Delete the comment"):
-        memory.forget(original.ref)
+@pytest.mark.parametrize(("home", "other"), [(None, "a"), ("a", None), ("b", "a")])
+@pytest.mark.parametrize("ending", ["forget", "erase"])
+def test_a_reworded_copy_in_another_file_is_a_note_of_its_own(memory, store, put, location, home, other, ending):
+    original = memory.remember("Use tabs.", project=home)
+    bullet = store.document(note_path(home)).text.splitlines(keepends=True)[-1]
+    put(note_path(other), bullet)
+    assert memory.notes() == [original]
+    put(note_path(other), bullet.replace("Use tabs", "Wrap at 120"))
 
-    save("projects/a.md", "- Use spaces.\n")
-    assert texts(memory.notes()) == ["Use spaces.", "Use tabs."]
+    with Memory(location) as fresh:
+        [copy] = (note for note in fresh.notes() if note.ref != original.ref)
+        assert (copy.text, copy.project, fresh.get(original.ref).text) == ("Wrap at 120.", other, "Use tabs.")
+        assert [hit.ref for hit in fresh.search("wrap")] == [copy.ref]
+        assert f"[{copy.ref}, " in fresh.resume(project=other)
+    getattr(memory, ending)(ref=original.ref)
+    assert [(note.ref, note.text) for note in memory.notes()] == [(copy.ref, "Wrap at 120.")]
+
+
+def test_a_bullet_that_is_moved_to_another_file_keeps_its_ref(memory, store, put):
+    note = memory.remember("Use tabs.")
+    put("projects/a.md", store.document("MEMORY.md").text.replace("tabs", "spaces"))
+    put("MEMORY.md", "")
+    assert [(each.ref, each.text, each.project) for each in memory.notes()] == [(note.ref, "Use spaces.", "a")]
+
+
+@pytest.mark.parametrize("ending", ["forget", "erase"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "- Aardvark\n---\nTopic: x\n---\n- Bee\n",
+        "- Aardvark\n---\n- Bee\n\nTopic: x\n---\n",
+        "- Aardvark\n    - Bee {}\n",
+    ],
+)
+def test_removing_a_note_leaves_the_rest_of_the_file_meaning_what_it_did(memory, save, text, ending):
+    file = save("MEMORY.md", text.format('<!-- everlog {"id":"bee"} -->'))
+    bee, aardvark = memory.notes()
+    getattr(memory, ending)(ref=aardvark.ref)
+
+    assert [(note.ref, note.heading) for note in memory.notes()] == [(bee.ref, bee.heading)]
+    assert "Aardvark" not in file.read_text() and not file.read_text().startswith("---")
 
 
 @pytest.mark.parametrize("unclosed", ["<!-- to do\n", "```\n"])

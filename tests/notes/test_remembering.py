@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from contextlib import suppress
+from datetime import datetime, timedelta
 from itertools import count
 
 import pytest
@@ -232,3 +233,53 @@ def test_a_restored_note_does_not_hold_for_the_time_that_it_was_superseded(memor
     found = [memory.search("employer", as_of=day) for day in ("2025-03-01", "2025-07-01", "2025-10-01", "2999-01-01")]
 
     assert [[hit.text[-5:-1] for hit in hits] for hits in found] == [["Acme"], ["Bolt"], ["Cask"], ["Acme"]]
+
+
+@pytest.fixture
+def step_back(monkeypatch):
+    """Set the clock back, for every part of everlog."""
+
+    def step(by):
+        class Clock(datetime):
+            @classmethod
+            def now(cls, zone):
+                return datetime.now(zone) - by
+
+        monkeypatch.setattr("everlog.core.times.datetime", Clock)
+
+    return step
+
+
+@pytest.mark.parametrize("by", [timedelta(minutes=5), timedelta(days=400)])
+def test_a_correction_wins_after_the_clock_steps_back(memory, step_back, by):
+    fridays, tabs = memory.remember("Deploy on Fridays.", key="deploy"), memory.remember("Indent with tabs.")
+    memory.remember("Lunch is at noon.")
+    step_back(by)
+    memory.remember("Never deploy on Fridays.", key="deploy")
+    memory.remember("Indent with spaces.", replaces=tabs.ref)
+    memory.remember("Lunch is at one.")
+
+    order = ["Lunch is at one.", "Indent with spaces.", "Never deploy on Fridays.", "Lunch is at noon."]
+    assert [note.text for note in memory.notes()] == sorted(order, key=memory.resume().index) == order
+    assert [hit.text for hit in memory.search("deploy")] == ["Never deploy on Fridays."]
+    assert memory.search("lunch")[0].text == "Lunch is at one."
+    assert memory.remember("Deploy daily.", key="deploy", at="2001-01-01").state == "superseded"
+
+    memory.restore(fridays.ref)
+    assert memory.notes()[0].ref == fridays.ref
+    memory.forget(fridays.ref)
+    assert memory.history(fridays.ref)[-1].action == "forgotten"
+
+
+def test_a_correction_that_an_agent_quotes_wins_after_the_clock_steps_back(memory, step_back):
+    memory.remember("Deploy on Fridays.", key="deploy")
+    step_back(timedelta(minutes=5))
+    session, text = memory.session("s"), "Never deploy on Fridays."
+    session.add({"role": "user", "content": text})
+    session.call("memory_remember", {"text": text, "key": "deploy", "quote": text})
+    assert [note.text for note in memory.notes()] == [text]
+
+
+def test_a_note_that_is_dated_ahead_does_not_move_the_dates_of_others(memory):
+    memory.remember("The office moves.", at="2200-01-01")
+    assert memory.remember("Use tabs.").at.year < 2200

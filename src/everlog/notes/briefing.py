@@ -11,7 +11,7 @@ from everlog.core.visibility import Reader
 from everlog.models.tokens import Count
 from everlog.notes import locations, rules
 from everlog.notes.documents import readable
-from everlog.notes.markdown.outline import declared_privacy, split_lines
+from everlog.notes.markdown.page import file_privacy
 from everlog.notes.note import Note
 from everlog.notes.storage import NoteStorage, Snapshot, paths_for
 from everlog.store import ARCHIVE, HISTORY, Store
@@ -80,7 +80,7 @@ def prose_of(notes: Snapshot, path: str, reader: Reader) -> str:
 def _visible(store: Store, paths: Iterable[str], reader: Reader) -> Iterator[str]:
     for path in paths:
         document = readable(store, path)
-        if document and reader.may_see(declared_privacy(split_lines(document.text[:20_000])) or "private"):
+        if document and reader.may_see(file_privacy(document)):
             yield path
 
 

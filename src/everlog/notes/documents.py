@@ -34,5 +34,12 @@ def readable(store: Store, path: str) -> Document | None:
 
 
 def read_page(store: Store, path: str) -> Page | None:
+    """For a file that holds no notes. `Snapshot.page` reads any."""
     document = readable(store, path)
-    return Page(document) if document else None
+    return report_problems(store, Page(document)) if document else None
+
+
+def report_problems(store: Store, page: Page) -> Page:
+    for problem in page.problems():
+        report(store, problem)
+    return page

@@ -5,17 +5,16 @@ from datetime import UTC, datetime, time
 
 from everlog.core.records import Document, Entry, EntryState, Origin
 from everlog.notes import locations
-from everlog.notes.markdown.bullets import has_comment
-from everlog.notes.markdown.notefile import NoteFile
-from everlog.notes.markdown.outline import front_matter_end
+from everlog.notes.markdown.frontmatter import front_matter
 from everlog.notes.markdown.page import Page, Section
 from everlog.notes.note import Note
+from everlog.notes.storage import Snapshot
 from everlog.store import ARCHIVE
 
 _STATES: dict[str, EntryState] = {"current": "current", "superseded": "superseded"}
 
 
-def entries(document: Document) -> list[Entry]:
+def entries(document: Document, snapshot: Snapshot) -> list[Entry]:
     """An entry for each note, journal entry and section. Raise `EverlogError` if the file is not UTF-8.
 
     A note's key, tags and reason follow it, as entries with the same ref. The front matter comes last.
@@ -23,12 +22,11 @@ def entries(document: Document) -> list[Entry]:
     """
     if not locations.is_markdown(document.path):
         return []
-    if not locations.holds_notes(document.path):
-        page = Page(document)
-        return [
-            section_entry(page, p) for p in (*page.sections, *_front_matter(page)) if p.text and "flush" not in p.fields
-        ]
-    file = NoteFile(document)
+    file = snapshot.note_file(document)
+    if file is None:
+        page = snapshot.page(document)
+        sections = (*page.sections, *_front_matter(page))
+        return [section_entry(page, each) for each in sections if each.text and "flush" not in each.fields]
     prose = [p for p in file.page.sections if not (p.is_bullet or p.is_bare_heading) and p.text]
     notes = []
     for ref, note in file.notes.items():
@@ -62,13 +60,11 @@ def section_entry(page: Page, section: Section) -> Entry:
 
 
 def _front_matter(page: Page) -> list[Section]:
-    """Its fields, unless all that they do is set the privacy. A comment among them may be hiding its line."""
-    lines = page.lines[1 : front_matter_end(page.lines)]
-    lines = lines[:-1] if lines and lines[-1].rstrip() in ("---", "...") else lines
-    text = "".join(lines).replace("\r\n", "\n").rstrip()
-    if has_comment(text) or all(line.startswith("privacy:") or line.isspace() for line in lines):
+    """Its fields, unless all that they do is set the privacy."""
+    lines = front_matter(page.content)
+    if all(line.startswith("privacy:") or line.isspace() for line in lines):
         return []
-    return [Section(1, 1 + len(lines), text, False, {}, page.privacy, None)]
+    return [Section(1, 1 + len(lines), "".join(lines).replace("\r\n", "\n").rstrip(), False, {}, page.privacy, None)]
 
 
 def _note_entry(note: Note, path: str, section: Section) -> Entry:

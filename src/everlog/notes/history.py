@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
-from itertools import islice, takewhile
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from itertools import accumulate, islice, takewhile
 
 from everlog.core.errors import EverlogError
 from everlog.core.records import Head, Privacy
 from everlog.core.times import now
-from everlog.core.visibility import Reader
+from everlog.core.visibility import LEVELS, Reader, strictest
 from everlog.log.events import Event
 from everlog.log.space_logs import (
     Consolidated,
@@ -21,11 +22,13 @@ from everlog.log.space_logs import (
 from everlog.notes.markdown.bullets import with_times
 from everlog.notes.markdown.notefile import fields_of, note_of
 from everlog.notes.note import Change, Note
-from everlog.notes.similarity import overlap
+from everlog.notes.similarity import overlap, plain
 from everlog.store import HISTORY, Store, report
 
 _REWORDED = 0.4
 """A typed note that went, and one that came, are two wordings of one note if they overlap this much."""
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_DATED = ("added", "repeated", "superseded")
 _MAX_PAIRS = 10_000
 _USE_INTERVAL = timedelta(days=1)
 _USES_READ = 100
@@ -49,7 +52,7 @@ class Revision:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Known:
     """What the log adds up to."""
 
@@ -58,6 +61,26 @@ class Known:
     """The last recorded version of each note."""
     used: dict[str, datetime] = field(default_factory=dict)
     """When each note was last fetched or changed, and each file or session last restored."""
+    commented: dict[str, Note] = field(default_factory=dict)
+    """The last version of each note that is known to have had an everlog comment."""
+    written: datetime = _EPOCH
+    """The latest time that the clock has shown at a write. After the clock steps back, this is in the future."""
+
+    @cached_property
+    def privacy_by_text(self) -> dict[str, Privacy]:
+        """How far a bullet with these words must be hidden if it has no comment, unless it was typed in the open."""
+
+        def level(note: Note) -> Privacy:
+            return "local" if note.agent or note.session else note.privacy
+
+        levels: dict[str, Privacy] = {}
+        for note in self.commented.values():
+            text = plain(note.text)
+            levels[text] = strictest(level(note), levels.get(text, "shared"))
+        for note in self.notes.values():
+            if note.typed and note.state == "current" and (text := plain(note.text)) in levels:
+                levels[text] = max(level(note), levels[text], key=LEVELS.index)
+        return levels
 
 
 class History:
@@ -75,14 +98,16 @@ class History:
                 return known
             if not head.extends(known.head):
                 known = Known()
-            notes, used = dict(known.notes), dict(known.used)
+            notes, used, commented, written = dict(known.notes), dict(known.used), dict(known.commented), known.written
             for event in history_log(self._store).read(after=known.head.seq):
-                head = event.head
+                head, written = event.head, max(written, event.written)
                 if revision := revision_in(event):
                     notes[revision.note.ref] = revision.note
+                    if not (revision.note.typed and revision.by == "editor"):
+                        commented[revision.note.ref] = revision.note
                 for ref in _used_in(event):
                     used[ref] = max(event.at, used.get(ref, event.at))
-            self._known = Known(head, notes, used)
+            self._known = Known(head, notes, used, commented, written)
             return self._known
 
     def record(self, revisions: Sequence[Revision]) -> None:
@@ -124,7 +149,10 @@ class History:
         revisions = [
             revision for revision in self.revisions() if revision.note.ref in line and revision.note.is_visible(reader)
         ]
-        return [revision.shown_to(reader) for revision in sorted(revisions, key=lambda revision: revision.at)]
+        # A caller can backdate what was said. Any other change follows those before it, even if the clock stepped back.
+        latest = accumulate((revision.at for revision in revisions), max)
+        times = [each.at if each.action in _DATED else at for each, at in zip(revisions, latest, strict=True)]
+        return [revisions[n].shown_to(reader) for n in sorted(range(len(times)), key=times.__getitem__)]
 
     def of_files(self, reader: Reader) -> Iterator[Change]:
         events = (event for event in history_log(self._store).read() if isinstance(event, FileChanged))

@@ -17,7 +17,7 @@ from everlog.notes import locations
 from everlog.notes.documents import read_page, readable, retrying
 from everlog.notes.entries import section_entry
 from everlog.notes.markdown.bullets import MARK, storable, write_bullet
-from everlog.notes.markdown.outline import line_ending
+from everlog.notes.markdown.lines import line_ending
 from everlog.store import ARCHIVE, SESSIONS, Store
 
 MAX_ENTRY = 20_000

@@ -10,8 +10,9 @@ from everlog.core.records import Privacy
 from everlog.core.visibility import Reader
 from everlog.notes import locations
 from everlog.notes.documents import readable
-from everlog.notes.markdown.outline import aliases, declared_privacy, split_lines
-from everlog.notes.markdown.page import Page, Section
+from everlog.notes.markdown.frontmatter import aliases
+from everlog.notes.markdown.lines import split_lines
+from everlog.notes.markdown.page import Page, Section, file_privacy
 from everlog.notes.storage import Snapshot
 from everlog.store import ARCHIVE, Store
 
@@ -78,7 +79,7 @@ class Graph:
                 lines = split_lines(document.text)
                 sections = Page(document).sections if b"[[" in document.data else []
                 linking = [p for p in sections if "[[" in p.text and not (p.is_bullet and locations.holds_notes(path))]
-                outlines[path] = _Outline(stamp, declared_privacy(lines) or "private", aliases(lines), linking)
+                outlines[path] = _Outline(stamp, file_privacy(document), aliases(lines), linking)
         self._outlines = outlines
         return outlines
 

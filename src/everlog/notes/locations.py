@@ -19,6 +19,15 @@ _MAX_NAME_BYTES = 250
 """File systems stop at 255, and a draft's name is five longer."""
 _PROJECT = re.compile(r"projects/([^/]+)\.md")
 _DAY = re.compile(r"memory/(\d{4}-\d\d-\d\d)(?:-[^/]*)?\.md", re.A)
+_CONFLICT_COPY = re.compile(
+    r"(?: ?\((?:[^/]*(?:conflict(?:ed)? copy|case conflict)[^/]*|conflict(?:ed)?[\d ._-]*)\)"
+    r"|[._-](?:sync-)?conflict-\d{8}[\w-]*|_(?-i:BACKUP|BASE|LOCAL|REMOTE)_\d+)(?: ?\(\d+\))?(?=\.(?:md|json)$)",
+    re.I,
+)
+"""What Dropbox, Nextcloud, Syncthing and `git mergetool` add to the name of a file's other version."""
+_NUMBERED = r" ?\(\d+\)| \d+| (?:- )?[Cc]opy(?: \d+)?"
+_POSSIBLE_COPY = re.compile(rf"(MEMORY)[^/]+\.md|(projects/[^/]+?)(?:{_NUMBERED}|-(?:DESKTOP|LAPTOP)-[\w-]+)\.md")
+"""iCloud, Google Drive and OneDrive add a number or a computer's name, as a person might do for another reason."""
 _NOT_PORTABLE = re.compile(r'[<>:"|?*#]|[. ]/|(?:^|/)(?:con|prn|aux|nul|com\d|lpt\d)[./]', re.I)
 
 
@@ -27,7 +36,24 @@ def is_markdown(path: str) -> bool:
 
 
 def holds_notes(path: str) -> bool:
-    return path == GLOBAL_NOTES or path.startswith(RETIRED_NOTES) or _PROJECT.fullmatch(path) is not None
+    """Whether the file's bullets are notes. A conflict copy's are too, though they are not in effect."""
+    is_global = _CONFLICT_COPY.sub("", path) == GLOBAL_NOTES or _is_numbered_global(path)
+    return is_global or path.startswith(RETIRED_NOTES) or _PROJECT.fullmatch(path) is not None
+
+
+def is_conflict_copy(path: str) -> bool:
+    """Whether the name alone shows that the file is another version of a file beside it."""
+    return _CONFLICT_COPY.search(path) is not None or _is_numbered_global(path)
+
+
+def possible_original(path: str) -> str | None:
+    """The file of notes that this one may be a conflict copy of, where the name leaves doubt."""
+    found = _POSSIBLE_COPY.fullmatch(path)
+    return f"{found[1] or found[2]}.md" if found else None
+
+
+def _is_numbered_global(path: str) -> bool:
+    return re.fullmatch(rf"MEMORY(?:{_NUMBERED})\.md", path) is not None
 
 
 def is_journal(path: str) -> bool:
@@ -53,7 +79,8 @@ def note_path(project: str | None) -> str:
     """The file for the notes of a project, named as a person would where every system allows that."""
     if project is None:
         return GLOBAL_NOTES
-    is_plain = is_portable(f"{project}.md") and not re.search(r"[/\\%]|^\.", project)
+    name = f"{project}.md"
+    is_plain = is_portable(name) and not (re.search(r"[/\\%]|^\.", project) or _CONFLICT_COPY.search(name))
     return f"{PROJECTS}{project if is_plain else encode_name(project)}.md"
 
 

@@ -1,7 +1,7 @@
 """What a note's or a file's ref stands for."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from everlog.core.errors import EverlogError, NotFoundError
@@ -13,7 +13,7 @@ from everlog.core.visibility import Reader
 from everlog.notes import locations, state
 from everlog.notes.links import Edge, file_of
 from everlog.notes.markdown.bullets import without_comments
-from everlog.notes.markdown.outline import split_lines
+from everlog.notes.markdown.lines import split_lines
 from everlog.notes.markdown.page import Page
 from everlog.notes.note import Note
 from everlog.notes.similarity import plain
@@ -31,12 +31,12 @@ def note_excerpt(note: Note, edges: Sequence[Edge], notes: Snapshot, reader: Rea
     return Excerpt(ref=note.ref, text=note.text, at=note.at, remarks=_one_line_each(remarks))
 
 
-def find_file(store: Store, path: str, reader: Reader) -> tuple[Document, dict[int, str]]:
+def find_file(store: Store, path: str, notes: Snapshot, reader: Reader) -> tuple[Document, dict[int, str]]:
     """A document, live or archived, and the lines of it that the reader may see, by number from 0."""
     real = store.resolve(path)
     for each in (real, ARCHIVE + real):
         document = store.document(each)
-        if document and (lines := _visible_lines(document, reader)) is not None:
+        if document and (lines := _visible_lines(document, reader, notes.page)) is not None:
             return document, lines
     raise NotFoundError(f"There is no file {path}. Search for its words to find the right ref.")
 
@@ -44,7 +44,7 @@ def find_file(store: Store, path: str, reader: Reader) -> tuple[Document, dict[i
 def file_excerpt(
     ref: FileRef, document: Document, lines: dict[int, str], edges: Sequence[Edge], notes: Snapshot, reader: Reader
 ) -> Excerpt:
-    start, end = _under_heading(Page(document), ref.heading, reader) if ref.heading else _stretch(ref, lines)
+    start, end = _under_heading(notes.page(document), ref.heading, reader) if ref.heading else _stretch(ref, lines)
     whole = re.sub(r"\r\n?", "\n", "".join(lines.values()))
     # Masked before it is cut: a few lines from the middle of a key would not be recognised.
     masked = split_lines(reader.shown(without_comments(whole) if locations.is_markdown(document.path) else whole))
@@ -56,24 +56,24 @@ def file_excerpt(
     return Excerpt(ref=str(ref), text=text, at=document.modified, remarks=_one_line_each(remarks))
 
 
-def visible_part(document: Document, reader: Reader) -> Document | None:
-    """The document less the entries that are hidden from `reader`, or None if all of it is. Nothing is masked."""
+def visible_part(document: Document, reader: Reader, parse: Callable[[Document], Page] = Page) -> Document | None:
+    """The document less the entries that are hidden from `reader`, or None if all of it is. Nothing is masked.
+
+    To give the text out, `parse` must be `Snapshot.page`, which knows of deleted comments.
+    """
     if reader.is_person:
         return document
-    lines = _visible_lines(document, reader)
+    lines = _visible_lines(document, reader, parse)
     return None if lines is None else replace(document, data="".join(lines.values()).encode())
 
 
-def _visible_lines(document: Document, reader: Reader) -> dict[int, str] | None:
+def _visible_lines(document: Document, reader: Reader, parse: Callable[[Document], Page]) -> dict[int, str] | None:
     if not locations.is_markdown(document.path):
         is_visible = document.path.endswith(".json") and state.privacy_of(document.path) in reader.levels
         return dict(enumerate(split_lines(document.text))) if is_visible else None
-    page = Page(document)
-    if reader.may_see(page.privacy):
-        hidden = {n for each in page.sections if not each.is_visible(reader) for n in range(each.start, each.end)}
-        return {number: line for number, line in enumerate(page.lines) if number not in hidden}
-    seen = [n for each in page.sections if each.is_visible(reader) for n in range(each.start, each.end)]
-    return {number: page.lines[number] for number in seen} or None
+    page = parse(document)
+    lines = {number: page.lines[number] for number in page.visible_lines(reader)}
+    return lines if lines or reader.may_see(page.privacy) else None
 
 
 def _stretch(ref: FileRef, lines: dict[int, str]) -> tuple[int, int]:

@@ -69,7 +69,7 @@ class Notebook:
             self._storage.record_edits()  # It may have been deleted in an editor a moment ago.
             return writing.restore(self._storage, str(parsed), reader, author)
         if isinstance(parsed, FileRef):
-            return restore_file(self._store, parsed.path, reader, author)
+            return restore_file(self._storage, parsed.path, reader, author)
         return restore_session(self._store, parsed.session, reader, author)
 
     def notes(self, reader: Reader, *, archived: bool = False) -> list[Note]:
@@ -104,7 +104,7 @@ class Notebook:
             note = notes.find(str(ref), reader)
             self.used([note.ref])
             return lookup.note_excerpt(note, self._graph.around(note.ref, notes, reader), notes, reader)
-        document, lines = lookup.find_file(self._store, ref.path, reader)
+        document, lines = lookup.find_file(self._store, ref.path, notes, reader)
         edges = self._graph.around(document.path.removeprefix(ARCHIVE), notes, reader)
         return lookup.file_excerpt(ref, document, lines, edges, notes, reader)
 
@@ -121,7 +121,8 @@ class Notebook:
             return self._history.of_note(note.ref, reader) or [typed]
         if not isinstance(parsed, FileRef):
             raise EverlogError(f"{parsed} is in a log, which never changes. Ask for the history of a note or a file.")
-        path = lookup.find_file(self._store, parsed.path, reader)[0].path.removeprefix(ARCHIVE)
+        document, _ = lookup.find_file(self._store, parsed.path, self._storage.snapshot(), reader)
+        path = document.path.removeprefix(ARCHIVE)
         return [change for change in self._history.of_files(reader) if change.ref == path]
 
     # What a model is told

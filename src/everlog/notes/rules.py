@@ -4,7 +4,7 @@ import heapq
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from everlog.core.errors import EverlogError
 from everlog.core.visibility import Reader, strictest
@@ -15,6 +15,8 @@ from everlog.notes.similarity import overlap, plain
 _RELATED = 0.4
 """The overlap of words from which two notes may be about one thing."""
 _MAX_CONFLICTS = 5
+_LIVE = timedelta(hours=1)
+"""Words that are noted within this long of being said count as said just now."""
 _KIND_WORDS: dict[NoteKind, str] = {
     "lesson": r"\b(?:lesson|learn(?:ed|t)|mistake|gotcha|pitfall)\b",
     "decision": r"\b(?:decided|decision|chose|agreed|settled on)\b",
@@ -85,6 +87,12 @@ def check_may_change(note: Note, reader: Reader, author: Author) -> None:
         raise EverlogError(f"{note.ref} is pinned, so only the user can replace or forget it. Ask them to.")
     if reader.audience == "shared" and (note.session is None or note.session != reader.session):
         raise EverlogError(f"{note.ref} was not made in this shared session, which can change only its own notes.")
+
+
+def in_order(at: datetime, now: datetime, earlier: Iterable[Note]) -> datetime:
+    """The time to give what was said `at` a moment ago, so that it follows `earlier` even if the clock stepped back."""
+    ahead = [note.said for note in earlier if note.said >= now]
+    return max(at, max(ahead) + timedelta(microseconds=1)) if ahead and now - at < _LIVE else at
 
 
 def settle(new: Note, rivals: Sequence[Note], same: Note | None, earlier: Sequence[Note]) -> list[Revision]:

@@ -1,18 +1,20 @@
 """All the note files of a store: read once for each version, changed under one lock, and kept in step with history."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TypeVar
 
 from everlog.core.errors import BusyError, EverlogError, NotFoundError
-from everlog.core.records import Document
+from everlog.core.records import Document, Privacy
 from everlog.core.times import now
 from everlog.core.visibility import Reader
 from everlog.log.space_logs import history_log
-from everlog.notes import locations
-from everlog.notes.documents import retrying
+from everlog.notes import copies, locations
+from everlog.notes.documents import readable, report_problems, retrying
 from everlog.notes.history import History, Revision, editor_revisions, is_recorded
+from everlog.notes.markdown.bullets import ids_in
 from everlog.notes.markdown.notefile import NoteFile
+from everlog.notes.markdown.page import Page, conflict_copy_problem
 from everlog.notes.note import Note
 from everlog.store import HISTORY, Store, report
 
@@ -29,11 +31,13 @@ class NoteStorage:
         """Reading leaves no trace: it records neither a note's use nor an editor's change."""
         self.history = History(store)
         self._files: dict[str, tuple[str, NoteFile]] = {}
+        self._refs: dict[str, tuple[str | None, frozenset[str]]] = {}
         self._recorded: dict[str, Note] = {}
         """Notes that history is known to hold, so that an unchanged one is told by identity."""
         self._version = 0, 0
 
     def file(self, path: str) -> NoteFile | None:
+        """A file of notes, read without regard to the others."""
         stamp = self.store.stamp(path)
         known_stamp, file = self._files.get(path, (None, None))
         if stamp is None or stamp == known_stamp:
@@ -42,10 +46,22 @@ class NoteStorage:
         if document is None:
             return None
         if file is None or file.page.document.data != document.data:
-            file = NoteFile(document, file)
-            self._report_damage(file)
+            file = NoteFile(document, file, self.recorded_privacy)
+            report_problems(self.store, file.page)
         self._files[path] = stamp, file
         return file
+
+    def refs_in(self, path: str, stamp: str | None) -> frozenset[str]:
+        """The refs that a file's comments give. It is much quicker than parsing, and finds the files that share one."""
+        known_stamp, refs = self._refs.get(path, (None, frozenset()))
+        if stamp != known_stamp:
+            document = readable(self.store, path)
+            refs = frozenset(f"note:{id}" for id in ids_in(document.text if document else ""))
+            self._refs[path] = stamp, refs
+        return refs
+
+    def recorded_privacy(self) -> dict[str, Privacy]:
+        return self.history.known().privacy_by_text
 
     def keep(self, file: NoteFile) -> None:
         """Spare the next read from parsing what was just written, if the file still has those bytes."""
@@ -61,12 +77,19 @@ class NoteStorage:
             snapshot = self.snapshot()
             self.history.record(self._unrecorded(snapshot))
             revisions, answer = plan(snapshot)
-            self._save(snapshot, [revision.note for revision in revisions])
+            # A copied bullet gets an id of its own now, or it would take over the ref when its original goes.
+            notes = {note.ref: note for note in snapshot.copied_notes()} | {r.note.ref: r.note for r in revisions}
+            self._save(snapshot, list(notes.values()))
             self.history.record(revisions)
             return answer
 
         with self.store.lock("notes"):
             return retrying(attempt)
+
+    def separate_copies(self) -> None:
+        """Give each bullet that was copied to another file and reworded an id of its own. Any `change` does this."""
+        if self.snapshot().copied_notes():
+            self.change(lambda _: ([], None))
 
     def may_have_edits(self, reader: Reader) -> bool:
         """A guess that reads one event, for a process too short-lived to read the whole history."""
@@ -123,7 +146,8 @@ class NoteStorage:
             holders = snapshot.holders(note)
             is_current = note.state == "current"
             home = locations.note_path(note.project) if is_current else locations.retired_path(now())
-            home = next((path for path in holders if path.startswith(locations.RETIRED_NOTES) != is_current), home)
+            if home not in holders:
+                home = next((p for p in holders if p.startswith(locations.RETIRED_NOTES) != is_current), home)
             puts.setdefault(home, []).append(note)
             for path in holders - {home}:
                 drops.setdefault(path, []).append(note.ref)
@@ -134,15 +158,6 @@ class NoteStorage:
         for path in drops if is_swap else ():
             snapshot.write(path, [], drops[path])
 
-    def _report_damage(self, file: NoteFile) -> None:
-        for section in file.sections.values():
-            if "damaged" in section.fields:
-                report(
-                    self.store,
-                    f"The comment at {section.ref(file.path)} cannot be read, so its note counts as local. "
-                    "Correct the comment, or delete it to make this an ordinary typed note.",
-                )
-
 
 class Snapshot:
     """The notes at one moment. Each file is read when it is first needed, and writes are checked against that."""
@@ -151,8 +166,6 @@ class Snapshot:
         self._storage = storage
         self._files: dict[str, NoteFile | None] = {}
         self._errors: dict[str, EverlogError] = {}
-        self._clashes: dict[str, str] = {}
-        """By ref, what is wrong with a note that two files word differently. A change to it would lose one wording."""
 
     @cached_property
     def current(self) -> dict[str, Note]:
@@ -188,19 +201,50 @@ class Snapshot:
         """None if there is no such file, or it cannot be read, which is reported."""
         if path not in self._files:
             try:
-                self._files[path] = self._storage.file(path)
+                file = None if self._is_conflict_copy(path) else self._storage.file(path)
+                self._files[path] = self.note_file(file.page.document, file) if file and self._copied(path) else file
             except EverlogError as error:
                 self._files[path], self._errors[path] = None, error
                 report(self._storage.store, str(error))
         return self._files[path]
+
+    def page(self, document: Document) -> Page:
+        """Any Markdown document of the store, parsed with what the history and the other files say of its privacy."""
+        page = Page(document, None, self._storage.recorded_privacy, is_copy=self._is_conflict_copy(document.path))
+        report_problems(self._storage.store, page)
+        return page
+
+    def note_file(self, document: Document, earlier: NoteFile | None = None) -> NoteFile | None:
+        """The same for a file of notes. None for any other file, and for a conflict copy."""
+        if not locations.holds_notes(document.path) or self._is_conflict_copy(document.path):
+            return None
+        file = NoteFile(document, earlier, self._storage.recorded_privacy, self._copied(document.path))
+        report_problems(self._storage.store, file.page)
+        return file
+
+    def copied_notes(self) -> list[Note]:
+        """The notes whose bullets still have the id of the note that they were copied from."""
+        files = filter(None, (self.file(path) for path in self._current_paths if self._copied(path)))
+        return [
+            file.notes[ref]
+            for file in files
+            for ref, section in file.sections.items()
+            if f"note:{section.fields.get('id')}" in self._copied(file.path)
+        ]
+
+    def problems(self, document: Document) -> Iterator[str]:
+        """What is wrong with a document of the store, each with its remedy."""
+        if locations.is_markdown(document.path):
+            yield from self.page(document).problems()
+            yield from (problem for path, problem in self._sharing.problems.items() if path == document.path)
+        elif locations.is_conflict_copy(document.path):
+            yield conflict_copy_problem(document.path)
 
     def can_read(self, project: str | None) -> bool:
         return locations.note_path(project) not in self._errors
 
     def holders(self, note: Note) -> set[str]:
         """The files that have a version of `note`."""
-        if note.ref in self._clashes:
-            raise EverlogError(self._clashes[note.ref])
         is_new = note.state == "current" and note.ref not in self._storage.history.known().notes
         paths = self._current_paths + ([] if is_new else self._retired_paths)
         return {path for path in paths if (file := self.file(path)) and note.ref in file.notes}
@@ -209,24 +253,44 @@ class Snapshot:
         old = self.file(path)
         if path in self._errors:
             raise self._errors[path]
-        data = (old or NoteFile(Document(path, b"", now()))).changed(put, drop)
-        new = NoteFile(Document(path, data, now()), old)
-        refs = {note.ref for note in put}
-        if not refs <= new.notes.keys() or len(new.notes) < len(refs.union(old.notes if old else ()).difference(drop)):
-            raise EverlogError(
-                f"This change would hide a note in {path}, behind a code fence or an HTML block that is not closed, "
-                "or a deep indent. Correct that and try again."
-            )
-        self._storage.store.write(path, data, expected=old.page.document.data if old else None)
+        new = (old or NoteFile(Document(path, b"", now()), None, self._storage.recorded_privacy)).changed(put, drop)
+        self._storage.store.write(path, new.page.document.data, expected=old.page.document.data if old else None)
         self._files[path] = new
-        self._storage.keep(new)
+        if not self._copied(path):
+            self._storage.keep(new)
+
+    @cached_property
+    def _stamps(self) -> dict[str, str | None]:
+        """Of the global file and each project's."""
+        store = self._storage.store
+        projects = sorted(store.documents(locations.PROJECTS).items())
+        stamps = {locations.GLOBAL_NOTES: store.stamp(locations.GLOBAL_NOTES)}
+        return stamps | {path: stamp for path, stamp in projects if locations.holds_notes(path)}
 
     @cached_property
     def _current_paths(self) -> list[str]:
-        return [
-            locations.GLOBAL_NOTES,
-            *sorted(filter(locations.holds_notes, self._storage.store.documents(locations.PROJECTS))),
-        ]
+        return [path for path in self._stamps if not self._is_conflict_copy(path)]
+
+    def _refs_in(self, path: str) -> frozenset[str]:
+        return self._storage.refs_in(path, self._stamps.get(path) or self._storage.store.stamp(path))
+
+    def _is_conflict_copy(self, path: str) -> bool:
+        original = locations.possible_original(path)
+        is_copy = locations.is_conflict_copy(path) or bool(original and self._refs_in(path) & self._refs_in(original))
+        if is_copy:
+            report(self._storage.store, conflict_copy_problem(path))
+        return is_copy
+
+    def _copied(self, path: str) -> set[str]:
+        return self._sharing.reworded.get(path, set())
+
+    @cached_property
+    def _sharing(self) -> copies.Sharing:
+        refs = {path: self._refs_in(path) for path in self._current_paths} if len(self._current_paths) > 1 else {}
+        sharing = copies.find(refs, self._storage.file, lambda: self._storage.history.known().notes)
+        for problem in sharing.problems.values():
+            report(self._storage.store, problem)
+        return sharing
 
     @cached_property
     def _retired_paths(self) -> list[str]:
@@ -234,16 +298,9 @@ class Snapshot:
 
     def _notes(self, paths: Iterable[str]) -> dict[str, Note]:
         notes: dict[str, Note] = {}
-        for path in paths:
-            if file := self.file(path):
-                for ref in notes.keys() & file.notes.keys():
-                    if notes[ref].text != file.notes[ref].text:
-                        self._clashes[ref] = (
-                            f"The note at {file.sections[ref].ref(path)} has the id of a note in another file. "
-                            "Delete the comment of the one that is a copy, which makes it a note of its own."
-                        )
-                        report(self._storage.store, self._clashes[ref])
-                notes |= file.notes
+        for file in filter(None, map(self.file, paths)):
+            is_elsewhere = notes.keys() & self._sharing.identical.get(file.path, ())
+            notes |= file.notes | {ref: notes[ref] for ref in is_elsewhere} if is_elsewhere else file.notes
         return notes
 
 

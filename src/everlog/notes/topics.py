@@ -9,10 +9,11 @@ from everlog.core.masking import mask
 from everlog.core.visibility import Reader, strictest
 from everlog.log.space_logs import history_log
 from everlog.notes import locations
-from everlog.notes.documents import read_page, retrying
+from everlog.notes.documents import read_page, report_problems, retrying
 from everlog.notes.history import file_event
 from everlog.notes.markdown.bullets import defused
-from everlog.notes.markdown.outline import declared_privacy, line_ending, split_lines, with_privacy
+from everlog.notes.markdown.frontmatter import declared_privacy, with_privacy
+from everlog.notes.markdown.lines import line_ending, split_lines
 from everlog.notes.markdown.page import Page
 from everlog.store import ARCHIVE, Store
 
@@ -135,7 +136,8 @@ class Topics:
         return page
 
     def _sees(self, page: Page) -> bool:
-        return self._reader.may_see(page.privacy) and all(each.is_visible(self._reader) for each in page.sections)
+        report_problems(self._store, page)
+        return self._reader.may_see(page.privacy) and len(page.visible_lines(self._reader)) == len(page.lines)
 
     def _checked(self, path: str) -> str:
         real = self._store.resolve(path)

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import get_args
 
 from everlog.core.errors import EverlogError, check_flag
@@ -72,6 +72,8 @@ def remember(storage: NoteStorage, text: str, draft: Draft, reader: Reader, auth
         for old in rivals:
             if old is not same:
                 rules.check_may_change(old, reader, author)
+        if draft.at is None:
+            new = replace(new, at=_in_order(new.at, rivals, beside, storage))
         is_backdated = any(note.said > new.at for note in rivals)
         revisions = rules.settle(new, rivals, same, _earlier(notes, new, reader) if is_backdated else [])
         return revisions, _answer(revisions, visible, reader)
@@ -111,6 +113,7 @@ def restore(storage: NoteStorage, ref: str, reader: Reader, author: Author) -> N
         if author == "agent" and (rivals or old.state == "deleted"):
             raise EverlogError(f"{ref} was replaced or deleted, so only the user can restore it. Ask them to.")
         rules.check_may_change(old, reader, author)
+        at = _in_order(at, rivals, (note for note in visible if note.place == old.place), storage)
         pinned = any(each.pinned for each in (old, *rivals))
         note = replace(old, state="current", until=None, replaced_by=None, cause=None, pinned=pinned)
         revisions = [Revision("restored", replace(note, repeated=at) if rivals else note, author, at)]
@@ -143,6 +146,12 @@ def edit(
 
     storage.snapshot().find(ref, reader)
     return storage.change(plan)
+
+
+def _in_order(at: datetime, rivals: Iterable[Note], beside: Iterable[Note], storage: NoteStorage) -> datetime:
+    """A time after the `rivals` and the notes `beside` it, except for those that a caller dated in the future."""
+    latest = storage.history.known().written + timedelta(minutes=1)
+    return rules.in_order(at, now(), [*rivals, *(note for note in beside if note.said <= latest)])
 
 
 def _keys_agree(old: Note, new: Note) -> bool:

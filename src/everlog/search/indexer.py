@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 from everlog import formats
 from everlog.core.errors import EverlogError
@@ -20,6 +21,9 @@ from everlog.search.index.base import LOCK_TIMEOUT, Passage
 from everlog.search.index.interface import Index, Transaction
 from everlog.search.passages import DETAIL_TERM, attributes_of, pieces, terms_of
 from everlog.store import SESSIONS, Store, report
+
+if TYPE_CHECKING:
+    from everlog.notes.storage import Snapshot
 
 Progress = Callable[[str, int, int], None]
 """Is told what is being done, how much of it is done, and how much there is."""
@@ -64,6 +68,8 @@ class Slot:
 class Batch:
     def __init__(self, index: Transaction) -> None:
         self.index = index
+        self.notes: Snapshot | None = None
+        """Made when the first document needs it, and shared by the rest."""
         self._counters = {"ids": 0, "groups": 0} | index.metadata("counters")
         self._work = 0
         self._added: list[Passage] = []
@@ -189,7 +195,9 @@ def _index_source(store: Store, batch: Batch, name: str, stamp: str | None, dead
 
 def _index_document(store: Store, batch: Batch, name: str, deadline: float) -> bool:
     from everlog.notes.entries import entries  # Imported late: a hook with no changed file cannot spare the import.
+    from everlog.notes.storage import NoteStorage
 
+    batch.notes = batch.notes or NoteStorage(store).snapshot()
     path = name.removeprefix(_FILES)
     stamp = store.stamp(path)
     found: list[Entry] = []
@@ -197,7 +205,7 @@ def _index_document(store: Store, batch: Batch, name: str, deadline: float) -> b
         if document := stamp and store.document(path):
             if time.monotonic() + len(document.data) / _CHARACTERS_A_SECOND > deadline:
                 return False
-            found = entries(document)
+            found = entries(document, batch.notes)
     except EverlogError as error:
         report(store, f"Search skips a file. {error}")
     group = batch.index.metadata(name).get("group") or batch.new_group()

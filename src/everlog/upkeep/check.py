@@ -12,7 +12,7 @@ from everlog.log.events import Compaction, Injection, decode
 from everlog.log.session_log import SessionLog
 from everlog.notes import locations, state
 from everlog.notes.history import History
-from everlog.notes.markdown.page import Page
+from everlog.notes.storage import NoteStorage, Snapshot
 from everlog.space import Space
 from everlog.store import HISTORY, SESSIONS, Store
 from everlog.upkeep.overview import known_problems
@@ -34,9 +34,10 @@ def check(space: Space) -> list[str]:
     for log in store.changes().logs:
         with reading():
             faults += _log_faults(store, log)
+    notes = NoteStorage(store).snapshot()
     for path in sorted(store.documents()):
         with reading():
-            faults += _document_faults(store, path)
+            faults += _document_faults(store, path, notes)
     faults += known_problems(store)
     with reading():
         space.searcher.sync(vectors=False)
@@ -61,15 +62,12 @@ def _log_faults(store: Store, log: str) -> Iterator[str]:
             Window(session, PartFactory.of(session, settings, len), session.head())
 
 
-def _document_faults(store: Store, path: str) -> Iterator[str]:
+def _document_faults(store: Store, path: str, notes: Snapshot) -> Iterator[str]:
     is_state = state.privacy_of(path) is not None
-    document = store.document(path) if locations.is_markdown(path) or is_state else None
-    if document and locations.is_markdown(path):
-        for section in Page(document).sections:
-            if "damaged" in section.fields:
-                yield f"{section.ref(path)} has a damaged everlog comment, so it counts as local. Mend or delete that."
-    elif document:
-        try:
-            json.loads(document.text)
-        except (ValueError, RecursionError) as error:
-            yield f"{path} is not valid JSON: {error}. Correct it."
+    if (locations.is_markdown(path) or is_state) and (document := store.document(path)):
+        yield from notes.problems(document)
+        if not locations.is_markdown(path):
+            try:
+                json.loads(document.text)
+            except (ValueError, RecursionError) as error:
+                yield f"{path} is not valid JSON: {error}. Correct it."

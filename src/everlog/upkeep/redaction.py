@@ -12,7 +12,8 @@ from everlog.log.space_logs import (
 )
 from everlog.notes import locations
 from everlog.notes.markdown.bullets import bullet_text, write_bullet
-from everlog.notes.markdown.outline import declared_privacy, line_ending, split_lines, with_privacy
+from everlog.notes.markdown.frontmatter import declared_privacy, with_privacy
+from everlog.notes.markdown.lines import line_ending, split_lines
 from everlog.notes.markdown.page import Page, Section
 
 _NOTE_TEXTS = ("why", "quote", "key", "cause", "heading")

@@ -83,11 +83,11 @@ class Consolidation:
         for file in notes.current_files() if cap else ():
             staying = [note for ref, note in file.notes.items() if ref not in gone]
             loose = {note.ref for note in staying if not decay.is_protected(note)}
-            fixed = len(file.changed([], loose.union(gone)))
+            fixed = file.size_without(loose.union(gone))
             # A person's own prose may fill the file, and must not push out every note.
-            excess = len(file.changed([], gone)) - max(cap, fixed + cap // 4)
+            excess = file.size_without(gone) - max(cap, fixed + cap // 4)
             gone |= {note.ref: note for note in decay.overflow(staying, excess, file.path, uses, self.now)}
-            if len(file.changed([], gone)) > cap:
+            if file.size_without(gone) > cap:
                 warnings.append(
                     f"{file.path} is over its cap of {self.settings.file_kilobytes} KB, and most of it is "
                     "pinned, typed by hand or protected by a tag. Shorten it, or raise notes.file_kilobytes."
@@ -151,8 +151,9 @@ class Consolidation:
 # Undoes the retirement of a file or of a session.
 
 
-def restore_file(store: Store, path: str, reader: Reader, author: Author) -> Change:
-    document, _ = lookup.find_file(store, ARCHIVE + path.removeprefix(ARCHIVE), reader)
+def restore_file(storage: NoteStorage, path: str, reader: Reader, author: Author) -> Change:
+    store = storage.store
+    document, _ = lookup.find_file(store, ARCHIVE + path.removeprefix(ARCHIVE), storage.snapshot(), reader)
     original = document.path.removeprefix(ARCHIVE)
     if not (locations.day_of(original) or original.startswith(locations.TOPICS)):
         raise EverlogError(f"{path} is not a journal or topic file. Restore a note by its own ref.")

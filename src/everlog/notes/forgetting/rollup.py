@@ -17,7 +17,7 @@ from everlog.notes.entries import section_entry
 from everlog.notes.forgetting.decay import PROTECTED_TAGS
 from everlog.notes.links import file_of
 from everlog.notes.markdown.bullets import storable, write_bullet
-from everlog.notes.markdown.outline import front_matter_end
+from everlog.notes.markdown.frontmatter import front_matter_end
 from everlog.notes.markdown.page import Page, Section
 from everlog.notes.note import Summarise
 from everlog.store import ARCHIVE, Store

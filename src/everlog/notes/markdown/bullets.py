@@ -4,6 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any, get_args
 
 from everlog.core.errors import EverlogError
@@ -11,7 +13,7 @@ from everlog.core.escaping import encodable
 from everlog.core.masking import mask
 from everlog.core.records import Json, Origin
 from everlog.core.visibility import LEVELS
-from everlog.notes.markdown.outline import BULLET
+from everlog.notes.markdown.lines import BULLET
 from everlog.notes.note import LINK_KINDS, NoteKind, NoteState
 
 MARK = "<!-- everlog"
@@ -21,12 +23,19 @@ DAMAGED: Json = {"privacy": "local", "damaged": True}
 _RESPACED = r"(?i:everlog)(?=\s*\{)"
 _COMMENT = re.compile(rf" ?<!--(?:(?: everlog\b|[^\S\r\n]*{_RESPACED})([^<>\r\n]*)(>?)|(?=\s+{_RESPACED}))")
 """However an editor has spaced it. One that was wrapped or cut lacks its `>`."""
+_REMNANT = re.compile(
+    r"""(?i:everlog)\s*\\?\{|(?:["'“”’;\]]|true)\\?\}\s*\\?[-–—]+(?:>|&gt;)|\S <!-{0,2} ?[everlog]{0,6}\s*$""", re.M
+)
+"""What is left of a comment whose opening was deleted, escaped, misspelt or cut short."""
 _OUR_OPENER = re.compile(r"<(?=!--\s*everlog)", re.I)
 _OPENER = re.compile(r"<(\\*!--)")
 _ESCAPED_OPENER = re.compile(r"<\\(\\*!--)")
 _ID = re.compile(r"[a-z0-9]{1,40}")
+_ID_FIELD = re.compile(r'"id": ?"([a-z0-9]{1,40})"')
 _TIMES = ("at", "repeated", "until")
 _TEXTS = ("key", "why", "source", "quote", "session", "agent", "project", "replaced_by", "cause", "heading", "flush")
+_ACCESS = ("privacy", "agent", "session", "project")
+"""The fields that limit who is shown the text."""
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "privacy": LEVELS,
     "kind": get_args(NoteKind),
@@ -94,20 +103,46 @@ def has_comment(text: str) -> bool:
     return "<!--" in text and _COMMENT.search(text) is not None
 
 
+def ids_in(text: str) -> list[str]:
+    """The ids in the comments of `text`, and perhaps a few more that only look like one."""
+    return _ID_FIELD.findall(text)
+
+
+def has_remnant(text: str) -> bool:
+    return _REMNANT.search(text) is not None
+
+
+@lru_cache(maxsize=1024)
+def resembles(word: str, wanted: str) -> bool:
+    """Whether `word` is `wanted`, but for case and a slip of the keyboard."""
+    return bool(get_close_matches(word.casefold(), [wanted], cutoff=0.8))
+
+
 def _fields(source: str) -> Json:
     try:
-        fields = json.loads(source.removesuffix("--"))
-        return with_times(fields) if all(_is_sound(name, value) for name, value in fields.items()) else DAMAGED
+        fields = _DECODER.decode(source.removesuffix("--"))
+        lacks_privacy = "at" in fields and "privacy" not in fields  # everlog always writes both.
+        is_valid = all(_is_valid(name, value) for name, value in fields.items()) and not lacks_privacy
+        return with_times(fields or {"privacy": "private"}) if is_valid else DAMAGED
     except (ValueError, TypeError, AttributeError, OverflowError, OSError, RecursionError):
         return DAMAGED
+
+
+def _without_duplicates(pairs: list[tuple[str, Any]]) -> Json:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("A field is given twice.")
+    return fields
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_duplicates)
 
 
 def with_times(fields: Json) -> Json:
     return fields | {name: datetime.fromisoformat(fields[name]).astimezone(UTC) for name in _TIMES if name in fields}
 
 
-def _is_sound(name: str, value: Any) -> bool:
-    """Unknown names pass: a later version may have written them."""
+def _is_valid(name: str, value: Any) -> bool:
+    """An unknown name passes, since a later version may have written it, unless it looks like a misspelt limit."""
     if name in _CHOICES:
         return value in _CHOICES[name]
     if name == "id":
@@ -116,4 +151,6 @@ def _is_sound(name: str, value: Any) -> bool:
         return isinstance(value, list) and all(isinstance(tag, str) for tag in value)
     if name == "links":
         return all(kind in LINK_KINDS and isinstance(ref, str) for kind, ref in value)
-    return name not in _TEXTS or isinstance(value, str)
+    if name in _TEXTS or name in _TIMES:
+        return isinstance(value, str)
+    return not any(resembles(name.strip(), each) for each in (*_ACCESS, "private"))

@@ -2,16 +2,18 @@
 
 import codecs
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from everlog.core.errors import EverlogError
 from everlog.core.records import Document, Json
 from everlog.notes import locations
 from everlog.notes.markdown.bullets import write_bullet
-from everlog.notes.markdown.outline import BULLET, line_ending
-from everlog.notes.markdown.page import Page, Section
+from everlog.notes.markdown.frontmatter import front_matter_end
+from everlog.notes.markdown.lines import BULLET, line_ending
+from everlog.notes.markdown.page import Page, RecordedPrivacy, Section
 from everlog.notes.note import Link, Note
 
 _PLAIN_FIELDS = (
@@ -22,11 +24,23 @@ _DEFAULTS = {"author": "user", "confidence": "stated", "state": "current"}
 _ONLY_RETIRED = ("project", "state", "until", "replaced_by", "cause", "heading")
 """While a note is current, the file that it is in says these."""
 
+_FILLERS = ("", "\n", "\n-\n")
+"""What to leave in place of a dropped bullet, tried in turn: nothing, a blank line, an empty bullet."""
+
 
 class NoteFile:
-    def __init__(self, document: Document, earlier: "NoteFile | None" = None) -> None:
-        self.page: Page = Page(document, earlier.page if earlier else None)
+    """`copies` are the refs whose bullets were copied here from another file, where the originals still are."""
+
+    def __init__(
+        self,
+        document: Document,
+        earlier: "NoteFile | None" = None,
+        recorded: RecordedPrivacy | None = None,
+        copies: Collection[str] = (),
+    ) -> None:
+        self.page: Page = Page(document, earlier.page if earlier else None, recorded)
         self.path = document.path
+        self._copies = copies
         self._project = locations.project_of(self.path)
         self._is_archive = self.path.startswith(locations.RETIRED_NOTES)
         self.notes: dict[str, Note] = {}
@@ -35,18 +49,52 @@ class NoteFile:
             ref = self._ref(section)
             self.sections[ref] = section
             known = earlier.sections.get(ref) if earlier else None
-            is_same = known and known.fields is section.fields and known.context == section.context
-            is_kept = is_same and "at" in section.fields
+            is_same = known and known.fields is section.fields and "at" in section.fields
+            is_kept = is_same and known and (known.context, known.privacy) == (section.context, section.privacy)
             self.notes[ref] = earlier.notes[ref] if earlier and is_kept else self._note(ref, section, at)
 
-    def changed(self, put: Sequence[Note], drop: Collection[str]) -> bytes:
-        """The file with each of `put` in its own place or a new one, and without the refs in `drop`."""
+    def changed(self, put: Sequence[Note], drop: Collection[str], *, is_erasing: bool = False) -> "NoteFile":
+        """The file with each of `put` in its own place or a new one, and without the refs in `drop`.
+
+        Markdown is not local: a change to one line can hide or join others. So the result is parsed again, and a
+        change that disturbs another note is refused, unless it `is_erasing`: then the text has to go regardless.
+        """
+        touched = {*drop, *(note.ref for note in put)}
+        put = [*put, *self._duplicates(touched)]
+        touched.update(note.ref for note in put)
+        for filler in _FILLERS:
+            data = self._rewritten(put, drop, filler, is_erasing)
+            new = NoteFile(replace(self.page.document, data=data), self, self.page.recorded, self._copies)
+            is_intact = new._meaning(touched) == self._meaning(touched) and all(n.ref in new.notes for n in put)
+            if is_intact or (is_erasing and filler == _FILLERS[-1]):
+                return new
+        raise EverlogError(
+            f"This change would hide a note in {self.path}, behind a code fence or an HTML block that is not closed, "
+            "or a deep indent. Correct that and try again."
+        )
+
+    def size_without(self, refs: Collection[str]) -> int:
+        """About how many bytes the file would have without these notes."""
+        sections = (self.sections[ref] for ref in refs if ref in self.sections)
+        return len(self.page.document.data) - sum(
+            len("".join(self.page.lines[s.start : s.end]).encode()) for s in sections
+        )
+
+    def _meaning(self, skipped: Collection[str]) -> object:
+        """What a change to the `skipped` notes must leave as it is."""
+        notes = Counter((n.text, n.place, n.privacy) for ref, n in self.notes.items() if ref not in skipped)
+        return notes, self.page.privacy, front_matter_end(self.page.content)
+
+    def _rewritten(self, put: Sequence[Note], drop: Collection[str], filler: str, is_erasing: bool) -> bytes:
         lines, newline = [*self.page.lines, ""], line_ending("".join(self.page.lines[:1]))
-        put = [*put, *self._twins({*drop, *(note.ref for note in put)})]
-        bullets = dict.fromkeys(drop, "") | {note.ref: bullet_of(note).replace("\n", newline) for note in put}
-        for ref, bullet in bullets.items():
-            if section := self.sections.get(ref):
-                lines[section.start : section.end] = [bullet] + [""] * (section.end - section.start - 1)
+        bullets = dict.fromkeys(drop, filler) | {note.ref: bullet_of(note) for note in put}
+        conflict = self.page.conflict.base.union(self.page.conflict.markers)
+        for ref in bullets.keys() & self.sections.keys():
+            section = self.sections[ref]
+            for number in set(range(section.start, section.end)) - conflict:
+                lines[number] = bullets[ref].replace("\n", newline) if number == section.start else ""
+        if is_erasing and bullets:
+            lines = ["" if number in self.page.conflict.base else line for number, line in enumerate(lines)]
         for gap in [each.end for each in self.page.sections if not each.is_bullet and not lines[each.end]]:
             after = next((lines[n] for n in range(gap, len(lines)) if lines[n]), "")
             if after.strip() and not after.startswith(("- ", "* ", "+ ")):
@@ -54,7 +102,7 @@ class NoteFile:
         added: dict[int, list[str]] = defaultdict(list)
         for note in {note.ref: note for note in put if note.ref not in self.sections}.values():
             at, before = self._place_for(note)
-            added[at].append(before.replace("\n", newline) + bullets[note.ref])
+            added[at].append((before + bullets[note.ref]).replace("\n", newline))
         for at, new in added.items():
             is_ended = at == 0 or lines[at - 1].endswith(("\n", "\r")) or not lines[at - 1]
             is_apart = not lines[at].strip() or BULLET.match(lines[at])  # Or the next line would join the bullet.
@@ -73,7 +121,7 @@ class NoteFile:
             return end, f"\n{'##' if self.page.has_one_title else '#'} {note.heading}\n\n"
         return sections[0].start if sections else end, ""
 
-    def _twins(self, refs: Collection[str]) -> list[Note]:
+    def _duplicates(self, refs: Collection[str]) -> list[Note]:
         """The notes with the same words, or a copy of the same id. They need ids now, or one would take over a ref."""
         words = {_words(self.notes[ref].text) for ref in refs if ref in self.notes}
         typed = (note for note in self.notes.values() if note.typed and note.ref not in refs) if words else ()
@@ -92,7 +140,7 @@ class NoteFile:
         """A typed note, or a pasted copy of another, is named for its words: reading must not change the file."""
         ref = f"note:{section.fields['id']}" if "id" in section.fields else None
         copy = 0
-        while ref is None or ref in self.notes:
+        while ref is None or ref in self.notes or ref in self._copies:
             name = f"{self.path} {_words(section.text)} {section.start if copy > 1 else copy}"
             ref, copy = f"note:t{zlib.crc32(name.encode()):08x}{'x' * max(0, copy - 2)}", copy + 1
         return ref

@@ -6,20 +6,15 @@ from functools import cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from everlog.core.records import Privacy
-from everlog.core.visibility import LEVELS, strictest
+from everlog.notes.markdown.frontmatter import front_matter_end
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
-BULLET = re.compile(r"[ \t]*(?:[-*+]|\d{1,9}[.)])(?:[ \t\xa0]+|$)")
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _HEADING = re.compile(r" {0,3}(#{1,6})(?:\s|$)")
 _PLAIN_START = re.compile(r"- (?![-\s])|#{1,6} ")
 _PLAIN_REST = re.compile(r"\s*$|  (?!\s*(?:```|~~~))")
-_FIELD = re.compile(r"""["']?\w[\w -]{0,80}["']?:""")
-_PRIVACY = re.compile(r"""\s{0,8}["']?privacy["']?\s{0,8}:[\s"']{0,20}(\w*)""", re.I)
 _KINDS: dict[str, "BlockKind"] = {"heading_open": "heading", "list_item_open": "item"}
 
 BlockKind = Literal["heading", "item", "other"]
@@ -31,62 +26,6 @@ class Block(NamedTuple):
     kind: BlockKind
     start: int
     end: int
-
-
-def split_lines(text: str) -> list[str]:
-    """The lines as an editor numbers them, each with its own ending."""
-    return _LINE.findall(text) if "\r" in text else _with_endings(text.split("\n"))
-
-
-def _with_endings(lines: list[str]) -> list[str]:
-    return [line + "\n" for line in lines[:-1]] + ([lines[-1]] if lines[-1] else [])
-
-
-def line_ending(text: str) -> str:
-    return "\r\n" if "\r\n" in text else "\n"
-
-
-def front_matter_end(lines: Sequence[str]) -> int:
-    """How many lines the front matter takes. If it was never closed, it stops where its fields do."""
-    if not lines or lines[0].rstrip() != "---":
-        return 0
-    closing = next((n for n in range(1, len(lines)) if lines[n].rstrip() in ("---", "...")), None)
-    if closing and (closing == 1 or any(map(_FIELD.match, lines[1:closing]))):
-        return closing + 1
-    return next((n for n in range(1, len(lines)) if not _FIELD.match(lines[n])), len(lines))
-
-
-def declared_privacy(lines: Sequence[str]) -> Privacy | None:
-    """Read without YAML, so that a slip elsewhere in the front matter cannot expose a file. A typo means local."""
-    words = [found[1].lower() for line in lines[: front_matter_end(lines)] if (found := _PRIVACY.match(line))]
-    return strictest(*(word if word in LEVELS else "local" for word in words)) if words else None
-
-
-def with_privacy(text: str, level: Privacy) -> str:
-    """`text` with front matter that declares `level`, unless it has that level already."""
-    lines, newline = split_lines(text), line_ending(text)
-    if (declared_privacy(lines) or "private") == level:
-        return text
-    field, end = f"privacy: {level}{newline}", front_matter_end(lines)
-    if not end:
-        return f"---{newline}{field}---{newline}{text}"
-    others = [line for line in lines[1:end] if not _PRIVACY.match(line)]
-    return "".join([f"---{newline}", field, *others, *lines[end:]])
-
-
-def aliases(lines: Sequence[str]) -> list[str]:
-    """The other names that the front matter gives a file. Broken YAML gives none."""
-    source = "".join(lines[1 : front_matter_end(lines) or 1])
-    if "alias" not in source:
-        return []
-    import yaml
-
-    try:
-        fields = next(yaml.load_all(source, yaml.BaseLoader))
-    except (yaml.YAMLError, RecursionError):
-        return []
-    names = fields.get("aliases", fields.get("alias")) if isinstance(fields, dict) else None
-    return [name for name in (names if isinstance(names, list) else [names]) if isinstance(name, str)]
 
 
 def heading_of(lines: Sequence[str], block: Block) -> tuple[int, str]:

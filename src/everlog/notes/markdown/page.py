@@ -1,19 +1,31 @@
 """A Markdown document as sections, each with its own privacy."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from everlog.core.records import Document, Json, Privacy
 from everlog.core.visibility import Reader, strictest
 from everlog.notes import locations
-from everlog.notes.markdown.bullets import bullet_text, comments, has_comment, without_comments
-from everlog.notes.markdown.outline import BULLET, Block, blocks, declared_privacy, heading_of, split_lines
+from everlog.notes.markdown.bullets import DAMAGED, bullet_text, comments, has_comment, has_remnant, without_comments
+from everlog.notes.markdown.frontmatter import declarations, declared_privacy, privacy_of
+from everlog.notes.markdown.lines import BULLET, find_conflict, split_lines
+from everlog.notes.markdown.outline import Block, blocks, heading_of
+from everlog.notes.similarity import plain
 
 _CLOCK = re.compile(r"\A(?:\d{4}-\d\d-\d\d )?\d\d:\d\d ")
 _LEAD_IN = re.compile(r".*[:：][*_]*|(\*\*|__).*\1")
 _HASHTAG = re.compile(r"(?<!\S)#([^\W\d][\w-]*)")
+
+_PLAIN_COMMENT = '<!-- everlog {"privacy":"private"} -->'
+_LOST: Json = DAMAGED | {"lost": True}
+"""Stands for a comment that was deleted from a note that it kept hidden."""
+
+RecordedPrivacy = Callable[[], Mapping[str, Privacy]]
+"""Reads from the history the privacy of each note that had a comment, by its `plain` text."""
 
 
 class Section(NamedTuple):
@@ -52,71 +64,166 @@ class Section(NamedTuple):
 
 
 class Page:
-    """A document, read. `earlier` is another version of it, whose unchanged bullets need no second reading."""
+    """A parsed Markdown document. Whatever is wrong with its privacy markings hides more, and is in `problems`.
 
-    def __init__(self, document: Document, earlier: "Page | None" = None) -> None:
+    `earlier` is another version of the document, whose unchanged bullets need not be parsed again. With `recorded`,
+    a note stays hidden after its comment was deleted. `is_copy` marks a conflict copy that its name does not give away.
+    """
+
+    def __init__(
+        self,
+        document: Document,
+        earlier: "Page | None" = None,
+        recorded: RecordedPrivacy | None = None,
+        *,
+        is_copy: bool = False,
+    ) -> None:
         self.document = document
         self.path = document.path
         self.lines = split_lines(document.text)
-        self._declared = declared_privacy(self.lines)
+        self.conflict = find_conflict(self.lines)
+        blanked = self.conflict.base.union(self.conflict.markers)
+        self.content = ["\n" if n in blanked else line for n, line in enumerate(self.lines)] if blanked else self.lines
+        """`lines`, with a blank line for each one that a merge conflict added."""
+        self.recorded = recorded
+        self._recorded = cache(recorded or dict)
+        self._is_copy = is_copy or locations.is_conflict_copy(self.path)
+        self._declarations = declarations(self.lines)
+        self._declared = "local" if self._is_copy else privacy_of(self._declarations)
         self.privacy: Privacy = self._declared or "private"
         self._is_journal = locations.is_journal(self.path)
         self._holds_notes = locations.holds_notes(self.path)
-        self._bullets: dict[str, tuple[str, Json, Privacy]] = {}
-        is_alike = earlier is not None and earlier._declared == self._declared
-        found = blocks(self.lines)
-        self.has_one_title = sum(heading_of(self.lines, b)[0] == 1 for b in found if b.kind == "heading") <= 1
-        """Then that heading names the file, and says nothing about what stands under another."""
-        self.sections = list(self._sections(found, earlier._bullets if earlier and is_alike else {}))
+        self._bullets: dict[str, tuple[str, Json]] = {}
+        found = blocks(self.content)
+        self.has_one_title = sum(heading_of(self.content, b)[0] == 1 for b in found if b.kind == "heading") <= 1
+        """If so, the level-1 heading names the file, and is left out of the context of deeper sections."""
+        self.sections = list(self._sections(found, earlier._bullets if earlier else {}))
+        if self.conflict.markers:
+            self.sections = _strictest_of_each_id(self.sections)
 
-    def _sections(self, found: list[Block], known: dict[str, tuple[str, Json, Privacy]]) -> Iterator[Section]:
+    def visible_lines(self, reader: Reader) -> list[int]:
+        """The numbers, from 0, of the lines that `reader` may see."""
+        sections = [(each.is_visible(reader), range(each.start, each.end)) for each in self.sections]
+        shown = set(range(len(self.lines))) if reader.may_see(self.privacy) else set()
+        shown.update(*(numbers for is_visible, numbers in sections if is_visible))
+        shown.difference_update(*(numbers for is_visible, numbers in sections if not is_visible))
+        return sorted(shown if reader.is_person else shown - self.conflict.base)
+
+    def problems(self) -> Iterator[str]:
+        """What is wrong with the file, each with its effect and remedy. None of the file's text is quoted."""
+        if self._is_copy:
+            yield conflict_copy_problem(self.path)
+            return
+        if self.conflict.markers:
+            yield (
+                f"{self.path}:{self.conflict.markers[0] + 1} has the markers of a git merge conflict, so both sides "
+                "are read. Keep the lines that you want, and delete the markers."
+            )
+        if number := next((each.line + 1 for each in self._declarations if not each.is_well_formed), None):
+            yield (
+                f"The privacy at {self.path}:{number} is misspelt, out of place or given twice, so the file counts as "
+                f"{self.privacy}. Begin the file with the three lines `---`, `privacy: LEVEL` and `---`, where LEVEL "
+                "is local, private or shared, and delete any other such line."
+            )
+        for section in self.sections:
+            if "lost" in section.fields:
+                yield (
+                    f"The note at {section.ref(self.path)} has lost the everlog comment that limited who sees it, so "
+                    f"it counts as local. Put the comment back, or end its line with {_PLAIN_COMMENT}."
+                )
+            elif "damaged" in section.fields:
+                yield (
+                    f"{section.ref(self.path)} has a damaged everlog comment, so it counts as local. "
+                    f"Correct the comment, or replace it with {_PLAIN_COMMENT}."
+                )
+            elif self._holds_notes and "id" in section.fields and not section.is_bullet:
+                yield (
+                    f"{section.ref(self.path)} has a note's everlog comment outside a bullet, so it is not a note. "
+                    "Begin its line with `- `, and close any code fence or HTML comment above it."
+                )
+
+    def _sections(self, found: list[Block], known: dict[str, tuple[str, Json]]) -> Iterator[Section]:
         above: dict[int, str] = {}
         run: list[Block] = []
         prose = Section(0, 0, "", False, {}, self.privacy, None)
-        for block in found:
-            is_bullet = block.kind == "item" and (
-                self._holds_notes or has_comment("".join(self.lines[block.start : block.end]))
+        is_commented = False
+        for block, following in zip(found, [*found[1:], None], strict=False):
+            source = "".join(self.content[block.start : block.end])
+            # The indented lines of a note that has lost its bullet are as hidden as its first line.
+            is_continued = is_commented and source[0] in " \t" and not has_comment(source)
+            is_bullet = (
+                block.kind == "item" and not is_continued and (self._holds_notes or bool(self._comments(source)))
             )
-            if run and (is_bullet or block.kind == "heading"):
+            is_heading = block.kind == "heading" and not is_continued
+            is_commented = is_continued or (not is_bullet and bool(self._comments(source)))
+            if run and (is_bullet or is_heading):
                 yield (prose := self._prose(run, above))
                 run = []
-            if block.kind == "heading":
-                level, title = heading_of(self.lines, block)
-                above = {each: above[each] for each in above if each < level} | {level: without_comments(title)}
+            if is_heading:
+                level, title = heading_of(self.content, block)
+                above = {each: above[each] for each in above if each < level} | {level: "" if is_commented else title}
             if not is_bullet:
-                run.append(block)
+                run.append(block if is_heading else block._replace(kind="other"))
                 continue
-            for start, end in _own_bullets(self.lines, block):
-                source = "".join(self.lines[start:end])
-                text, fields, privacy = self._bullets[source] = known.get(source) or self._bullet(source, start, end)
+            for start, end in _own_bullets(self.content, block):
+                text, fields = self._bullet(start, end, known)
+                fields = fields or self._missing_comment(text, following)
+                privacy = self._privacy(fields, self._declared or "shared")
                 yield Section(start, end, text, True, fields, privacy, prose.heading, context=prose.context)
         if run:
             yield self._prose(run, above)
 
-    def _bullet(self, source: str, start: int, end: int) -> tuple[str, Json, Privacy]:
-        found, text = comments(source), bullet_text(self.lines[start:end])
-        if found and self._is_journal:
-            text = _CLOCK.sub("", text)
-        return text, found[0] if found else {}, self._privacy(found, self._declared)
+    def _bullet(self, start: int, end: int, known: dict[str, tuple[str, Json]]) -> tuple[str, Json]:
+        """A bullet's text, and the fields of its comment. With two comments, neither can be trusted."""
+        source = "".join(self.content[start:end])
+        if source not in known:
+            found, text = self._comments(source), bullet_text(self.content[start:end])
+            text = _CLOCK.sub("", text) if found and self._is_journal else text
+            self._bullets[source] = text, DAMAGED if len(found) > 1 else found[0] if found else {}
+        return self._bullets.setdefault(source, known.get(source, ("", {})))
+
+    def _missing_comment(self, text: str, following: Block | None) -> Json:
+        """The fields of a bullet that has no comment: none, unless it had one that was moved down or deleted."""
+        line = self.content[following.start] if following else ""
+        if line.lstrip().startswith("<!--") and has_comment(line):
+            return DAMAGED
+        level = self._recorded().get(plain(text.rstrip("<")))
+        return _LOST if level and strictest(level, self.privacy) != self.privacy else {}
 
     def _prose(self, run: Sequence[Block], above: dict[int, str]) -> Section:
-        """`above` holds the titles of the headings that it stands under, by level."""
+        """`above` holds the titles of the headings that the prose is under, by level."""
         start, end = run[0].start, run[-1].end
-        source = "".join(self.lines[start:end])
+        source = "".join(self.content[start:end])
         text = without_comments(source).replace("\r\n", "\n").rstrip()
-        # A note that lost its bullet in an editor still keeps its words from those it was kept from.
-        found = comments(source)
-        fields = next(({"agent": each["agent"]} for each in found if "agent" in each), {})
-        privacy, level = self._privacy(found, self.privacy), max(above) if run[0].kind == "heading" else 0
+        fields = _combined(self._comments(source))
+        privacy, level = self._privacy(fields, self.privacy), max(above) if run[0].kind == "heading" else 0
         titles = [title for at, title in above.items() if not (at == 1 and len(above) > 1 and self.has_one_title)]
-        last = self.lines[end - 1].strip()
-        lead_in = [last] if run[-1].kind != "heading" and not found and _LEAD_IN.fullmatch(last[-200:]) else []
+        last = self.content[end - 1].strip()
+        lead_in = [last] if run[-1].kind != "heading" and not fields and _LEAD_IN.fullmatch(last[-200:]) else []
         context = " > ".join(part[-200:] for part in [*titles, *lead_in] if part) or None
         return Section(start, end, text, False, fields, privacy, above[max(above)] if above else None, level, context)
 
-    def _privacy(self, found: Sequence[Json], limit: Privacy | None) -> Privacy:
-        levels = [fields.get("privacy", "private") for fields in found]
-        return strictest(*levels, limit or "shared") if levels else self.privacy
+    def _comments(self, source: str) -> list[Json]:
+        """Remnants count only in the files that everlog writes comments into. Elsewhere they are someone's text."""
+        return comments(source) or (
+            [DAMAGED] if (self._holds_notes or self._is_journal) and has_remnant(source) else []
+        )
+
+    def _privacy(self, fields: Json, limit: Privacy) -> Privacy:
+        return strictest(fields.get("privacy", "private"), limit) if fields else self.privacy
+
+
+def file_privacy(document: Document) -> Privacy:
+    """`Page.privacy`, without the cost of parsing the sections."""
+    is_copy = locations.is_conflict_copy(document.path)
+    return "local" if is_copy else declared_privacy(split_lines(document.text)) or "private"
+
+
+def conflict_copy_problem(path: str) -> str:
+    return (
+        f"{path} looks like a conflict copy from a sync program, so it counts as local and is not in effect. "
+        "Move what you need into the original, and delete the copy."
+    )
 
 
 def tags_of(text: str, given: Sequence[str]) -> tuple[str, ...]:
@@ -129,3 +236,21 @@ def _own_bullets(lines: Sequence[str], item: Block) -> Iterator[tuple[int, int]]
     """A nested list belongs to its parent, but a bullet with a comment of its own stands alone."""
     nested = [n for n in range(item.start + 1, item.end) if has_comment(lines[n]) and BULLET.match(lines[n])]
     return pairwise([item.start, *nested, item.end])
+
+
+def _combined(found: Sequence[Json]) -> Json:
+    """Who may see prose that holds comments, such as those of notes that lost their bullets in an editor."""
+    owners = {(fields.get("session"), fields.get("agent")) for fields in found}
+    if len(owners) > 1 or DAMAGED in found:
+        return DAMAGED
+    limits = {name: each[name] for each in found for name in ("id", "session", "agent") if name in each}
+    return limits | {"privacy": strictest(*(each.get("privacy", "private") for each in found))} if found else {}
+
+
+def _strictest_of_each_id(sections: list[Section]) -> list[Section]:
+    """Where the two sides of a merge disagree about who may see a note, both versions count as local."""
+    limits: dict[str | None, set[object]] = defaultdict(set)
+    for each in sections:
+        limits[each.fields.get("id")].add((each.privacy, each.fields.get("session"), each.fields.get("agent")))
+    disputed = {id for id, found in limits.items() if id and len(found) > 1}
+    return [each._replace(privacy="local") if each.fields.get("id") in disputed else each for each in sections]

@@ -90,10 +90,11 @@ def _file_member(document: Document) -> zipfile.ZipInfo:
 
 
 def _documents(store: Store, paths: list[str], reader: Reader, left_out: list[str]) -> Iterator[Document]:
+    notes = NoteStorage(store).snapshot()
     for path in paths:
         try:
             document = store.document(path)
-            if document and (seen := visible_part(document, reader)):
+            if document and (seen := visible_part(document, reader, notes.page)):
                 yield seen if reader.is_person else redact_document(seen, reader.shown)
         except EverlogError as error:
             left_out.append(str(error) if reader.is_person else "A file cannot be read. Run `everlog status --check`.")

@@ -24,8 +24,8 @@ from everlog.log.space_logs import (
 from everlog.notes import locations
 from everlog.notes.history import revision_in
 from everlog.notes.links import file_of
+from everlog.notes.markdown.lines import line_ending
 from everlog.notes.markdown.notefile import NoteFile
-from everlog.notes.markdown.outline import line_ending
 from everlog.notes.markdown.page import Page, Section
 from everlog.store import ARCHIVE
 from everlog.upkeep.erasing.target import Affected, Target
@@ -132,7 +132,7 @@ def _without_notes(affected: Affected, document: Document) -> Document:
     file = NoteFile(document)
     kept = (note for ref, note in file.notes.items() if ref not in affected.lost_notes)
     unquoted = [replace(n, quote=None) for n in kept if n.quote and affected.has_message_in(n.source or "")]
-    return replace(document, data=file.changed(unquoted, affected.lost_notes))
+    return file.changed(unquoted, affected.lost_notes, is_erasing=True).page.document
 
 
 def _goes(target: Target, affected: Affected, page: Page, entry: Section) -> bool:

@@ -18,6 +18,7 @@ from everlog.log.space_logs import (
     history_log,
 )
 from everlog.notes.documents import retrying
+from everlog.notes.storage import NoteStorage
 from everlog.space import Space
 from everlog.store import HISTORY, SESSIONS, Store, is_empty
 from everlog.upkeep.erasing.cleaning import Clean, cleaned_document, cleaned_revision, without_copies, without_target
@@ -99,6 +100,7 @@ def is_interrupted(store: Store) -> bool:
 def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], list[Mention]]:
     """What each round found, and what is left after the last."""
     store = space.store
+    NoteStorage(store).separate_copies()  # A survey reads each file alone, and goes by the ids in it.
     surveys = [Survey.of(store, target, reader)]
     if not surveys[0].is_clean:
         erasure_log(store).append([EraseBegun()])
