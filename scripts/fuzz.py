@@ -20,20 +20,25 @@ with atheris.instrument_imports(include=["everlog"]):
     from everlog import EverlogError, Memory
     from everlog.core.records import Document
     from everlog.core.times import now
+    from everlog.core.visibility import Reader
     from everlog.formats import text_of
     from everlog.integrations.importing.files import read_runs
     from everlog.notes.entries import entries
     from everlog.notes.markdown.bullets import has_comment
+    from everlog.notes.markdown.notefile import NoteFile
     from everlog.notes.markdown.page import Page
+    from everlog.notes.storage import NoteStorage
+    from everlog.store import open_store
 
 SAMPLES = Path(__file__).resolve().parents[1] / "tests/release"
 NOTE_PATHS = ("MEMORY.md", "memory/2026-03-01.md", "topics/a.md", "records/archive/notes/2026-03.md")
+HIDDEN = b'\n- Canary <!-- everlog {"id":"canary","privacy":"local"} -->\n'
 
 
 def notes(data, scratch):
-    for path in NOTE_PATHS:
-        with suppress(EverlogError):
-            entries(Document(path, data, now()))
+    with suppress(EverlogError):
+        check_nothing_leaks(data, NoteStorage(open_store(scratch)).snapshot())
+        check_erasing(NoteFile(Document("MEMORY.md", data, now())))
     (scratch / "MEMORY.md").write_bytes(data)
     with suppress(EverlogError), Memory(scratch) as memory:
         before = {note.text for note in memory.notes()}
@@ -48,6 +53,27 @@ def notes(data, scratch):
         page = Page(Document("MEMORY.md", data, now()))
         if not any(has_comment("".join(page.lines[s.start : s.end])) for s in page.sections if not s.is_bullet):
             assert {(n.text, n.heading) for n in after} == {(n.text, n.heading) for n in kept}, "a heading changed"
+
+
+def check_nothing_leaks(data, snapshot):
+    """A local note stays hidden, whatever comes before and after it."""
+    if b"Canary" in data:
+        return
+    middle = data.find(b"\n", len(data) // 2) + 1
+    for path in NOTE_PATHS:
+        document = Document(path, data[:middle] + HIDDEN + data[middle:], now())
+        page = snapshot.page(document)
+        shown = [page.lines[number] for number in page.visible_lines(Reader())]
+        shown += [f"{each.text} {each.context}" for each in page.sections if each.is_visible(Reader())]
+        shown += [entry.text for entry in entries(document, snapshot) if entry.privacy != "local"]
+        assert "Canary" not in "".join(shown), "a local note was shown"
+
+
+def check_erasing(file):
+    for ref in list(file.notes)[:3]:
+        kept = {note.text for note in file.notes.values() if note.ref != ref}
+        after = {note.text for note in file.changed([], [ref], is_erasing=True).notes.values()}
+        assert after >= kept, "an erase hid another note"
 
 
 def log(data, scratch):
