@@ -88,6 +88,11 @@ class AdminMemory(Memory):
 
         return check(self._space)
 
+    def skipped(self) -> list[str]:
+        from everlog.upkeep.strays import skipped
+
+        return skipped(self.store)
+
     def inspect(self, session: str) -> "SessionHistory":
         """A session's past requests. Raise `NotFoundError` unless this reader may see the session."""
         from everlog.context.explain.session import SessionHistory

@@ -1,7 +1,9 @@
 """A store in a synced folder or in git, where other programs replace, merge and damage its logs."""
 
+import json
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -209,3 +211,43 @@ def test_folders_that_are_removed_while_open_are_made_again(folder, removed):
         shutil.rmtree(folder / removed)
         assert memory.session("s").add(user("Hello.")) == "s#1" and memory.remember("Use tabs.")
         assert memory.search("hello") and (folder / "records/.gitignore").exists()
+
+
+@pytest.mark.parametrize(
+    ("original", "copy", "remedy"),
+    [
+        ("MEMORY.md", "MEMORY (Ann's conflicted copy 2026-03-01).md", "into the original"),
+        ("MEMORY.md", "MEMORY.sync-conflict-20260301-101010-ABCDEFG.md", "into the original"),
+        ("MEMORY.md", "MEMORY-DESKTOP-7Q2.md", "into the original"),
+        ("MEMORY.md", "MEMORY 2.md", "into the original"),
+        ("MEMORY.md", "MEMORY.md.orig", "into the original"),
+        ("MEMORY.md", ".Plans.md.icloud", "downloaded"),
+        ("records/format", "records/format 2", "Move it out"),
+        ("records/history.jsonl", "records/history (1).jsonl", "rename it"),
+        ("records/sessions/s.jsonl", "records/sessions/s-laptop.jsonl", "rename the file"),
+    ],
+)
+def test_check_names_a_conflict_copy_with_its_remedy(cli, folder, forty, original, copy, remedy):
+    with Memory(folder) as memory:
+        memory.remember("Indent with tabs.")
+    shutil.copy(folder / original, folder / copy)
+    code, out, _ = cli("status", "--check", "--json", "--store", folder)
+    name = copy.removeprefix("records/").removesuffix(".jsonl").removeprefix("sessions/")
+    assert code == 1 and any(name in problem and remedy in problem for problem in json.loads(out)["problems"])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs links")
+@pytest.mark.parametrize(("link", "target"), [("vault", ".."), ("gone.md", "missing.md"), ("loop.md", "loop.md")])
+def test_check_names_a_link_that_leads_to_nothing_in_the_store(cli, folder, forty, link, target):
+    (folder / link).symlink_to(target)
+    code, out, _ = cli("status", "--check", "--store", folder)
+    assert code == 1 and f"{link} is a link" in out
+
+
+def test_check_lists_what_is_not_read_and_is_no_fault(cli, folder, forty):
+    (folder / ".git").mkdir()
+    for path in [".git/HEAD", ".git/a.md.orig", "plan.txt", "records/.DS_Store", "Chapter.md", "Chapter 2.md"]:
+        (folder / path).touch()
+    log_of(folder).write_bytes(log_of(folder).read_bytes()[:-20])
+    code, out, _ = cli("status", "--check", "--store", folder)
+    assert code == 0 and ": .git/, plan.txt, records/.DS_Store\n" in out and "s ends in an unfinished write" in out

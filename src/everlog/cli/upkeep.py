@@ -32,14 +32,15 @@ def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) ->
         if check and not memory.reader.is_person:
             raise EverlogError("--check reads and names local records too. Run it without --audience.")
         faults = memory.check() if check else []
+        skipped = memory.skipped() if check else []
         # What is damaged cannot be measured.
         found = Overview(location=memory.store.location, problems=tuple(faults)) if faults else memory.overview()
-        verdict = "Every log and file was read, and none is damaged."
+        verdict = f"Every {'other ' * bool(skipped)}log and file was read, and none is damaged."
         if check and is_empty(memory.store):
             verdict = "There is nothing here to check. If there should be, check --store and --space."
         failed = failures(memory.store) if memory.reader.is_person else []
     if json:
-        say_json(asdict(found) | {"failed_hooks": failed})
+        say_json(asdict(found) | {"failed_hooks": failed, "skipped": skipped})
         return 1 if faults else 0
     say(found.location)
     if found.layers:
@@ -48,6 +49,8 @@ def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) ->
         say(f"\nHooks that failed in the last week: {len(failed):,}")
     for each in failed[:_MOST_FAILURES]:
         say(f"  {to_minute(each.at)}  {each.host} {each.event}: {one_line(each.message, 200)}")
+    if skipped:
+        say("\n  ".join(["\nNot read", *skipped]))
     if found.problems:
         say("\n  ".join(["\nProblems", *found.problems]))
     if check and not faults:

@@ -86,6 +86,9 @@ class Store(Protocol):
         This is for a cache that outlives the process, and so cannot go by `Head.epoch`.
         """
 
+    def has_torn_end(self, log: str) -> bool:
+        """Whether the log ends in an unfinished write, which readers ignore and the next write removes."""
+
     def documents(self, folder: str = "") -> dict[str, str]:
         """Each Markdown, JSON or prompt file under `folder`, with a stamp that differs whenever its content does."""
 

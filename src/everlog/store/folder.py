@@ -1,5 +1,6 @@
 """A store in a folder: logs under records/, and documents where a person can edit them."""
 
+import errno
 import os
 import re
 import time
@@ -36,12 +37,18 @@ _WATCHED_LOGS = 8
 """Other programs do not write to the change feed, so `changes` also looks at this many logs that were used last."""
 _SETTLED_SECONDS = 2
 """File times can be this coarse, so a younger file may change again and keep its time."""
+_OWN_FOLDERS = ("records", "records/sessions", "records/locks", "records/spaces", ".index")
+"""These may be links, which keeps them out of a synced folder."""
 _OWN_FILES = re.compile(
     r"records/(format|\.gitignore|locks/[a-z0-9%_-]+\.lock)"
     r"|\.index/(lock|changes|\.gitignore|search-[0-9a-f]{16}\.sqlite(-journal)?)"
 )
 _PLAIN_LOG = re.compile(r"([a-z0-9_-]{5,200})\.jsonl")
 """A log whose name needs no escapes. Most are, and a listing of thousands is quicker for not decoding them."""
+_NOT_A_LOG = (
+    "is not a log that everlog wrote, so it is not read. If it is a conflict copy with messages that you need, "
+    "rename it to make a new session of it, such as recovered.jsonl. Otherwise delete it."
+)
 _DRAFT = re.compile(r"\.(.+)\.tmp")
 _SPACE = re.compile(r"records/spaces/[a-z0-9%_-]+")
 
@@ -117,6 +124,9 @@ class FolderStore:
     def has_only_grown(self, log: str, stamp: str) -> bool:
         return self._file(log).has_only_grown(stamp)
 
+    def has_torn_end(self, log: str) -> bool:
+        return self._file(log).has_torn_end()
+
     def documents(self, folder: str = "") -> dict[str, str]:
         folders = [folder.rstrip("/") + "/"] if folder else ["", ARCHIVE]
         found = {}
@@ -147,7 +157,7 @@ class FolderStore:
                 continue
             for entry in entries:
                 path = current + entry.name
-                if entry.is_dir(follow_symlinks=False):
+                if entry.is_dir(follow_symlinks=path in _OWN_FOLDERS):
                     folders += [] if _SPACE.fullmatch(path) else [path + "/"]
                 elif not _OWN_FILES.fullmatch(path) and self.root / path not in listed:
                     yield self.root / path
@@ -162,7 +172,8 @@ class FolderStore:
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
-            return f"unreadable:{error.errno}"  # Reading it gives the message that names the cause.
+            # Reading an unreadable file gives the message that names the cause. A loop of links is no file.
+            return None if error.errno == errno.ELOOP else f"unreadable:{error.errno}"
 
     def resolve(self, path: str) -> str:
         real = Path(os.path.realpath(self.root / check_path(path)))
@@ -266,16 +277,13 @@ class FolderStore:
         """Each log. A file that only resembles one, such as a sync tool's conflict copy, is reported."""
         for folder in ("", SESSIONS):
             for entry in self._entries(f"records/{folder}"):
-                if (name := _log_name(entry.name)) and entry.is_file():
+                if (name := _log_name(entry.name)) and (
+                    os.path.isfile(entry) if entry.is_symlink() else entry.is_file()
+                ):
                     with suppress(FileNotFoundError):
                         yield folder + name, entry.stat()
                 elif ".jsonl" in entry.name.lower() and not _DRAFT.fullmatch(entry.name):
-                    report(
-                        self,
-                        f"{entry.path!r} is not a log that everlog wrote, so it is not read. If it is a conflict copy "
-                        "with messages that you need, rename it to a new session, such as recovered.jsonl. "
-                        "Otherwise delete it.",
-                    )
+                    report(self, f"{entry.path!r} {_NOT_A_LOG}")
 
     def _drafts(self) -> Iterator[tuple[str, Path]]:
         """The temporary files that killed writers left, each with the path of the document that it was to become."""

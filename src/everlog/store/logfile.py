@@ -38,6 +38,7 @@ class _State:
     """The highest event and message numbers that the file has ever had, which are never given out again."""
     is_out_of_order: bool = False
     sorted: scan.Sorted | None = None
+    """What readers get instead of a file that is out of order."""
 
 
 class LogFile:
@@ -63,6 +64,11 @@ class LogFile:
             status = os.fstat(file.fileno())
             file.seek(size)
             return (status.st_size, status.st_mtime_ns) == (size, modified) or file.read(7) == b'{"seq":'
+        return False
+
+    def has_torn_end(self) -> bool:
+        with suppress(OSError), self.path.open("rb") as file:  # Reading the log reports why it cannot be opened.
+            return self._state(file).tail.end < os.fstat(file.fileno()).st_size
         return False
 
     def read(self, is_wanted: Callable[[Head], bool]) -> Iterator[Record]:
@@ -153,24 +159,24 @@ class LogFile:
                     yield file, state.tail.end, state.head
 
     def _state(self, file: BinaryIO) -> _State:
+        """Bring what is known of the file up to date."""
         known, status = self._known, os.fstat(file.fileno())
         if known.stamp == stamp_of(status):
             return known
         tail = scan.find_tail(file, status.st_size)
-        is_erased_from = tail.head.generation > known.head.generation
+        was_erased_from = tail.head.generation > known.head.generation  # The generation tells the caches of that.
         has_same_end = _checksum(file, known.tail) == known.checksum
-        has_only_grown = has_same_end and not (
-            known.tail.end and known.status and _was_saved_over(known.status, status)
-        )
-        if not has_same_end and not is_erased_from and status.st_nlink:  # With no link, it is the file from before.
+        has_only_grown = has_same_end and not _was_saved_over(known, status)
+        # A file with no link is an old one that this thread opened just before an erase replaced it.
+        if not has_same_end and not was_erased_from and status.st_nlink:
             self._report(
                 f"{self.path} was replaced or edited while it was open, and is read as it is now. "
                 "If messages are missing from it, look for a conflict copy or a backup."
             )
         head, ordered = tail.head, None
-        if known.is_out_of_order or not scan.ends_in_order(file, tail, known.tail.start * has_only_grown):
+        if known.is_out_of_order or not scan.ends_in_order(file, tail, known.tail.start if has_only_grown else 0):
             ordered, head = self._sorted(file, tail) or (None, head)
-        epoch = known.epoch if (has_only_grown or is_erased_from) and not ordered else next(EPOCHS)
+        epoch = known.epoch if (has_only_grown or was_erased_from) and not ordered else next(EPOCHS)
         # A damaged line may have been a message, whose ref must never name another, or the settings in force.
         seq, messages = head.seq + tail.hidden, head.messages + tail.hidden
         head = Head(seq, messages, seq if tail.hides_settings else head.settings, head.generation, epoch)
@@ -225,8 +231,10 @@ class LogFile:
         return None
 
 
-def _was_saved_over(old: os.stat_result, new: os.stat_result) -> bool:
+def _was_saved_over(known: _State, new: os.stat_result) -> bool:
     """Whether it is another file under the same name, or was written to and kept its size. An append does neither."""
+    if (old := known.status) is None or not known.tail.end:
+        return False
     return old.st_ino != new.st_ino or (old.st_size == new.st_size and old.st_mtime_ns != new.st_mtime_ns)
 
 

@@ -15,6 +15,7 @@ from everlog.notes.history import History
 from everlog.notes.storage import NoteStorage, Snapshot
 from everlog.space import Space
 from everlog.store import HISTORY, SESSIONS, Store
+from everlog.upkeep import strays
 from everlog.upkeep.overview import known_problems
 
 _RESTORE = "Restore it from a backup, or export the space and import it into a new store."
@@ -38,6 +39,9 @@ def check(space: Space) -> list[str]:
     for path in sorted(store.documents()):
         with reading():
             faults += _document_faults(store, path, notes)
+    with reading():
+        faults += strays.file_faults(store)
+        faults += strays.log_copies(store, store.changes().logs)
     faults += known_problems(store)
     with reading():
         space.searcher.sync(vectors=False)

@@ -164,6 +164,9 @@ class PostgresStore:
     def has_only_grown(self, log: str, stamp: str) -> bool:
         return True  # Rows are not edited by hand, and a restore takes the index back too.
 
+    def has_torn_end(self, log: str) -> bool:
+        return False
+
     def documents(self, folder: str = "") -> dict[str, str]:
         start = folder and folder.rstrip("/") + "/"
         rows = self.tenant.read(_LIST, start=start, end=start + "\U0010ffff")
