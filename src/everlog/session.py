@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from everlog import formats, tools
 from everlog.core.errors import ConflictError, EverlogError, check_flag, warn
+from everlog.core.escaping import escape_for_model
 from everlog.core.records import Head, Json, Privacy, SessionSettings
 from everlog.core.refs import MessageRef, check_name, parse_ref
 from everlog.core.times import utc
@@ -54,11 +55,16 @@ class Session:
         self._lock = threading.RLock()
 
     def add(self, message: object, at: datetime | str | None = None, speaker: str | None = None) -> str:
-        """Store a message, a dict or an SDK object, and return its ref. It is durable when this returns."""
-        return self._append([message], None if at is None else utc(at), speaker)[0]
+        """Store a message or a whole response, as a dict or an SDK object. It is durable when this returns.
+
+        Return its ref, which for a response of several items is the last one's.
+        """
+        return self._append([message], None if at is None else utc(at), speaker)[-1]
 
     def extend(self, messages: Iterable[object]) -> list[str]:
         """Store all of `messages` or none, and return their refs."""
+        if formats.is_response(messages):
+            return self._append([messages])
         if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
             raise EverlogError("`extend` takes a list of messages. For a single one, use `add`.")
         return self._append(list(messages))
@@ -91,7 +97,7 @@ class Session:
         try:
             return tools.call(caller, name, arguments)
         except EverlogError as error:
-            return f"Error: {error}"
+            return escape_for_model(f"Error: {error}")
 
     def status(self) -> "Status":
         """How full the window is, by part, and what the model has spent. It changes nothing."""
@@ -122,9 +128,9 @@ class Session:
 
     def report_usage(self, usage: object) -> None:
         """Correct the token count by the `usage` of the last response, or by a number of input tokens."""
-        from everlog.context.usage import Usage, prompt_tokens
+        from everlog.context.usage import Usage
 
-        if (reported := prompt_tokens(usage)) is None:
+        if (reported := formats.prompt_tokens(usage)) is None:
             return
         with self._locked():
             settings, found = self._settings, Usage(self._builder.last_request_tokens(), reported)
@@ -209,7 +215,7 @@ class Session:
                 f"Session {self.id} has nothing but damaged settings, so a message's privacy cannot be told. "
                 "Open it with its `audience` and its other settings."
             )
-        checked = [formats.checked(message, formats.named(settings.format)) for message in messages]
+        checked = [each for given in messages for each in formats.messages_in(given, formats.named(settings.format))]
         events = [new_message(message, privacy=settings.privacy, at=at, speaker=speaker) for message in checked]
         if not events:
             return []

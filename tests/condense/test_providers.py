@@ -35,12 +35,17 @@ class Endpoint(BaseHTTPRequestHandler):
             )
         stop = trouble if trouble in STOPS else None
         text = observe(body["messages"][-1]["content"]) + "\n- [high] Cut off in the midd (#1)" * bool(stop)
+        if trouble == "reasons too long":
+            text, stop = "", "length"
         if self.path.endswith("/messages"):
             reply = {"content": [{"type": "text", "text": text}], "usage": {"input_tokens": 900, "output_tokens": 11}}
             reply["stop_reason"] = stop or "end_turn"
         else:
             choice = {"message": {"content": text}, "finish_reason": stop or "stop"}
-            reply = {"choices": [choice], "usage": {"total_tokens": 911}}
+            reply = {
+                "choices": [choice],
+                "usage": {"total_tokens": 911, "prompt_tokens": 2_048 if trouble == "small window" else 900},
+            }
         return self.reply(429, {"error": {"message": "Slow down"}}) if trouble == 429 else self.reply(200, reply)
 
     def reply(self, status, body):
@@ -123,6 +128,27 @@ def test_an_embedding_request_is_within_openais_limits_and_has_nothing_meant_for
     assert sum(map(len, sizes)) > 2_100
     assert all(len(each) <= 2_048 and sum(each) <= 300_000 and 0 < min(each) <= max(each) <= 8_192 for each in sizes)
     assert "meant-for" not in "".join(str(headers) for headers, _ in server.requests)
+
+
+@pytest.mark.parametrize(
+    ("trouble", "remedy"), [("small window", "OLLAMA_CONTEXT_LENGTH"), ("reasons too long", "model.output_tokens")]
+)
+def test_a_limit_that_is_set_too_low_pauses_the_model_and_passes_over_no_message(
+    start, location, server, later, trouble, remedy
+):
+    configure(location, name="ollama:small", url=server.url, distil=False)
+    server.troubles += [trouble]
+    memory, session = start(None, window=20_000)
+    session.extend(message for n in range(80) for message in exchange(n))
+    session.context()
+    wait(memory)
+
+    spend = session.status().spend
+    assert remedy in spend.paused and (spend.calls, spend.tokens) == (1, 911)
+    later(minutes=1)
+    session.context()
+    wait(memory)
+    assert summaries(location, "s", "observation")[0].first == 1
 
 
 @pytest.mark.parametrize("stop", STOPS)

@@ -160,9 +160,9 @@ def picture(format, width, height):
 
 
 @every_format
-@pytest.mark.parametrize(("side", "tokens"), [(16, 255), (750, 750), (4_000, 1_600)])
+@pytest.mark.parametrize(("side", "tokens"), [(16, 255), (750, 750), (4_000, 4_784)])
 def test_an_image_costs_its_pixels_not_its_base64(memory, format, side, tokens):
-    session = memory.session("s", format=format, window=2_000)
+    session = memory.session("s", format=format, window=6_000)
     ref = session.add(talk.user([picture(format, side, side)]))
     assert session.context() == session.messages()
     assert tokens <= session.status().tokens <= tokens + 20

@@ -18,7 +18,8 @@ def test_any_text_round_trips(location, text):
         ref = memory.session("s").add(talk.user(text))
     with Memory(location) as memory:
         assert memory.get(ref).text == text
-        assert memory.session("s").messages() == memory.session("s").context() == [talk.user(text)]
+        assert memory.session("s").messages() == [talk.user(text)]
+        assert memory.session("s").context() == [talk.user(text.replace("\ud800", "\ufffd"))]
 
 
 @pytest.mark.parametrize("id", ["a:b/c\\d", "../up", "CON", "nul", "Case", "東京 #1", "x.md", "%41", "."])

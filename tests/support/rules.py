@@ -1,10 +1,12 @@
 """The providers' rules for a request, written apart from the product's own reading of the formats."""
 
 import json
+import re
 
 from everlog.models.tokens import count
 
 FORMATS = ("openai", "anthropic", "responses")
+_TOOL_CHANGES = ("tool_addition", "tool_removal")
 _UNREAD = {
     "type",
     "role",
@@ -22,6 +24,7 @@ _UNREAD = {
 def check(messages, format):
     """Fail as the provider would."""
     assert messages, "no messages"
+    json.dumps(messages, ensure_ascii=False).encode()  # As the SDKs do.
     {"openai": _check_openai, "anthropic": _check_anthropic, "responses": _check_responses}[format](messages)
 
 
@@ -58,28 +61,59 @@ def _check_openai(messages):
 
 
 def _check_anthropic(messages):
-    assert messages[0]["role"] == "user", "does not start with the user"
-    waiting = []
-    for message in messages:
+    assert messages[0]["role"] == "user" or blocks(messages[0], "compaction"), "does not start with the user"
+    waiting, running = {}, set()
+    for before, message, following in zip([{}, *messages], messages, [*messages[1:], {}], strict=False):
+        if message["role"] == "system":
+            is_placed = before.get("role") in ("user", "system") and following.get("role") != "user"
+            assert is_placed or "content" not in message, "a system message out of place"
+            assert message.keys() > {"role", "content"} or "output_config" in message or blocks(message, *_TOOL_CHANGES)
+            continue
         assert message.keys() == {"role", "content"}, "an unknown field"
         assert message["role"] in ("user", "assistant") and message["content"], "an empty message or a wrong role"
         assert all(block["text"].strip() for block in blocks(message, "text")), "empty text"
+        assert not blocks(message, *_TOOL_CHANGES), "a tool change outside a system message"
         results = blocks(message, "tool_result")
-        assert sorted(block["tool_use_id"] for block in results) == sorted(waiting), "calls and results do not match"
         assert not results or message["content"][: len(results)] == results, "text before a result"
-        waiting = [block["id"] for block in blocks(message, "tool_use")]
+        for block in results:
+            id = block["tool_use_id"]
+            assert id in waiting or id in running, "a result without its call"
+            assert waiting.pop(id, None) == block.get("toolset_name"), "a result of another toolset"
+            assert block.get("content") or not block.get("is_error"), "an error with no content"
+            running = running | {id} if block.get("status") == "running" else running - {id}
+        assert not waiting, "a call is not answered at once"
+        waiting = {block["id"]: block.get("toolset_name") for block in blocks(message, "tool_use")}
     assert not waiting, "a call without its result"
+    ids = [block["id"] for message in messages for block in blocks(message, "tool_use")]
+    assert len(set(ids)) == len(ids) and all(re.fullmatch("[a-zA-Z0-9_-]+", id) for id in ids), "a bad or reused id"
+    _check_server_tools(messages)
+
+
+def _check_server_tools(messages):
+    running = set()
+    for message in messages:
+        if message["role"] != "assistant":
+            assert not running or blocks(message, "tool_result") == message["content"], "text in an open server call"
+        for block in message["content"] if isinstance(message.get("content"), list) else []:
+            assert block.get("caller", {}).get("tool_id") in {None, *running}, "a call by a program that is not shown"
+            if block["type"] == "server_tool_use":
+                running.add(block["id"])
+            elif block["type"].endswith("_tool_result") and block["type"] != "mcp_tool_result":
+                assert block["tool_use_id"] in running, "a server tool's result without its call"
+                running.remove(block["tool_use_id"])
 
 
 def _check_responses(items):
-    waiting = []
+    waiting, optional = [], []
     for item, following in zip(items, [*items[1:], {"role": "user"}], strict=True):
         kind = item.get("type", "message")
+        assert item.get("caller", {}).get("caller_id") in [None, *optional], "a call by a program that is not shown"
         if kind.endswith("_output"):
-            assert item["call_id"] in waiting, "an output without its call"
-            waiting.remove(item["call_id"])
+            id = item.get("call_id", item.get("id"))
+            assert id in waiting + optional, "an output without its call"
+            (waiting if id in waiting else optional).remove(id)
         elif "call_id" in item:
-            waiting.append(item["call_id"])
+            (optional if kind == "program" or item.get("async") else waiting).append(item["call_id"])
         elif kind == "reasoning":
             is_models = following.get("role", "assistant") == "assistant" and "output" not in following
             assert is_models, "reasoning without the item that followed it"

@@ -22,6 +22,8 @@ from everlog.store import Store
 _Read = TypeVar("_Read")
 _TOKENS_A_WORD = 2
 """With the refs and labels around it."""
+_READ_SHARE, _SMALLEST_WINDOW = 0.7, 1_000
+"""Tokenizers differ, but a server that reports less than this share of a prompt has cut the prompt to its window."""
 
 
 class StoppedError(EverlogError):
@@ -77,9 +79,13 @@ class ModelClient:
         self._meter.charge(charged := sent + limit)
         answer = self._call([{"role": "system", "content": system}, {"role": "user", "content": question}], charged)
         correction = (answer.tokens or sent + self.count(answer.text)) - charged
-        text = answer.text.rpartition("\n")[0] if answer.is_cut_off else answer.text
+        text = answer.text if answer.stop == "finished" else answer.text.rpartition("\n")[0]
         if text.lstrip().startswith("<think>"):  # Open models may put their reasoning in the answer.
             text = text.partition("</think>")[2]
+        if cause := _misconfiguration(answer, text, sent):
+            # Asking again would fail alike, and a second rejection would pass these messages over for good.
+            until = self._meter.fail(-correction, cause)
+            raise PausedError(f"The model {self.model.name} is paused, as {cause}. Nothing is lost.", until)
         try:
             result = read(encodable(text).strip())
         except RejectedError as error:
@@ -107,3 +113,15 @@ class ModelClient:
     def _check_open(self) -> None:
         if self.stopped.is_set():
             raise StoppedError
+
+
+def _misconfiguration(answer: Answer, text: str, sent: int) -> str | None:
+    """Why no answer can be used until a setting changes, if so. `text` is what is complete of this answer."""
+    if answer.prompt_tokens and _SMALLEST_WINDOW <= answer.prompt_tokens < sent * _READ_SHARE:
+        return (
+            f"its server read only {answer.prompt_tokens:,} of a prompt's {sent:,} tokens. Raise the server's context "
+            "length (OLLAMA_CONTEXT_LENGTH for Ollama), or lower model.input_tokens in everlog.toml"
+        )
+    if answer.stop == "limit" and not text.strip():
+        return "it ran out of tokens before it answered. Raise model.output_tokens in everlog.toml"
+    return None

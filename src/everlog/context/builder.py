@@ -174,10 +174,10 @@ class PressureAlerts:
 
 
 def _reason_to_compact(window: Window, budget: int, is_asked: bool) -> str | None:
-    if window.request.tokens > budget:
+    if not window.request.fits(budget):
         return "full"
     if is_asked:
         return "asked"
     if window.is_erased:
         return "erasure"
-    return "late result" if window.request.has_late_result else None
+    return "late result" if window.request.has_changed_prefix else None

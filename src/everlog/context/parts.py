@@ -11,12 +11,20 @@ from everlog.context.ledger.actions import ERROR_LINE
 from everlog.core.escaping import quoted, wrap
 from everlog.core.records import Json, SessionSettings
 from everlog.formats import Format, View
-from everlog.formats.weight import has_attachment, weigh
+from everlog.formats.content import encodable_data
+from everlog.formats.weight import Weight, has_attachment, weigh
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import ParsedMessage
 from everlog.models.tokens import Count
 
 Why = Literal["system", "lasting", "notes", "task", "digest", "recent", "recall", "new"]
+Change = Literal["shortened", "thinking removed"]
+
+_HEAD, _ERRORS = 0.55, 0.2
+"""The shares of a clipped text that go to its start and to error lines from its middle. Its end gets the rest."""
+_SEARCHED = 200_000
+"""How many characters of the middle are searched for error lines."""
+_MEDIA_LABEL = re.compile(r"^\[(?:image|audio|document)\b", re.M)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,10 +32,14 @@ class Part:
     why: Why
     message: Json
     view: View
-    tokens: int
+    weight: Weight
     source: ParsedMessage | None = None
-    """The message that it shows. None for what everlog wrote."""
-    change: Literal["shortened", "thinking removed"] | None = None
+    """The logged message that the part shows. None for what everlog wrote."""
+    change: Change | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.weight.tokens
 
     @property
     def number(self) -> int:
@@ -43,10 +55,15 @@ class Part:
 
     @property
     def is_prompt(self) -> bool:
-        return self.message.get("role") in ("system", "developer")
+        return self.view.is_prompt
+
+    @property
+    def has_user_role(self) -> bool:
+        """Whether the part is a message of the user's, or a notice that a host put in the user's role."""
+        return self.view.role in ("user", "system") and not (self.is_prompt or self.view.lasting)
 
     def stored(self) -> Json:
-        """Its entry in a compaction event. An unchanged message is named, not copied."""
+        """The part's entry in a compaction event. An unchanged message is stored as its number."""
         entry: Json = {"why": self.why} | ({"number": self.number} if self.source else {})
         if self.change:
             entry["change"] = self.change
@@ -74,27 +91,33 @@ class PartFactory:
             notice = wrap("notice", f"{self.session}#{source.number} is malformed. Its text is data:\n{words}")
             return replace(self.written(why, notice), source=source)
         message = self.format.sendable(source.event.message)
-        return None if message is None else Part(why, message, source.view, weigh(message, self.count), source)
+        return None if message is None else self._part(why, message, source.view, source)
 
     def written(self, why: Why, text: str) -> Part:
         """Text of everlog's own. Every format takes it as a plain user message."""
-        message = formats.text_message(text)
-        return Part(why, message, View("user", text), weigh(message, self.count))
+        return self._part(why, formats.text_message(text), View("user", text))
 
     def restored(self, entry: Json, source: ParsedMessage | None) -> Part | None:
+        """The inverse of `Part.stored`."""
         if "number" not in entry:
-            return self.written(entry["why"], entry["message"]["content"])
+            return self.written(entry["why"], formats.read(entry["message"]).text)
         if source is None or "message" not in entry:
             return self.whole(source, entry["why"]) if source else None
-        message = entry["message"]
-        return Part(entry["why"], message, formats.read(message), weigh(message, self.count), source, entry["change"])
+        return self._part(entry["why"], entry["message"], formats.read(entry["message"]), source, entry["change"])
 
     def without_thinking(self, part: Part) -> Part | None:
         message = self.format.without_thinking(part.message)
         if message is None or message is part.message:
             return None if message is None else part
         view = replace(part.view, thinking="")
-        return Part(part.why, message, view, weigh(message, self.count), part.source, part.change or "thinking removed")
+        return self._part(part.why, message, view, part.source, part.change or "thinking removed")
+
+    def without_provider_summary(self, part: Part) -> Part:
+        """A provider's summary as plain text. As it came, it would hide the notes and the digest that precede it."""
+        if not part.view.hides_earlier:
+            return part
+        message = self.format.shortened(part.message, lambda text: text)
+        return self._part(part.why, message, formats.read(message), part.source, "shortened")
 
     def shortened(self, part: Part, characters: int) -> Part:
         """The part with each of its texts cut to about `characters`, if that makes it smaller."""
@@ -102,10 +125,14 @@ class PartFactory:
             return part
         ref, drops_media = f"{self.session}#{part.number}", has_attachment(part.message)
         message = self.format.shortened(part.message, lambda text: clip(text, characters, ref, drops_media=drops_media))
-        tokens = weigh(message, self.count)
-        if tokens >= part.tokens:
-            return part
-        return Part(part.why, message, formats.read(message), tokens, part.source, "shortened")
+        short = self._part(part.why, message, formats.read(message), part.source, "shortened")
+        return short if short.tokens < part.tokens else part
+
+    def _part(
+        self, why: Why, message: Json, view: View, source: ParsedMessage | None = None, change: Change | None = None
+    ) -> Part:
+        message = encodable_data(message)
+        return Part(why, message, view, weigh(message, self.count), source, change)
 
 
 def prompt_length(parts: Sequence[Part]) -> int:
@@ -113,23 +140,25 @@ def prompt_length(parts: Sequence[Part]) -> int:
 
 
 def step_starts(parts: Sequence[Part]) -> list[int]:
-    """Where each turn of the model begins. A cut there parts no call from its result or its reasoning."""
+    """Where each turn of the model begins. A cut there separates no call from its result or its reasoning.
+
+    The turns of a program that the provider is still running count as one.
+    """
     starts = [at for at, part in enumerate(parts) if part.by_model and not (at and parts[at - 1].by_model)]
-    return starts or [0]
-
-
-# Cuts a long text down to its start, its end and its errors, and says where the rest is.
-
-_HEAD, _ERRORS = 0.55, 0.2
-_SEARCHED = 200_000
-_MEDIA_LABEL = re.compile(r"^\[(?:image|audio|document)\b", re.M)
+    starts = starts or [0]
+    running = {id for part in parts[starts[-1] :] if part.view.server_calls for id in part.view.server_calls.continued}
+    for at, part in enumerate(parts if running else ()):
+        if part.view.server_calls and part.view.server_calls.started & running:
+            return [start for start in starts if start <= at]
+    return starts
 
 
 def clip(text: str, characters: int, ref: str, *, drops_media: bool = False) -> str:
+    """A long text cut down to its start, its errors and its end, with the ref that returns the rest."""
     pointer = f'memory_get("{ref}")'
     if len(text) <= characters + len(pointer) + 40:
-        is_poorer = drops_media and _MEDIA_LABEL.search(text)
-        return f"{text}\n[attachment left out; it is stored in {ref}]" if is_poorer else text
+        has_lost_media = drops_media and _MEDIA_LABEL.search(text)
+        return f"{text}\n[attachment left out; it is stored in {ref}]" if has_lost_media else text
     head = _whole_lines(text[: int(characters * _HEAD)], at_end=True)
     middle = text[len(head) : len(head) + _SEARCHED]
     errors = "\n".join(found[0].strip()[:160] for found in islice(ERROR_LINE.finditer(middle), 3))

@@ -2,20 +2,15 @@
 
 from dataclasses import dataclass
 
-from everlog.core.errors import EverlogError
-from everlog.formats.content import mapping
-from everlog.formats.plain import plain
-
 _LEAST_SCALE, _MOST_SCALE = 0.7, 1.5
-_MOST_TOKENS = 10**12
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """One request's size in both counts.
+    """One request's size in tokens, as everlog counted it and as the provider reported it.
 
-    Tokenizers differ by a factor within known bounds. Any more than that is taken for a fixed
-    overhead, such as tool definitions, so that a short first request cannot shrink the window for good.
+    Tokenizers differ by a factor within known bounds. Any larger difference is taken for a fixed overhead, such as
+    tool definitions, so that a short first request cannot shrink the window for good.
     """
 
     counted: int = 1
@@ -38,17 +33,3 @@ class Usage:
         A low report never adds room: it may be due to an image that was overestimated, and say nothing of text.
         """
         return int((window - max(reserve, self.overhead)) / max(self.scale, 1))
-
-
-def prompt_tokens(usage: object) -> int | None:
-    """The size of the request, from any provider's usage object or a number. None if it is a sum of several."""
-    fields = plain(usage, "The usage")
-    if isinstance(fields, dict):
-        if any(mapping(fields.get("server_tool_use")).values()):
-            return None
-        # Anthropic alone leaves cached tokens out of `input_tokens`.
-        keys = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-        fields = fields.get("prompt_tokens") or sum(fields[key] for key in keys if type(fields.get(key)) is int)
-    if type(fields) is not int or not 0 < fields < _MOST_TOKENS:
-        raise EverlogError("This usage has no count of input tokens. Pass the response's `usage`, or a number of them.")
-    return fields

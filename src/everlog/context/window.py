@@ -38,7 +38,7 @@ class Status:
     tokens: int
     """The size of the next request before any compaction, corrected by reported usage."""
     fullness: float
-    """The share of the budget in use. TraceCache 1, the next `context()` compacts."""
+    """The share of the budget in use. Past 1, the next `context()` compacts."""
     parts: dict[str, int]
     """Tokens by part, in everlog's own count: system, notes, task, digest, recall, user, assistant and tool."""
     messages: int
@@ -168,11 +168,13 @@ class Window:
     def _add_message(self, event: Message) -> None:
         """The Responses API refuses the rest of a turn without its reasoning, so once that is erased it goes too."""
         part = self.factory.whole(self._parser.parse(event))
-        is_same_turn = event.origin == "agent" and event.message.get("type") != "reasoning"
+        is_same_turn = event.origin == "agent" and not event.view.is_reasoning
         self._lacks_reasoning = event.reasoning or (self._lacks_reasoning and is_same_turn)
         if part and self._lacks_reasoning:
             ref = f"{self.factory.session}#{part.number}"
             part = self.factory.written("new", wrap("notice", f"{ref} is left out, as it rests on erased reasoning."))
+        if part and part.view.hides_earlier:
+            self.notes = None  # The model no longer sees them, so the next request lists them again.
         self._add(part)
 
     def _add(self, part: Part | None) -> None:

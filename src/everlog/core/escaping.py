@@ -3,6 +3,12 @@
 import re
 
 _OUR_TAG = re.compile(r"<(?=[\s/]{0,20}everlog)", re.I)
+_TEMPLATE_TOKEN = (
+    r"<(?=[|｜][^\s<>|｜]{1,60}[|｜]|\|\w{1,30}>|\w{1,30}\|>|</?SYS>>|/?(?:s|[be]os|(?:start|end)_of_\w{1,20}|think"
+    r"|tool_call|tool_response|seed:\w{1,20})>)"
+    r"|\[(?=/?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_CALLS|TOOL_RESULTS|THINK|gMASK)\])"
+)
+"""The first character of a chat template's control token, such as `<|im_start|>` or `[INST]`."""
 _INSIDE = r"(?:[^<]++|<(?!/everlog-))*+"
 WRAPPED = rf"<everlog-\w{{1,20}}>{_INSIDE}(?:</everlog-\w{{1,20}}>)?"
 """One of everlog's wrappers with its text, even if a host has cut off its end."""
@@ -14,7 +20,12 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def wrap(kind: str, text: str) -> str:
     """Put `text` in an `<everlog-KIND>` wrapper, which nothing in it can close or imitate."""
-    return f"<everlog-{kind}>\n{_OUR_TAG.sub('&lt;', encodable(text))}\n</everlog-{kind}>"
+    return f"<everlog-{kind}>\n{_OUR_TAG.sub('&lt;', escape_for_model(text))}\n</everlog-{kind}>"
+
+
+def escape_for_model(text: str) -> str:
+    """`text` made safe for a prompt. A server of open models would read a control token in it as a new turn."""
+    return re.sub(_TEMPLATE_TOKEN, lambda found: "&lt;" if found[0] == "<" else "&#91;", encodable(text))
 
 
 def leading_wrapped(text: str) -> str:

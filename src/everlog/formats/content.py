@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from everlog.core.escaping import encodable
 from everlog.core.records import Json
 from everlog.formats.view import Shorten
 
@@ -12,6 +13,7 @@ IMAGE_TYPES = ("image", "image_url", "input_image", "computer_screenshot")
 MEDIA_TYPES = (*IMAGE_TYPES, "document", "file", "input_file", "input_audio")
 _STRUCTURE = {"type", "role", "id", "call_id", "tool_call_id", "tool_use_id", "status", "phase", "cache_control"}
 OPAQUE = {"signature", "encrypted_content", "encrypted_index"}
+"""The keys of values that only the provider can read."""
 
 
 def string(value: object) -> str:
@@ -26,6 +28,19 @@ def blocks(content: object) -> list[Json]:
     if isinstance(content, list):
         return [block for block in content if isinstance(block, dict)]
     return [{"type": "text", "text": content}] if isinstance(content, str) else []
+
+
+def without(value: Json, *keys: str) -> Json:
+    return {key: item for key, item in value.items() if key not in keys}
+
+
+def type_of(block: Json) -> str:
+    """A video's frames and sound track have no `type`, and count as an image and as audio."""
+    if kind := string(block.get("type")):
+        return kind
+    if string(block.get("image_url")).startswith("data:"):
+        return "input_image"
+    return "input_audio" if string(block.get("audio_url")).startswith("data:") else ""
 
 
 def content_fault(content: object) -> str | None:
@@ -45,7 +60,7 @@ def label(block: Json) -> str:
     return f"[{kind}: {name}]" if name else f"[{kind}]"
 
 
-def spoken(content: object) -> str:
+def text(content: object) -> str:
     """The text blocks, with a label for each attachment."""
     return "\n".join(
         label(block) if block.get("type") in MEDIA_TYPES else string(block.get("text") or block.get("refusal"))
@@ -55,14 +70,14 @@ def spoken(content: object) -> str:
 
 
 def material(content: object, *, known: tuple[str, ...] = ()) -> str:
-    """The readable text of every block that is neither speech nor of a `known` type."""
+    """The readable text of every block that is neither text nor of a `known` type."""
     skipped = (*TEXT_TYPES, "refusal", *known)
     return readable([block for block in blocks(content) if block.get("type") not in skipped])
 
 
 def output(content: object) -> str:
     """All that a tool returned, as text."""
-    return "\n".join(filter(None, (spoken(content), material(content))))
+    return "\n".join(filter(None, (text(content), material(content))))
 
 
 def readable(value: object) -> str:
@@ -77,12 +92,12 @@ def _strings(value: object) -> Iterator[str]:
     elif not isinstance(value, dict):
         if value not in (None, ""):
             yield str(value)
-    elif value.get("type") in MEDIA_TYPES:
+    elif (kind := type_of(value)) in MEDIA_TYPES:
         source = mapping(value.get("source"))
         yield from _strings([source.get("data") if source.get("type") == "text" else source.get("content")])
-    elif value.get("type") == "tool_use":
+    elif kind == "tool_use":
         yield from (string(value.get("name")), values(value.get("input"), with_keys=True))
-    elif value.get("type") not in ("redacted_thinking", "image_generation_call"):
+    elif kind not in ("redacted_thinking", "image_generation_call"):
         yield from _strings([item for key, item in value.items() if key not in _STRUCTURE and key not in OPAQUE])
 
 
@@ -95,13 +110,13 @@ def values(value: object, *, with_keys: bool = False) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def arguments(text: object) -> Json:
+def arguments(encoded: object) -> Json:
     try:
-        parsed = json.loads(string(text))
+        parsed = json.loads(string(encoded))
     except (ValueError, RecursionError):
         parsed = None
-    # A string can hide nesting that the limit on messages never saw.
-    return parsed if isinstance(parsed, dict) and _is_shallow(parsed, 50) else {"input": string(text)}
+    # JSON inside a string was not checked against the limit on a message's depth.
+    return parsed if isinstance(parsed, dict) and _is_shallow(parsed, 50) else {"input": string(encoded)}
 
 
 def _is_shallow(value: object, depth: int) -> bool:
@@ -118,7 +133,16 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-def shortened_arguments(text: object, shorten: Shorten) -> object:
-    parsed = arguments(text)
+def encodable_data(value: Any) -> Any:
+    """Plain data without the lone surrogates that a log can hold, but that no SDK can send."""
+    if isinstance(value, dict):
+        return {encodable_data(key): encodable_data(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [encodable_data(item) for item in value]
+    return encodable(value) if isinstance(value, str) and not value.isascii() else value
+
+
+def shortened_arguments(encoded: object, shorten: Shorten) -> object:
+    parsed = arguments(encoded)
     short = map_strings(parsed, shorten)
-    return text if short == parsed else json.dumps(short, ensure_ascii=False)
+    return encoded if short == parsed else json.dumps(short, ensure_ascii=False)

@@ -3,6 +3,7 @@
 import marshal
 import math
 from collections.abc import Mapping
+from datetime import date
 from typing import Any, TypeVar
 
 from everlog.core.errors import EverlogError
@@ -13,13 +14,15 @@ MAX_MESSAGE_CHARACTERS = 64 * 2**20
 MAX_DEPTH = 100
 _VALUE_SIZE = 16
 """What each value counts towards the limit, so that it also bounds the work on millions of small ones."""
+_PARSED_FIELDS = ("parsed", "parsed_arguments", "parsed_output")
+"""An SDK's parsed copies of the text beside them. They hold the caller's own classes, and no API takes them."""
 
 
 def plain(value: object, what: str = "The message") -> Any:
-    """A copy made of dicts, lists and scalars. SDK objects give the fields that were set."""
+    """A copy made of dicts, lists and scalars. An SDK object gives its fields that are not null."""
     room = MAX_MESSAGE_CHARACTERS
 
-    def copy(value: Any, depth: int) -> Any:
+    def copy(value: Any, depth: int, is_sdks: bool = False) -> Any:
         nonlocal room
         room -= _VALUE_SIZE + (len(value) if isinstance(value, str) else 0)
         if room < 0:
@@ -34,11 +37,13 @@ def plain(value: object, what: str = "The message") -> Any:
         if isinstance(value, str):
             return str.__str__(value)
         if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-            return {copy(key, depth): copy(item, depth + 1) for key, item in value.items()}
+            return {copy(key, depth): copy(item, depth + 1, is_sdks) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [copy(item, depth + 1) for item in value]
+            return [copy(item, depth + 1, is_sdks) for item in value]
         if hasattr(value, "model_dump"):
-            return copy(_fields(value), depth + 1)
+            return copy(_fields(value), depth + 1, is_sdks=True)
+        if is_sdks and isinstance(value, date):
+            return value.isoformat()
         raise EverlogError(
             f"{what} holds a {type(value).__name__} that JSON cannot store. "
             "Use dicts with string keys, lists, strings and finite numbers."
@@ -49,8 +54,8 @@ def plain(value: object, what: str = "The message") -> Any:
 
 def copied(value: _Plain) -> _Plain:
     """A deep copy of plain data, some twenty times as fast as `copy.deepcopy`."""
-    twin: _Plain = marshal.loads(marshal.dumps(value, 2))  # type: ignore[arg-type]
-    return twin
+    copy: _Plain = marshal.loads(marshal.dumps(value, 2))  # type: ignore[arg-type]
+    return copy
 
 
 def _is_number(value: object) -> bool:
@@ -58,11 +63,10 @@ def _is_number(value: object) -> bool:
 
 
 def _fields(model: Any) -> dict[str, Any]:
-    """What the provider's own SDK would send back for this object, less the fields that are null."""
-    local = getattr(model, "__api_exclude__", None) or ()
+    """One level of a Pydantic model, by the names that the API uses. `model_dump` would keep nested parsed fields."""
     fields = type(model).model_fields
     return {
         (fields[name].alias if name in fields else None) or name: value
         for name, value in model
-        if value is not None and name not in local
+        if value is not None and name not in _PARSED_FIELDS
     }

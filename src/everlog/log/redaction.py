@@ -39,7 +39,7 @@ def redacted(event: Message, redact: Redact) -> Message:
 
 
 def _erased(event: Message) -> Message:
-    is_reasoning = event.reasoning or event.message.get("type") == "reasoning"
+    is_reasoning = event.reasoning or event.view.is_reasoning
     return replace(_with_body(event, {}), erased=True, bookmark=event.bookmark, reasoning=is_reasoning)
 
 

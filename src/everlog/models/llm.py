@@ -33,10 +33,6 @@ class Answer(NamedTuple):
     """How much of the prompt an OpenAI-compatible server says that it read."""
     stop: Stop = "finished"
 
-    @property
-    def is_cut_off(self) -> bool:
-        return self.stop != "finished"
-
 
 @dataclass(frozen=True, slots=True)
 class Model:

@@ -17,7 +17,7 @@ from mcp.server.stdio import stdio_server
 from everlog import tools
 from everlog.admin import AdminMemory
 from everlog.core.errors import EverlogError, warn
-from everlog.core.escaping import encodable
+from everlog.core.escaping import escape_for_model
 from everlog.core.records import Json, Privacy
 from everlog.integrations.hosts.sessions import Callers
 from everlog.store import Changes
@@ -52,7 +52,9 @@ def build(
             text, failed = await anyio.to_thread.run_sync(answer, request, call), False
         except EverlogError as error:
             text, failed = str(error), True
-        return types.CallToolResult(content=[types.TextContent(type="text", text=encodable(text))], is_error=failed)
+        return types.CallToolResult(
+            content=[types.TextContent(type="text", text=escape_for_model(text))], is_error=failed
+        )
 
     return Server(
         "everlog",

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from everlog.core.errors import EverlogError
+from everlog.core.escaping import escape_for_model
 from everlog.tools import reading, writing
 from everlog.tools.tool import Caller, Tool
 
@@ -23,7 +24,7 @@ def call(caller: Caller, name: str, arguments: Mapping[str, object] | str | None
     tool = next((tool for tool in TOOLS if tool.name == name), None)
     if tool is None:
         raise EverlogError(f"There is no tool {name!r:.60}. Call one of: {', '.join(tool.name for tool in TOOLS)}.")
-    return tool.run(caller, **tool.checked(arguments))
+    return escape_for_model(tool.run(caller, **tool.checked(arguments)))
 
 
 def call_once(caller: Caller, name: str, arguments: Mapping[str, object] | str | None) -> str:

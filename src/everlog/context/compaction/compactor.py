@@ -14,7 +14,7 @@ from everlog.context.compaction.selection import Trace
 from everlog.context.ledger.lines import Ledger, extended
 from everlog.context.ledger.render import tokens_of, trimmed
 from everlog.context.parts import Part, PartFactory, Why, prompt_length, step_starts
-from everlog.context.request import size_of
+from everlog.context.request import RequestAssembler, size_of
 from everlog.core.errors import EverlogError
 from everlog.core.escaping import wrap
 from everlog.formats import text_of
@@ -55,12 +55,12 @@ class Compactor:
 
     def repaired(self, parts: Sequence[Part], ledger: Ledger) -> Plan | None:
         """All the parts, with fresh notes and made valid after an erasure or a late result. None if they do not fit."""
-        kept = self._shrink.without_thinking(
+        kept = self._shrink.for_new_prefix(
             replace(p, why="recent") if p.why == "new" else p for p in parts if p.why != "notes"
         )
         start = prompt_length(kept)
         kept[start:start] = [self.notes] if self.notes else []
-        return Plan(kept, ledger) if self._size(kept) <= self.budget else None
+        return Plan(kept, ledger) if RequestAssembler(self.factory, kept).fits(self.budget) else None
 
     def compacted(self, parts: Sequence[Part], ledger: Ledger, traces: Sequence[Trace]) -> Plan:
         """A smaller window, or an error if the parts that cannot shrink leave no room."""
@@ -77,9 +77,10 @@ class Compactor:
             carried = replace(carried, through=max([carried.through, *(part.number for part in opening)]))
             if kept := self._window_from(fixed + opening, rest, cut, carried, traces, room, used):
                 return Plan(kept, carried)
+        summary = ", the provider's own summary" * any(part.view.is_irreplaceable for part in fixed)
         raise EverlogError(
-            f"The window is too small. After `reserve` it has {self.budget:,} tokens, and the system prompt and "
-            f"pinned notes take {self._size(fixed):,}, which leaves too little for the conversation. "
+            f"The window is too small. After `reserve` it has {self.budget:,} tokens, and the system prompt{summary} "
+            f"and pinned notes take {self._size(fixed):,}, which leaves too little for the conversation. "
             "Raise `window`, lower `reserve`, or shorten the prompt."
         )
 
@@ -161,15 +162,15 @@ class Shrinker:
     factory: PartFactory
     keep_thinking: bool
 
-    def without_thinking(self, parts: Iterable[Part]) -> list[Part]:
-        """A provider refuses signed thinking once the messages before it have changed."""
+    def for_new_prefix(self, parts: Iterable[Part]) -> list[Part]:
+        """A provider's signed thinking and its own summary are valid only after the messages that they followed."""
         stripped = parts if self.keep_thinking else map(self.factory.without_thinking, parts)
-        return [part for part in stripped if part]
+        return [self.factory.without_provider_summary(part) for part in stripped if part]
 
     def whole(self, parts: Iterable[Part], why: Why) -> list[Part]:
         """The original messages, with any earlier shortening undone so that a text is never cut twice."""
         originals = (self.factory.whole(part.source) if part.change and part.source else part for part in parts)
-        return self.without_thinking(replace(part, why=why) if part.source else part for part in originals if part)
+        return self.for_new_prefix(replace(part, why=why) if part.source else part for part in originals if part)
 
     def as_old_steps(self, parts: Iterable[Part]) -> list[Part]:
         """Steps that the model has acted on: their results shrink, and what was recalled for them goes."""
@@ -186,9 +187,9 @@ class Shrinker:
             return [p if spares_model and p.by_model else self.factory.shortened(p, characters) for p in stored]
 
         def fits(characters: int, *, spares_model: bool) -> bool:
-            return size_of(self.factory, [*after, *cut(characters, spares_model=spares_model)]) <= budget
+            return RequestAssembler(self.factory, [*after, *cut(characters, spares_model=spares_model)]).fits(budget)
 
-        if size_of(self.factory, [*after, *parts]) <= budget:
+        if RequestAssembler(self.factory, [*after, *parts]).fits(budget):
             return parts
         for spares_model, least in ((True, _OLD_RESULT_CHARACTERS), (False, _LEAST_CHARACTERS)):
             if fits(least, spares_model=spares_model):
@@ -215,7 +216,9 @@ def _split_fixed(parts: Sequence[Part], notes: Part | None, budget: int) -> tupl
     rest = [part for part in parts[len(prompt) :] if part.source or part.why == "recall"]
     prompt, rest = _with_latest_prompt(prompt, rest)
     room = int((budget - sum(part.tokens for part in prompt)) * _LASTING)
-    lasting = _lasting(rest[: step_starts(rest)[-1]], room)
+    summary = [replace(part, why="lasting") for part in rest if part.view.is_irreplaceable][-1:]
+    earlier = [part for part in rest[: step_starts(rest)[-1]] if not part.view.is_irreplaceable]
+    lasting = summary + _lasting(earlier, room)
     fixed = [replace(part, why="system") for part in prompt]
     fixed += [part for part in lasting if part.is_prompt]
     fixed += [notes] if notes else []
@@ -230,7 +233,7 @@ def _split_task(rest: list[Part], *, is_first_compaction: bool) -> tuple[list[Pa
         task = list(takewhile(lambda part: part.why == "task", rest))
         return task, rest[len(task) :]
     talk = list(dropwhile(lambda part: part.by_model and not part.view.calls, rest))  # Skip a greeting.
-    said = takewhile(lambda part: part.source and part.message.get("role") == "user" and not part.view.results, talk)
+    said = takewhile(lambda part: part.source and part.has_user_role, talk)
     task = list(said)[:_MOST_TASK_MESSAGES]
     return (task, talk[len(task) :]) if task and any(part.by_model for part in talk) else ([], rest)
 

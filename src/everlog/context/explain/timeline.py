@@ -116,7 +116,7 @@ def steps_of(space: Space, log: SessionLog, settings: SessionSettings, events: I
     for window in _at_each_request(PartFactory.of(log, settings, space.count), log, events):
         request, status = _in_order(window.request.arguments()), status_of(window, settings)
         same = _shared_length(previous, request)
-        fresh = sum(weigh(message, space.count) for message in request[same:]) if same else window.request.tokens
+        fresh = sum(weigh(message, space.count).tokens for message in request[same:]) if same else window.request.tokens
         whole = window.usage.corrected(window.whole)
         compacted_at = window.compaction.head if window.compaction else Head()
         yield Step(
@@ -184,8 +184,7 @@ def _is_kind(event: Event, *kinds: type[Event]) -> bool:
 
 
 def _in_order(request: Json) -> list[Json]:
-    system = [{"role": "system", "content": request["system"]}] if "system" in request else []
-    return system + formats.messages_of(request)
+    return formats.system_messages_of(request) + formats.messages_of(request)
 
 
 def _shared_length(before: list[Json], after: list[Json]) -> int:

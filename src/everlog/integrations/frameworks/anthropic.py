@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from everlog.core.errors import EverlogError, needs_extra
+from everlog.core.escaping import escape_for_model
 from everlog.notes.topics import Topics
 from everlog.session import Session
 
@@ -27,9 +28,9 @@ class EverlogMemoryTool(BetaAbstractMemoryTool):
 
     def execute(self, command: beta.BetaMemoryTool20250818Command) -> Any:
         try:
-            return super().execute(command)
+            return escape_for_model(str(super().execute(command)))
         except EverlogError as error:  # Only a ToolError's text reaches the model.
-            raise ToolError(str(error).replace(f"{_TOPICS}/", f"{_ROOT}/")) from error
+            raise ToolError(escape_for_model(str(error)).replace(f"{_TOPICS}/", f"{_ROOT}/")) from error
 
     def view(self, command: beta.BetaMemoryTool20250818ViewCommand) -> str:
         path = self._existing(command.path)
