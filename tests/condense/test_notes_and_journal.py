@@ -257,6 +257,27 @@ def test_an_erase_that_meets_a_note_being_distilled_takes_it_too(start, location
     assert [note.text for note in memory.notes()] == ["The door code is [erased]."]
 
 
+@pytest.mark.parametrize("by_ref", [True, False])
+@pytest.mark.parametrize("quote", [TABS["quote"], "you indent Python with tabs"])
+def test_an_erased_note_is_not_drawn_again_from_its_message_or_the_reply(start, by_ref, quote):
+    tea = {"text": "The user drinks green tea.", "quote": "I drink green tea"}
+    memory, session = start(proposing(TABS | {"quote": quote}, tea))
+    session.extend(
+        [talk.user("I always indent Python with tabs."), *talk.turn("openai", "So you indent Python with tabs.")]
+    )
+    session.add(talk.user("I drink green tea."))
+    session.call("memory_remember", {"text": "Tabs are the indent for Python.", "quote": "indent Python with tabs"})
+    [note] = memory.notes()
+
+    assert (memory.erase(ref=note.ref) if by_ref else memory.erase(note.text)).kept == (note.source,)
+    memory.consolidate()
+
+    assert [note.text for note in memory.notes(archived=True)] == [tea["text"]]
+    again = session.add(talk.user("I always indent Python with tabs. Now you may keep that."))
+    memory.consolidate()
+    assert (again in [note.source for note in memory.notes()]) == (quote == TABS["quote"])
+
+
 @pytest.mark.parametrize("replacement", [None, "Indent with four spaces."])
 def test_a_note_that_was_withdrawn_since_is_not_drawn_from_its_message_again(start, replacement):
     memory, session = start(proposing(TABS | {"key": "style"}))

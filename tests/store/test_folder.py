@@ -215,7 +215,9 @@ def test_a_conflict_copy_of_a_log_is_reported_and_is_not_a_session(folder, log, 
     assert name in store.problems.pop()
     with Memory(folder) as memory:
         assert [hit.ref for hit in memory.search("message 3")][:1] == ["s#3"]
-        memory.erase("message 3")
+        with pytest.raises(EverlogError) as caught:
+            memory.erase("message 3")
+        assert name in str(caught.value)
     assert b"message 3" not in log.read_bytes()
 
 

@@ -345,11 +345,11 @@ def test_what_another_process_copies_meanwhile_goes_too(folder):
         store = memory._space.store
         rewrite = store.rewrite
 
-        def after_a_flush(log, change):
+        def after_a_flush(log, change, only):
             store.rewrite = rewrite
             session.compact()
             assert any(path.startswith("memory/") for path in holders(folder, "zanzibar"))
-            rewrite(log, change)
+            rewrite(log, change, only=only)
 
         store.rewrite = after_a_flush
         assert not memory.erase(ref="s#1").remaining

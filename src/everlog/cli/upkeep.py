@@ -7,9 +7,8 @@ from pathlib import Path
 
 from everlog.admin import AdminMemory
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
-from everlog.core.errors import EverlogError
+from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.escaping import one_line
-from everlog.core.refs import MessageRef, ObservationRef, parse_ref
 from everlog.core.times import to_minute
 from everlog.core.visibility import Reader
 from everlog.integrations.hosts.hooks.failure_log import failures
@@ -20,6 +19,7 @@ from everlog.upkeep.erasing.phrase import MAX_CHARACTERS
 from everlog.upkeep.overview import Overview
 
 _MOST_FAILURES = 5
+_MOST_LISTED = 20
 
 
 def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) -> int:
@@ -75,11 +75,6 @@ def _show(found: Overview) -> None:
         say(f"  {to_minute(each.last_at)}  {each.id} (messages: {each.messages:,}{scope})")
 
 
-# `everlog erase`
-
-_MOST_LISTED = 20
-
-
 def erase(
     text: str | None = None,
     /,
@@ -116,11 +111,11 @@ def erase(
                 "That is a ref. To erase its record, put --ref before it; to erase it as text, use --stdin."
             )
         receipt = memory.try_erase(text, ref=ref, session=session, dry_run=dry_run)
-        if memory.reader.is_person and not receipt.erased and (named := session or _session_of(ref)):
-            memory.inspect(named)  # A mistyped name must not pass for a session that is clean.
     if json:
         say_json(receipt)
-    else:
+    if receipt.not_found and not (receipt.follows_interruption or receipt.remaining):
+        raise NotFoundError(f"Nothing matched. {receipt.not_found}")  # A mistyped name must not pass for a clean one.
+    if not json:
         _show_receipt(receipt, sees_all=memory.reader.is_person)
     return 1 if receipt.remaining and not dry_run else 0
 
@@ -133,27 +128,27 @@ def _is_ref(memory: AdminMemory, text: str) -> bool:
     return True
 
 
-def _session_of(ref: str | None) -> str | None:
-    return parsed.session if ref and isinstance(parsed := parse_ref(ref), MessageRef | ObservationRef) else None
-
-
 def _show_receipt(receipt: erasure.Receipt, *, sees_all: bool) -> None:
     is_found = bool(receipt.erased or receipt.derived)
     _listed("Would erase from:" if receipt.dry_run else "Erased from:", receipt.erased)
     _listed("These are the sessions of its subagents:", receipt.subagents, most=sys.maxsize)
     if receipt.derived:
         say(f"Summaries, recalled copies and revisions{' that would go' * receipt.dry_run}: {receipt.derived:,}")
-    if not is_found:
+    if receipt.not_found:
+        say(receipt.not_found)
+    elif not is_found and not receipt.remaining:
         say("Nothing matched." if sees_all else "Nothing matched, of what this audience may see.")
     _listed("Kept, and may say it in other words:", receipt.kept)
     _listed("Still in these imported files, which everlog never changes:", receipt.sources, most=sys.maxsize)
     _listed("Out of reach:" if receipt.dry_run else "NOT fully erased:", receipt.remaining, most=sys.maxsize)
+    _listed("These may hold it in a form that cannot be searched. Check them yourself:", receipt.unsearched)
     if receipt.follows_interruption:
         say("The erase before this one was interrupted. If it was for something else, run that again too.")
     if receipt.dry_run:
         say("Nothing was changed.")
     elif is_found and not receipt.remaining:
-        say("Verified: it is gone from the logs, files and index. Other spaces, backups and exports are untouched.")
+        say(f"Verified{', but for those' * bool(receipt.unsearched)}: it is gone from the logs, files and index.")
+        say("Not searched: images, compressed or encrypted data, git's history, other spaces, backups and exports.")
 
 
 def _listed(title: str, rows: tuple[str, ...], most: int = _MOST_LISTED) -> None:
@@ -161,9 +156,6 @@ def _listed(title: str, rows: tuple[str, ...], most: int = _MOST_LISTED) -> None
         say("\n  ".join([title, *rows[:most]]))
     if len(rows) > most:
         say(f"  and {len(rows) - most:,} more, which --json lists")
-
-
-# `everlog export`
 
 
 def export(path: Path, /, *, json: AsJson = False, where: Where = HERE) -> int:

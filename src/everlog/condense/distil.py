@@ -3,8 +3,9 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import islice
 from typing import get_args
 
@@ -18,13 +19,15 @@ from everlog.core.errors import BusyError, EverlogError, warn
 from everlog.core.escaping import one_line, quoted
 from everlog.core.masking import mask
 from everlog.core.visibility import Reader
-from everlog.log.events import Injection
+from everlog.log.events import Injection, Message
 from everlog.log.session_log import SessionLog
+from everlog.log.space_logs import EraseBegun, erasure_log
 from everlog.log.speakers import ParsedMessage, parse_all
 from everlog.notes import evidence
 from everlog.notes.note import Note, NoteKind
 from everlog.notes.notebook import Notebook
-from everlog.notes.similarity import overlap, plain
+from everlog.notes.similarity import overlap, plain, subject
+from everlog.store import Store
 
 _MOST_PROPOSALS = 5
 _ANSWER_TOKENS = 600
@@ -61,9 +64,11 @@ def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, stretch: Str
     # An erase comes wholly before these notes, and is noticed, or wholly after them, and finds them.
     with cursor.log.store.lock("erase") if proposals else nullcontext():
         cursor.catch_up()
+        erased = list(_sources_of_erased_notes(cursor.log.store)) if proposals else []
         for proposal in proposals:
             if source := _source(proposal, said):
-                objection = _objection(proposal, source, notes, stretch, cursor.log)
+                objection = "erased" if _repeats_erased_note(proposal, source, erased) else None
+                objection = objection or _objection(proposal, source, notes, stretch, cursor.log)
                 outcomes[objection or _keep(proposal, cursor.log.ref(source.number), notebook, reader)] += 1
             else:
                 outcomes["never said"] += 1
@@ -114,6 +119,24 @@ def _source(proposal: _Proposal, said: Sequence[ParsedMessage]) -> ParsedMessage
     """The user's latest message with the quotation in it, or else the agent's."""
     having = (each for each in said if plain(proposal.quote) in plain(mask(each.words)))
     return max(having, key=lambda each: (bool(each.user_words), each.number), default=None)
+
+
+def _sources_of_erased_notes(store: Store) -> Iterator[tuple[Message, datetime]]:
+    """Each message that an erased note came from, with the time of the erase. The note's own words are gone."""
+    for erase in erasure_log(store).read():
+        for ref in (erase.sources or ()) if isinstance(erase, EraseBegun) else ():
+            with suppress(EverlogError):  # A person may have typed any source into a note's comment.
+                yield evidence.source_message(store, ref, Reader("local"))[1], erase.written
+
+
+def _repeats_erased_note(proposal: _Proposal, source: ParsedMessage, erased: list[tuple[Message, datetime]]) -> bool:
+    """Whether it comes from such a message, or from one that said the same before the erase, as a reply may."""
+    words = subject(proposal.text)
+    return any(
+        source.event.written <= erased_at
+        and (message.body == source.event.body or len(words & subject(message.view.text)) >= _ECHO * len(words))
+        for message, erased_at in erased
+    )
 
 
 def _objection(

@@ -1,5 +1,6 @@
-"""Passes every text of a message through a function, and leaves the message valid. Erasing and masking both do."""
+"""Passes every text of a message through a function, and leaves the message valid. Erasing and masking use it."""
 
+import base64
 import json
 import re
 from collections.abc import Callable
@@ -11,13 +12,27 @@ from everlog.formats.content import OPAQUE
 
 Redact = Callable[[str], str]
 _SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+', re.S)
-_FORMAT_KEYS = frozenset(
-    "role type content text name id call_id tool_call_id tool_use_id tool_calls function custom arguments input output "
-    "is_error status phase refusal annotations citations thinking signature summary encrypted_content source data "
-    "media_type image_url url detail file filename file_data title action cache_control reasoning_content".split()
+_FORMAT_WORDS = frozenset(
+    """
+    action add annotations application applied apply approval args arguments assistant attempts audio auto base64 bash
+    block bytes cache call calling calls char citation citations cited click code command commentary compaction
+    completed computer container content control create csv custom data delete detail developer direct document
+    domains double drag editor encrypted end ephemeral error exec execution exit failed fetch file filename final
+    answer find format function generating generation gif high id image in incomplete index input interpreter
+    interpreting is item jpeg json keypress label list local location logs low markdown mcp media message move mp3
+    name number octet open original outcome output page patch path pdf phase plain png progress reasoning redacted
+    reference refusal request response result results role screenshot scroll search searching server shell signature
+    source start status str stream summary system text thinking timeout title tool tools type update upload url use
+    user view wait wav web webp
+    """.split()
 )
-_VOCABULARY = ("role", "type", "status", "phase", "media_type", "detail")
+"""What the providers' keys, and the values under `_FIXED_VALUES`, are made of."""
+_FIXED_VALUES = ("role", "type", "status", "phase", "media_type", "format", "detail")
 _IDENTIFIERS = ("id", "call_id", "tool_call_id", "tool_use_id", "name")
+_FREE_OBJECTS = ("input", "arguments", "metadata")
+"""A tool or an application chooses the keys in these, so no word there is the format's."""
+_ENCODED_VALUES = (*OPAQUE, "data", "url", "image_url", "file_data", "result")
+_ENCODED = re.compile(r"(data:[\w.+/;=-]{0,100};base64,|(?=.{64}))([A-Za-z0-9+/_-]*+={0,2})")
 
 
 def redact_message(message: Json, redact: Redact) -> Json | None:
@@ -43,35 +58,58 @@ def redact_text(text: str, redact: Redact) -> str:
         new = redact_text(old, redact)
         return found[0] if new == old else json.dumps(new, ensure_ascii=found[0].isascii())
 
-    whole = redact(_SCALAR.sub(scalar, text))  # Again, for what spans a key and its value.
+    whole = redact(_SCALAR.sub(scalar, text))  # A second pass, for a text that spans a key and its value.
     return whole if _is_json(whole) else json.dumps({"text": whole})
 
 
 def redact_value(value: Any, key: str, redact: Redact) -> Any:
-    if key in ("input", "arguments") and isinstance(value, dict):  # A tool's own, where no word is the format's.
+    if key in _FREE_OBJECTS and isinstance(value, dict):
         return json.loads(redact_text(json.dumps(value), redact))
     if isinstance(value, list):
         return [redact_value(item, key, redact) for item in value]
     if isinstance(value, dict):
-        is_encoded = value.get("type") in ("base64", "redacted_thinking") or key == "input_audio"
-        named = ((name if name in _FORMAT_KEYS else redact(name), item) for name, item in value.items())
-        return {
-            name: item if is_encoded and name == "data" else redact_value(item, name, redact) for name, item in named
-        }
-    if not isinstance(value, str) or _is_structure(value, key):
+        return {name if is_format_word(name) else redact(name): _redact_field(value, name, redact) for name in value}
+    if isinstance(value, str):
+        return _redact_string(value, key, redact)
+    is_free_number = type(value) in (int, float) and not is_format_word(key)
+    return new if is_free_number and (new := redact(str(value))) != str(value) else value
+
+
+def is_format_word(text: str) -> bool:
+    """Whether `text` is a name such as `tool_use` or `image/png`, which says nothing about anyone."""
+    return len(text) < 60 and _FORMAT_WORDS.issuperset(re.split("[_/-]", text))
+
+
+def is_encoded(key: str, value: str) -> bool:
+    """Whether `value` is an attachment or a signature, in which a short text could turn up by chance."""
+    return key in _ENCODED_VALUES and _ENCODED.fullmatch(value) is not None
+
+
+def _redact_field(block: Json, key: str, redact: Redact) -> Any:
+    if key == "data" and block.get("type") == "base64" and isinstance(block[key], str) and " " not in block[key]:
+        return _redact_attachment(block[key], redact)
+    return redact_value(block[key], key, redact)
+
+
+def _redact_string(value: str, key: str, redact: Redact) -> str:
+    if key in _FIXED_VALUES and is_format_word(value):
         return value
+    if is_encoded(key, value):
+        return value if key in OPAQUE else _redact_attachment(value, redact)
     new = redact_text(value, redact)
     # Providers take only letters, digits, - and _ in these.
     return re.sub(r"[\[\]]", "", new) if key in _IDENTIFIERS and new != value else new
 
 
-def _is_structure(value: str, key: str) -> bool:
-    """A word of the format, or encoded data, which a short text could match by chance."""
-    if key in _VOCABULARY:
-        return re.fullmatch("[a-z0-9_./+]{1,60}", value) is not None
-    if key in OPAQUE:
-        return " " not in value
-    return key in ("url", "image_url", "file_data") and ";base64," in value[:200]
+def _redact_attachment(value: str, redact: Redact) -> str:
+    """Base64 or a data URL. One that holds text is decoded and encoded again, and any other stays as it is."""
+    prefix, comma, data = value.rpartition(",")
+    try:
+        text = base64.b64decode(data).decode()
+    except ValueError:
+        return value
+    new = redact_text(text, redact)
+    return value if new == text else prefix + comma + base64.b64encode(new.encode("utf-8", "replace")).decode()
 
 
 def _is_signed(block: object) -> bool:

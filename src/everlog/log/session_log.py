@@ -10,7 +10,7 @@ from everlog.core.records import Head, Privacy, Record, SessionSettings
 from everlog.core.refs import check_name
 from everlog.formats import Format
 from everlog.log.events import SESSION_EVENTS, Erasure, Event, Message, Rewind, SettingsChanged, decode, encode
-from everlog.store import SESSIONS, Store, report
+from everlog.store import SESSIONS, Store, lines, report
 
 
 class Log:
@@ -39,14 +39,20 @@ class Log:
         found = next(self.read(after=seq - 1), None)
         return found if found and found.head.seq == seq else None
 
-    def rewrite(self, change: Callable[[Event], Event]) -> None:
-        """Pass every event through `change`, in one atomic step. Only an erase does this."""
+    def scan(self, is_candidate: Callable[[bytes], object]) -> Iterator[tuple[bytes, Event | None]]:
+        """Each stored line that passes a test of its bytes, with its event, or None if the line is damaged."""
+        for line in self.store.scan(self.name, is_candidate):
+            decoded = lines.decode(line)
+            yield line, self._decode(decoded[0]) if decoded else None
+
+    def rewrite(self, change: Callable[[Event], Event], only: Callable[[int], bool] = lambda _: True) -> None:
+        """Pass the events for whose `seq` `only` holds through `change`, in one atomic step. Only an erase does."""
 
         def changed(record: Record) -> Record:
             new = change(event := self._decode(record))
             return record if new is event else encode(new)
 
-        self.store.rewrite(self.name, changed)
+        self.store.rewrite(self.name, changed, only=only)
 
     def _decode(self, record: Record) -> Event:
         return decode(record, self._classes)

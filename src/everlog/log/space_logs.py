@@ -47,9 +47,12 @@ class Consolidated(Event):
 
 
 class EraseBegun(Event):
-    """It says nothing of what is being erased."""
+    """It holds nothing of the text that is being erased."""
 
     KIND = "begun"
+
+    sources: list[str] | None = None
+    """Refs of the messages that the erased notes came from, so that no model draws those notes again."""
 
 
 class EraseEnded(Event):

@@ -40,6 +40,12 @@ def find_quote(log: SessionLog, quote: str, source: str | None = None) -> Parsed
     return by_agent
 
 
+def check_quote(store: Store, quote: str, source: str, reader: Reader) -> None:
+    """Raise if an erase has taken `quote` out of the message in which it was found."""
+    if not find_quote(SessionLog(store, reader.session or ""), quote, source):
+        raise NotFoundError(f"The quoted words have just been erased from {source}. Do not remember them.")
+
+
 def supports(quote: str, text: str) -> bool:
     words = subject(text)
     return plain(text) in plain(quote) or len(words & subject(quote)) >= max(1, _SUPPORT * len(words))

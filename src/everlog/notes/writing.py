@@ -61,6 +61,8 @@ def remember(storage: NoteStorage, text: str, draft: Draft, reader: Reader, auth
     proposed = with_evidence(new_note(text, draft, reader, author), storage.store, draft, reader)
 
     def plan(notes: Snapshot) -> tuple[list[Revision], Note]:
+        if proposed.source and author == "agent":  # An erase waits for this lock, and then finds the note.
+            evidence.check_quote(storage.store, proposed.quote or proposed.text, proposed.source, reader)
         named = notes.find(note_ref(draft.replaces), reader) if draft.replaces else None
         new = linked(in_place_of(named, proposed, draft), draft, notes, reader)
         visible = [note for note in notes.current.values() if note.is_visible(reader)]

@@ -29,6 +29,9 @@ _PROMPT = re.compile(r"prompts/[a-z_]+\.txt")
 EPOCHS = itertools.count(1)
 """Values for `Head.epoch` that this process has not used yet."""
 
+Only = Callable[[int], bool] | None
+"""Picks by `seq` the events that a rewrite may change. The other lines are copied without being decoded."""
+
 
 class ConnectionLostError(EverlogError):
     """The connection to the database broke during a call. Work that is harmless to repeat can be tried again."""
@@ -71,8 +74,11 @@ class Store(Protocol):
     def append(self, log: str, events: Sequence[Record], *, expected: Head | None = None) -> list[Record]:
         """Add all of `events` or none. Raise `ConflictError` unless the log's head is `expected`."""
 
-    def rewrite(self, log: str, change: Callable[[Record], Record]) -> None:
-        """Atomically pass every event through `change`, and raise the generation. Events keep their numbers."""
+    def scan(self, log: str, is_wanted: Callable[[bytes], object]) -> Iterator[bytes]:
+        """The stored lines that are wanted, damaged or not. `is_wanted` may first be asked of many lines joined."""
+
+    def rewrite(self, log: str, change: Callable[[Record], Record], *, only: Only = None) -> None:
+        """Atomically pass the events through `change`, and raise the generation. Events keep their numbers."""
 
     def sweep(self, is_unwanted: Callable[[str, bytes], bool]) -> None:
         """Destroy each damaged line and unfinished write for which `is_unwanted(log or path, bytes)` is true."""

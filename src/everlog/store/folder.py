@@ -15,6 +15,7 @@ from pathlib import Path
 from everlog.core.errors import ConflictError, EverlogError
 from everlog.core.records import Document, Head, Record
 from everlog.core.refs import check_name, decode_name, encode_name
+from everlog.store import lines
 from everlog.store.base import (
     ARCHIVE,
     FORMAT_VERSION,
@@ -22,6 +23,7 @@ from everlog.store.base import (
     SESSIONS,
     SUFFIXES,
     Changes,
+    Only,
     check_path,
     check_size,
     check_version,
@@ -91,9 +93,12 @@ class FolderStore:
         with self._writing(log) as file:
             return file.append(events, expected)
 
-    def rewrite(self, log: str, change: Callable[[Record], Record]) -> None:
+    def scan(self, log: str, is_wanted: Callable[[bytes], object]) -> Iterator[bytes]:
+        return lines.wanted(self._file(log).batches(), is_wanted)
+
+    def rewrite(self, log: str, change: Callable[[Record], Record], *, only: Only = None) -> None:
         with self._writing(log) as file:
-            file.rewrite(change)
+            file.rewrite(change, only=only)
 
     def sweep(self, is_unwanted: Callable[[str, bytes], bool]) -> None:
         for log in dict(self._logs()):

@@ -1,16 +1,19 @@
 """Encodes a record as one line of JSON, and decodes and validates such a line."""
 
 import json
+import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from typing import get_args
 
 from everlog.core.records import Head, Json, Origin, Privacy, Record
+from everlog.store.base import Only
 
 ERASED_LINE = b"A damaged line was erased here.\n"
 _ORIGINS, _LEVELS = get_args(Origin), get_args(Privacy)
+_UP_TO_GENERATION = re.compile(rb'({"seq":(\d{1,15}),[^{]*?,"settings":\d+)(?:,"generation":\d+)?')
 
 
 def dump(value: object) -> bytes:
@@ -63,12 +66,19 @@ def decode(line: bytes, epoch: int = 0) -> tuple[Record, bool] | None:
 
 
 def rewritten(
-    line: bytes, change: Callable[[Record], Record], generation: int, is_unwanted: Callable[[bytes], bool]
+    line: bytes, change: Callable[[Record], Record], generation: int, is_unwanted: Callable[[bytes], bool], only: Only
 ) -> bytes:
     """The line after `change`. An unwanted damaged line becomes `ERASED_LINE`, which keeps its number in use."""
+    if only and (start := _UP_TO_GENERATION.match(line)) and not only(int(start[2])):
+        return b'%s,"generation":%d%s' % (start[1], generation, line[start.end() :])
     if decoded := decode(line):
         return encode(change(decoded[0]).placed(replace(decoded[0].head, generation=generation)))
     return ERASED_LINE if line.strip() and is_unwanted(line) else line
+
+
+def wanted(batches: Iterable[list[bytes]], is_wanted: Callable[[bytes], object]) -> Iterator[bytes]:
+    """The lines that are wanted. Each batch is tested as a whole first, which spares most lines a call."""
+    return (line for batch in batches if is_wanted(b"".join(batch)) for line in batch if is_wanted(line))
 
 
 def _check(kind: str, body: object) -> int:

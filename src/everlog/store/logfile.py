@@ -18,7 +18,7 @@ from typing import BinaryIO
 from everlog.core.errors import ConflictError
 from everlog.core.records import Head, Record
 from everlog.store import lines, scan
-from everlog.store.base import EPOCHS
+from everlog.store.base import EPOCHS, Only
 from everlog.store.disk import draft_of, explained, private, replacing, stamp_of, sync_folder
 
 
@@ -116,7 +116,10 @@ class LogFile:
         return placed
 
     def rewrite(
-        self, change: Callable[[Record], Record], is_unwanted: Callable[[bytes], bool] = lambda _: False
+        self,
+        change: Callable[[Record], Record],
+        is_unwanted: Callable[[bytes], bool] = lambda _: False,
+        only: Only = None,
     ) -> None:
         # If the log is a link, replacing the link would leave the old text in its target.
         with replacing(self.path.resolve()) as new, self.path.open("rb") as old:
@@ -124,7 +127,13 @@ class LogFile:
             for offset, line in scan.forward(old, 0, state.tail.end):
                 if state.sorted and offset in state.sorted.left_out and is_unwanted(line):
                     line = lines.ERASED_LINE
-                new.write(lines.rewritten(line, change, state.head.generation + 1, is_unwanted))
+                new.write(lines.rewritten(line, change, state.head.generation + 1, is_unwanted, only))
+
+    def batches(self) -> Iterator[list[bytes]]:
+        """Every line of the file as it is, some hundred at a time."""
+        with explained("read", self.path), suppress(FileNotFoundError), self.path.open("rb") as file:
+            while batch := file.readlines(2**16):
+                yield batch
 
     def fragments(self) -> Iterator[bytes]:
         """All that `read` leaves out: damaged and repeated lines, a torn ending, and the draft of a killed rewrite."""

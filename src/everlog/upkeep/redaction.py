@@ -4,19 +4,19 @@ import codecs
 from dataclasses import replace
 
 from everlog.core.records import Document, Json
+from everlog.formats.content import map_strings
 from everlog.formats.mapping import Redact, redact_text
 from everlog.log.events import Event
-from everlog.log.space_logs import (
-    FileChanged,
-    NoteChanged,
-)
+from everlog.log.space_logs import FileChanged, NoteChanged
 from everlog.notes import locations
 from everlog.notes.markdown.bullets import bullet_text, write_bullet
 from everlog.notes.markdown.frontmatter import declared_privacy, with_privacy
 from everlog.notes.markdown.lines import line_ending, split_lines
 from everlog.notes.markdown.page import Page, Section
 
-_NOTE_TEXTS = ("why", "quote", "key", "cause", "heading")
+_FIXED_FIELDS = "id at repeated until kind state origin author confidence privacy links replaced_by".split()
+_NAME_FIELDS = ("session", "agent", "project", "source", "flush")
+"""They say who may see a note or a journal entry, and where it came from, so they are never changed."""
 
 
 def redact_revision(event: Event, redact: Redact) -> Event:
@@ -41,6 +41,11 @@ def redact_document(document: Document, redact: Redact) -> Document:
     return with_text(document, "".join(pieces) + redact("".join(page.lines[done:])))
 
 
+def names_in(fields: Json) -> list[str]:
+    """The values in a bullet's comment that hold names and are not redacted."""
+    return [str(fields[name]) for name in _NAME_FIELDS if name in fields]
+
+
 def with_text(document: Document, text: str) -> Document:
     """The document with other text, and with the byte order mark and the privacy that it had."""
     if text == document.text:
@@ -52,17 +57,17 @@ def with_text(document: Document, text: str) -> Document:
 
 
 def _bullet(page: Page, section: Section, redact: Redact) -> str:
-    """Its comment stands in the middle of its text, and is JSON that has to stay readable."""
+    """A bullet's comment stands in the middle of its text, and is JSON that has to stay valid."""
     lines = page.lines[section.start : section.end]
     text = bullet_text(lines)
     new = redact(text), _fields(section.fields, redact)
     if new == (text, section.fields):
         return "".join(lines)
     bullet = write_bullet(*new)
-    padding = "\n" * (len(lines) - bullet.count("\n"))  # Refs name the lines that follow.
+    padding = "\n" * (len(lines) - bullet.count("\n"))  # So that refs to later lines stay right.
     return (bullet + padding).replace("\n", line_ending(lines[0]))
 
 
 def _fields(fields: Json, redact: Redact) -> Json:
-    texts: Json = {name: redact(fields[name]) for name in _NOTE_TEXTS if name in fields}
-    return fields | texts | ({"tags": [redact(tag) for tag in fields["tags"]]} if "tags" in fields else {})
+    kept = (*_FIXED_FIELDS, *_NAME_FIELDS)
+    return {name: value if name in kept else map_strings(value, redact) for name, value in fields.items()}

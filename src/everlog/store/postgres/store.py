@@ -16,7 +16,7 @@ from everlog.core.errors import BusyError, ConflictError, EverlogError
 from everlog.core.records import Document, Head, Record
 from everlog.core.times import now
 from everlog.store import lines
-from everlog.store.base import EPOCHS, SETTINGS_FILE, Changes, check_path, check_size, report
+from everlog.store.base import EPOCHS, SETTINGS_FILE, Changes, Only, check_path, check_size, report
 from everlog.store.postgres.connection import lock_timeout
 from everlog.store.postgres.database import Rows, Statements, Tenant
 
@@ -131,8 +131,17 @@ class PostgresStore:
             if expected is None and time.monotonic() > deadline:
                 raise BusyError(f"{log} in {self.tenant.location} is busy: other writers kept coming first. Try again.")
 
+    def scan(self, log: str, is_wanted: Callable[[bytes], object]) -> Iterator[bytes]:
+        pages = _forward(self.tenant.read, log, 1)
+        return lines.wanted(([line.encode() for _, line, _ in page] for page in pages), is_wanted)
+
     def rewrite(
-        self, log: str, change: Callable[[Record], Record], is_unwanted: Callable[[bytes], bool] = lambda _: False
+        self,
+        log: str,
+        change: Callable[[Record], Record],
+        is_unwanted: Callable[[bytes], bool] = lambda _: False,
+        *,
+        only: Only = None,
     ) -> None:
         with self.tenant.transaction(self.tenant.timeout) as sql:
             ((revision,),) = sql(_NEXT_REVISION, wait=lock_timeout(self.tenant.timeout))
@@ -140,7 +149,8 @@ class PostgresStore:
             for (generation,) in sql(f"{raised} WHERE {_OF_LOG} RETURNING generation", log=log, revision=revision):
                 for page in _forward(sql, log, 1):
                     new = [
-                        lines.rewritten(line.encode(), change, generation, is_unwanted).decode() for _, line, _ in page
+                        lines.rewritten(line.encode(), change, generation, is_unwanted, only).decode()
+                        for _, line, _ in page
                     ]
                     sql(_REPLACE_LINES, log=log, seqs=[seq for seq, _, _ in page], lines=new)
 

@@ -1,1 +1,1 @@
-"""`erase`: name a target, survey the space for it, rewrite what holds it, and survey again."""
+"""`erase`: name a target, survey the space for it, rewrite what holds it, and survey again to verify."""

@@ -1,4 +1,4 @@
-"""What an erase makes of each event and each document. Whatever stays as it is comes back as the same object."""
+"""What an erase makes of each event and each document. An unchanged event comes back as the same object."""
 
 import re
 from collections.abc import Callable
@@ -7,20 +7,10 @@ from dataclasses import replace
 from everlog import formats
 from everlog.core.escaping import WRAPPED
 from everlog.core.records import ERASED, Document
-from everlog.log.events import (
-    Checkpoint,
-    Compaction,
-    Event,
-    Injection,
-    Message,
-    Observation,
-)
+from everlog.core.refs import FileRef
+from everlog.log.events import Checkpoint, Compaction, Event, Injection, Message, Observation
 from everlog.log.redaction import has_words, redacted, tombstone
-from everlog.log.space_logs import (
-    FileChanged,
-    NoteChanged,
-    NotesUsed,
-)
+from everlog.log.space_logs import FileChanged, NoteChanged, NotesUsed
 from everlog.notes import locations
 from everlog.notes.history import revision_in
 from everlog.notes.links import file_of
@@ -32,10 +22,15 @@ from everlog.upkeep.erasing.target import Affected, Target
 from everlog.upkeep.redaction import redact_document, redact_revision, with_text
 
 Clean = Callable[[Event], Event]
+"""For one pass over a log, in order. It may skip the events that it would not change."""
+
+_ESCAPED_WRAPPER = re.compile(r"everlog-\w{1,20}(?:\\+u003[eE]|&gt;|%3[eE])")
 
 
 def without_target(target: Target, session: str) -> Clean:
-    return _with_derived(lambda event: target.message(session, event), lambda event: target.takes(session, event))
+    return _with_derived(
+        lambda event: target.cleaned_message(session, event), lambda event: target.takes(session, event)
+    )
 
 
 def without_copies(affected: Affected) -> Clean:
@@ -46,7 +41,12 @@ def without_copies(affected: Affected) -> Clean:
 
     def message(event: Message) -> Event:
         text = formats.values(event.body)
-        return redacted(event, unwrapped) if "<everlog-" in text and affected.is_cited_in(text) else event
+        if "everlog-" not in text or not affected.is_cited_in(text):
+            return event
+        left = redacted(event, unwrapped)
+        # Nothing tells where a wrapper ends once its brackets are escaped, so the whole message goes.
+        rest = formats.values(left.body)
+        return tombstone(event) if _ESCAPED_WRAPPER.search(rest) and affected.is_cited_in(rest) else left
 
     def is_copy(event: Event) -> bool:
         return not isinstance(event, Observation) and affected.is_cited_in(formats.values(event.body))
@@ -60,19 +60,21 @@ def cleaned_revision(target: Target, affected: Affected, event: Event) -> Event:
         case NotesUsed():
             refs = [ref for ref in event.refs if not (ref in affected.notes and ref.startswith("note:t"))]
             return event if refs == event.refs else replace(event, refs=refs)
-        case FileChanged() if target.file and event.ref.removeprefix(ARCHIVE) == target.file.path:
+        case FileChanged() if target.is_in(event.ref) or _named_file(target, event.ref):
             return tombstone(event)
         case NoteChanged() if revision := revision_in(event):
             note = revision.note
-            if note.ref in affected.lost_notes or (note.typed and target.is_in(note.text)):
+            if note.ref in affected.destroyed_notes or (note.typed and target.is_in(note.text)):
                 return tombstone(event)
             if note.quote and affected.has_message_in(note.source or ""):
                 event = replace(event, note={name: value for name, value in event.note.items() if name != "quote"})
+        case _ if type(event) is Event and target.takes("", event):
+            return tombstone(event)
     return redact_revision(event, target.removed)
 
 
 def _with_derived(message: Callable[[Message], Event], has_to_go: Callable[[Event], bool]) -> Clean:
-    """For one pass over a log. A summary may hold a clipped copy of anything before it, so later ones go too."""
+    """A summary may hold a clipped copy of anything before it, so each one after a changed event goes too."""
     has_changed = has_speech_changed = False
 
     def clean(event: Event) -> Event:
@@ -95,12 +97,9 @@ def _with_derived(message: Callable[[Message], Event], has_to_go: Callable[[Even
     return clean
 
 
-# What an erase makes of each document.
-
-
 def cleaned_document(target: Target, affected: Affected, document: Document) -> Document | None:
     """None if the whole file goes."""
-    named = target.file if target.file and target.file.path == document.path.removeprefix(ARCHIVE) else None
+    named = _named_file(target, document.path)
     if named and not named.first:
         return None
     if locations.is_markdown(document.path) and locations.holds_notes(document.path):
@@ -111,16 +110,17 @@ def cleaned_document(target: Target, affected: Affected, document: Document) -> 
         gone |= {
             n for each in page.sections if _goes(target, affected, page, each) for n in range(each.start, each.end)
         }
-        # Blank lines stay, as refs name the lines that follow.
+        # Lines become blank, so that refs to later lines stay right.
         lines = (line_ending(line) if number in gone else line for number, line in enumerate(page.lines))
         document = with_text(document, "".join(lines))
-    return redact_document(document, target.removed) if target.phrase else document
+    may_hold = target.phrase and target.phrase.may_be_in(document.data)
+    return redact_document(document, target.removed) if may_hold else document
 
 
 def changed_entries(target: Target, affected: Affected, page: Page) -> set[str]:
     """The refs by which a weekly digest would know the entries that change in a day's journal."""
     named = _named_lines(target, page)
-    is_whole = target.file is not None and target.file.path == page.path.removeprefix(ARCHIVE) and not named
+    is_whole = _named_file(target, page.path) and not named
     return {
         each.ref(page.path.removeprefix(ARCHIVE))
         for each in page.sections
@@ -130,9 +130,9 @@ def changed_entries(target: Target, affected: Affected, page: Page) -> set[str]:
 
 def _without_notes(affected: Affected, document: Document) -> Document:
     file = NoteFile(document)
-    kept = (note for ref, note in file.notes.items() if ref not in affected.lost_notes)
+    kept = (note for ref, note in file.notes.items() if ref not in affected.destroyed_notes)
     unquoted = [replace(n, quote=None) for n in kept if n.quote and affected.has_message_in(n.source or "")]
-    return file.changed(unquoted, affected.lost_notes, is_erasing=True).page.document
+    return file.changed(unquoted, affected.destroyed_notes, is_erasing=True).page.document
 
 
 def _goes(target: Target, affected: Affected, page: Page, entry: Section) -> bool:
@@ -159,9 +159,13 @@ def _label(entry: Section) -> str:
     return entry.text.partition("\n")[0] if entry.fields.get("key", "").rpartition(":")[2].startswith("flush-") else ""
 
 
+def _named_file(target: Target, path: str) -> FileRef | None:
+    return target.file if target.file and target.file.path == path.removeprefix(ARCHIVE) else None
+
+
 def _named_lines(target: Target, page: Page) -> range:
-    ref = target.file
-    if ref is None or ref.first is None or ref.path != page.path.removeprefix(ARCHIVE):
+    ref = _named_file(target, page.path)
+    if ref is None or ref.first is None:
         return range(0)
     return range(ref.first - 1, min(ref.last or ref.first, len(page.lines)))
 

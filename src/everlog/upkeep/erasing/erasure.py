@@ -1,29 +1,26 @@
 """Destroys a text, a record or a session, and all that was derived from it.
 
-Whatever is found by way of another record goes before that record does. So an erase that was cut short finds all
-that is left when it is run again, and nothing about its text has to be stored meanwhile.
+A derived record goes before its source does. So an erase that was cut short finds all that is left when it is run
+again, and nothing about its text has to be stored meanwhile.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from everlog.core.refs import MessageRef, ObservationRef
 from everlog.core.visibility import Reader
 from everlog.log.events import Erasure
 from everlog.log.session_log import Log, SessionLog
-from everlog.log.space_logs import (
-    EraseBegun,
-    EraseEnded,
-    erasure_log,
-    history_log,
-)
+from everlog.log.space_logs import EraseBegun, EraseEnded, erasure_log, history_log
 from everlog.notes.documents import retrying
 from everlog.notes.storage import NoteStorage
 from everlog.space import Space
 from everlog.store import HISTORY, SESSIONS, Store, is_empty
 from everlog.upkeep.erasing.cleaning import Clean, cleaned_document, cleaned_revision, without_copies, without_target
-from everlog.upkeep.erasing.survey import Mention, Survey
-from everlog.upkeep.erasing.target import Target, may_hold
+from everlog.upkeep.erasing.other_files import may_hold, search_other_files
+from everlog.upkeep.erasing.survey import Mention, Rewrite, Survey
+from everlog.upkeep.erasing.target import Target
 
 _ROUNDS = 3
 """Another process may copy the text while it is being erased."""
@@ -47,6 +44,13 @@ class Receipt:
     """Imported files outside the store that still hold it."""
     remaining: tuple[str, ...] = ()
     """Where the store still holds it, or could not be checked. Empty when the erase is verified."""
+    unsearched: tuple[str, ...] = ()
+    """Files that may hold it unseen: git's history, links, images, and compressed or encrypted data.
+
+    Images, other binary attachments and encrypted reasoning in messages cannot be seen into either, and are not listed.
+    """
+    not_found: str | None = None
+    """Says so if the session or ref that was named matches nothing. A hidden record gives the same words."""
     follows_interruption: bool = False
     """The erase before this one was cut short. If that was for something else, it has to be run again."""
     dry_run: bool = False
@@ -66,26 +70,32 @@ def erase(
     target = Target.of(store, text, ref, session)
     was_interrupted = is_interrupted(store)
     if dry_run or is_empty(store):
-        found = Survey.of(store, target, reader)
-        surveys, remaining = [found], found.obstacles
+        surveys = [Survey(store, target, reader)]
+        remaining = surveys[0].obstacles
     else:
         with store.lock("erase"):
             was_interrupted = is_interrupted(store)
             surveys, remaining = _erase(space, target, reader)
+    holding, unsearched = _other_files(store, target, surveys[0], reader)
 
-    def told(mentions: Iterable[Mention]) -> tuple[str, ...]:
+    def shown(mentions: Iterable[Mention]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(target.removed(mention.text) for mention in mentions if mention.is_visible))
 
     origins = dict.fromkeys(mention for survey in surveys for mention in survey.origins if mention.is_visible)
+    remaining = [*remaining, *holding]
     if not all(mention.is_visible for mention in remaining):
-        remaining = [*remaining, Mention(_NOT_VERIFIED, is_visible=True)]
+        remaining.append(Mention(_NOT_VERIFIED, is_visible=True))
+    erased = shown(mention for survey in surveys for mention in survey.erased)
+    derived = len(set().union(*(survey.derived for survey in surveys)))
     return Receipt(
-        erased=told(mention for survey in surveys for mention in survey.erased),
-        subagents=told(mention for survey in surveys for mention in survey.subagents),
-        derived=len(set().union(*(survey.derived for survey in surveys))),
-        kept=told(mention for survey in surveys for mention in survey.kept),
-        sources=told(mention for mention in origins if may_hold(mention.text, target.phrase)),
-        remaining=told(remaining),
+        erased=erased,
+        subagents=shown(mention for survey in surveys for mention in survey.subagents),
+        derived=derived,
+        kept=shown(mention for survey in surveys for mention in survey.kept),
+        sources=shown(mention for mention in origins if may_hold(mention.text, target.phrase)),
+        remaining=shown(remaining),
+        unsearched=shown([*surveys[-1].unsearched, *unsearched]),
+        not_found=None if erased or derived else _not_found(store, target, reader),
         follows_interruption=was_interrupted,
         dry_run=dry_run,
     )
@@ -101,19 +111,17 @@ def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], 
     """What each round found, and what is left after the last."""
     store = space.store
     NoteStorage(store).separate_copies()  # A survey reads each file alone, and goes by the ids in it.
-    surveys = [Survey.of(store, target, reader)]
-    if not surveys[0].is_clean:
-        erasure_log(store).append([EraseBegun()])
+    surveys = [Survey(store, target, reader)]
     while not surveys[-1].is_clean and len(surveys) <= _ROUNDS:
+        erasure_log(store).append([EraseBegun(sources=sorted(surveys[-1].note_sources) or None)])
         _apply(store, target, surveys[-1])
-        # Only once: a session in use goes on citing the records, and by now it cites what is left of them.
-        surveys.append(Survey.of(store, target, reader, surveys[0].affected if len(surveys) == 1 else None))
+        surveys.append(Survey(store, target, reader, surveys[-1]))
     space.searcher.purge()  # Even if nothing was found: the index may have text that an editor has removed since.
     last, remaining = surveys[-1], list(surveys[-1].obstacles)
     if not last.is_clean:
         remaining.append(Mention(_COMES_BACK, is_visible=True))
     elif target.phrase:
-        traces = space.searcher.traces(target.phrase.text)
+        traces = (trace for form in target.phrase.forms for trace in space.searcher.traces(form))
         # A term is a piece of the text, which a receipt must not show.
         places = ("its terms" if trace.startswith("term:") else trace for trace in traces)
         remaining += [Mention(f"The index still has it, in {place}.", reader.is_person) for place in places]
@@ -123,32 +131,62 @@ def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], 
 
 
 def _apply(store: Store, target: Target, survey: Survey) -> None:
-    for log in survey.copying_logs:
-        _rewrite(store, log, without_copies(survey.affected))
+    for log, rewrite in survey.logs_with_copies.items():
+        _rewrite(store, log, rewrite, without_copies(survey.affected))
     # Under their writers' locks, so that history is not told of an edit, and no file is archived halfway.
     with store.lock("notes"), store.lock("journal"):
         for path in survey.documents:
             retrying(partial(_clean_document, store, target, survey, path))
         if store.head(HISTORY).seq and (survey.changes_history or survey.affected.notes):
             history_log(store).rewrite(partial(cleaned_revision, target, survey.affected))
-    for log in survey.holding_logs:
+    for log, rewrite in survey.logs_with_target.items():
         session = log.removeprefix(SESSIONS)
-        _rewrite(store, log, without_target(target, session), is_whole=session in target.sessions)
-    with store.lock("journal"):
-        pass  # A flush that read the old log has ended now, so the next survey sees it. A later one writes nothing.
+        _rewrite(store, log, rewrite, without_target(target, session), is_whole=session in target.sessions)
+    # Wait for a note or a flush that was made from the old log, so that the next survey sees it. A later one fails.
+    with store.lock("notes"), store.lock("journal"):
+        pass
     if survey.has_fragments:
         store.sweep(survey.is_unwanted)
 
 
-def _rewrite(store: Store, log: str, clean: Clean, *, is_whole: bool = False) -> None:
+def _rewrite(store: Store, log: str, rewrite: Rewrite, clean: Clean, *, is_whole: bool = False) -> None:
     """The event that forces a compaction comes first, so that no crash leaves a changed log without it."""
     settings = SessionLog(store, log.removeprefix(SESSIONS)).settings() if log.startswith(SESSIONS) else None
     if settings:
         Log(store, log).append([Erasure(whole=is_whole, privacy=settings.privacy)])
-    Log(store, log).rewrite(clean)
+    Log(store, log).rewrite(clean, rewrite.includes)
 
 
 def _clean_document(store: Store, target: Target, survey: Survey, path: str) -> None:
     document = store.document(path)
     if document and (cleaned := cleaned_document(target, survey.affected, document)) != document:
         store.write(path, cleaned.data if cleaned else None, expected=document.data)
+
+
+def _other_files(store: Store, target: Target, first: Survey, reader: Reader) -> tuple[list[Mention], list[Mention]]:
+    """Of the files that are not everlog's own, those that hold the target and those that cannot be seen into."""
+
+    holding, unsearched = [], []
+    for path, finding in search_other_files(store, first.is_in_file, target.is_in_name).items():
+        is_visible = reader.may_see("local" if finding == "holds local" or "/local/" in path else "private")
+        if finding == "opaque":
+            unsearched.append(Mention(path, is_visible))
+        elif finding == "unreadable":
+            holding.append(Mention(f"{path} cannot be read. Check its permissions, and erase again.", is_visible))
+        else:
+            holding.append(Mention(f"It is in {path}, which everlog never changes. Delete or edit it.", is_visible))
+    return holding, unsearched
+
+
+def _not_found(store: Store, target: Target, reader: Reader) -> str | None:
+    """For an erase that changed nothing that the reader may see. A session or message may have been erased before."""
+    ref, scope = target.ref, "" if reader.is_person else " that this audience may see"
+    if target.phrase:
+        return None
+    if session := ref.session if isinstance(ref, MessageRef | ObservationRef) else next(iter(target.sessions), None):
+        log = SessionLog(store, session)
+        if not (settings := log.settings()) or not reader.may_see(settings.privacy):
+            return f"There is no session {session}{scope}. Check the name with `everlog status`."
+        if ref is None or (isinstance(ref, MessageRef) and log.message(ref.first)):
+            return None
+    return f"There is no {ref}{scope}. Check the ref with `everlog search`."

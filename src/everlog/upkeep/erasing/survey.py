@@ -1,25 +1,29 @@
-"""Reads a whole space to find what an erase has to change. It writes nothing, so it also verifies."""
+"""Reads a space to find what an erase has to change. It writes nothing, so it also verifies the erase.
 
-from collections.abc import Iterator
-from dataclasses import asdict
+Logs are searched as raw bytes, and only the lines that pass a prefilter are decoded.
+"""
+
+import heapq
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 from everlog.core.errors import EverlogError
 from everlog.core.records import Document
+from everlog.core.refs import NoteRef
 from everlog.core.visibility import Reader
-from everlog.log.events import Event, Message, Observation
+from everlog.log.events import Event, Message, Observation, encode
+from everlog.log.redaction import SUMMARY_LINE, labels
 from everlog.log.session_log import Log, SessionLog
-from everlog.log.space_logs import (
-    NotesUsed,
-    history_log,
-)
+from everlog.log.space_logs import NoteChanged, NotesUsed, history_log
 from everlog.notes import locations
 from everlog.notes.history import History, revision_in
 from everlog.notes.lookup import visible_part
+from everlog.notes.markdown.bullets import comments, without_comments
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.markdown.page import Page
 from everlog.notes.note import Note
-from everlog.store import ARCHIVE, ERASURES, HISTORY, SESSIONS, SETTINGS_FILE, Store
+from everlog.store import ARCHIVE, ERASURES, HISTORY, SESSIONS, SETTINGS_FILE, Store, lines
 from everlog.upkeep.erasing.cleaning import (
     Clean,
     changed_entries,
@@ -28,93 +32,123 @@ from everlog.upkeep.erasing.cleaning import (
     without_copies,
     without_target,
 )
-from everlog.upkeep.erasing.target import IMPORT_RECORD, Affected, Target, markdown_origins
+from everlog.upkeep.erasing.other_files import IMPORT_RECORD, has_local_record, markdown_origins
+from everlog.upkeep.erasing.patterns import DISTINCTIVE_BYTES, utf8
+from everlog.upkeep.erasing.target import Affected, Target
+from everlog.upkeep.redaction import names_in
 
 
 class Mention(NamedTuple):
-    """Something to tell in a receipt, and whether its reader may be told."""
+    """A line for the receipt, and whether the receipt's reader may see it."""
 
     text: str
     is_visible: bool
 
 
-class Survey:
-    """What was found. `Survey.of` makes one."""
+@dataclass(frozen=True, slots=True)
+class Rewrite:
+    """The events of one log that have to change."""
 
-    def __init__(self, store: Store, target: Target, reader: Reader, affected: Affected) -> None:
+    seqs: set[int]
+    surveyed: int
+    """The log's last `seq` when it was surveyed."""
+
+    def includes(self, seq: int) -> bool:
+        return seq in self.seqs or seq > self.surveyed
+
+
+class Survey:
+    """What was found. After an `earlier` survey, it skips each log that was clean then and has not changed since."""
+
+    def __init__(self, store: Store, target: Target, reader: Reader, earlier: "Survey | None" = None) -> None:
         self._store, self._target, self._reader = store, target, reader
-        self.affected = affected
-        self.copying_logs: list[str] = []
+        # Only the second survey looks for copies of what the first found: by the third, refs lead to cleaned records.
+        self._is_first: bool = earlier is None
+        self.affected: Affected = Affected(**asdict(earlier.affected)) if earlier and earlier._is_first else Affected()
+        self.logs_with_target: dict[str, Rewrite] = {}
+        self.logs_with_copies: dict[str, Rewrite] = {}
         self.documents: list[str] = []
         """Weekly digests come first, since the journal tells which of their lines have to go."""
-        self.changes_history = False
-        self.holding_logs: list[str] = []
-        self.has_fragments = False
-        self.erased: list[Mention] = []
+        self.changes_history = self.has_fragments = self._may_have_fragments = False
+        self.note_sources: set[str] = set()
+        """Refs of the messages that the affected notes came from."""
+        self._fingerprints = {f'"{target.ref.id}"'.encode()} if isinstance(target.ref, NoteRef) else set()
+        """For a ref or a session: bytes by which a copy of a log or a document shows that it holds the target."""
         self.derived: set[tuple[str, int]] = set()
         """The events that change besides those in `erased`, as far as the reader may see."""
+        self.erased: list[Mention] = []
         self.subagents: list[Mention] = []
         self.kept: list[Mention] = []
         self.origins: list[Mention] = []
+        self.unsearched: list[Mention] = []
         self.obstacles: list[Mention] = []
         """What cannot be read, or holds the text and cannot be changed."""
-
-    @classmethod
-    def of(cls, store: Store, target: Target, reader: Reader, earlier: Affected | None = None) -> "Survey":
-        """With what an `earlier` survey found, it also finds copies of records that are clean by now."""
-        survey = cls(store, target, reader, Affected(**asdict(earlier)) if earlier else Affected())
-        logs = [log for log in store.changes().logs if log not in (HISTORY, ERASURES)]
+        stamps = store.changes().logs
+        self._clean_logs: dict[str, str] = dict(stamps)
+        """The stamp of each log in which nothing was found."""
+        unseen = [log for log in stamps if not earlier or earlier._clean_logs.get(log) != stamps[log]]
         # Sources come before what is derived from them: each step adds to `affected`, and later steps go by that.
-        for log in logs:
-            survey._read_log(log)
-        survey._read_notes()  # Drawn from messages.
-        survey._read_documents()  # They hold the notes, and the journal copies messages.
-        survey._read_history()  # Of notes and files.
-        survey._read_copies(logs)  # Of any of these.
-        store.sweep(survey._note_fragment)
-        return survey
+        for log in unseen:
+            self._read_log(log)
+        self._read_notes()
+        self._read_documents()
+        self._read_history()
+        self._read_copies(unseen if earlier and earlier.affected == self.affected else list(stamps))
+        if self._may_have_fragments or any(file.suffix == ".tmp" for file in store.other_files()):
+            store.sweep(self._note_fragment)
 
     @property
     def is_clean(self) -> bool:
-        return not (
-            self.copying_logs or self.documents or self.changes_history or self.holding_logs or self.has_fragments
-        )
+        logs = self.logs_with_target or self.logs_with_copies
+        return not (logs or self.documents or self.changes_history or self.has_fragments)
 
     def is_unwanted(self, name: str, fragment: bytes) -> bool:
-        """Nothing tells what a fragment was, so any that stands with the target goes with it."""
-        file = self._target.file
-        is_near = (file and name == file.path) or (
-            name.startswith(SESSIONS) and self._target.names(name.removeprefix(SESSIONS))
-        )
-        return bool(is_near) or self._target.is_in(fragment)
+        """Whether a damaged line or an unfinished write has to go. Any in a named log or file may be the target."""
+        target = self._target
+        is_named = name.startswith(SESSIONS) and target.names(name.removeprefix(SESSIONS))
+        return is_named or bool(target.file and name == target.file.path) or self.is_in_file(fragment)
+
+    def is_in_file(self, data: bytes) -> bool:
+        """Whether bytes that cannot be read as a log or a document hold the target."""
+        if self._target.phrase:
+            return self._target.phrase.is_in_file(data)
+        cites = b"everlog" in data and self.affected.has_message_in(data.decode("utf-8", "replace"))
+        return cites or any(each in data for each in self._fingerprints)
 
     def _read_log(self, log: str) -> None:
-        target, session = self._target, log.removeprefix(SESSIONS)
-        if not target.phrase and not target.names(session):
+        target, session, obstacles = self._target, log.removeprefix(SESSIONS), len(self.obstacles)
+        if not target.phrase and not (log.startswith(SESSIONS) and target.names(session)):
             return
-        changed = list(_changed(Log(self._store, log), without_target(target, session)))
-        for event in changed:
-            is_visible = self._reader.may_see(event.privacy)
+        if log in (HISTORY, ERASURES):
+            for _ in self._candidates(log, target.prefilter()):
+                pass  # Only for damaged lines. `_read_history` reads the events.
+            return
+        for event in self._changed(log, target.prefilter(), lambda: without_target(target, session), is_target=True):
             if isinstance(event, Message):
                 self.affected.messages.setdefault(session, set()).add(event.number)
-                self.erased.append(Mention(f"{session}#{event.number}", is_visible))
+                self.erased.append(Mention(f"{session}#{event.number}", self._reader.may_see(event.privacy)))
             elif isinstance(event, Observation):
                 self.affected.observations.setdefault(session, set()).add(event.head.seq)
-        self.derived |= {
-            (log, e.head.seq) for e in changed if not isinstance(e, Message) and self._reader.may_see(e.privacy)
-        }
-        self.holding_logs += [log] if changed else []
-        if log.startswith(SESSIONS) and (settings := SessionLog(self._store, session).settings()):
-            is_visible = self._reader.may_see(settings.privacy)
-            if changed and session in target.sessions[1:]:
-                self.subagents.append(Mention(session, is_visible))
-            if settings.imported_from and (changed or target.phrase):
-                self.origins.append(Mention(settings.imported_from, is_visible))
-            if any(
-                target.is_in(name or "") for name in (session, settings.project, settings.agent, settings.imported_from)
-            ):
-                text = f"It is in the id, project, agent or file name of session {session}, which stay."
-                self.obstacles.append(Mention(text, is_visible))
+        if log.startswith(SESSIONS):
+            self._read_session(SessionLog(self._store, session), is_changed=log in self.logs_with_target)
+        if len(self.obstacles) > obstacles:
+            self._clean_logs.pop(log, None)
+
+    def _read_session(self, log: SessionLog, *, is_changed: bool) -> None:
+        target, settings = self._target, log.settings()
+        is_visible = self._reader.may_see(settings.privacy) if settings else self._reader.is_person
+        if is_changed and log.session in target.sessions[1:]:
+            self.subagents.append(Mention(log.session, is_visible))
+        if settings and settings.imported_from and (is_changed or target.phrase):
+            self.origins.append(Mention(settings.imported_from, is_visible))
+        if target.is_in(log.session):
+            self.obstacles.append(Mention(f"It is in the id of session {log.session}, which stays.", is_visible))
+        if not target.phrase:
+            first = next(log.between(target.numbers.start or 1), None)
+            # A copy of the log has the same time of writing, to the microsecond, under whatever name.
+            self._fingerprints |= {first.written.isoformat().encode()} if first else set()
+            present = sum(isinstance(event, Message) for event in log.between(*_ends(target.numbers)))
+            self._may_have_fragments |= present < len(target.numbers)
 
     def _read_notes(self) -> None:
         notes = dict(History(self._store).known().notes)
@@ -125,26 +159,27 @@ class Survey:
             self._read_note(note)
 
     def _read_note(self, note: Note) -> None:
-        is_from_it, is_visible = self.affected.has_message_in(note.source or ""), note.is_visible(self._reader)
-        is_lost = self._target.takes_note(note, is_from_it=is_from_it)
-        words = (note.text, note.why, note.quote, note.key, note.heading, *note.tags)
-        if is_lost or any(self._target.is_in(each or "") for each in words) or (is_from_it and note.quote):
+        target, is_visible = self._target, note.is_visible(self._reader)
+        is_from_target = self.affected.has_message_in(note.source or "")
+        is_destroyed = target.takes_note(note, is_from_target=is_from_target)
+        words = filter(None, (note.text, note.why, note.quote, note.key, note.heading, *note.tags))
+        if is_destroyed or any(map(target.is_in, words)) or (is_from_target and note.quote):
             self.affected.notes.add(note.ref)
+            self.note_sources |= {note.source} if note.source and (target.phrase or not is_from_target) else set()
             self.erased.append(Mention(note.ref, is_visible))
-        if is_lost:
-            self.affected.lost_notes.add(note.ref)
-        if is_from_it and not is_lost:
+        if is_destroyed:
+            self.affected.destroyed_notes.add(note.ref)
+            self._add_fingerprint(note.text)
+        if is_from_target and not is_destroyed:
             self.kept.append(Mention(note.ref, is_visible))
-        elif note.source and str(self._target.ref) == note.ref:
+        elif note.source and is_destroyed and not is_from_target:
             self.kept.append(Mention(note.source, is_visible))
 
     def _read_documents(self) -> None:
         target, origins = self._target, markdown_origins(self._store)
-        for path in sorted(
-            [*self._store.documents(), SETTINGS_FILE], key=lambda p: (p.startswith(locations.DIGESTS), p)
-        ):
-            if not (document := self._document(path)):
-                continue
+        paths = sorted([*self._store.documents(), SETTINGS_FILE], key=lambda p: (p.startswith(locations.DIGESTS), p))
+        for document in filter(None, map(self._document, paths)):
+            path = document.path
             if path == SETTINGS_FILE or IMPORT_RECORD.fullmatch(path):
                 if target.is_in(document.data):
                     self.obstacles.append(Mention(f"It is in {path}. Edit that file yourself.", self._reader.is_person))
@@ -155,50 +190,109 @@ class Survey:
         self.documents.reverse()
 
     def _read_document(self, document: Document, origin: str | None) -> None:
-        path, target = document.path, self._target
+        path, target, reader = document.path, self._target, self._reader
         cleaned = cleaned_document(target, self.affected, document)
-        if cleaned == document and not (origin and target.phrase) and not target.is_in(path):
+        obstacle = f"It is in the name of {path}. Rename that file." if target.is_in(path) else None
+        if cleaned and self._still_holds(cleaned):
+            obstacle = f"It is still in {path}, in pieces or in a comment. Edit that file yourself."
+        if cleaned == document and not (origin and target.phrase) and not obstacle:
             return
-        seen = visible_part(document, self._reader)
+        seen = visible_part(document, reader)
         if cleaned != document:
             self.documents.append(path)
             self.affected.files.add(path.removeprefix(ARCHIVE))
-            self.erased.append(
-                Mention(path, seen is not None and seen != (cleaned and visible_part(cleaned, self._reader)))
-            )
+            self.erased.append(Mention(path, seen is not None and seen != (cleaned and visible_part(cleaned, reader))))
+            left = set(cleaned.text.splitlines() if cleaned else ())
+            self._add_fingerprint("\n".join(line for line in document.text.splitlines() if line not in left))
         if origin and (cleaned != document or target.phrase):
             self.origins.append(Mention(origin, seen is not None))
-        if target.is_in(path):
-            self.obstacles.append(Mention(f"It is in the name of {path}. Rename that file.", seen is not None))
+        if obstacle:
+            self.obstacles.append(Mention(obstacle, seen is not None))
+
+    def _still_holds(self, document: Document) -> bool:
+        """Checks a cleaned document without trusting the cleaning. A single word may be one of a comment's own."""
+        phrase = self._target.phrase
+        if not (phrase and phrase.may_be_in(document.data)):
+            return False
+        names = (name for fields in comments(document.text) for name in names_in(fields))
+        text = without_comments(document.text)
+        is_across_comment = phrase.has_gaps and phrase.is_in(document.data)
+        return is_across_comment or any(map(phrase.is_in, (text, *names))) or phrase.is_split_in(text)
 
     def _read_history(self) -> None:
-        for event in _changed(
-            history_log(self._store), lambda event: cleaned_revision(self._target, self.affected, event)
-        ):
-            self.changes_history = True
-            if revision := revision_in(event):
-                self.affected.notes.add(revision.note.ref)
+        for event in history_log(self._store).read():
+            cleaned = cleaned_revision(self._target, self.affected, event)
+            has_name = isinstance(cleaned, NoteChanged) and any(map(self._target.is_in, names_in(cleaned.note)))
+            if cleaned is event and not has_name:
+                continue
+            revision = revision_in(event)
             is_visible = revision.note.is_visible(self._reader) if revision else self._reader.may_see(event.privacy)
-            self.derived |= {(HISTORY, event.head.seq)} if is_visible and not isinstance(event, NotesUsed) else set()
+            if revision and has_name:
+                text = f"It is in the project, agent or session of {revision.note.ref}. Erase that note by its ref."
+                self.obstacles.append(Mention(text, is_visible))
+            if cleaned is not event:
+                self.changes_history = True
+                self.affected.notes |= {revision.note.ref} if revision else set()
+                self.derived |= (
+                    {(HISTORY, event.head.seq)} if is_visible and not isinstance(event, NotesUsed) else set()
+                )
 
     def _read_copies(self, logs: list[str]) -> None:
         if self.affected != Affected():
-            self.copying_logs = [log for log in logs if self._count(log, without_copies(self.affected))]
+            prefilter = self.affected.prefilter()
+            for log in filter(lambda log: log.startswith(SESSIONS), logs):
+                for _ in self._changed(log, prefilter, lambda: without_copies(self.affected), is_target=False):
+                    pass
+
+    def _changed(
+        self, log: str, prefilter: Callable[[bytes], object], new_clean: Callable[[], Clean], *, is_target: bool
+    ) -> list[Event]:
+        """The events of `log` that a pass of `new_clean()` changes. They are also recorded for the rewrite."""
+        surveyed, clean = self._store.head(log).seq, new_clean()
+        candidates = self._candidates(log, prefilter)
+        changed = [event for event, has_stray in candidates if clean(event) is not event or has_stray]
+        if changed:
+            summaries, clean = (event for event, _ in self._candidates(log, SUMMARY_LINE.search)), new_clean()
+            seqs, in_order = _seqs(changed), heapq.merge(changed, summaries, key=lambda event: event.head.seq)
+            later = (event for event in in_order if clean(event) is not event and event.head.seq not in seqs)
+            changed = [*changed, *later]
+            (self.logs_with_target if is_target else self.logs_with_copies)[log] = Rewrite(_seqs(changed), surveyed)
+            self._clean_logs.pop(log, None)
+        counted = (event for event in changed if not (is_target and isinstance(event, Message)))
+        self.derived |= {(log, event.head.seq) for event in counted if self._reader.may_see(event.privacy)}
+        return changed
+
+    def _candidates(self, log: str, prefilter: Callable[[bytes], object]) -> Iterator[tuple[Event, bool]]:
+        """The events that pass, each with whether its line has the text in a stray field, which a rewrite drops."""
+        target, end = self._target, self._store.head(log).seq
+        for line, event in Log(self._store, log).scan(prefilter):
+            if event is None or event.head.seq > end:
+                self._may_have_fragments = True
+                self._clean_logs.pop(log, None)
+                continue
+            if any(map(target.is_in, labels(event))):
+                text = f"It is in a message's id, or in the project, agent or file name of {_name(log)}, which stay."
+                self.obstacles.append(Mention(text, self._reader.may_see(event.privacy)))
+            yield event, target.is_in(line) and not target.is_in(lines.encode(encode(event), more=True))
 
     def _document(self, path: str) -> Document | None:
+        document, phrase = None, self._target.phrase
         try:
             document = self._store.document(path)
             return document if document and isinstance(document.text, str) else None
         except EverlogError as error:
             is_named = self._target.file is not None and self._target.file.path == path.removeprefix(ARCHIVE)
-            if self._target.phrase or is_named or locations.holds_notes(path) or locations.is_journal(path):
-                self.obstacles.append(Mention(f"A file could not be checked. {error}", self._reader.is_person))
+            is_local = document is None or has_local_record(document.data) or "/local/" in path
+            is_visible = self._reader.may_see("local" if is_local else "private")
+            if phrase and document and not (phrase.is_in_file(document.data) or phrase.is_in(path)):
+                self.unsearched.append(Mention(path, is_visible))
+            elif phrase or is_named or locations.holds_notes(path) or locations.is_journal(path):
+                self.obstacles.append(Mention(f"A file could not be cleared. {error}", is_visible))
             return None
 
-    def _count(self, log: str, clean: Clean) -> int:
-        changed = {(log, event.head.seq): event.privacy for event in _changed(Log(self._store, log), clean)}
-        self.derived |= {place for place, privacy in changed.items() if self._reader.may_see(privacy)}
-        return len(changed)
+    def _add_fingerprint(self, text: str) -> None:
+        line = utf8(max(text.splitlines(), key=len, default="").strip())
+        self._fingerprints |= {line} if len(line) >= DISTINCTIVE_BYTES else set()
 
     def _note_fragment(self, name: str, fragment: bytes) -> bool:
         if self.is_unwanted(name, fragment):
@@ -207,5 +301,13 @@ class Survey:
         return False
 
 
-def _changed(log: Log, clean: Clean) -> Iterator[Event]:
-    return (event for event in log.read() if clean(event) is not event)
+def _seqs(events: list[Event]) -> set[int]:
+    return {event.head.seq for event in events}
+
+
+def _ends(numbers: range) -> tuple[int, int]:
+    return numbers.start, numbers.stop - 1
+
+
+def _name(log: str) -> str:
+    return f"session {log.removeprefix(SESSIONS)}" if log.startswith(SESSIONS) else f"the {log} log"

@@ -1,33 +1,35 @@
-"""What an erase was asked to destroy, which records that affects, and where they were imported from."""
+"""What an erase was asked to destroy, and which records that affects."""
 
-import json
-import os
+import html
 import re
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from urllib.parse import unquote
 
 from everlog import formats
 from everlog.core.errors import EverlogError
 from everlog.core.records import ERASED
 from everlog.core.refs import FileRef, MessageRef, ObservationRef, Ref, check_name, parse_ref
-from everlog.log.events import (
-    Event,
-    Message,
-)
-from everlog.log.redaction import redacted, tombstone
+from everlog.formats.mapping import is_encoded, is_format_word
+from everlog.log.events import Event, Message
+from everlog.log.redaction import contents, message_line, redacted, tombstone
 from everlog.log.session_log import latest_sessions
 from everlog.notes import locations
 from everlog.notes.note import Note
 from everlog.store import ARCHIVE, Store
 from everlog.store.base import check_path
 from everlog.store.lines import dump
-from everlog.upkeep.erasing.phrase import Phrase
+from everlog.upkeep.erasing.patterns import compiled
+from everlog.upkeep.erasing.phrase import Phrase, json_strings
+
+_NOTE = re.compile(r"note:[a-z0-9]+")
+_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|[nrt])?")
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """Exactly one of the three is set."""
+    """Exactly one of the three fields is set."""
 
     phrase: Phrase | None = None
     ref: Ref | None = None
@@ -43,89 +45,98 @@ class Target:
         if ref is not None:
             return cls(ref=_checked(parse_ref(ref)))
         named = check_name(session or "", "session")
-        return cls(sessions=(named, *subagents_of(store, named)))
+        children = (log for log in latest_sessions(store) if (settings := log.settings()) and settings.parent == named)
+        return cls(sessions=(named, *sorted(log.session for log in children)))
 
     @property
     def file(self) -> FileRef | None:
         return self.ref if isinstance(self.ref, FileRef) else None
 
+    @property
+    def numbers(self) -> range:
+        """Of the messages that the ref names."""
+        ref = self.ref
+        return range(ref.first, (ref.last or ref.first) + 1) if isinstance(ref, MessageRef) else range(0)
+
     def names(self, session: str) -> bool:
-        """Whether it is this session, or a record of it."""
-        return (
-            self.ref.session == session
-            if isinstance(self.ref, MessageRef | ObservationRef)
-            else session in self.sessions
-        )
+        """Whether the target is this session, or a record of it."""
+        if isinstance(self.ref, MessageRef | ObservationRef):
+            return self.ref.session == session
+        return session in self.sessions
+
+    def prefilter(self) -> Callable[[bytes], object]:
+        """A quick test that passes each line of a named log that the target may take."""
+        if self.phrase:
+            return self.phrase.may_be_in
+        return message_line(self.numbers).search if self.numbers else bool
 
     def is_in(self, text: str | bytes) -> bool:
         return self.phrase is not None and self.phrase.is_in(text)
 
+    def is_in_name(self, path: str) -> bool:
+        """Whether a file's path has the text, or is one that a backup of the erased file would get."""
+        if self.file and not self.file.first:
+            folder, slash, name = self.file.path.rpartition("/")
+            stem, suffix = map(re.escape, name.rsplit(".", 1))
+            return bool(re.fullmatch(rf"{re.escape(folder + slash)}[.#]*{stem}\.(?:{suffix}[^/]+|bak|old)", path))
+        return self.is_in(path)
+
     def removed(self, text: str) -> str:
         return self.phrase.removed(text) if self.phrase else text
 
-    def message(self, session: str, event: Message) -> Event:
+    def cleaned_message(self, session: str, event: Message) -> Event:
         """What is left of a message: `event` itself if it is not affected."""
         if self.phrase is None:
-            ref, number = self.ref, event.number
-            is_named = isinstance(ref, MessageRef) and ref.first <= number <= (ref.last or ref.first)
-            return tombstone(event) if self.names(session) and (is_named or self.sessions) else event
-        left = redacted(event, self.phrase.removed) if self.phrase.is_in(dump(event.body)) else event
-        # As `get` shows a message, a text can run from one block into the next, or from a key into its value.
-        is_spread = self.phrase.has_gaps and self.phrase.is_in(formats.text_of(left.view))
-        return tombstone(event) if is_spread else left
+            is_named = self.names(session) and (self.sessions or event.number in self.numbers)
+            return tombstone(event) if is_named else event
+        left = redacted(event, self.phrase.removed)
+        return tombstone(event) if _still_holds(left, self.phrase) else left
 
     def takes(self, session: str, event: Event) -> bool:
         """Whether an event that is no message has to go for its own sake."""
         is_named = session in self.sessions or self.ref == ObservationRef(session, event.head.seq)
-        return is_named or (self.phrase is not None and self.phrase.is_in(formats.values(event.body)))
+        # In a known kind of event, every key is everlog's own or is also in a message before it.
+        return is_named or self.is_in(formats.values(contents(event), with_keys=type(event) is Event))
 
-    def takes_note(self, note: Note, *, is_from_it: bool) -> bool:
+    def takes_note(self, note: Note, *, is_from_target: bool) -> bool:
         """A note goes with its source if an agent drew it from there. What a person wrote or pinned stays."""
         if self.phrase:
             return self.phrase.is_in(note.text) and not re.search(r"\w", self.removed(note.text).replace(ERASED, ""))
-        is_derived = is_from_it or note.session in self.sessions
+        is_derived = is_from_target or note.session in self.sessions
         return str(self.ref) == note.ref or (is_derived and note.author == "agent" and not note.pinned)
-
-
-def _checked(ref: Ref) -> Ref:
-    if isinstance(ref, MessageRef | FileRef) and ref.last and ref.last < (ref.first or 0):
-        raise EverlogError(f"{ref} runs backwards. Put the lower number first.")
-    if not isinstance(ref, FileRef):
-        return ref
-    path = check_path(ref.path)
-    if locations.holds_notes(path):
-        raise EverlogError(f"{path} holds notes, which have a history. Erase each by its own ref, or by its text.")
-    if ref.heading or ref.first == 0 or (ref.first and not locations.is_markdown(path)):
-        raise EverlogError(f"{ref} cannot be erased as it is. Name a whole file, or lines of Markdown from 1.")
-    return FileRef(path.removeprefix(ARCHIVE), ref.first, ref.last)
-
-
-# The records that an erase changes, and the test for whatever cites one of them.
-
-_NOTE = re.compile(r"note:[a-z0-9]+")
 
 
 @dataclass
 class Affected:
-    """Filled in as the store is read: sessions first, since the rest can be derived from them."""
+    """The records that an erase changes. A survey adds the sessions' first, since the rest derive from them."""
 
     messages: dict[str, set[int]] = field(default_factory=dict)
     observations: dict[str, set[int]] = field(default_factory=dict)
     notes: set[str] = field(default_factory=set)
-    """Those that change or go."""
-    lost_notes: set[str] = field(default_factory=set)
-    """Those that go."""
+    """Refs of the notes that change or go."""
+    destroyed_notes: set[str] = field(default_factory=set)
     entries: set[str] = field(default_factory=set)
     """Refs of journal entries."""
     files: set[str] = field(default_factory=set)
     """Paths as they were before any move to the archive."""
 
+    def prefilter(self) -> Callable[[bytes], object]:
+        """A quick test that passes each line for which `is_cited_in` may hold, however the ref is escaped."""
+
+        def plain_end(name: str) -> str:
+            return re.split(r"[^A-Za-z0-9_.-]", name)[-1].replace(".", r"\.")
+
+        ends = {plain_end(session) + "(?:#|%23)" for session in self.messages | self.observations}
+        return compiled("|".join(ends | set(map(plain_end, self.notes | self.files)))).search  # type: ignore[no-any-return]
+
     def is_cited_in(self, text: str) -> bool:
-        return (
-            self.has_message_in(text)
-            or not self.notes.isdisjoint(_NOTE.findall(text))
+        """Whether `text`, as it is or with its escapes undone, has the ref of an affected record."""
+        return any(
+            self.has_message_in(each)
+            or not self.notes.isdisjoint(_NOTE.findall(each))
             # A path that is only listed comes with none of the file's text.
-            or any(f"{path}{after}" in text for path in self.files for after in (":", "#", " ("))
+            or any(f"{path}{after}" in each for path in self.files for after in (":", "#", " ("))
+            for each in {text, _unescaped(text)}
         )
 
     def has_message_in(self, text: str) -> bool:
@@ -144,39 +155,32 @@ class Affected:
         return re.compile(rf"(?<![\w-])({sessions})#(o?)(\d{{1,12}})(?:-#?(\d{{1,12}}))?", re.A)
 
 
-# Where records were imported from. `erase` never changes files outside the store, so it names them.
-
-IMPORT_RECORD = re.compile(r"imported/[^/]+\.json")
-"""Beside a copied folder. Importing goes by it to leave an erased copy alone, so erasing must not change it."""
-_CHUNK, _OVERLAP = 16 * 2**20, 2**20
-
-
-def markdown_origins(store: Store) -> dict[str, str]:
-    """The file that each imported document is a copy of."""
-    found: dict[str, str] = {}
-    for path in filter(IMPORT_RECORD.fullmatch, store.documents("imported")):
-        with suppress(EverlogError, ValueError, KeyError, TypeError):  # Some other JSON: `import` says so, if it minds.
-            record = json.loads(document.text) if (document := store.document(path)) else {}
-            folder = path.removesuffix(".json")
-            found |= {f"{folder}/{name}": os.path.join(record["from"], name) for name in record["copied"]}
-    return found
+def _checked(ref: Ref) -> Ref:
+    if isinstance(ref, MessageRef | FileRef) and ref.last and ref.last < (ref.first or 0):
+        raise EverlogError(f"{ref} runs backwards. Put the lower number first.")
+    if not isinstance(ref, FileRef):
+        return ref
+    path = check_path(ref.path)
+    if locations.holds_notes(path):
+        raise EverlogError(f"{path} holds notes, which have a history. Erase each by its own ref, or by its text.")
+    if ref.heading or ref.first == 0 or (ref.first and not locations.is_markdown(path)):
+        raise EverlogError(f"{ref} cannot be erased as it is. Name a whole file, or lines of Markdown from 1.")
+    return FileRef(path.removeprefix(ARCHIVE), ref.first, ref.last)
 
 
-def subagents_of(store: Store, session: str) -> list[str]:
-    logs = latest_sessions(store)
-    return sorted(log.session for log in logs if (settings := log.settings()) and settings.parent == session)
+def _still_holds(message: Message, phrase: Phrase) -> bool:
+    """Checks a redacted message by its JSON, without trusting the redaction. Such a message has to go whole."""
+    text = dump(contents(message)).decode()
+    strings = (each for key, each in json_strings(text) if phrase.is_distinctive or not is_encoded(key, each))
+    return (
+        any(phrase.is_in(each) for each in strings if not is_format_word(each))
+        or phrase.is_split_in(text)
+        # As `get` shows a message, a text can run from a key into its value.
+        or (phrase.has_gaps and phrase.is_in(formats.text_of(message.view)))
+    )
 
 
-def may_hold(path: str, phrase: Phrase | None) -> bool:
-    """Whether the file is still there, and has the phrase if there is one. One that cannot be read may."""
-    if phrase is None or not os.path.isfile(path):
-        return os.path.isfile(path)
-    try:
-        with open(path, "rb") as file:
-            data = b""
-            while chunk := file.read(_CHUNK):
-                if phrase.is_in(data := data[-_OVERLAP:] + chunk):
-                    return True
-    except OSError:
-        return True
-    return False
+def _unescaped(text: str) -> str:
+    """`text` without the escapes of JSON, Python, HTML and URLs."""
+    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " " * found[0][-1].isalpha(), text)
+    return unquote(html.unescape(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")))
