@@ -2,7 +2,7 @@
 
 import pytest
 
-from everlog.integrations.frameworks.mirror import Item, Mirror
+from everlog.integrations.frameworks.history import HistorySync, Item
 
 
 def history(letters):
@@ -32,21 +32,21 @@ def history(letters):
 )
 def test_what_a_history_does_to_the_log(memory, logged, sent, live, stored):
     session = memory.session("s")
-    Mirror(session, lambda turn: {}).record(history(logged))
-    mirror = Mirror(session, lambda turn: {})
+    HistorySync(session, lambda turn: {}).record(history(logged))
+    sync = HistorySync(session, lambda turn: {})
     for _ in range(2):
-        mirror.record(history(sent))
+        sync.record(history(sent))
         assert "".join(message["content"] for message in session.messages()) == live
         assert session.status().messages == stored
 
 
 def test_erased_text_is_not_logged_or_sent_again(memory):
     sent = [Item({"role": "user", "content": "The code is hunter2-9931."}, native="original"), *history("B c")]
-    mirror = Mirror(memory.session("s"), lambda turn: {})
-    mirror.record(sent)
+    sync = HistorySync(memory.session("s"), lambda turn: {})
+    sync.record(sent)
     memory.erase("hunter2-9931")
-    fitted = mirror.fit(sent, None)
-    assert (fitted[0].native, fitted[0].message["content"]) == (None, "The code is [erased].")
+    request = sync.request(sent, None)
+    assert (request[0].native, request[0].message["content"]) == (None, "The code is [erased].")
     assert memory.session("s").status().messages == 3
 
 
@@ -57,24 +57,24 @@ def test_what_is_said_after_an_erase_is_logged_once_and_sent(memory, erased, kee
     def said(role, text):
         return Item({"role": role, "content": text}, id=text[:2] if has_ids else None)
 
-    mirror = Mirror(memory.session("s"), lambda turn: {})
+    sync = HistorySync(memory.session("s"), lambda turn: {})
     sent = [said("user", "My code is hunter2-9931."), said("assistant", "Noted hunter2-9931.")]
-    mirror.record(sent)
+    sync.record(sent)
     memory.erase(**erased)
     before = memory.session("s").messages()
     news = [said(role, f"{role[0]}{n}") for n in range(3) for role in ("user", "assistant")]
 
     for question, answer in zip(news[::2], news[1::2], strict=True):
         sent = [*sent, question] if keeps_history else [question]
-        assert mirror.fit(sent, None)[-1].message == question.message
-        mirror.record(sent := [*sent, answer])
+        assert sync.request(sent, None)[-1].message == question.message
+        sync.record(sent := [*sent, answer])
 
     assert memory.session("s").messages() == before + [item.message for item in news]
     assert memory.session("s").status().messages == 8
 
 
 def test_a_retried_question_goes_on_from_the_end_even_if_it_gets_an_old_answer(memory):
-    mirror = Mirror(memory.session("s"), lambda turn: {})
+    sync = HistorySync(memory.session("s"), lambda turn: {})
     for sent in ("a1 B2 c3 D4", "a5", "a6", "a6 B7"):
-        mirror.record(history(sent))
+        sync.record(history(sent))
     assert "".join(message["content"] for message in memory.session("s").messages()) == "aBcDaB"

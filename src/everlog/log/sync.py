@@ -1,4 +1,7 @@
-"""Matches a history that is sent again with the log, to find what is new in it."""
+"""Matches a history that is sent again with the log, to find what is new in it.
+
+The sender may still have words that were erased from the log, so messages are compared with erasures allowed for.
+"""
 
 import re
 from collections.abc import Sequence
@@ -7,8 +10,19 @@ from itertools import islice
 from typing import Literal
 
 from everlog import formats
-from everlog.core.records import ERASED, Json
+from everlog.core.records import ERASED, Head, Json
+from everlog.log.events import Message, Rewind
+from everlog.log.session_log import SessionLog
 from everlog.store.lines import dump
+
+Match = Literal["equal", "redacted", "unknown", "different"]
+"""`redacted` is equal but for what was erased. `unknown` has nothing left to compare."""
+
+_ERASED_WORD = ERASED.strip("[]")
+"""In an id or a tool's name, the erasure marker is written without its brackets."""
+_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|[nrt])?")
+_IGNORED = re.compile(r"\btext\b|[\W\U00010000-\U0010ffff]")
+"""To keep JSON valid, an erase may change its escapes and quotes, or put it all under the key `text`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,11 +30,30 @@ class HistoryItem:
     message: Json | None
     """In OpenAI Chat format. None for a logged message that was erased."""
     id: str | None = None
-    """The framework's own, if it has one. Some are made anew at each resend, so it only settles doubts."""
+    """The framework's id for the message. Some frameworks make new ids at each resend, so ids only break ties."""
+
+
+class LiveMessages:
+    """A session's live messages, erased ones included, cached so that each call reads only the new events."""
+
+    def __init__(self, log: SessionLog) -> None:
+        self._log = log
+        self._head = Head()
+        self._messages: list[Message] = []
+
+    def read(self) -> list[Message]:
+        """Oldest first. Not thread-safe."""
+        head = self._log.head()
+        events = [event for event in self._log.read(after=self._head.seq) if event.head.seq <= head.seq]
+        if not head.extends(self._head) or any(isinstance(event, Rewind) for event in events):
+            self._messages, events = [], list(self._log.live_back(head))[::-1]
+        self._messages = self._messages + [event for event in events if isinstance(event, Message)]
+        self._head = head
+        return self._messages
 
 
 def shared_prefix(logged: Sequence[HistoryItem], sent: Sequence[HistoryItem]) -> tuple[int, int]:
-    """How many logged messages still stand, and how many of the sent ones are among them.
+    """How many of the logged messages to keep, and how many of the sent ones are among those.
 
     What follows in the log was edited away or regenerated; what follows in `sent` is new. The sent
     history may begin anywhere in the log, since an application can trim it, or keep none between runs.
@@ -28,36 +61,56 @@ def shared_prefix(logged: Sequence[HistoryItem], sent: Sequence[HistoryItem]) ->
     if not sent:
         return len(logged), 0
     first = sent[0]
-    starts = [at for at, said in enumerate(logged) if first.id is not None and said.id == first.id]
-    is_certain = bool(starts)
-    starts = starts or [at for at, said in enumerate(logged) if _is_same(said, first, is_last=len(sent) == 1)]
+    starts = [at for at, item in enumerate(logged) if first.id is not None and item.id == first.id]
+    has_same_id = bool(starts)
+    starts = starts or [at for at, item in enumerate(logged) if _is_same(item, first, is_last=len(sent) == 1)]
     best, start = (0, 0), 0
-    for at in starts:  # The match with the most evidence, then the longest, then the latest.
-        if len(logged) - at >= best[0] and (run := _run(logged, at, sent)) >= best:
-            best, start = run, at
+    for at in starts:  # Take the match with the most unerased messages, then the longest, then the latest.
+        if len(logged) - at >= best[0] and (match := _match_length(logged, at, sent)) >= best:
+            best, start = match, at
     length = best[1]
-    is_history = any(said.message and said.message["role"] == "assistant" for said in sent)
+    has_replies = any(item.message and item.message["role"] == "assistant" for item in sent)
     reaches_end = length > 0 and start + length == len(logged)
-    # A lone question that the log has answered before is asked again, unless it is known to be the same one.
-    if is_history or is_certain or reaches_end or (length and first.id is None and start == 0):
+    if has_replies or has_same_id or reaches_end or (length and first.id is None and start == 0):
         return start + length, length
-    return len(logged), 0
+    return len(logged), 0  # A lone question is a new one, even if the same words were answered before.
 
 
-def _run(logged: Sequence[HistoryItem], start: int, sent: Sequence[HistoryItem]) -> tuple[int, int]:
-    """How many messages match from `start` on: those that are more than a tombstone, and all of them."""
-    whole = length = 0
+def compare(kept: Json | None, given: Json) -> Match:
+    """Whether `given` is the stored message `kept`, which is None if it was erased whole."""
+    if kept is None:
+        return "unknown"
+    if kept == given:
+        return "equal"
+    if isinstance(kept.get("content"), list) and isinstance(given.get("content"), list):
+        # An erase removes a signed thinking block whole, and leaves no marker.
+        given = given | {
+            "content": [b for b in given["content"] if b.get("type") != "thinking" or b in kept["content"]]
+        }
+    if kept == given:
+        return "redacted"
+    if _ERASED_WORD.encode() not in dump(kept) or kept.get("role") != given.get("role"):
+        return "different"
+    pieces = _letters(kept).split(_ERASED_WORD)
+    if not _consists_of(_letters(given), pieces):
+        return "different"
+    return "redacted" if any(pieces) else "unknown"
+
+
+def _match_length(logged: Sequence[HistoryItem], start: int, sent: Sequence[HistoryItem]) -> tuple[int, int]:
+    """How many messages match from `start` on: without the erased ones, and with them."""
+    unerased = length = 0
     for old, new in zip(islice(logged, start, None), sent, strict=False):
         if not _is_same(old, new, is_last=length == len(sent) - 1):
             break
-        whole, length = whole + (old.message is not None), length + 1
-    return whole, length
+        unerased, length = unerased + (old.message is not None), length + 1
+    return unerased, length
 
 
 def _is_same(logged: HistoryItem, sent: HistoryItem, *, is_last: bool) -> bool:
-    """The framework still has what was erased, and taking that for an edit would log it again.
+    """An erased message matches its original, which would otherwise look like an edit and be logged again.
 
-    But the question that is being asked is never given up for a near match, unless its id vouches for that.
+    The user's newest message has to match exactly or by id, so that a new question is never taken for an erased one.
     """
     message = sent.message or {}
     if is_last and message.get("role") == "user" and (sent.id is None or sent.id != logged.id):
@@ -65,45 +118,12 @@ def _is_same(logged: HistoryItem, sent: HistoryItem, *, is_last: bool) -> bool:
     return compare(logged.message, message) != "different"
 
 
-# Tells whether a message from outside is one that is stored, when an erase may have changed the stored one.
-
-Match = Literal["equal", "redacted", "unknown", "different"]
-"""`redacted` is equal but for what was erased. `unknown` has nothing left to compare."""
-
-_MARK = ERASED.strip("[]")
-"""In an id or a tool's name, it stands without its brackets."""
-_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|[nrt])?")
-_LAYOUT = re.compile(r"\btext\b|[\W\U00010000-\U0010ffff]")
-"""To keep JSON valid, an erase may change its escapes and quotes, or put it all under the key `text`."""
-
-
-def compare(kept: Json | None, given: Json) -> Match:
-    """`kept` is None for a message that was erased whole."""
-    if kept is None:
-        return "unknown"
-    if kept == given:
-        return "equal"
-    if isinstance(kept.get("content"), list) and isinstance(given.get("content"), list):
-        # Signed thinking goes whole, and leaves no mark.
-        given = given | {
-            "content": [b for b in given["content"] if b.get("type") != "thinking" or b in kept["content"]]
-        }
-    if kept == given:
-        return "redacted"
-    if _MARK.encode() not in dump(kept) or kept.get("role") != given.get("role"):
-        return "different"
-    pieces = _letters(kept).split(_MARK)
-    if not _fits(pieces, _letters(given)):
-        return "different"
-    return "redacted" if any(pieces) else "unknown"
-
-
 def _letters(message: Json) -> str:
     text = formats.text_of(formats.read(message))
-    return _LAYOUT.sub("", _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text))
+    return _IGNORED.sub("", _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text))
 
 
-def _fits(pieces: list[str], text: str) -> bool:
+def _consists_of(text: str, pieces: list[str]) -> bool:
     """Whether `text` is `pieces` in their order, with anything between them."""
     if len(pieces) == 1:
         return text == pieces[0]

@@ -16,7 +16,7 @@ with needs_extra("anthropic"):
 __all__ = ["AsyncEverlogMemoryTool", "EverlogMemoryTool"]
 
 _ROOT, _TOPICS = "/memories", "topics"
-_MOST_CHARACTERS = 16_000
+_MAX_VIEW_CHARACTERS = 16_000
 
 
 class EverlogMemoryTool(BetaAbstractMemoryTool):
@@ -35,23 +35,25 @@ class EverlogMemoryTool(BetaAbstractMemoryTool):
     def view(self, command: beta.BetaMemoryTool20250818ViewCommand) -> str:
         path = self._existing(command.path)
         if not path.endswith(".md"):
-            rows = [f"{size}\t{_shown(file)}" for file, size in self._topics.sizes(path).items()]
+            rows = [f"{size}\t{_tool_path(file)}" for file, size in self._topics.sizes(path).items()]
             return "\n".join([f"Files in {command.path}, with their sizes in bytes:", *rows]) if rows else "No files."
         lines = self._topics.view(path).removesuffix("\n").split("\n")
         first, last = command.view_range or (1, -1)
         text = "\n".join(f"{n:6}\t{line}" for n, line in enumerate(lines, 1) if first <= n and (n <= last or last < 0))
-        if len(text) > _MOST_CHARACTERS:
-            return f"{text[:_MOST_CHARACTERS]}\n[cut: the file has {len(lines)} lines; use view_range for the rest]"
+        if len(text) > _MAX_VIEW_CHARACTERS:
+            return f"{text[:_MAX_VIEW_CHARACTERS]}\n[cut: the file has {len(lines)} lines; use view_range for the rest]"
         return text
 
     def create(self, command: beta.BetaMemoryTool20250818CreateCommand) -> str:
-        return f"Wrote {_shown(self._topics.create(_file(command.path), command.file_text))}."
+        return f"Wrote {_tool_path(self._topics.create(_store_file(command.path), command.file_text))}."
 
     def str_replace(self, command: beta.BetaMemoryTool20250818StrReplaceCommand) -> str:
-        return f"Edited {_shown(self._topics.replace(_file(command.path), command.old_str, command.new_str or ''))}."
+        edited = self._topics.replace(_store_file(command.path), command.old_str, command.new_str or "")
+        return f"Edited {_tool_path(edited)}."
 
     def insert(self, command: beta.BetaMemoryTool20250818InsertCommand) -> str:
-        return f"Edited {_shown(self._topics.insert(_file(command.path), command.insert_line, command.insert_text))}."
+        edited = self._topics.insert(_store_file(command.path), command.insert_line, command.insert_text)
+        return f"Edited {_tool_path(edited)}."
 
     def delete(self, command: beta.BetaMemoryTool20250818DeleteCommand) -> str:
         if (path := self._existing(command.path)) == _TOPICS:
@@ -61,7 +63,9 @@ class EverlogMemoryTool(BetaAbstractMemoryTool):
 
     def rename(self, command: beta.BetaMemoryTool20250818RenameCommand) -> str:
         old = self._existing(command.old_path)
-        self._topics.rename(old, _file(command.new_path) if old.endswith(".md") else _inside(command.new_path))
+        self._topics.rename(
+            old, _store_file(command.new_path) if old.endswith(".md") else _store_path(command.new_path)
+        )
         return f"Renamed {command.old_path} to {command.new_path}."
 
     @property
@@ -69,9 +73,9 @@ class EverlogMemoryTool(BetaAbstractMemoryTool):
         return self._session._space.notebook.topics(self._session._reader)
 
     def _existing(self, path: str) -> str:
-        """The store's path for what may be a file or a folder."""
-        inside = _inside(path)
-        return inside if inside == _TOPICS or self._topics.sizes(inside) else _file(path)
+        """The store's path for `path`: the folder of that name if there is one, or else the file."""
+        found = _store_path(path)
+        return found if found == _TOPICS or self._topics.sizes(found) else _store_file(path)
 
 
 class AsyncEverlogMemoryTool(BetaAsyncBuiltinFunctionTool):
@@ -87,17 +91,17 @@ class AsyncEverlogMemoryTool(BetaAsyncBuiltinFunctionTool):
         return await asyncio.to_thread(self._tool.call, input)
 
 
-def _inside(path: str) -> str:
+def _store_path(path: str) -> str:
     if not isinstance(path, str) or not f"{path}/".startswith(f"{_ROOT}/"):
         raise EverlogError(f"{path!r} is outside {_ROOT}. Use a path such as {_ROOT}/plan.md.")
     return _TOPICS + path.removeprefix(_ROOT).rstrip("/")
 
 
-def _file(path: str) -> str:
+def _store_file(path: str) -> str:
     """A store holds Markdown, so the model's progress.txt is kept as progress.txt.md."""
-    return _inside(path).removesuffix(".md") + ".md"
+    return _store_path(path).removesuffix(".md") + ".md"
 
 
-def _shown(path: str) -> str:
+def _tool_path(path: str) -> str:
     name = _ROOT + path.removeprefix(_TOPICS)
     return name.removesuffix(".md") if "." in name.removesuffix(".md").rpartition("/")[2] else name
