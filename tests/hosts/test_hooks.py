@@ -222,3 +222,78 @@ def test_a_subagent_that_is_captured_late_has_its_parents_privacy_and_erasure(ho
     cli("import", write(path, lines), "--store", host.store)
 
     assert said(open_store(host.store), "s1-agent-a") == ["", RULE] and memory.search(RULE) == []
+
+
+def test_a_workflows_subagents_are_captured(host):
+    host.says(TASK)
+    folder = host.path.with_suffix("") / "subagents/workflows/run1"
+    write(folder / "agent-a.jsonl", [claude(1, "Look", isSidechain=True, agentId="a")])
+    write(folder / "journal.jsonl", [{"type": "started"}])
+    host.hook("SessionEnd")
+    assert said(open_store(host.store), "s1-agent-a") == ["Look"]
+
+
+def test_a_codex_subagents_last_answer_is_captured_when_it_stops(host, tmp_path):
+    header = codex_header(id="sub", source={"subagent": {"thread_spawn": {"parent_thread_id": "s1"}}})
+    path = write(tmp_path / "sub.jsonl", [header, codex(1, "Look"), codex(2, "Found it.", role="assistant")])
+    assert host.answer("SubagentStop", agent_transcript_path=str(path), last_assistant_message="Found it.") == {}
+    assert said(open_store(host.store), "sub") == ["Look", "Found it."]
+
+
+def test_stop_waits_for_an_answer_that_the_host_has_not_written_yet(host, monkeypatch):
+    host.says(TASK)
+    monkeypatch.setattr("everlog.integrations.hosts.hooks.call._WRITE_DELAY_SECONDS", 60)
+    monkeypatch.setattr("time.sleep", lambda _: host.says("Moved.", role="assistant"))
+    host.hook("Stop", last_assistant_message="Moved.")
+    assert said(open_store(host.store)) == [TASK, "Moved."]
+
+
+@pytest.mark.parametrize("case", ["named", "running", "finished"])
+def test_a_subagents_compaction_does_not_get_its_parents_history(host, case):
+    host.says(TASK)
+    if case != "named":
+        host.says([{"type": "tool_use", "id": "t", "name": "Agent", "input": {}}], role="assistant")
+    last = claude(5, "Done", "assistant" if case == "finished" else "user", isSidechain=True, agentId="a")
+    write(host.path.with_suffix("") / "subagents/agent-a.jsonl", [last])
+    fields = {"agent_id": "a"} if case == "named" else {}
+    host.hook("PreCompact", **fields)
+    assert (TASK in host.hook("SessionStart", source="compact", **fields)) == (case == "finished")
+    assert said(open_store(host.store), "s1-agent-a") == ["Done"]
+
+
+@pytest.mark.parametrize("event", ["SessionStart", "Stop"])
+@pytest.mark.parametrize("session", ["s1", None])
+def test_cursor_is_given_nothing_and_told_nothing(host, memory, event, session):
+    memory.remember("Indent with tabs.")
+    assert host.answer(event, cursor_version="2.4", session_id=session) == {}
+
+
+@pytest.mark.parametrize("parent", [None, "u2"])
+@pytest.mark.parametrize("steps", [1, 300])
+def test_a_rewound_prompt_is_not_restored_recalled_or_handed_over(host, new_host, parent, steps):
+    if parent:
+        host.says(TASK, parentUuid=None)
+        host.says("Ready.", role="assistant", parentUuid="u1")
+    host.says(FACT, parentUuid=parent)
+    for _ in range(steps):
+        host.says("Working.", role="assistant", parentUuid=f"u{host.count}")
+    assert FACT in host.compact()
+    host.says(RULE, parentUuid=parent)
+    restored, other = host.compact(), new_host("other")
+    assert f"the opening task): {TASK if parent else RULE}" in restored and RULE in restored
+    assert FACT not in restored + other.hook("UserPromptSubmit", prompt=QUESTION) + other.hook("SessionStart")
+
+
+def test_an_approved_plan_is_restored_as_the_agents(host):
+    host.says(f"Implement the following plan:\n\n{TASK}", planContent=TASK)
+    host.says(RULE)
+    restored = host.compact()
+    assert f"Agent (#1, the opening task): Implement the following plan:\n\n{TASK}" in restored and RULE in restored
+
+
+def test_an_unrelated_repository_of_the_same_name_gets_none_of_the_memory(host, earlier, memory, tmp_path):
+    memory.remember("Indent with tabs.", project="billing app")
+    (namesake := tmp_path / "globex/billing app/.git").mkdir(parents=True)
+    assert host.hook("SessionStart", cwd=str(namesake.parent)) == ""
+    assert host.hook("UserPromptSubmit", cwd=str(namesake.parent), prompt=QUESTION) == ""
+    assert SessionLog(open_store(host.store), "s1").settings().project == "billing app@globex"

@@ -56,3 +56,8 @@ def events(store, session="s1"):
 
 def said(store, session="s1"):
     return [text_of(event.view) for event in events(store, session)]
+
+
+def live(store, session="s1"):
+    """What was said, less what a rewind abandoned."""
+    return [text_of(event.view) for event in SessionLog(store, session).messages_back()][::-1]

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from everlog.integrations.importing.files import read_runs
-from tests.importing.samples import START, events, said, write
+from tests.importing.samples import START, events, live, said, write
 
 HELLO = [{"role": "user", "content": "Xin chào"}, {"role": "assistant", "content": "Hello"}]
 RESULTS = {
@@ -140,3 +140,42 @@ def test_a_file_that_cannot_be_used_says_why(run_import, tmp_path, name, content
     code, _, err = run_import(write(tmp_path / name, [content]))
     assert code == 1
     assert cause in err
+
+
+def test_bad_json_in_a_folder_fails_the_import_and_the_rest_goes_in(run_import, store, tmp_path):
+    write(tmp_path / "in/broken.json", [b'[{"role": "user", "content": "a"}'])
+    write(tmp_path / "in/chat.jsonl", HELLO)
+    code, _, err = run_import(tmp_path / "in")
+    assert (code, len(said(store, "chat"))) == (1, 2)
+    assert "broken.json is not valid JSON" in err
+
+
+@pytest.mark.parametrize("before", ["a b X d", "X b c d", "a X Y Z", "a c d"])
+def test_a_corrected_list_stays_one_session(run_import, store, tmp_path, before):
+    for words in (before, "a b c d", "a b c d"):
+        out = run_import(write(tmp_path / "run.jsonl", [HELLO[0] | {"content": word} for word in words.split()]))[1]
+    assert (live(store, "run"), said(store, "run_2")) == (["a", "b", "c", "d"], [])
+    assert "Added 0 messages" in out
+
+
+def test_a_file_that_is_reused_with_the_same_system_prompt_is_another_session(run_import, store, tmp_path):
+    for words in ("ab", "cd"):
+        run_import(write(tmp_path / "run.jsonl", [{"role": "system", "content": "Be brief."}, *chat(*words)]))
+    assert [live(store, name)[1:] for name in ("run", "run_2")] == [["a", "b"], ["c", "d"]]
+
+
+def test_correcting_one_run_of_a_file_doubles_no_other(run_import, store, tmp_path):
+    for second in (b"[broken\n", chat("b")):
+        run_import(write(tmp_path / "runs.jsonl", [chat("a"), second, chat("c")]))
+    assert [said(store, name) for name in ("runs", "runs-2", "runs-3", "runs-2_2")] == [["a"], ["b"], ["c"], []]
+
+
+@pytest.mark.parametrize("target", [{"ref": "run#3"}, {"text": "Zanzibar"}], ids=list)
+@pytest.mark.parametrize("third", ["Go to Zanzibar.", "Fly to Zanzibar."])
+def test_a_correction_brings_back_nothing_that_was_erased(run_import, store, memory, tmp_path, target, third):
+    run_import(write(tmp_path / "run.jsonl", chat("a", "typo", "Go to Zanzibar.", "d")))
+    memory.erase(**target)
+    for _ in range(2):
+        run_import(write(tmp_path / "run.jsonl", chat("a", "b", third, "d")))
+    assert "Zanzibar" not in str(said(store, "run")) and said(store, "run_2") == []
+    assert [words for words in live(store, "run") if "[erased]" not in words] == ["a", "b", "d"]

@@ -3,10 +3,17 @@ import json
 import pytest
 
 from everlog.core.escaping import wrap
+from everlog.integrations.importing import claude_code
 from everlog.integrations.importing.files import read_runs
-from everlog.integrations.importing.names import project_of
+from everlog.integrations.importing.projects import Project
 from everlog.log.session_log import SessionLog
+from everlog.log.speakers import parse_all
 from tests.importing.samples import REJECTED, START, claude, codex, codex_header, events, said, stamp, write
+
+SUMMARY = "This session is being continued from a previous conversation that ran out of context."
+PLAN = (
+    "Implement the following plan:\n\nUse tabs.\n\nIf you need specific details from before exiting plan mode, read x"
+)
 
 
 def text(*parts):
@@ -57,6 +64,16 @@ def test_a_claude_code_transcript_is_found_by_its_words_and_their_time(run_impor
         (claude(0, text("<ide_opened_file>a.py</ide_opened_file>", "Fix this.")), "user"),
         (claude(0, "<div> is not closed"), "user"),
         (claude(0, "Look around.", isSidechain=True, agentId="a1"), "agent"),
+        (claude(0, SUMMARY), "system"),
+        (claude(0, f"{SUMMARY} Why do you say that?", promptSource="typed"), "user"),
+        (claude(0, "Base directory for this skill: /x\n\nAlways ask."), "system"),
+        (claude(0, "Stop hook feedback:\nAlways run the tests."), "system"),
+        (claude(0, "Go on with the tests.", origin={"kind": "auto-continuation"}), "system"),
+        (claude(0, "/config"), "system"),
+        (claude(0, "/config is broken"), "user"),
+        (claude(0, PLAN), "agent"),
+        (claude(0, "Implement the following plan:\n\nUse tabs.", planContent="Use tabs."), "agent"),
+        (claude(0, "Implement the following plan:\n\nUse tabs."), "user"),
         (codex(0, "# AGENTS.md instructions for /x", "<environment_context>"), "system"),
         (codex(0, "<subagent_notification>"), "system"),
         (codex(0, "New.", internal_chat_message_metadata_passthrough={"content_item_kinds": ["x.y"]}), "system"),
@@ -138,13 +155,13 @@ def test_a_bad_line_or_file_is_named_and_blocks_nothing(run_import, store, tmp_p
     assert [problem[:6] for problem in json.loads(out)[1]["problems"]] == ["line 1", "line 3", "line 4", "line 5"]
 
 
-def test_the_project_is_the_git_root_also_from_a_worktree(tmp_path):
+def test_the_project_is_the_git_root_also_from_a_worktree(store, tmp_path):
     (tmp_path / "billing/.git").mkdir(parents=True)
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "elsewhere/.git").write_text(f"gitdir: {tmp_path.as_posix()}/billing/.git/worktrees/fix\n")
     places = [tmp_path / "billing/src/api", tmp_path / "elsewhere", "/gone/billing/.worktrees/2", "C:\\gone\\billing\\"]
-    assert {project_of(str(place)) for place in places} == {"billing"}
-    assert project_of("") is None
+    assert {Project(store, str(place)).claim() for place in places} == {"billing"}
+    assert Project(store, "").claim() is None
 
 
 REMINDER = "<system-reminder>\nThe date has changed.\n</system-reminder>\n"
@@ -164,3 +181,61 @@ def test_words_after_a_reminder_are_the_users(run_import, store, tmp_path, text,
     run_import(write(tmp_path / "s1.jsonl", [claude(1, text)]))
     assert [event.origin for event in events(store)] == [origin]
     assert "Old." not in said(store)[0]
+
+
+@pytest.mark.parametrize(
+    ("notice", "words"),
+    [
+        (f"{PLAN}\n\nUser feedback on this plan: ", "Use spaces."),
+        ("[Request interrupted by user]\n", "Use spaces."),
+        ("# AGENTS.md instructions for /x\n\n<INSTRUCTIONS>\nUse tabs.\n</INSTRUCTIONS>\n", "Use spaces."),
+        ("# Context from my IDE setup:\n\n## Open tabs:\n- a.py\n\n## My request for Codex:\n", "Use spaces."),
+        ("", "[Request interrupted by user] is what I keep seeing."),
+    ],
+)
+def test_the_users_words_are_told_from_a_notice_without_tags(run_import, store, tmp_path, notice, words):
+    run_import(write(tmp_path / "s1.jsonl", [claude(1, notice + words)]))
+    assert [message.user_words for message in parse_all(SessionLog(store, "s1"), events(store))] == [words]
+
+
+def test_a_forked_codex_subagent_is_briefed_by_the_agent_once_its_copy_ends(run_import, store, tmp_path):
+    def turn(id):
+        return {"timestamp": stamp(0), "type": "turn_context", "payload": {"turn_id": f"0000000{id}-0000-7000"}}
+
+    source = {"subagent": {"thread_spawn": {"parent_thread_id": "s1"}}}
+    header = codex_header(id="00000002-0000-7000", forked_from_id="s1", source=source)
+    run_import(write(tmp_path / "t.jsonl", [header, turn(1), codex(0, "Fix it."), turn(3), codex(0, "Review it.")]))
+    assert [event.origin for event in events(store, "00000002-0000-7000")] == ["user", "agent"]
+    assert SessionLog(store, "00000002-0000-7000").settings().parent == "s1"
+
+
+def preview(path):
+    stub = f"<persisted-output>\nToo large (85KB). Full output saved to: {path}\n\nPreview:\nok\n</persisted-output>"
+    return [{"type": "tool_result", "tool_use_id": "t1", "content": stub}]
+
+
+def test_large_output_is_read_from_the_sessions_own_folder(run_import, store, tmp_path):
+    write(tmp_path / "in/s1/tool-results/t1.json", [b"[ok \xff FATAL"])
+    line = claude(1, preview("C:\\before the move\\s1\\tool-results\\t1.json"))
+    write(tmp_path / "in/s1.jsonl", [line])
+    write(tmp_path / "in/s1/subagents/workflows/w/agent-a.jsonl", [line | {"isSidechain": True, "agentId": "a"}])
+    assert run_import(tmp_path / "in")[0] == 0
+    assert said(store) == said(store, "s1-agent-a") == ["[ok \ufffd FATAL"]
+
+
+@pytest.mark.parametrize("case", ["missing", "other session", "outside", "link", "linked folder", "too large"])
+def test_any_other_file_is_left_alone_and_the_preview_stays(run_import, store, tmp_path, monkeypatch, case):
+    other, own = write(tmp_path / "s2/tool-results/t1.txt", [b"marigold"]), tmp_path / "s1/tool-results/t1.txt"
+    own.parent.mkdir(parents=True)
+    if case == "link":
+        own.symlink_to(other)
+    elif case == "linked folder":
+        own.parent.rmdir()
+        own.parent.symlink_to(other.parent)
+    elif case == "too large":
+        monkeypatch.setattr(claude_code, "MAX_OUTPUT_BYTES", 5)
+        own.write_text("marigold")
+    named = {"other session": other, "outside": own.parent / "../../s2/tool-results/t1.txt"}.get(case, own)
+    out = run_import(write(tmp_path / "s1.jsonl", [claude(1, preview(named))]))[1]
+    assert said(store) == [preview(named)[0]["content"]]
+    assert "1  the rest of a large tool result" in out

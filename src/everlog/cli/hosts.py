@@ -3,7 +3,6 @@
 from typing import Literal
 
 from everlog.cli.common import AgentAudience, AsJson, Flag, SpaceOption, StoreOption, say, say_json
-from everlog.core.masking import mask
 from everlog.core.records import Privacy
 from everlog.integrations.hosts.hooks.hook import run
 from everlog.integrations.hosts.setup.hosts import HostName, host_named
@@ -38,9 +37,8 @@ def setup(
             file.check_writable()
         for file in changed:
             file.save()
-    # A store's URL may hold a password.
-    changes = {str(file.path): [mask(change) for change in file.changes] for file in changed}
-    steps = [] if remove else [mask(step) for step in next_steps(chosen, place)]
+    changes = {str(file.path): file.changes for file in changed}
+    steps = [] if remove else next_steps(chosen, place)
     if json:
         say_json({"changes": changes, "written": bool(changed) and not dry_run, "next_steps": steps})
         return
@@ -52,11 +50,10 @@ def setup(
         say("\n  ".join(["Left for you to do:", *steps]))
 
 
-# `everlog hook`. This gives the command its help: `__main__` runs a hook without the CLI framework.
-
-
 def hook(
-    event: Literal["SessionStart", "UserPromptSubmit", "PostToolUse", "Stop", "PreCompact", "SessionEnd"],
+    event: Literal[
+        "SessionStart", "UserPromptSubmit", "PostToolUse", "Stop", "SubagentStop", "PreCompact", "SessionEnd"
+    ],
     /,
     *,
     host: Literal["claude-code", "codex"] | None = None,

@@ -94,6 +94,8 @@ class SessionSettings:
     """For a subagent, the session that started it."""
     imported_from: str | None = None
     """The file that the messages were read from, which `erase` cannot reach and so must name."""
+    rewound: bool = False
+    """An import has logged a rewind. Without this, a hook need not search an imported log for one."""
     guessed: bool = False
     """The stored settings were damaged, and these are the safest that fit. It lasts until `audience` is given again."""
 

@@ -99,6 +99,11 @@ class Message(Event):
     def number(self) -> int:
         return self.head.messages
 
+    @property
+    def is_prompt(self) -> bool:
+        """Whether it gives the agent something to do: it is the user's, or another agent's in the user's role."""
+        return self.origin == "user" or (self.origin == "agent" and self.message.get("role") == "user")
+
     @cached_property
     def view(self) -> View:
         """Its content, whatever its format. A message that only has the user's role gets the system's."""
@@ -117,7 +122,7 @@ class SettingsChanged(Event):
 
     @classmethod
     def to(cls, settings: SessionSettings) -> "SettingsChanged":
-        body = {name: value for name, value in asdict(settings).items() if value or name != "guessed"}
+        body = {name: value for name, value in asdict(settings).items() if value or name not in ("guessed", "rewound")}
         return cls(privacy=settings.privacy, stored=Record(cls.KIND, body))
 
     @property
@@ -194,6 +199,8 @@ class Checkpoint(Event):
     ledger: Json
     generation: int
     """Of the log that it was made from. After an erase that differs, and the ledger may hold erased words."""
+    opening: int = 1
+    """The number of the session's opening task, which is not its first prompt if that was rewound."""
 
 
 class Observation(Event):

@@ -9,7 +9,7 @@ from itertools import islice
 
 from everlog.core.errors import EverlogError
 from everlog.core.escaping import one_line, quoted, wrap
-from everlog.core.records import Entry, SessionSettings
+from everlog.core.records import Entry
 from everlog.core.times import to_minute
 from everlog.core.visibility import Reader
 from everlog.log.events import (
@@ -131,9 +131,8 @@ def _abandoned(store: Store, entries: Sequence[Entry]) -> set[str]:
         if session == entry.session and number.isdecimal():
             copied[session].add(int(number[:12]))
     logs = (SessionLog(store, session) for session in copied if store.head(SESSIONS + session).seq)
-    # A transcript's session has no rewinds, and a hook cannot spare the time to look for one.
-    own = (log for log in logs if not (log.settings() or SessionSettings()).imported_from)
-    return {log.ref(number) for log in own for number in log.abandoned(copied[log.session])}
+    rewound = (log for log in logs if (own := log.settings()) and (own.rewound or not own.imported_from))
+    return {log.ref(number) for log in rewound for number in log.abandoned(copied[log.session])}
 
 
 def _with_report(body: str, reader: Reader, tasks: int, count: Count) -> str:

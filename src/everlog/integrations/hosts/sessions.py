@@ -12,7 +12,8 @@ from everlog.core.records import Privacy, SessionSettings
 from everlog.core.visibility import LEVELS, Reader
 from everlog.formats.content import string
 from everlog.integrations.importing.capture import capture
-from everlog.integrations.importing.names import git_root, project_of, usable_name
+from everlog.integrations.importing.parser import usable_name
+from everlog.integrations.importing.projects import Project, git_root
 from everlog.log.session_log import SessionLog, latest_sessions
 from everlog.store import Store, report
 
@@ -42,14 +43,24 @@ class Callers:
         elif session:
             _capture(SessionLog(store, usable_name(session)))
         if not session:  # A chat app starts its servers in any folder, and that is no project.
-            return Reader(self._audience, project=project_of(_folder()) if git_root(_folder()) else None)
+            return Reader(self._audience, project=_project(store) if git_root(_folder()) else None)
         log = SessionLog(store, usable_name(session))
-        settings = log.settings() or SessionSettings(audience=self._audience, project=project_of(_folder()))
+        settings = log.settings() or SessionSettings(audience=self._audience, project=_project(store))
         return reader_of(log.session, settings, self._audience)
 
 
 def _folder() -> str:
     return os.environ.get("CLAUDE_PROJECT_DIR") or os.getcwd()
+
+
+def _project(store: Store) -> str | None:
+    """The name is claimed, since the call may store a note under it."""
+    project = Project(store, _folder())
+    try:
+        return project.claim()
+    except EverlogError as error:  # A store that cannot be written to can still be searched.
+        report(store, f"The project {project.name} was not recorded. {error}")
+        return project.name
 
 
 def _session_with(store: Store, call: str, likely: str) -> str | None:
@@ -70,7 +81,7 @@ def _session_with(store: Store, call: str, likely: str) -> str | None:
 def _candidates(store: Store, likely: str) -> Iterator[SessionLog]:
     """`likely`, then the project's sessions that were written to last."""
     yield SessionLog(store, likely)
-    project = project_of(_folder())
+    project = Project(store, _folder()).name
     for log in islice(latest_sessions(store), _CANDIDATES):
         if log.session != likely and (settings := log.settings()) and settings.project == project:
             yield log

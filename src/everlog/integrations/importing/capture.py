@@ -7,56 +7,29 @@ there, reading goes on from it. If not, the file was rewritten, and source ids t
 import copy
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
 from everlog.core.errors import ConflictError, EverlogError
-from everlog.core.records import SessionSettings
-from everlog.formats.content import mapping
-from everlog.integrations.importing.claude_code import ClaudeCode
-from everlog.integrations.importing.codex import Codex
-from everlog.integrations.importing.names import project_of, usable_name
-from everlog.integrations.importing.parser import TranscriptParser
-from everlog.integrations.importing.reading import FileReport, JsonLine, json_lines, modified
-from everlog.log.events import Erasure, Event, Message, SettingsChanged
+from everlog.core.records import Head, SessionSettings
+from everlog.integrations.importing.forks import without_erased
+from everlog.integrations.importing.parser import TranscriptParser, Undo
+from everlog.integrations.importing.projects import Project
+from everlog.integrations.importing.reading import FileReport, JsonLine, json_lines
+from everlog.integrations.importing.transcripts import parse_line, recognise
+from everlog.log.events import Event, Message, Rewind, SettingsChanged
 from everlog.log.session_log import SessionLog
-from everlog.store import ERASURES, Store
+from everlog.store import Store
 
 Progress = Callable[[int], None]
 """Told how many bytes of the file have been read."""
 
-_HOSTS: tuple[type[TranscriptParser], ...] = (ClaudeCode, Codex)
 _BATCH_BYTES = 2**20
 _RECENT = 500
 """How many messages are checked for a line that the host has written twice."""
-
-
-def recognise(path: Path) -> TranscriptParser | None:
-    """A reader for the file, or None if it is not a transcript, or not one yet."""
-    for line in islice(json_lines(path, FileReport(str(path))), 10_000):
-        fields = mapping(line.value)
-        is_bookkeeping = fields.keys() >= {"type", "sessionId"}  # Claude Code's may come first, and have an `input`.
-        if (fields.keys() & {"role", "messages", "input"} and not is_bookkeeping) or isinstance(line.value, list):
-            break
-        for host in _HOSTS:
-            if transcript := host.opened_by(fields, modified(path)):
-                return transcript
-    return None
-
-
-def events_of(transcript: TranscriptParser, line: JsonLine, report: FileReport) -> list[Message]:
-    try:
-        read = [] if line.value is None else transcript.read(mapping(line.value))
-    except EverlogError as error:
-        report.fault(f"line {line.number}", str(error))
-        return []
-    if isinstance(read, str):
-        report.skip(read)
-        return []
-    return read
 
 
 def capture(store: Store, path: Path, *, deadline: float | None = None) -> FileReport:
@@ -65,25 +38,25 @@ def capture(store: Store, path: Path, *, deadline: float | None = None) -> FileR
     Past `deadline`, a `time.monotonic()` value, it stores what it has read and leaves the rest for the next call.
     """
     report = FileReport(str(path))
-    if path.exists() and (transcript := recognise(path)):
-        store_transcript(store, path, transcript, report, deadline=deadline)
+    if path.exists() and (parser := recognise(path)):
+        store_transcript(store, parser, report, deadline=deadline)
     return report
 
 
 def store_transcript(
     store: Store,
-    path: Path,
-    transcript: TranscriptParser,
+    parser: TranscriptParser,
     report: FileReport,
     *,
     deadline: float | None = None,
     progress: Progress | None = None,
 ) -> None:
-    report.kind, report.sessions = transcript.HOST, [transcript.session]
-    log = SessionLog(store, transcript.session)
+    """`parser` must have read nothing yet, and is left so."""
+    report.kind, report.sessions = parser.HOST, [parser.session]
+    log = SessionLog(store, parser.session)
     while True:
         try:
-            _Capture(log, path, copy.deepcopy(transcript), report, deadline).run(progress)
+            _Capture(log, copy.deepcopy(parser), report, deadline).run(progress)
         except ConflictError:  # Another writer got further. Go on from where it stopped.
             report.skipped.clear()
             report.finished = True
@@ -91,159 +64,154 @@ def store_transcript(
             return
 
 
-class _Capture:
-    """One attempt, which holds only while nobody else writes to the log."""
+def append_imported(log: SessionLog, head: Head, settings: SessionSettings, events: Sequence[Event]) -> Head:
+    """Append `events` at `head` with the session's privacy, after its `settings` if those have changed."""
+    changed = [] if settings == log.settings(head) else [SettingsChanged.to(settings)]
+    return log.append([*changed, *(replace(event, privacy=settings.privacy) for event in events)], expected=head)[-1]
 
-    def __init__(
-        self, log: SessionLog, path: Path, transcript: TranscriptParser, report: FileReport, deadline: float | None
-    ) -> None:
-        self._log, self._path, self._transcript, self._report = log, path, transcript, report
-        self._deadline = deadline
+
+class _Capture:
+    """One attempt. It raises `ConflictError` if someone else writes to the log meanwhile."""
+
+    def __init__(self, log: SessionLog, parser: TranscriptParser, report: FileReport, deadline: float | None) -> None:
+        self._log, self._parser, self._report, self._deadline = log, parser, report, deadline
         self._head = log.head()
         self._ahead: Counter[str | None] = Counter()
-        """The stored messages that reading has still to pass."""
+        """The source ids of stored messages whose lines have yet to be read."""
+        self._newest: Message | Rewind | None = None
+        """The last stored event, until its line has been read."""
         self._recent: deque[str | None] | None = None
         self._batch: list[Message] = []
+        self._output_length = 0
+        """How much tool output the batch has from outside the transcript."""
+        self._bookmark: JsonLine | None = None
+        """The line of the batch's last message, if reading could go on from there."""
 
     def run(self, progress: Progress | None) -> None:
-        lines = self._unread_lines(progress)
-        saved, last_new = None, None
-        for line in lines:
-            saved = line.offset if saved is None else saved
-            previous = self._transcript.at, self._transcript.source
-            for event in events_of(self._transcript, line, self._report):
-                is_new = self._is_new(event, previous)
-                last_new = line if is_new and self._transcript.is_settled else None
-                self._batch += [event] if is_new else []
-            if line.offset - saved > _BATCH_BYTES:
-                self._save(None if self._ahead else last_new)
-                saved = line.offset
+        batch_start = None
+        for line in self._unread_lines(progress):
+            batch_start = line.offset if batch_start is None else batch_start
+            previous = self._parser.at, self._parser.source
+            for item in parse_line(self._parser, line, self._report):
+                if isinstance(item, Undo):
+                    self._rewind(item, f"undo/{line.number}")
+                else:
+                    self._add(item, line, previous)
+            if line.offset - batch_start + self._output_length > _BATCH_BYTES:
+                self._save()
+                batch_start = line.offset
                 if progress:
                     progress(line.offset)
-            # Some headway is made on every call, however little time it has.
+            # Every call stores something, however little time it has.
             if (self._batch or self._report.added or self._ahead) and self._is_late():
                 self._report.finished = False
                 break
-        # A bookmark promises that no stored message comes after it in the file.
-        self._save(last_new if self._report.finished or not self._ahead else None)
-
-    def _stored(self) -> Iterator[Message]:
-        events = self._log.read_back(before=self._head.seq + 1)
-        return (event for event in events if isinstance(event, Message) and event.source)
+        self._save(is_end=self._report.finished)
 
     def _unread_lines(self, progress: Progress | None) -> Iterator[JsonLine]:
         is_rewritten = False
         for event in self._stored():
-            if not is_rewritten and event.bookmark:
+            if not is_rewritten and isinstance(event, Message) and event.bookmark:
                 if lines := self._lines_after(event, *event.bookmark):
                     return lines
                 is_rewritten = True
-            self._ahead[event.source] += 1
+            self._newest = self._newest or event
+            if isinstance(event, Message):
+                self._ahead[event.source] += 1
             if progress and len(self._ahead) % _RECENT == 0:
                 progress(0)  # Nothing is read yet, but a hook has to know that the work goes on.
             if len(self._ahead) > _RECENT and self._is_late():
                 self._report.finished = False
                 return iter(())
-        return json_lines(self._path, self._report)
+        return json_lines(self._parser.path, self._report)
+
+    def _stored(self) -> Iterator[Message | Rewind]:
+        """What earlier captures stored, newest first."""
+        events = self._log.read_back(before=self._head.seq + 1)
+        return (event for event in events if isinstance(event, Message | Rewind) and event.source)
 
     def _lines_after(self, event: Message, offset: int, number: int) -> Iterator[JsonLine] | None:
         """None unless the event's line is still where its bookmark says."""
-        unheard = FileReport(str(self._path))
-        line = next(json_lines(self._path, unheard, offset, number), None)
-        found = events_of(copy.deepcopy(self._transcript), line, unheard) if line else []
-        if not found or _without_number(found[-1].source) != _without_number(event.source):
+        path, unreported = self._parser.path, FileReport("")
+        line = next(json_lines(path, unreported, offset, number), None)
+        found = parse_line(copy.deepcopy(self._parser), line, unreported)[-1:] if line else []
+        if not line or not any(isinstance(each, Message) and _has_same_line(each, event) for each in found):
             return None
-        self._transcript.at, self._transcript.source = event.at, event.source or ""
-        return islice(json_lines(self._path, self._report, offset, number), 1, None)
+        self._parser.resume_after(line, event)
+        return islice(json_lines(path, self._report, offset, number), 1, None)
 
-    def _is_new(self, event: Event, previous: tuple[datetime, str]) -> bool:
-        is_suspect = event.at < previous[0] or event.source == previous[1]
-        if self._recent is None and is_suspect and self._transcript.REPEATS_LINES:
-            stored = [e.source for e in islice(self._stored(), _RECENT)]
-            self._recent = deque([*reversed(stored), *(e.source for e in self._batch)], _RECENT)
-        is_new = event.source not in self._ahead and event.source not in (self._recent or ())
-        self._ahead[event.source] -= 1
-        if self._ahead[event.source] <= 0:
-            del self._ahead[event.source]
+    def _add(self, message: Message, line: JsonLine, previous: tuple[datetime, str]) -> None:
+        self._pass(message.source)
+        is_new = self._is_new(message, previous)
+        self._bookmark = line if is_new and self._parser.can_resume else None
+        if is_new:
+            message, length = self._parser.with_saved_output(message, self._report)
+            self._batch.append(message)
+            self._output_length += length
+
+    def _rewind(self, undo: Undo, source: str) -> None:
+        """An undo on a line before the last stored one was applied already, or would now abandon too much."""
+        if self._newest and (undo.at <= self._newest.at or source == self._newest.source):
+            self._pass(source)
+            return
+        self._save()
+        live = (event for event in self._log.live_back(self._head) if isinstance(event, Message))
+        if first := undo.first_withdrawn(live):
+            settings = replace(self._log.settings(self._head) or SessionSettings(), rewound=True)
+            rewind = Rewind(to=first.number - 1, at=undo.at, source=source)
+            self._head = append_imported(self._log, self._head, settings, [rewind])
+
+    def _pass(self, source: str | None) -> None:
+        if self._newest and self._newest.source == source:
+            self._newest = None
+
+    def _is_new(self, message: Message, previous: tuple[datetime, str]) -> bool:
+        may_be_repeated = message.at < previous[0] or message.source == previous[1]
+        if self._recent is None and may_be_repeated and self._parser.REPEATS_LINES:
+            stored = [event.source for event in islice(self._stored(), _RECENT)]
+            self._recent = deque([*reversed(stored), *(each.source for each in self._batch)], _RECENT)
+        is_new = message.source not in self._ahead and message.source not in (self._recent or ())
+        self._ahead[message.source] -= 1
+        if self._ahead[message.source] <= 0:
+            del self._ahead[message.source]
         if self._recent is not None:
-            self._recent.append(event.source)
+            self._recent.append(message.source)
         return is_new
 
     def _is_late(self) -> bool:
         return self._deadline is not None and time.monotonic() >= self._deadline
 
-    def _save(self, bookmarked: JsonLine | None) -> None:
+    def _save(self, *, is_end: bool = False) -> None:
         if not self._batch:
             return
-        stored = self._log.settings(self._head)
-        settings = self._settings(stored)
-        batch = as_erased_elsewhere(self._log.store, self._path, self._batch, settings.parent)
-        events = [replace(event, privacy=settings.privacy) for event in batch]
-        if bookmarked:
-            events[-1] = replace(events[-1], bookmark=[bookmarked.offset, bookmarked.number])
-        opening = [] if settings == stored else [SettingsChanged.to(settings)]
-        self._head = self._log.append([*opening, *events], expected=self._head)[-1]
+        settings = self._settings(self._log.settings(self._head))
+        events = without_erased(self._log.store, self._parser, self._batch)
+        if self._bookmark and (is_end or not self._ahead):  # It promises that no stored message comes after it.
+            events[-1] = replace(events[-1], bookmark=[self._bookmark.offset, self._bookmark.number])
+        self._head = append_imported(self._log, self._head, settings, events)
         self._report.added += len(events)
-        self._batch = []
+        for event in events:
+            self._parser.originals.pop(event.source, None)
+        self._batch, self._output_length = [], 0
 
     def _settings(self, stored: SessionSettings | None) -> SessionSettings:
-        transcript = self._transcript
-        if stored and self._head.messages and stored.format != transcript.FORMAT:
+        store, parser = self._log.store, self._parser
+        if stored and self._head.messages and stored.format != parser.FORMAT:
             raise EverlogError(
-                f"The session {transcript.session} exists already, in the {stored.format} format. "
-                f"Import {self._path} into another space."
+                f"The session {parser.session} exists already, in the {stored.format} format. "
+                f"Import {parser.path} into another space."
             )
-        inherited = SessionLog(self._log.store, transcript.parent).settings() if transcript.parent else None
+        inherited = SessionLog(store, parser.parent).settings() if parser.parent else None
         settings = stored or inherited or SessionSettings()
         return replace(
             settings,
-            format=transcript.FORMAT,
-            project=settings.project or project_of(transcript.cwd),
-            parent=transcript.parent,
-            imported_from=str(self._path.absolute()),
+            format=parser.FORMAT,
+            project=settings.project or Project(store, parser.cwd, parser.remote).claim(),
+            parent=parser.parent,
+            imported_from=str(parser.path.absolute()),
         )
 
 
-def _without_number(source: str | None) -> str:
-    """A message's place among its neighbours cannot be told from its line alone."""
-    return (source or "").partition("/")[0]
-
-
-# Keeps erased words from coming back in a fork, or in a subagent that is stored late.
-#
-# Claude Code starts a fork's file, beside its parent's, with a copy of the parent's messages under the same ids.
-# Nothing in the file names the parent.
-
-
-def as_erased_elsewhere(store: Store, path: Path, events: list[Message], parent: str | None) -> list[Message]:
-    """`events` of the transcript at `path`, each as an erase left it in a neighbouring session, if one did."""
-    erasure = next(store.read_back(ERASURES), None)
-    older = {event.source: event.at for event in events if erasure and event.at <= erasure.written}
-    if not older:
-        return events
-    copies: dict[str | None, Message] = {
-        stored.source: stored
-        for log in _rewritten_neighbours(store, path)
-        if (first := log.message(1)) and first.at <= max(older.values())
-        if (last := log.message(log.head().messages)) and last.at >= min(older.values())
-        for stored in log.read()
-        if isinstance(stored, Message) and older.get(stored.source) == stored.at
-    }
-    if parent and (erased_at := _erased_whole(SessionLog(store, parent))):
-        copies |= {source: Message(erased=True) for source, at in older.items() if at <= erased_at}
-    return [
-        replace(copies[e.source], at=e.at, origin=e.origin, source=e.source, bookmark=None, stored=None)
-        if e.source in copies
-        else e
-        for e in events
-    ]
-
-
-def _erased_whole(log: SessionLog) -> datetime | None:
-    events = log.read_back() if log.head().generation else ()
-    return next((event.written for event in events if isinstance(event, Erasure) and event.whole), None)
-
-
-def _rewritten_neighbours(store: Store, path: Path) -> Iterator[SessionLog]:
-    logs = (SessionLog(store, usable_name(other.stem)) for other in path.parent.glob("*.jsonl") if other != path)
-    return (log for log in logs if log.head().generation)
+def _has_same_line(read: Message, stored: Message) -> bool:
+    """A source id may end in the message's place among its neighbours, which its line alone does not tell."""
+    return (read.source or "").partition("/")[0] == (stored.source or "").partition("/")[0]

@@ -1,18 +1,28 @@
-"""Claude Code's transcripts, and those of its subagents."""
+"""Parses Claude Code's transcripts, and those of its subagents."""
 
+import os
 import re
-from datetime import datetime
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 from typing import Self
 
 from everlog.core.records import Json, Origin
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
-from everlog.integrations.importing.parser import OUR_OWN, TranscriptParser, is_from_host, texts, without_injections
-from everlog.log.events import (
-    Message,
-)
+from everlog.integrations.importing.branches import MAX_LINES, Branches
+from everlog.integrations.importing.parser import INJECTED, Original, TranscriptParser, Undo, texts, without_injections
+from everlog.integrations.importing.reading import FileReport, JsonLine, json_lines_back, opened
+from everlog.log.events import Message
+from everlog.log.speakers import host_origin
 
-_INTERRUPTED = r"\[Request interrupted by user[^\]]*\]\s*\Z"
+SUBAGENTS, SAVED_OUTPUT = "subagents", "tool-results"
+"""The folders in a session's own folder, which is beside its transcript and has the same name."""
+MAX_OUTPUT_BYTES = 16 * 2**20
+
+_SAVED_TO = r"(?:<persisted-output>\n|Error: result \()[^\n]{0,200}? saved to:? ([^\n]{1,1000}?)\.?(?:\n|\Z)"
+_PEOPLE = (None, "human", "channel", "unclassified")
+"""The values of a line's `origin.kind` with which a person may be speaking."""
 _REJECTED = "The user doesn't want to proceed with this tool use."
 _SAID = "the user said:\n"
 _LONGEST_WAIT = 100
@@ -26,49 +36,96 @@ class ClaudeCode(TranscriptParser):
     FORMAT = "anthropic"
     REPEATS_LINES = True
 
-    def __init__(self, session: str, cwd: str, start: datetime, parent: str | None = None) -> None:
-        super().__init__(session, cwd, start, parent)
+    def __init__(self, path: Path, session: str, cwd: str, parent: str | None = None) -> None:
+        super().__init__(path, session, cwd, parent)
+        self._branches = Branches()
         self._queue: list[Json] = []
         self._taken = 0
-        self._lines_queued = 0
-
-    @property
-    def is_settled(self) -> bool:
-        return not self._queue or self._lines_queued > _LONGEST_WAIT
+        """How many of the queued prompts have joined the running turn."""
+        self._messages_since_queued = 0
 
     @classmethod
-    def opened_by(cls, line: Json, fallback: datetime) -> Self | None:
+    def opened_by(cls, line: Json, path: Path) -> Self | None:
         session = string(line.get("sessionId"))
         if line.get("type") not in ("user", "assistant") or not session or "message" not in line:
             return None
         if line.get("isSidechain"):
             agent = string(line.get("agentId")) or string(line.get("uuid"))
-            return cls(f"{session}-agent-{agent}", string(line.get("cwd")), fallback, parent=session)
-        return cls(session, string(line.get("cwd")), fallback)
+            return cls(path, f"{session}-agent-{agent}", string(line.get("cwd")), parent=session)
+        return cls(path, session, string(line.get("cwd")))
 
-    def read(self, line: Json) -> list[Message] | str:
+    @property
+    def can_resume(self) -> bool:
+        return not self._queue or self._messages_since_queued > _LONGEST_WAIT
+
+    def resume_after(self, line: JsonLine, message: Message) -> None:
+        super().resume_after(line, message)
+        self._branches = Branches(map(mapping, json_lines_back(self.path, line.offset)))
+        self._branches.add(mapping(line.value))
+
+    def read(self, line: Json) -> list[Message | Undo] | str:
+        withdrawn, read = self._branches.add(line), self._messages(line)
+        messages = [] if isinstance(read, str) else read
+        if messages and (fork := mapping(line.get("forkedFrom"))):
+            self.originals[self.source] = Original(string(fork.get("sessionId")), string(fork.get("messageUuid")))
+        if withdrawn:
+            undo = Undo(self.at, lambda live: next((m for m in islice(live, MAX_LINES) if m.source == withdrawn), None))
+            return [undo, *messages]
+        return read if isinstance(read, str) else [*read]
+
+    def with_saved_output(self, message: Message, report: FileReport) -> tuple[Message, int]:
+        """Of a large result, the transcript has only a preview and the path of the whole."""
+        parts, length = blocks(message.message.get("content")) if message.origin == "tool" else [], 0
+        whole = []
+        for block in parts:
+            is_result = block.get("type") == "tool_result"
+            saved = re.match(_SAVED_TO, content.output(block.get("content"))) if is_result else None
+            output = self._saved_output(saved[1]) if saved else None
+            if saved and not output:
+                report.skip("the rest of a large tool result (its file is gone, elsewhere or too large)")
+            whole.append(block | {"content": output} if output else block)
+            length += len(output or "")
+        return (replace(message, message=message.message | {"content": whole}) if length else message), length
+
+    def _saved_output(self, named: str) -> str | None:
+        """Any tool can print such a path, so only a file in this session's own folder is read, and never a link."""
+        above = (folder.parent for folder in self.path.parents if self.parent and folder.name == SUBAGENTS)
+        session = next(above, self.path.with_suffix(""))
+        last = re.split(r"[\\/]", named)[-3:]  # The transcripts may have been moved since.
+        if last[:2] != [session.name, SAVED_OUTPUT] or not named.isprintable():
+            return None
+        path = Path(os.path.realpath(session.parent), *last)
+        is_own = os.path.isfile(path) and os.path.realpath(path) == str(path) and os.access(path, os.R_OK)
+        if not is_own or path.stat().st_size > MAX_OUTPUT_BYTES:
+            return None
+        with opened(path) as file:
+            return file.read(MAX_OUTPUT_BYTES).decode("utf-8", "replace")
+
+    def _messages(self, line: Json) -> list[Message] | str:
         kind, attachment = string(line.get("type")), mapping(line.get("attachment"))
-        self._lines_queued += kind in ("user", "assistant")
+        self._messages_since_queued += kind in ("user", "assistant")
         if kind == "queue-operation":
             self._follow_queue(line)
         if kind == "attachment" and attachment.get("type") == "queued_command":
             message = {"role": "user", "content": attachment.get("prompt")}
             self._leave_queue(message)
             is_prompt = attachment.get("commandMode", "prompt") == "prompt"
-            return self._said(line | attachment | ({} if is_prompt else {"isMeta": True}), message)
+            return self._user_message(line | attachment | ({} if is_prompt else {"isMeta": True}), message)
         if kind not in ("user", "assistant"):
             return f"{kind[:40] or 'untyped'} (not a message)"
         message = {"role": kind, "content": mapping(line.get("message")).get("content")}
         if kind == "user":
-            return self._said(line, message)
-        origin: Origin | None = "system" if line.get("isApiErrorMessage") else None
+            return self._user_message(line, message)
+        is_hosts = line.get("isApiErrorMessage") or mapping(line.get("message")).get("model") == "<synthetic>"
+        origin: Origin | None = "system" if is_hosts else None
         return [*self._typed_meanwhile(), self.event(message, self._id(line), line.get("timestamp"), origin)]
 
-    def _said(self, line: Json, message: Json) -> list[Message] | str:
+    def _user_message(self, line: Json, message: Json) -> list[Message] | str:
         kept = without_injections(message)
         if kept is None:
-            return OUR_OWN
-        return [self.event(kept, self._id(line), line.get("timestamp"), _origin(line, kept), _typed(line, kept))]
+            return INJECTED
+        origin, reason = _origin(line, kept), _rejection_reason(line, kept)
+        return [self.event(kept, self._id(line), line.get("timestamp"), origin, reason)]
 
     def _id(self, line: Json) -> str:
         return string(line.get("uuid")) or self.numbered(string(line.get("timestamp")))
@@ -78,7 +135,7 @@ class ClaudeCode(TranscriptParser):
         operation = line.get("operation")
         if operation == "enqueue":
             self._queue.append(line)
-            self._lines_queued = 0
+            self._messages_since_queued = 0
         elif operation == "remove":  # It joined the running turn.
             self._taken += 1
         elif operation == "dequeue":  # It starts the next turn, as a line of its own.
@@ -95,7 +152,7 @@ class ClaudeCode(TranscriptParser):
     def _typed_meanwhile(self) -> list[Message]:
         count, self._taken = max(self._taken, 0), 0
         taken, self._queue = self._queue[:count], self._queue[count:]
-        read = (self._said(q, {"role": "user", "content": q["content"]}) for q in taken if q.get("content"))
+        read = (self._user_message(q, {"role": "user", "content": q["content"]}) for q in taken if q.get("content"))
         return [event for events in read if not isinstance(events, str) for event in events]
 
 
@@ -103,13 +160,17 @@ def _origin(line: Json, message: Json) -> Origin | None:
     """Who really speaks in a line that has the user's role. None leaves it to the message."""
     if any(block.get("type") == "tool_result" for block in blocks(message["content"])):
         return None
-    is_flagged = line.get("isMeta") or line.get("isCompactSummary") or line.get("promptSource") == "system"
-    if is_flagged or is_from_host(message, _INTERRUPTED):
+    speaker = mapping(line.get("origin")).get("kind")
+    is_labelled = line.get("isMeta") or line.get("isCompactSummary") or line.get("promptSource") == "system"
+    if is_labelled or speaker not in _PEOPLE:
         return "system"
-    return "agent" if line.get("isSidechain") else None  # A subagent is briefed by the agent that started it.
+    is_submitted = speaker == "human" or "promptSource" in line or "permissionMode" in line
+    origin = host_origin(texts(message), is_submitted=is_submitted)
+    is_brief = line.get("isSidechain") or ("planContent" in line and "\nUser feedback" not in "".join(texts(message)))
+    return origin or ("agent" if is_brief else None)  # An agent wrote a subagent's task, and a plan.
 
 
-def _typed(line: Json, message: Json) -> str | None:
+def _rejection_reason(line: Json, message: Json) -> str | None:
     """What the user said on rejecting a tool call. A tool can print the same sentence, so the host has to agree."""
     for block in blocks(message["content"]):
         text = content.output(block.get("content")) if block.get("is_error") else ""

@@ -7,9 +7,13 @@ from pathlib import Path
 
 from everlog.core.errors import EverlogError, warn
 from everlog.integrations.importing import markdown
-from everlog.integrations.importing.capture import Progress, events_of, recognise, store_transcript
-from everlog.integrations.importing.lists import read_lists, store_run
+from everlog.integrations.importing.capture import Progress, store_transcript
+from everlog.integrations.importing.claude_code import SAVED_OUTPUT
+from everlog.integrations.importing.lists import read_lists
 from everlog.integrations.importing.reading import FileReport, Run, UnknownFileError, json_lines
+from everlog.integrations.importing.runs import store_run
+from everlog.integrations.importing.transcripts import parse_line, recognise
+from everlog.log.events import Message
 from everlog.store import Store
 from everlog.upkeep.archive.format import MANIFEST, is_archive
 from everlog.upkeep.archive.restoring import restore
@@ -21,9 +25,9 @@ def read_runs(path: str | os.PathLike[str]) -> Iterator[Run]:
     """The conversations in a transcript or a message list. Read each before the next; bad lines are warned of."""
     file, report = Path(path), FileReport(str(path))
     _refuse_compressed(file)
-    if transcript := recognise(file):
-        events = (event for line in json_lines(file, report) for event in events_of(transcript, line, report))
-        yield Run(transcript.session, transcript.FORMAT, events)
+    if parser := recognise(file):
+        items = (item for line in json_lines(file, report) for item in parse_line(parser, line, report))
+        yield Run(parser.session, parser.FORMAT, (item for item in items if isinstance(item, Message)))
     else:
         yield from read_lists(file, report)
     for problem in report.problems:
@@ -44,7 +48,9 @@ def files_under(path: Path, store: Store) -> list[Path]:
             found.append(Path(folder, MANIFEST))
             folders.clear()
             continue
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "node_modules")
+        # A session's saved tool output comes in with its transcript.
+        unwanted = {"node_modules", SAVED_OUTPUT} if os.path.exists(f"{folder}.jsonl") else {"node_modules"}
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in unwanted)
         found += [Path(folder, n) for n in sorted(names) if n.lower().endswith(_SUFFIXES) and not n.startswith(".")]
     return found + [Path(error.filename) for error in closed]  # Reading these gives the message that names the cause.
 
@@ -85,8 +91,8 @@ def _import_file(store: Store, path: Path, report: FileReport, progress: Progres
         return
     if path.suffix.lower() == ".zip" and os.access(path, os.R_OK):
         raise UnknownFileError(f"{path} is not an archive from `everlog export`. Unpack it, and import the result.")
-    if transcript := recognise(path):
-        store_transcript(store, path, transcript, report, progress=progress)
+    if parser := recognise(path):
+        store_transcript(store, parser, report, progress=progress)
         return
     for run in read_lists(path, report):
         report.kind = "messages"

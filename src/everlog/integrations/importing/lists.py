@@ -1,24 +1,21 @@
-"""Reads message lists in the providers' formats, however they are wrapped, and stores what is new in them."""
+"""Reads message lists in the providers' formats, however they are wrapped."""
 
 import json
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
-from itertools import count, islice, takewhile
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from everlog import formats
-from everlog.core.errors import ConflictError, EverlogError
-from everlog.core.records import Head, Json, SessionSettings
+from everlog.core.errors import EverlogError
+from everlog.core.records import Json
 from everlog.formats import Format
 from everlog.formats.content import mapping, string
-from everlog.integrations.importing.names import usable_name
-from everlog.integrations.importing.parser import OUR_OWN, without_injections
+from everlog.integrations.importing.parser import INJECTED, usable_name, without_injections
 from everlog.integrations.importing.reading import (
-    WAS_ERASED,
     FileReport,
     Run,
     UnknownFileError,
@@ -28,11 +25,8 @@ from everlog.integrations.importing.reading import (
     opened,
     time_of,
 )
-from everlog.log.events import Message, SettingsChanged
-from everlog.log.session_log import SessionLog
+from everlog.log.events import Message
 from everlog.log.speakers import new_message
-from everlog.log.sync import Match, compare
-from everlog.store import Store
 
 _SPACE = re.compile(r"\s*")
 
@@ -58,7 +52,7 @@ class _Events:
                 report.fault(where, str(error))
                 continue
             if message is None:
-                report.skip(OUR_OWN)
+                report.skip(INJECTED)
                 continue
             at = time_of(message.get("timestamp") or message.get("created_at")) or at
             yield new_message(message, privacy="private", at=at, source=f"item/{number}")
@@ -75,9 +69,12 @@ def read_lists(path: Path, report: FileReport) -> Iterator[Run]:
             "as Claude Code or Codex wrote it: whole, and with one JSON object on each line."
         )
     if _is_message(first):
-        yield _run(name, values, None, start, report)
+        yield _run(name, lambda told: (each for each in values(told) if each[1] is not None), None, start, report)
         return
+    # An unreadable line counts too, so that correcting it does not rename the runs after it.
     for number, (where, value) in enumerate(values(report), 1):
+        if value is None:
+            continue
         if not (messages := _messages_in(value)):
             report.fault(where, "not a list of messages")
             continue
@@ -124,7 +121,7 @@ def _declared(fields: Json) -> Format | None:
 
 def _values(path: Path) -> Items:
     if _is_json_lines(path):
-        return lambda report: ((f"line {n}", value) for _, n, value in json_lines(path, report) if value is not None)
+        return lambda report: ((f"line {n}", value) for _, n, value in json_lines(path, report))
     found = list(_documents(path))
     return lambda report: iter(found)
 
@@ -154,69 +151,6 @@ def _documents(path: Path) -> Iterator[tuple[str, Any]]:
             yield f"line {line}", value
             line += text.count("\n", start, end)
     except UnicodeError:
-        raise UnknownFileError(f"{path} is not UTF-8. Save it again with the UTF-8 encoding.") from None
+        raise EverlogError(f"{path} is not UTF-8. Save it again with the UTF-8 encoding.") from None
     except (ValueError, RecursionError) as error:
-        raise UnknownFileError(f"{path} is not valid JSON ({error}). Correct it and import it again.") from None
-
-
-# Stores a message list. It has no ids, so its messages alone tell whether it was imported before.
-
-_BATCH = 500
-
-
-def store_run(store: Store, run: Run, path: Path, report: FileReport) -> None:
-    """Add what is new of `run` to the session that holds its start, or else to one with a free name."""
-    new = SessionSettings(format=run.format, imported_from=str(path.absolute()))
-    while True:
-        try:
-            for log in _candidates(store, run.name, new.imported_from):
-                head, events = log.head(), iter(run.events)
-                passed = _pass_stored(log, head, events, new.imported_from) if head.seq else Counter()
-                if passed is not None:
-                    _append(log, head, events, new, report)
-                    report.sessions.append(log.session)
-                    if erased := passed["redacted"] + passed["unknown"]:
-                        report.skip(WAS_ERASED, erased)
-                    return
-        except ConflictError:  # Another importer got further. Compare again.
-            continue
-
-
-def _candidates(store: Store, name: str, path: str | None) -> Iterator[SessionLog]:
-    """The sessions that may hold a list of this name, the likeliest first, and then those that do not exist yet."""
-
-    def doubt(log: SessionLog) -> tuple[bool, bool]:
-        return (log.settings() or SessionSettings()).imported_from != path, log.head().generation > 0
-
-    def numbered(first: int) -> Iterator[SessionLog]:
-        return (SessionLog(store, name if number == 1 else f"{name}_{number}") for number in count(first))
-
-    taken = list(takewhile(lambda log: log.head().seq, numbered(1)))
-    yield from sorted(taken, key=doubt)
-    yield from numbered(len(taken) + 1)
-
-
-def _pass_stored(log: SessionLog, head: Head, events: Iterator[Message], path: str | None) -> Counter[Match] | None:
-    """Move `events` past the session's messages. None if they are another conversation: lists have no ids to go by."""
-    settings = log.settings(head)
-    if not settings or not (settings.imported_from or head.generation):
-        return None
-    stored = (e for e in log.read() if isinstance(e, Message) and e.head.seq <= head.seq)
-    passed: Counter[Match] = Counter()
-    for old, new in zip(stored, events, strict=False):
-        found = compare(old.message or None, new.message)
-        # With no source, the conversation went on in everlog. And only `erase` rewrites a log.
-        if old.source is None or found == "different" or (found != "equal" and not head.generation):
-            return None
-        passed[found] += 1
-    is_known = passed["equal"] or passed["redacted"] or settings.imported_from == path
-    return passed if is_known or not passed else None
-
-
-def _append(log: SessionLog, head: Head, events: Iterator[Message], new: SessionSettings, report: FileReport) -> None:
-    # The format may only show once a list has grown past its plain first messages.
-    settings = replace(log.settings(head) or new, format=new.format)
-    while batch := [replace(event, privacy=settings.privacy) for event in islice(events, _BATCH)]:
-        opening = [] if settings == log.settings(head) else [SettingsChanged.to(settings)]
-        head = log.append([*opening, *batch], expected=head)[-1]
-        report.added += len(batch)
+        raise EverlogError(f"{path} is not valid JSON ({error}). Correct it and import it again.") from None

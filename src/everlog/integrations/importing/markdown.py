@@ -8,7 +8,7 @@ from pathlib import Path
 
 from everlog.core.errors import EverlogError
 from everlog.core.records import Document, Json
-from everlog.integrations.importing.names import usable_name
+from everlog.integrations.importing.parser import usable_name
 from everlog.integrations.importing.reading import FileReport, modified, opened
 from everlog.store import Store
 from everlog.store.base import check_size

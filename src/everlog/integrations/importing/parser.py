@@ -1,57 +1,83 @@
-"""What the readers of the coding agents' transcripts have in common."""
+"""What the parsers of Claude Code's and Codex's transcripts have in common."""
 
-import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import ClassVar, Self
+from pathlib import Path
+from typing import ClassVar, NamedTuple, Self
 
 from everlog import formats
 from everlog.core.records import FormatName, Json, Origin
+from everlog.core.refs import MAX_ENCODED_NAME, encode_name
 from everlog.formats.content import blocks, string
-from everlog.integrations.importing.names import usable_name
-from everlog.integrations.importing.reading import time_of
-from everlog.log.events import (
-    Message,
-)
-from everlog.log.speakers import (
-    new_message,
-    speakers_in,
-    split_user_text,
-)
+from everlog.integrations.importing.reading import FileReport, JsonLine, modified, time_of
+from everlog.log.events import Message
+from everlog.log.speakers import new_message, speakers_in, split_user_text
 
-OUR_OWN = "everlog's own injections"
+INJECTED = "everlog's own injections"
+"""Why a message is left out."""
+_ROOM_FOR_SUFFIX = 20
+
+
+class Undo(NamedTuple):
+    """The user took back a prompt, and with it all that followed."""
+
+    at: datetime
+    first_withdrawn: Callable[[Iterator[Message]], Message | None]
+    """Picks that prompt from the session's live messages, which it is given newest first."""
+
+
+class Original(NamedTuple):
+    """The message that a fork has copied."""
+
+    session: str
+    source: str | None
+    """None if the host does not say which message of that session it is."""
 
 
 class TranscriptParser(ABC):
-    """Turns one host's lines into message events, in the order of the file."""
+    """Turns one transcript's lines into messages, in the order of the file."""
 
     HOST: ClassVar[str]
     FORMAT: ClassVar[FormatName]
     REPEATS_LINES: ClassVar[bool] = False
     """The host may write earlier lines again, with the same ids."""
 
-    def __init__(self, session: str, cwd: str, start: datetime, parent: str | None = None) -> None:
+    def __init__(self, path: Path, session: str, cwd: str, parent: str | None = None) -> None:
+        self.path, self.cwd = path, cwd
         self.session = usable_name(session)
-        self.parent = parent and usable_name(parent)
-        self.cwd = cwd
-        self.at = start
+        self.parent = usable_name(parent) if parent else None
+        """For a subagent, the session that started it."""
+        self.remote = ""
+        """The repository's URL, if the host recorded it."""
+        self.at = modified(path)
         """The time of the latest message, which also serves a line that has none."""
         self.source = ""
         """The source id of the latest message."""
+        self.originals: dict[str | None, Original] = {}
+        """By source id, for the messages that are a fork's copies. The caller removes those that it has stored."""
 
     @classmethod
     @abstractmethod
-    def opened_by(cls, line: Json, fallback: datetime) -> Self | None:
-        """A reader for the file, if `line` shows it to be this host's and tells its session."""
+    def opened_by(cls, line: Json, path: Path) -> Self | None:
+        """A parser for the file, if `line` shows it to be this host's and tells its session."""
 
     @abstractmethod
-    def read(self, line: Json) -> list[Message] | str:
-        """The line's messages, or why it has none. Raises `EverlogError` for a message that is not whole."""
+    def read(self, line: Json) -> list[Message | Undo] | str:
+        """What the line holds, or why it holds nothing. Raises `EverlogError` for a malformed message."""
 
     @property
-    def is_settled(self) -> bool:
-        """Whether a new reader could go on from this line, and lose nothing."""
+    def can_resume(self) -> bool:
+        """Whether a new parser could go on after the latest line, and lose nothing."""
         return True
+
+    def resume_after(self, line: JsonLine, message: Message) -> None:
+        """Go on after `line`, whose last message was stored as `message`."""
+        self.at, self.source = message.at, message.source or ""
+
+    def with_saved_output(self, message: Message, report: FileReport) -> tuple[Message, int]:
+        """`message` with any tool output that the host keeps in a file of its own, and that output's length."""
+        return message, 0
 
     def event(
         self, message: Json, source: str, at: object, origin: Origin | None = None, typed: str | None = None
@@ -66,6 +92,14 @@ class TranscriptParser(ABC):
         return f"{name}/{int(count) + 1 if previous == name and count.isdecimal() else 1}"
 
 
+def usable_name(text: str) -> str:
+    """The nearest name for a session or a project that every back end takes."""
+    name = "".join(letter if letter.isprintable() else "_" for letter in text[:MAX_ENCODED_NAME])
+    while len(encode_name(name)) > MAX_ENCODED_NAME - _ROOM_FOR_SUFFIX:
+        name = name[:-1]
+    return name.strip() or "unnamed"
+
+
 def texts(message: Json) -> list[str]:
     return [string(block["text"]) for block in blocks(message.get("content")) if "text" in block]
 
@@ -74,17 +108,11 @@ def without_injections(message: Json) -> Json | None:
     """`message` without what everlog itself put into it. None if nothing else is left."""
     if message.get("role") == "assistant" or not any("everlog" in speakers_in(text) for text in texts(message)):
         return message
-    kept = [rest for block in blocks(message["content"]) if (rest := _without_ours(block))]
+    kept = [rest for block in blocks(message["content"]) if (rest := _block_without_injections(block))]
     return message | {"content": kept} if kept else None
 
 
-def is_from_host(message: Json, openings: str) -> bool:
-    """Whether a message in the user's role holds only notices. `openings` matches those peculiar to this host."""
-    said = texts(message)
-    return bool(said) and all(re.match(openings, text.lstrip()) or speakers_in(text) == {"system"} for text in said)
-
-
-def _without_ours(block: Json) -> Json | None:
+def _block_without_injections(block: Json) -> Json | None:
     """The user's own words may share a text with a hook's output, or with a handoff that they pasted."""
     pieces = split_user_text(string(block.get("text")))
     if all(origin != "everlog" for origin, _ in pieces):

@@ -16,6 +16,7 @@ from everlog.log.events import Message
 WAS_ERASED = "erased in the store"
 """Why messages of a list are passed over."""
 _MAX_PROBLEMS = 20
+_BLOCK_BYTES = 2**16
 
 
 class UnknownFileError(EverlogError):
@@ -101,6 +102,18 @@ def json_lines(path: Path, report: FileReport, offset: int = 0, number: int = 1)
             if not data.endswith(b"\n"):
                 return  # Whatever a writer adds now is the rest of this line.
             offset, number = offset + len(data), number + 1
+
+
+def json_lines_back(path: Path, end: int) -> Iterator[Any]:
+    """The values of the lines before byte `end`, last first. A bad line gives None."""
+    size = _BLOCK_BYTES
+    while end > 0 and size <= MAX_JSON_BYTES:
+        with opened(path) as file:  # Opened for each block, as the caller may never ask for the next.
+            start = file.seek(max(end - size, 0))
+            data = file.read(end - start)
+        cut = data.find(b"\n") + 1 if start else 0
+        yield from (_parsed(line, 0, FileReport("")) for line in reversed(data[cut:].splitlines()))
+        end, size = (start + cut, _BLOCK_BYTES) if cut < len(data) else (end, size * 2)
 
 
 def _parsed(data: bytes, number: int, report: FileReport) -> Any:

@@ -1,10 +1,12 @@
 """What a hook has to work with: the host's session, its transcript, and the reply that the host will get."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,14 +15,13 @@ from everlog.core.records import Head, Json, Privacy, SessionSettings
 from everlog.core.visibility import Reader
 from everlog.formats.content import string
 from everlog.integrations.hosts.sessions import reader_of
-from everlog.integrations.importing.capture import recognise, store_transcript
-from everlog.integrations.importing.names import project_of, usable_name
-from everlog.integrations.importing.parser import TranscriptParser
+from everlog.integrations.importing.capture import store_transcript
+from everlog.integrations.importing.claude_code import SUBAGENTS
+from everlog.integrations.importing.parser import TranscriptParser, usable_name
+from everlog.integrations.importing.projects import Project
 from everlog.integrations.importing.reading import FileReport
-from everlog.log.events import (
-    Injection,
-    SettingsChanged,
-)
+from everlog.integrations.importing.transcripts import recognise
+from everlog.log.events import Injection, SettingsChanged
 from everlog.log.session_log import SessionLog
 from everlog.store import Store
 
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
 MAX_CONTEXT_BYTES = 9_800
 """Claude Code takes 10,000 characters from a hook, and Codex 10,000 bytes."""
 _CUT_SHORT = "\nCut short: call memory_resume for the rest."
+_STARTS_SUBAGENT = ("Agent", "Task")
+_LAST_STEP = 50
+"""The most messages that one step's parallel calls and their results are taken to have."""
+_WRITE_DELAY_SECONDS, _RETRY_SECONDS = 0.25, 0.05
 
 
 @dataclass(slots=True)
@@ -46,8 +51,7 @@ class HookCall:
     def __init__(self, store: Store, audience: Privacy, given: Json, reply: Reply, extend: Callable[[], None]):
         self.given, self.reply, self.extend = given, reply, extend
         self._store, self._audience = store, audience
-        named = string(given.get("transcript_path"))
-        self._path = Path(named).expanduser().absolute() if named else None
+        self._path = _path_in(given, "transcript_path")
         self._transcript = _recognised(self._path)
         session = self._transcript.session if self._transcript else usable_name(given["session_id"])
         self.log = SessionLog(store, session)
@@ -56,10 +60,14 @@ class HookCall:
     def settings(self) -> SessionSettings:
         return self.log.settings() or SessionSettings(
             format=self._transcript.FORMAT if self._transcript else "openai",
-            project=project_of(string(self.given.get("cwd")) or (self._transcript.cwd if self._transcript else "")),
+            project=self._project.name,
             audience=self._audience,
             imported_from=str(self._path) if self._path else None,
         )
+
+    @cached_property
+    def _project(self) -> Project:
+        return Project(self._store, string(self.given.get("cwd")) or (self._transcript.cwd if self._transcript else ""))
 
     @property
     def reader(self) -> Reader:
@@ -75,19 +83,52 @@ class HookCall:
     def open_session(self, log: SessionLog) -> None:
         """Create the session's log, or a subagent's, with this session's project and audience."""
         if not log.head().seq:
+            if not self.log.head().seq:
+                self.settings = replace(self.settings, project=self._project.claim())
             with suppress(ConflictError):  # Another hook was quicker.
                 log.append([SettingsChanged.to(self.settings)], expected=Head())
 
     def capture(self, seconds: float | None, *, subagents: bool = False) -> None:
         """With no `seconds` it stores everything, however long that takes."""
-        if self._path is None or self._transcript is None:
+        if self._transcript is None:
             return
         deadline = None if seconds is None else time.monotonic() + seconds
-        self._store_transcript(self._path, self._transcript, deadline)
-        others = (self._path.with_suffix("") / "subagents").glob("*.jsonl") if subagents else ()
-        for path in sorted(others, key=lambda path: path.stat().st_mtime, reverse=True):
+        self._store_transcript(self._transcript, deadline)
+        if subagents:
+            self.capture_subagents(deadline)
+
+    def capture_subagents(self, deadline: float | None) -> None:
+        for path in self._subagent_files():
             if (deadline is None or time.monotonic() < deadline) and (transcript := recognise(path)):
-                self._store_transcript(path, transcript, deadline)
+                self._store_transcript(transcript, deadline)
+
+    def capture_answer(self, key: str, seconds: float) -> None:
+        """Store the transcript that the input names under `key`, and wait briefly if it lacks the closing answer."""
+        start, transcript = time.monotonic(), _recognised(_path_in(self.given, key))
+        while transcript:
+            self._store_transcript(transcript, start + seconds)
+            is_due = self.given.get("last_assistant_message") and time.monotonic() < start + _WRITE_DELAY_SECONDS
+            if not is_due or _has_answered(SessionLog(self._store, transcript.session)):
+                return
+            time.sleep(_RETRY_SECONDS)
+
+    def is_subagents_compaction(self) -> bool:
+        """Claude Code reports a subagent's compaction with its parent's session and transcript.
+
+        Some versions add no `agent_id`, and the transcript gets its mark of a compaction only after the hooks have run.
+        But a session that is waiting for a subagent makes no request, and so cannot be compacting.
+        """
+        if self._transcript and self._transcript.parent:  # Codex names the subagent's own transcript.
+            return False
+        if self.given.get("agent_id"):
+            return True
+        views = (message.view for message in islice(self.log.messages_back(), _LAST_STEP))
+        step = list(takewhile(lambda view: view.calls or view.results, views))
+        answered = {result.call_id for view in step for result in view.results}
+        waiting = sum(call.name in _STARTS_SUBAGENT and call.id not in answered for view in step for call in view.calls)
+        # The host may compact before it writes a result, so the subagents themselves tell whether they have finished.
+        latest = [each for path in self._subagent_files()[:waiting] if (each := recognise(path))] if waiting else []
+        return sum(_has_answered(SessionLog(self._store, each.session)) for each in latest) < waiting
 
     def check_transcript(self, *, may_be_absent: bool) -> None:
         """For an event that follows a message. A host that has changed its format must not go unnoticed."""
@@ -113,13 +154,27 @@ class HookCall:
         except EverlogError as error:
             self.reply.problems.append(str(error))
 
-    def _store_transcript(self, path: Path, transcript: TranscriptParser, deadline: float | None) -> None:
+    def _subagent_files(self) -> list[Path]:
+        """At any depth, as a workflow's are in folders of their own. The one written last comes first."""
+        found = (self._path.with_suffix("") / SUBAGENTS).rglob("*.jsonl") if self._path else ()
+        return sorted(filter(os.path.isfile, found), key=os.path.getmtime, reverse=True)
+
+    def _store_transcript(self, transcript: TranscriptParser, deadline: float | None) -> None:
         self.open_session(SessionLog(self._store, transcript.session))
-        report = FileReport(str(path))
+        path, report = transcript.path, FileReport(str(transcript.path))
         progress = None if deadline else lambda _: self.extend()
-        store_transcript(self._store, path, transcript, report, deadline=deadline, progress=progress)
+        store_transcript(self._store, transcript, report, deadline=deadline, progress=progress)
         if report.problems:  # They may quote the line.
             self._store.problems.add(f"{path} has a line that cannot be read. `everlog import` on the file names it.")
+
+
+def _path_in(given: Json, key: str) -> Path | None:
+    return Path(named).expanduser().absolute() if (named := string(given.get(key))) else None
+
+
+def _has_answered(log: SessionLog) -> bool:
+    last = next(log.messages_back(), None)
+    return last is not None and last.view.role == "assistant" and bool(last.view.text) and not last.view.calls
 
 
 def _recognised(path: Path | None) -> TranscriptParser | None:

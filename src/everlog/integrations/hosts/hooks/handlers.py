@@ -1,5 +1,6 @@
 """What everlog does at each of a host's events. Heavy parts are imported only by the events that use them."""
 
+import time
 from collections.abc import Callable
 
 from everlog.core.escaping import leading_wrapped
@@ -16,6 +17,8 @@ def _session_start(call: HookCall) -> None:
     with call.going_on():
         call.capture(_HURRIED_SECONDS)
     if call.given.get("source") == "compact":
+        if call.is_subagents_compaction():
+            return
         from everlog.integrations.hosts.hooks.restore import restored
 
         call.inject(restored(call.space, call.log, call.reader, _TOKENS), compacted=True)
@@ -43,7 +46,7 @@ def _prompt(call: HookCall) -> None:
 def _pre_compact(call: HookCall) -> None:
     call.check_transcript(may_be_absent=False)
     call.capture(None, subagents=True)
-    if call.log.head().messages:
+    if call.log.head().messages and not call.is_subagents_compaction():
         from everlog.integrations.hosts.hooks.restore import prepare
 
         prepare(call.space, call.log, call.settings, _TOKENS, call.extend)
@@ -55,7 +58,13 @@ def _step(call: HookCall) -> None:
 
 def _stop(call: HookCall) -> None:
     call.check_transcript(may_be_absent=True)  # A host can be told to keep none.
-    call.capture(_CAPTURE_SECONDS, subagents=True)
+    start = time.monotonic()
+    call.capture_answer("transcript_path", _CAPTURE_SECONDS)
+    call.capture_subagents(start + _CAPTURE_SECONDS)
+
+
+def _subagent_stop(call: HookCall) -> None:
+    call.capture_answer("agent_transcript_path", _CAPTURE_SECONDS)
 
 
 def _end(call: HookCall) -> None:
@@ -67,6 +76,7 @@ HANDLERS: dict[str, Callable[[HookCall], None]] = {
     "UserPromptSubmit": _prompt,
     "PostToolUse": _step,
     "Stop": _stop,
+    "SubagentStop": _subagent_stop,
     "PreCompact": _pre_compact,
     "SessionEnd": _end,
 }

@@ -85,6 +85,8 @@ class _Hook:
             audience = check_level(options.get("--audience", "private"), "audience")
             self.doing = "waiting for the host's input"
             given = _read_input()
+            if given is None:
+                return
             self.doing = "reading the transcript or using the store"
             HANDLERS[self.event](HookCall(store, audience, given, self.reply, self._extend))
             self.reply.problems += sorted(store.problems)
@@ -93,12 +95,15 @@ class _Hook:
         self.deadline = time.monotonic() + _WORK_SECONDS
 
 
-def _read_input() -> Json:
+def _read_input() -> Json | None:
+    """None for Cursor, which runs Claude Code's hooks unasked, and so must be given and told nothing."""
     data = sys.stdin.buffer.read(_MAX_INPUT_BYTES)
     try:
         given = json.loads(data)
     except (ValueError, RecursionError):
         given = None
+    if isinstance(given, dict) and "cursor_version" in given:
+        return None
     if not isinstance(given, dict) or not isinstance(given.get("session_id"), str) or not given["session_id"]:
         raise EverlogError(
             f"Its input is not a JSON object with a session_id, of under {_MAX_INPUT_BYTES >> 20} MB. "

@@ -14,9 +14,10 @@ from everlog.context.compaction import digest
 from everlog.context.ledger.lines import Ledger, extended
 from everlog.context.ledger.render import tokens_of, trimmed
 from everlog.core.escaping import wrap
+from everlog.core.masking import mask
 from everlog.core.records import SessionSettings
 from everlog.core.visibility import Reader
-from everlog.log.events import Checkpoint, Event, Message
+from everlog.log.events import Checkpoint, Event, Message, Rewind
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import ParsedMessage, parse_all
 from everlog.space import Space
@@ -42,6 +43,8 @@ class _Unread:
     messages: list[ParsedMessage] = field(default_factory=list)
     stopped_at: int = 0
     """The oldest message that was looked at, if neither a checkpoint nor the start was reached."""
+    opening: int = 1
+    """The number of the first message that gave the agent a task, and that no rewind abandoned. 1 if unknown."""
 
 
 def prepare(space: Space, log: SessionLog, settings: SessionSettings, budget: int, beat: Callable[[], None]) -> None:
@@ -57,21 +60,22 @@ def prepare(space: Space, log: SessionLog, settings: SessionSettings, budget: in
         ledger = extended(ledger, _beating(unread.messages[start : start + _STEP], beat))
         ledger = trimmed(ledger, budget, space.count)
     flush(space, log, settings, _beating(unread.messages[-_DETAILED:], beat), head.generation)
-    log.append([Checkpoint(ledger=ledger.stored(), generation=head.generation, privacy=settings.privacy)])
+    checkpoint = Checkpoint(ledger=ledger.stored(), generation=head.generation, opening=unread.opening)
+    log.append([replace(checkpoint, privacy=settings.privacy)])
 
 
 def restored(space: Space, log: SessionLog, reader: Reader, budget: int) -> str:
     """The opening task, the user's words, what was done, and the notes. Only pinned notes can exceed `budget`."""
     notes = space.notebook.briefing(reader, budget=int(budget * _NOTES_SHARE)).text
     unread = _unread(log, log.live_back(), _DETAILED_IN_A_HURRY, _EVENTS_IN_A_HURRY)
-    opening = _opening(log, unread.stopped_at)
+    opening = _opening(log, unread.opening, unread.stopped_at)
     ledger = extended(unread.ledger, opening[1:] + unread.messages)
-    task = extended(Ledger(), opening[:1]).lines
-    rows = [f"User (#{line.number}, the opening task): {_cut(line.text)}" for line in task]
+    rows = [_task_row(message) for message in opening[:1]]
+    task = [("user", message.number) for message in opening[:1]]
     if unread.stopped_at > _OPENING_EVENTS:
         rows.append(f"Most messages before #{unread.stopped_at} are not shown, so search for them.")
     # The host's notices are its own to repeat, and one of them is the summary that it has just written.
-    lines = tuple(line for line in ledger.lines if line.kind != "notice" and line not in task)
+    lines = tuple(line for line in ledger.lines if line.kind != "notice" and (line.kind, line.number) not in task)
     ledger = replace(ledger, lines=lines, through=log.head().messages)
     if not ledger.through:
         return notes
@@ -91,9 +95,10 @@ def _unread(log: SessionLog, newest_first: Iterable[Event], detailed: int, most:
     def since_checkpoint() -> Iterator[Message]:
         for event in newest_first:
             if isinstance(event, Checkpoint) and event.generation == event.head.generation:
-                unread.ledger = Ledger.restored(event.ledger)
+                unread.ledger, unread.opening = Ledger.restored(event.ledger), event.opening
                 return
             if isinstance(event, Message):
+                unread.opening = event.number if event.is_prompt else unread.opening
                 yield event
 
     messages = since_checkpoint()
@@ -102,14 +107,25 @@ def _unread(log: SessionLog, newest_first: Iterable[Event], detailed: int, most:
     while batch := list(islice(older, _STEP)):
         unread.messages[:0] = _user_words(log, reversed(batch))
     if beyond := next(messages, None):
-        unread.stopped_at = beyond.number + 1
+        unread.stopped_at, unread.opening = beyond.number + 1, 1
     return unread
 
 
-def _opening(log: SessionLog, before: int) -> list[ParsedMessage]:
-    """The user's first message, and those soon after it that come `before` that message number."""
-    said = _user_words(log, (event for event in islice(log.read(), _OPENING_EVENTS) if isinstance(event, Message)))
-    return [*islice(said, 1), *(each for each in said if each.number < before)] if before else list(islice(said, 1))
+def _opening(log: SessionLog, first: int, before: int) -> list[ParsedMessage]:
+    """The opening task, from message `first` on, and what the user said soon after it but `before` that number."""
+    live: list[Message] = []
+    for event in islice(log.between(first), _OPENING_EVENTS):
+        if isinstance(event, Rewind):
+            live = [message for message in live if not event.abandons(message.head)]
+        live += [event] if isinstance(event, Message) else []
+    said = [each for each in parse_all(log, live) if each.user_words or (each.event.is_prompt and each.view.text)]
+    return said[:1] + [each.with_user_words_only() for each in said[1:] if each.user_words and each.number < before]
+
+
+def _task_row(message: ParsedMessage) -> str:
+    """An agent writes the task of a subagent, and the plan that a session is started to carry out."""
+    who = "User" if message.user_words else "Agent"
+    return f"{who} (#{message.number}, the opening task): {_cut(mask(message.user_words or message.view.text))}"
 
 
 def _user_words(log: SessionLog, messages: Iterable[Message]) -> Iterator[ParsedMessage]:
