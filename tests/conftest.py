@@ -37,12 +37,13 @@ def scratch_home(tmp_path_factory, monkeypatch):
     """No test reaches this machine's own store or client configuration, or fetches a model unasked."""
     monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME") or os.path.expanduser("~/.cache/huggingface"))
     home = str(tmp_path_factory.mktemp("home"))
-    for name in ("HOME", "USERPROFILE", "APPDATA"):
+    for name in ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"):
         monkeypatch.setenv(name, home)
     for name in (
         "EVERLOG_STORE",
         "CLAUDE_CONFIG_DIR",
         "CODEX_HOME",
+        *("GEMINI_CLI_HOME", "OPENCLAW_HOME", "OPENCLAW_STATE_DIR", "OPENCLAW_CONFIG_PATH"),
         "XDG_CONFIG_HOME",
         "OPENAI_API_KEY",
         "ANTHROPIC_API_KEY",

@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 import tomllib
+from collections import namedtuple
 from pathlib import Path
 
 import json5
@@ -13,9 +14,12 @@ from hypothesis import strategies as st
 
 from everlog.integrations.hosts.setup import json_edit
 from everlog.integrations.hosts.setup.hosts import host_named
+from everlog.store import open_store
+from tests.importing.samples import claude, said, write
 
+FakeSystem = namedtuple("FakeSystem", ["platform", "executable"])
 HOSTS = ["claude-code", "codex", "cursor", "gemini-cli", "claude-desktop", "openclaw"]
-EVENTS = ["SessionStart", "UserPromptSubmit", "PostToolUse", "Stop", "PreCompact", "SessionEnd"]
+EVENTS = ["SessionStart", "UserPromptSubmit", "PostToolUse", "Stop", "SubagentStop", "PreCompact", "SessionEnd"]
 JSON5 = """// Mine.
 {
 \tagent: {name: 'Zoë } // not a comment',},
@@ -191,11 +195,102 @@ def test_the_hosts_own_folders_are_respected(cli, tmp_path, monkeypatch):
     assert everything() == {}
 
 
-def test_a_password_in_the_store_url_is_not_shown(cli):
-    out = cli("setup", "codex", "--dry-run", "--store", "postgresql://me:" + "hunter2@db/memory")[1]
-    assert "postgresql://me:[secret]@db/memory" in out
-    assert "hunter2" not in out and "~/.pgpass" in out
-    assert "pgpass" not in cli("setup", "codex", "--dry-run", "--store", "postgresql://me@db:5432/memory")[1]
+@pytest.mark.parametrize(
+    ("given", "written"),
+    [
+        ("me:hunter2@db/memory", "me@db/memory"),
+        ("me:hun@t/e?r2@db:5432/memory", "me@db:5432/memory"),
+        ("db/memory?password=hunter2&sslmode=require", "db/memory?sslmode=require"),
+        ("db:5432/memory?user=me@work&ssl%70assword=hunter2", "db:5432/memory?user=me@work"),
+        ("me@db:5432/memory", "me@db:5432/memory"),
+    ],
+)
+def test_a_password_in_the_store_url_is_neither_written_nor_shown(cli, given, written):
+    code, out, _ = cli("setup", "codex", "--store", f"postgresql://{given}")
+    assert (code, servers("codex")["everlog"]["args"][-1]) == (0, f"postgresql://{written}")
+    assert "hun" not in out + str(list(everything().values())).replace(sys.executable, "")
+    assert ("~/.pgpass" in out) == (given != written)
+
+
+def test_a_connection_string_is_refused(cli):
+    code, out, err = cli("setup", "codex", "--store", "host=db password=hunter2")
+    assert (code, everything()) == (1, {}) and "hunter2" not in out + err
+
+
+def as_first_released(store):
+    """Claude Code's settings as the first release's setup wrote them."""
+    program = [sys.executable, "-P", "-m", "everlog"]
+    commands = {
+        event: shlex.join([*program, "hook", event, "--host", "claude-code", "--store", store])
+        for event in EVENTS
+        if event != "SubagentStop"
+    }
+    hooks = {event: [{"hooks": [{"type": "command", "command": c, "timeout": 10}]}] for event, c in commands.items()}
+    saved(".claude/settings.json", json.dumps({"hooks": hooks}))
+    server = {"command": program[0], "args": [*program[1:], "mcp", "--store", store]}
+    saved(".claude.json", json.dumps({"mcpServers": {"everlog": server}}))
+    return commands
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+def test_the_first_releases_commands_still_run(tmp_path, folder):
+    path = write(tmp_path / "s1.jsonl", [claude(1, "Hello")])
+    given = json.dumps({"session_id": "s1", "transcript_path": str(path)})
+    for command in as_first_released(str(folder)).values():
+        ran = subprocess.run(command, shell=True, input=given, capture_output=True, text=True, check=True)
+        assert ran.stderr == "" and "Run `everlog setup` again" not in ran.stdout
+    assert said(open_store(folder)) == ["Hello"]
+
+
+@pytest.mark.parametrize("platform", ["linux", "win32"])
+def test_a_second_setup_upgrades_the_first_releases_without_doubling(cli, monkeypatch, platform):
+    as_first_released("postgresql://me:" + "hunter2@db/memory")
+    monkeypatch.setattr("everlog.integrations.hosts.setup.registering.sys", FakeSystem(platform, sys.executable))
+    assert "~/.pgpass" in cli("setup", "claude-code")[1]
+    hooks = json.loads(host_named("claude-code").hooks_file.read_text())["hooks"]
+    assert sorted(hooks) == sorted(EVENTS) and "hunter2" not in str(everything())
+    for event, [group] in hooks.items():
+        [handler] = group["hooks"]
+        words = [handler["command"], *handler["args"]] if platform == "win32" else shlex.split(handler["command"])
+        assert words[4:] == ["hook", event, "--host", "claude-code", "--store", "postgresql://me@db/memory"]
+    assert "Nothing to change" in cli("setup", "claude-code")[1]
+    cli("setup", "claude-code", "--remove")
+    assert {content.strip() for content in everything().values()} == {b"{}"}
+
+
+def test_hosts_that_hide_the_environment_are_given_the_names_of_keys(cli, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "only-mine")
+    saved(".codex/config.toml", '[mcp_servers.everlog]\nenv_vars = ["MINE"]\n')
+    saved(".gemini/settings.json", '{"mcpServers": {"everlog": {"env": {"PGPASSWORD": "$MINE"}}}}')
+    cli("setup", "codex")
+    cli("setup", "gemini-cli")
+    assert {"MINE", "OPENAI_API_KEY", "PGPASSWORD"} <= set(servers("codex")["everlog"]["env_vars"])
+    passed = servers("gemini-cli")["everlog"]["env"]
+    assert (passed["OPENAI_API_KEY"], passed["PGPASSWORD"]) == ("$OPENAI_API_KEY", "$MINE")
+    assert "only-mine" not in str(everything())
+
+
+@pytest.mark.parametrize(
+    ("host", "variable", "file"),
+    [
+        ("gemini-cli", "GEMINI_CLI_HOME", "x/.gemini/settings.json"),
+        ("openclaw", "OPENCLAW_HOME", "x/.openclaw/openclaw.json"),
+        ("openclaw", "OPENCLAW_STATE_DIR", "x/openclaw.json"),
+        ("openclaw", "OPENCLAW_CONFIG_PATH", "x"),
+    ],
+)
+def test_other_hosts_variables_are_respected(cli, tmp_path, monkeypatch, host, variable, file):
+    monkeypatch.setenv(variable, str(tmp_path / "x"))
+    cli("setup", host)
+    assert "everlog" in (tmp_path / file).read_text() and everything() == {}
+
+
+def test_claude_desktop_as_a_windows_package_has_its_own_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("everlog.integrations.hosts.setup.hosts.sys", FakeSystem("win32", ""))
+    monkeypatch.setenv("LOCALAPPDATA", str(tmp_path))
+    assert host_named("claude-desktop").servers_file.parent == Path(os.environ["APPDATA"], "Claude")
+    (package := tmp_path / "Packages/Claude_1a2b").mkdir(parents=True)
+    assert host_named("claude-desktop").servers_file.parent == package / "LocalCache/Roaming/Claude"
 
 
 @pytest.mark.parametrize("host", ["claude-code", "cursor"])
@@ -230,9 +325,9 @@ def test_an_audience_stays_until_another_is_given(cli, host):
     assert "Nothing to change" in cli("setup", host)[1]
     host_named(host).hooks_file.unlink()
     cli("setup", host)
-    assert audiences(host) == ["shared"] * 7
+    assert audiences(host) == ["shared"] * 8
     cli("setup", host, "--audience", "private")
-    assert audiences(host) == ["private"] * 7
+    assert audiences(host) == ["private"] * 8
 
 
 def test_an_audience_that_was_added_by_hand_stays_where_it_is(cli):
