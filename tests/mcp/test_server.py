@@ -6,7 +6,7 @@ import time
 
 import anyio
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, MCPError, StdioServerParameters
 
 from everlog import Memory
 from everlog.admin import AdminMemory
@@ -88,12 +88,19 @@ def test_openclaws_arguments_are_accepted(server):
     assert "heron" not in call(server, "memory_get", {"path": "topics/birds.md", "from": 3, "lines": 1})
 
 
-@pytest.mark.parametrize(
-    ("name", "arguments"), [("memory_get", {"ref": "x#1"}), ("memory_search", {}), ("memory_find", {"query": "x"})]
-)
+@pytest.mark.parametrize(("name", "arguments"), [("memory_get", {"ref": "x#1"}), ("memory_search", {})])
 def test_an_error_names_the_next_call(server, name, arguments):
     answer = call(server, name, arguments)
     assert answer.startswith("Failed: ") and "memory_search" in answer.partition("Call")[2]
+
+
+def test_an_unknown_tool_is_a_protocol_error(server):
+    async def refusal(client):
+        with pytest.raises(MCPError, match="Call one of: memory_search") as raised:
+            await client.call_tool("memory_find", {"query": "x"})
+        return raised.value.code
+
+    assert using(server, refusal) == -32602
 
 
 def test_each_request_can_have_its_own_rights(space, memory):

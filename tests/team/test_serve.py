@@ -100,6 +100,12 @@ def test_only_a_whole_unrevoked_token_gets_in_on_any_copy(start, token, cli, loc
     assert copies[0].client.get("/health").text == "ok"
 
 
+def test_an_unknown_tool_is_a_protocol_error(start, token):
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "memory_find"}})
+    answer = start().post(token(), body)
+    assert (answer.status_code, answer.json()["error"]["code"]) == (200, -32602)
+
+
 def test_a_token_cannot_be_local(cli, location):
     assert cli("token", "create", "--audience", "local", "--store", location)[0] != 0
     assert "no tokens" in cli("token", "list", "--store", location)[1]

@@ -85,7 +85,7 @@ def _call(memory: AdminMemory, name: str, arguments: Json | None, reader: Reader
             raise
         warn(str(error))  # Where the store is, and how it failed, is for the operator.
         raise EverlogError("The store failed, and the server's log says why. Send the call again later.") from error
-    if tools.writes(name):
+    if not tools.named(name).only_reads:
         memory.consolidate_if_due()
     return answer
 

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 import anyio
-from mcp import types
+from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
@@ -40,7 +40,11 @@ def build(
     """`run` makes each call in a worker thread, and may raise `EverlogError` to refuse it."""
 
     def answer(request: Request, call: types.CallToolRequestParams) -> str:
-        if tools.writes(call.name) and not may_write(request):
+        try:
+            tool = tools.named(call.name)
+        except EverlogError as error:  # The specification makes this a protocol error, and any other a tool's result.
+            raise MCPError(types.INVALID_PARAMS, str(error)) from None
+        if not tool.only_reads and not may_write(request):
             raise EverlogError("This connection may only read. Call memory_search, memory_get or memory_resume.")
         return run(request, call.name, call.arguments)
 

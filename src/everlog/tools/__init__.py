@@ -7,7 +7,7 @@ from everlog.core.escaping import escape_for_model
 from everlog.tools import reading, writing
 from everlog.tools.tool import Caller, Tool
 
-__all__ = ["TOOLS", "Caller", "Tool", "call", "call_once", "writes"]
+__all__ = ["TOOLS", "Caller", "Tool", "call", "call_once", "named"]
 
 TOOLS = (
     reading.SEARCH,
@@ -20,10 +20,15 @@ TOOLS = (
 )
 
 
-def call(caller: Caller, name: str, arguments: Mapping[str, object] | str | None) -> str:
+def named(name: str) -> Tool:
     tool = next((tool for tool in TOOLS if tool.name == name), None)
     if tool is None:
         raise EverlogError(f"There is no tool {name!r:.60}. Call one of: {', '.join(tool.name for tool in TOOLS)}.")
+    return tool
+
+
+def call(caller: Caller, name: str, arguments: Mapping[str, object] | str | None) -> str:
+    tool = named(name)
     return escape_for_model(tool.run(caller, **tool.checked(arguments)))
 
 
@@ -38,7 +43,3 @@ def call_once(caller: Caller, name: str, arguments: Mapping[str, object] | str |
         if ref := already_at(caller, **given):
             return f"{ref} has these words already, so nothing was added."
         return call(caller, name, arguments)
-
-
-def writes(name: str) -> bool:
-    return any(tool.name == name and not tool.only_reads for tool in TOOLS)
