@@ -1,4 +1,4 @@
-"""The commands for durable memory."""
+"""`everlog remember`, `forget`, `resume`, `state` and `consolidate`: the commands for durable memory."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from everlog.core.escaping import one_line
 from everlog.core.records import Privacy
 from everlog.notes.note import Change, LinkKind, Note, NoteKind
 
-Several = Annotated[tuple[str, ...], Parameter(negative=())]
+Repeatable = Annotated[tuple[str, ...], Parameter(negative=())]
 
 
 def remember(
@@ -24,13 +24,13 @@ def remember(
     project: str | None = None,
     agent: str | None = None,
     kind: NoteKind | None = None,
-    tag: Several = (),
+    tag: Repeatable = (),
     replaces: str | None = None,
     source: str | None = None,
-    reason: Several = (),
-    context: Several = (),
-    related: Several = (),
-    override: Several = (),
+    reason: Repeatable = (),
+    context: Repeatable = (),
+    related: Repeatable = (),
+    override: Repeatable = (),
     where: Where = HERE,
     json: AsJson = False,
 ) -> None:
@@ -54,7 +54,7 @@ def remember(
         related: The ref of a note on the same subject.
         override: The ref of a wider note that it sets aside.
     """
-    links: dict[LinkKind, Several] = {"reason": reason, "context": context, "related": related, "override": override}
+    links: dict[LinkKind, Repeatable] = {"reason": reason, "context": context, "related": related, "override": override}
     with where.open() as memory:
         note = memory.remember(
             text,
@@ -91,7 +91,7 @@ def forget(ref: str, /, *, undo: Flag = False, where: Where = HERE, json: AsJson
         result = memory.restore(ref) if undo else memory.forget(ref)
     if json:
         return say_json(result)
-    say(f"{'Restored' if undo else 'Forgot'} {_titled(result)}")
+    say(f"{'Restored' if undo else 'Forgot'} {_ref_and_text(result)}")
     if isinstance(result, Note):
         _say_effects(result)
     return None if undo else say(f"To bring it back: everlog forget --undo {result.ref}")
@@ -142,7 +142,7 @@ def consolidate(*, dry_run: Flag = False, now: str | None = None, where: Where =
     if json:
         return say_json(report)
     for change in report.retired:
-        say(f"{'Would retire' if dry_run else 'Retired'} {_titled(change)}\n  {change.why}")
+        say(f"{'Would retire' if dry_run else 'Retired'} {_ref_and_text(change)}\n  {change.why}")
     for warning in report.warnings:
         say(warning)
     if not report.retired:
@@ -158,8 +158,8 @@ def _say_effects(note: Note) -> None:
     }
     for title, notes in lists.items():
         if notes:
-            say("\n  ".join([title, *map(_titled, notes)]))
+            say("\n  ".join([title, *map(_ref_and_text, notes)]))
 
 
-def _titled(record: Note | Change) -> str:
+def _ref_and_text(record: Note | Change) -> str:
     return f"{record.ref}  {one_line(record.text, 100)}".rstrip()

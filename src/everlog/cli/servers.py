@@ -1,4 +1,4 @@
-"""`everlog mcp`, `serve`, `ui` and `token`"""
+"""`everlog mcp`, `serve`, `ui` and `token`: the three servers, and the tokens that `serve` accepts."""
 
 import secrets
 import socket
@@ -16,6 +16,11 @@ from everlog.core.times import local_day
 from everlog.server import tokens
 from everlog.store import open_server_records
 
+_LOOPBACK = "127.0.0.1"
+_SHUTDOWN_SECONDS = 30
+
+token_app = App(name="token", help="Create, list and revoke the tokens that `serve` accepts.")
+
 
 def mcp(*, store: StoreOption = None, space: SpaceOption = None, audience: AgentAudience = "private") -> None:
     """Serve the memory tools over standard input and output. `everlog setup` has a host run this."""
@@ -24,15 +29,10 @@ def mcp(*, store: StoreOption = None, space: SpaceOption = None, audience: Agent
     serve_stdio(lambda: AdminMemory(store, space, audience=audience), audience)
 
 
-# `everlog serve`
-
-_GRACE_SECONDS = 30
-
-
 def serve(
     *,
     store: StoreOption = None,
-    host: str = "127.0.0.1",
+    host: str = _LOOPBACK,
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8750,
     rate: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 600,
 ) -> None:
@@ -55,13 +55,8 @@ def serve(
     with listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Else each answer's body waits for an ACK.
         print(f"Serving http://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}/mcp", flush=True)
-        config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=_GRACE_SECONDS)
+        config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
         uvicorn.Server(config).run([listener])
-
-
-# `everlog ui`
-
-_LOOPBACK = "127.0.0.1"
 
 
 def ui(*, port: int = 0, where: Where = HERE) -> None:
@@ -77,7 +72,7 @@ def ui(*, port: int = 0, where: Where = HERE) -> None:
     token = secrets.token_urlsafe(24)
     with (
         AdminMemory.for_inspection(where.store, where.space, where.audience) as memory,
-        _listening(port) as listener,
+        _listen_on_loopback(port) as listener,
     ):
         app = inspector(memory, token)
         # No access log, since it would hold the token and what was searched for.
@@ -89,7 +84,7 @@ def ui(*, port: int = 0, where: Where = HERE) -> None:
             uvicorn.Server(config).run([listener])
 
 
-def _listening(port: int) -> socket.socket:
+def _listen_on_loopback(port: int) -> socket.socket:
     """Bound before the link is printed, so that the link works at once."""
     if not 0 <= port <= 65_535:
         raise EverlogError(f"There is no port {port}. Pass one from 1 to 65535, or leave --port out.")
@@ -97,11 +92,6 @@ def _listening(port: int) -> socket.socket:
         return socket.create_server((_LOOPBACK, port))
     except OSError as error:
         raise EverlogError(f"Port {port} cannot be used: {error.strerror}. Leave --port out for a free one.") from None
-
-
-# `everlog token`
-
-token_app = App(name="token", help="Create, list and revoke the tokens that `serve` accepts.")
 
 
 @token_app.command

@@ -1,4 +1,4 @@
-"""`everlog explain` and `replay`"""
+"""`everlog explain` and `replay`: what the model was sent, and what a recorded run would cost."""
 
 import shutil
 from pathlib import Path
@@ -11,7 +11,10 @@ from everlog.context.explain.timeline import CACHED_PRICE, FRESH_PRICE
 from everlog.core.escaping import one_line
 from everlog.integrations.importing.files import read_runs
 
-_CITATIONS = 12
+_MAX_DIGEST_LINES = 12
+_HEIGHT, _MARGIN = 8, 10
+"""The chart's rows, and the columns that its labels take."""
+_EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 
 def explain(
@@ -41,19 +44,13 @@ def explain(
         say(f"  {shown.ref or '':<{width}}  {shown.part:<9} {shown.tokens:>7,}  {shown.reason}")
         say(f"  {'':<{width}}  {one_line(shown.text, 90)}")
     for gap in found.left_out:
-        stretch = f"{session}#{gap.first}" + f"-{gap.last}" * (gap.last > gap.first)
-        say(f"\nLeft out: {stretch}" + (", for which the digest has" if gap.replaced_by else ""))
-        if hidden := gap.replaced_by[:-_CITATIONS]:
+        refs = f"{session}#{gap.first}" + f"-{gap.last}" * (gap.last > gap.first)
+        say(f"\nLeft out: {refs}" + (", for which the digest has" if gap.replaced_by else ""))
+        if hidden := gap.replaced_by[:-_MAX_DIGEST_LINES]:
             say(f"  … {len(hidden)} earlier lines")
-        for line in gap.replaced_by[-_CITATIONS:]:
+        for line in gap.replaced_by[-_MAX_DIGEST_LINES:]:
             say(f"  {one_line(line, 110)}")
     say("\nAdd --request for the exact request. `everlog get REF` shows any message whole.")
-
-
-# `everlog replay`
-
-_HEIGHT, _MARGIN = 8, 10
-_EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 
 def replay(file: Path, /, *, window: int = 16_000, json: AsJson = False, store: str | None = None) -> None:
@@ -70,12 +67,12 @@ def replay(file: Path, /, *, window: int = 16_000, json: AsJson = False, store: 
             settings = replaying.settings_for(run.format, window, str(file.resolve()))
             results.append(memory.replay(settings, run.events))
             if not json:
-                _show(file.name, results[-1], store)
+                _print_replay(file.name, results[-1], store)
     if json:
         say_json(results)
 
 
-def _show(name: str, result: replaying.Replay, store: str | None) -> None:
+def _print_replay(name: str, result: replaying.Replay, store: str | None) -> None:
     say(f"{name}: {result.messages:,} {result.format} messages and {len(result.requests):,} model calls\n")
     if not result.requests:
         return

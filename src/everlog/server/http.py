@@ -31,36 +31,18 @@ MAX_BODY_BYTES = 4 * 2**20
 _CHECK_SECONDS = 2
 """How long a token's check and the health route wait for the store."""
 _CHECKS_AT_ONCE = 8
-
-
+_MAX_OPEN_MEMORIES = 1_024
 _MINUTE = 60
 
 
-class RateLimit:
-    """A token may use a minute's allowance at once, and earns it back evenly. For the event loop's thread alone."""
-
-    def __init__(self, per_minute: int) -> None:
-        self._cost = _MINUTE / per_minute
-        self._paid_off_at: dict[str, float] = {}
-
-    def wait(self, token_id: str) -> float:
-        """0 if a request may go ahead, and then it is counted. Otherwise the seconds until one may."""
-        now = time.monotonic()
-        owed = max(self._paid_off_at.get(token_id, now) - now, 0) + self._cost
-        if owed > _MINUTE:
-            return owed - _MINUTE
-        self._paid_off_at[token_id] = now + owed
-        return 0
-
-
 def build_app(location: str | None, *, per_minute: int) -> Starlette:
-    records, spaces = open_server_records(location, timeout=_CHECK_SECONDS), OpenSpaces(location)
+    records, memories = open_server_records(location, timeout=_CHECK_SECONDS), _MemoryCache(location)
 
     def call(request: mcp.Request, name: str, arguments: Json | None) -> str:
         grant = _grant_of(request)
         # A shared audience's notes stay in its session, and here the token takes the place of a session.
         reader = Reader(grant.audience, f"token-{grant.id}" if grant.audience == "shared" else None)
-        return _call(spaces.get(grant.space), name, arguments, reader)
+        return _call(memories.get(grant.space), name, arguments, reader)
 
     server = mcp.build(call, lambda request: _grant_of(request).may_write)
     manager = StreamableHTTPSessionManager(
@@ -69,12 +51,12 @@ def build_app(location: str | None, *, per_minute: int) -> Starlette:
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        with closing(records), closing(spaces):
+        with closing(records), closing(memories):
             async with manager.run():
                 yield
 
-    gate = _Gate(manager.handle_request, records, RateLimit(per_minute))
-    return Starlette(routes=[Route("/mcp", gate, methods=["POST"]), Route("/health", gate.health)], lifespan=lifespan)
+    auth = _Authenticator(manager.handle_request, records, _RateLimit(per_minute))
+    return Starlette(routes=[Route("/mcp", auth, methods=["POST"]), Route("/health", auth.health)], lifespan=lifespan)
 
 
 def _call(memory: AdminMemory, name: str, arguments: Json | None, reader: Reader) -> str:
@@ -96,19 +78,19 @@ def _grant_of(request: mcp.Request) -> tokens.Grant:
     return grant
 
 
-class _Gate:
-    """No body is read until the request has passed."""
+class _Authenticator:
+    """Checks a request's origin, token and rate before any of its body is read."""
 
-    def __init__(self, inner: ASGIApp, records: Store, rate: RateLimit) -> None:
+    def __init__(self, inner: ASGIApp, records: Store, rate: "_RateLimit") -> None:
         self._inner, self._records, self._rate = inner, records, rate
-        self._threads = anyio.CapacityLimiter(_CHECKS_AT_ONCE)  # Their own, so that slow tools delay no check.
+        self._threads = anyio.CapacityLimiter(_CHECKS_AT_ONCE)  # A separate pool, so that slow tools delay no check.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         if "origin" in request.headers:
             raise HTTPException(403, "Web pages cannot call this server. Use an MCP client.")
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        grant = await self._ask(tokens.verify, token.strip()) if scheme.lower() == "bearer" else None
+        grant = await self._query(tokens.verify, token.strip()) if scheme.lower() == "bearer" else None
         if grant is None:
             remedy = "Send `Authorization: Bearer TOKEN`, with one from `everlog token create`."
             raise HTTPException(
@@ -120,46 +102,57 @@ class _Gate:
         await self._inner(scope, receive, send)
 
     async def health(self, _: Request) -> Response:
-        await self._ask(lambda records, log: records.head(log), "health")
+        await self._query(lambda records, log: records.head(log), "health")
         return PlainTextResponse("ok")
 
-    async def _ask(self, question: Callable[[Store, str], T], about: str) -> T:
+    async def _query(self, read: Callable[[Store, str], T], argument: str) -> T:
         try:
-            return await anyio.to_thread.run_sync(question, self._records, about, limiter=self._threads)
+            return await anyio.to_thread.run_sync(read, self._records, argument, limiter=self._threads)
         except EverlogError as error:
-            warn(str(error))  # It names the database, which is not for a stranger to read.
+            warn(str(error))  # The error names the database, so only the operator may read it.
             raise HTTPException(503, "The store cannot be reached. Try again.", {"Retry-After": "1"}) from None
 
 
-# How often each token may call this copy of the server.
+class _RateLimit:
+    """A token may use a minute's allowance at once, and earns it back evenly. For the event loop's thread alone."""
+
+    def __init__(self, per_minute: int) -> None:
+        self._seconds_per_request = _MINUTE / per_minute
+        self._refilled_at: dict[str, float] = {}
+
+    def wait(self, token_id: str) -> float:
+        """0 if a request may go ahead, and then it is counted. Otherwise the seconds until one may."""
+        now = time.monotonic()
+        used = max(self._refilled_at.get(token_id, now) - now, 0) + self._seconds_per_request
+        if used > _MINUTE:
+            return used - _MINUTE
+        self._refilled_at[token_id] = now + used
+        return 0
 
 
-# The spaces that were used lately, kept open for their caches.
+class _MemoryCache:
+    """An open `AdminMemory` for each space that was used lately, so that its caches stay warm."""
 
-_MOST_OPEN = 1_024
-
-
-class OpenSpaces:
     def __init__(self, location: str | None) -> None:
         self._location = location
         self._lock = threading.Lock()
         self._open: OrderedDict[str | None, tuple[AdminMemory, str | None]] = OrderedDict()
-        """Each with the stamp of its settings, the most recently used last."""
+        """By space, each with the stamp of its settings file. The most recently used is last."""
 
-    def get(self, name: str | None) -> AdminMemory:
-        """A space is opened anew when its settings change, so that every copy of the server behaves alike."""
-        space, known_stamp = self._open.get(name, (None, None))
-        stamp = (space.store if space else open_store(self._location, name)).stamp(SETTINGS_FILE)
-        if space is None or stamp != known_stamp:
-            space = AdminMemory(self._location, name)
+    def get(self, space: str | None) -> AdminMemory:
+        """A memory is opened anew when its settings change, so that every copy of the server behaves alike."""
+        memory, known_stamp = self._open.get(space, (None, None))
+        stamp = (memory.store if memory else open_store(self._location, space)).stamp(SETTINGS_FILE)
+        if memory is None or stamp != known_stamp:
+            memory = AdminMemory(self._location, space)
         with self._lock:
-            unused = [self._open.pop(name)] if name in self._open else []
-            self._open[name] = space, stamp
-            unused += [self._open.popitem(last=False)[1]] if len(self._open) > _MOST_OPEN else []
-        for each, _ in unused:
-            if each is not space:
+            evicted = [self._open.pop(space)] if space in self._open else []
+            self._open[space] = memory, stamp
+            evicted += [self._open.popitem(last=False)[1]] if len(self._open) > _MAX_OPEN_MEMORIES else []
+        for each, _ in evicted:
+            if each is not memory:
                 each.close()  # That only stops its background work, so a call that is still using it can finish.
-        return space
+        return memory
 
     def close(self) -> None:
         while self._open:

@@ -27,7 +27,7 @@ class Grant:
     """What the bearer of a token may do."""
 
     id: str
-    """The part of the token that is no secret."""
+    """The public part of the token."""
     name: str | None
     space: str | None
     audience: Audience
@@ -56,7 +56,7 @@ def create(
 
 
 def verify(records: Store, token: str) -> Grant | None:
-    """It asks the store each time, so a revocation holds at once."""
+    """The store is read at each call, so that a revocation takes effect at once."""
     parts = _TOKEN.fullmatch(token)
     found = _read(records, records.document(_path(parts[1]))) if parts else None
     return found[0] if found and secrets.compare_digest(found[1], _hash(token).encode()) else None

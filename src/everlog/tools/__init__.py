@@ -34,12 +34,12 @@ def call(caller: Caller, name: str, arguments: Mapping[str, object] | str | None
 
 def call_once(caller: Caller, name: str, arguments: Mapping[str, object] | str | None) -> str:
     """`call`, for a client that may send a request again after losing the answer."""
-    from everlog.tools.retries import already_at
+    from everlog.tools.retries import find_earlier_write
 
     if name != writing.WRITE.name:
         return call(caller, name, arguments)
     given = writing.WRITE.checked(arguments)
     with caller.space.store.lock("requests"):  # The first try may still be running, on another server.
-        if ref := already_at(caller, **given):
+        if ref := find_earlier_write(caller, **given):
             return f"{ref} has these words already, so nothing was added."
         return call(caller, name, arguments)

@@ -15,9 +15,10 @@ _JOURNAL_WINDOW = timedelta(minutes=10)
 """After this long, the same words are a new entry."""
 
 
-def already_at(
+def find_earlier_write(
     caller: Caller, text: str, path: str = "journal", old: str | None = None, append: bool = False
 ) -> str | None:
+    """The ref or path that has `text` already, if this write would only repeat it. The arguments are the tool's."""
     target = locations.written_by_agent(path)
     if target == "journal":
         return _in_journal(caller, text) if old is None else None
@@ -30,16 +31,16 @@ def already_at(
         return None
     if old is not None:
         return path if as_stored(text) in content else None
-    return path if f"\n{_lines(text)}\n" in f"\n{_lines(content)}\n" else None
+    return path if f"\n{_normalised(text)}\n" in f"\n{_normalised(content)}\n" else None
 
 
 def _in_journal(caller: Caller, text: str) -> str | None:
-    since, wanted = now() - _JOURNAL_WINDOW, _lines(text)
+    since, wanted = now() - _JOURNAL_WINDOW, _normalised(text)
     days = {local_day(moment) for moment in (since, now())}
     entries = (entry for day in days for entry in caller.space.notebook.journal(day, caller.reader))
-    return next((e.ref for e in entries if e.at >= since and _lines(e.text) == wanted), None)
+    return next((e.ref for e in entries if e.at >= since and _normalised(e.text) == wanted), None)
 
 
-def _lines(text: str) -> str:
+def _normalised(text: str) -> str:
     """`text` as it would be stored, and without its spacing."""
     return "\n".join(filter(None, (" ".join(line.split()) for line in as_stored(text).splitlines())))

@@ -40,7 +40,7 @@ class Tool:
     aliases: dict[str, str] = field(default_factory=dict)
     """Other products' names for arguments. They are accepted, but cost no tokens in the definition."""
     unlisted: dict[str, Json] = field(default_factory=dict)
-    """Likewise, their arguments that have no twin here."""
+    """Other products' arguments that have no equivalent here. They too are accepted, but left out of the definition."""
     only_reads: bool = False
 
     @property
@@ -50,7 +50,7 @@ class Tool:
         )
 
     def checked(self, arguments: Mapping[str, object] | str | None) -> dict[str, Any]:
-        named = ((self.aliases.get(key, key), value) for key, value in self._mapping(arguments).items())
+        named = ((self.aliases.get(key, key), value) for key, value in self._parsed(arguments).items())
         # Models fill the arguments that they do not mean with null or an empty string.
         given = {key: value for key, value in named if value is not None and (value != "" or key in self.required)}
         known = self.parameters | self.unlisted
@@ -58,9 +58,9 @@ class Tool:
             raise EverlogError(f"{self.name} has no argument {unknown[0]!r:.60}. {self._usage()}")
         if missing := [key for key in self.required if key not in given]:
             raise EverlogError(f"{self.name} needs `{missing[0]}`. {self._usage()}")
-        return {key: self._value(key, value, known[key]) for key, value in given.items()}
+        return {key: self._checked_value(key, value, known[key]) for key, value in given.items()}
 
-    def _mapping(self, arguments: Mapping[str, object] | str | None) -> Mapping[str, object]:
+    def _parsed(self, arguments: Mapping[str, object] | str | None) -> Mapping[str, object]:
         try:
             parsed = json.loads(arguments) if arguments and isinstance(arguments, str) else arguments or {}
         except (ValueError, RecursionError):
@@ -69,7 +69,7 @@ class Tool:
             raise EverlogError(f"The arguments are not a JSON object. {self._usage()}")
         return parsed
 
-    def _value(self, key: str, value: object, schema: Json) -> object:
+    def _checked_value(self, key: str, value: object, schema: Json) -> object:
         kind = schema.get("type")
         if kind == "integer" and isinstance(value, str) and value.isdecimal() and len(value) < 13:
             return int(value)  # Small models quote their numbers.

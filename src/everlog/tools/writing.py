@@ -9,7 +9,7 @@ from everlog.tools.tool import Caller, Tool
 if TYPE_CHECKING:
     from everlog.notes.note import Note
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
 def _remember(caller: Caller, text: str, because: list[str] | None = None, **details: Any) -> str:
@@ -47,7 +47,7 @@ def _consolidate(caller: Caller, dry_run: bool = False) -> str:
     report = caller.space.consolidate(caller.reader, dry_run=dry_run)
     if not report.retired and not report.warnings:
         return "Nothing is due."
-    rows = [f"{change.ref}: {one_line(change.why or change.action, 160)}" for change in report.retired[:_MOST_LISTED]]
+    rows = [f"{change.ref}: {one_line(change.why or change.action, 160)}" for change in report.retired[:_MAX_LISTED]]
     heading = f"{'Would retire' if dry_run else 'Retired'} {len(report.retired)}. The user can restore any of it."
     return wrap("found", "\n".join([heading, *rows, *report.warnings]))
 

@@ -16,22 +16,22 @@ from starlette.types import ASGIApp
 
 from everlog.admin import AdminMemory
 from everlog.core.errors import BusyError, ConflictError, EverlogError, NotFoundError
-from everlog.server.ui.guard import Guard
-from everlog.server.ui.pages import finding, notes, overview, session
+from everlog.server.ui.access import AccessControl
+from everlog.server.ui.page_request import PageRequest
+from everlog.server.ui.pages import notes, overview, search, session
 from everlog.server.ui.rendering import problem
-from everlog.server.ui.visit import Visit
 
-Page = Callable[[Visit], Response]
+Page = Callable[[PageRequest], Response]
 
 PAGES: dict[str, Page] = {
     "/": overview.overview,
     "/sessions": overview.sessions,
     "/session": session.transcript,
     "/session/step": session.step,
-    "/session/request": session.request,
+    "/session/request": session.request_json,
     "/session/version": session.version,
-    "/search": finding.search,
-    "/ref": finding.ref,
+    "/search": search.search,
+    "/ref": search.ref,
     "/notes": notes.notes,
     "/note": notes.note,
     "/journal": notes.journal,
@@ -52,7 +52,7 @@ def inspector(memory: AdminMemory, token: str) -> ASGIApp:
     def route(path: str, page: Page, method: str) -> Route:
         async def endpoint(request: Request) -> Response:
             fields = await _form(request) if method == "POST" else dict(request.query_params)
-            return await run_in_threadpool(page, Visit(memory, fields))
+            return await run_in_threadpool(page, PageRequest(memory, fields))
 
         return Route(path, endpoint, methods=[method])
 
@@ -62,7 +62,9 @@ def inspector(memory: AdminMemory, token: str) -> ASGIApp:
         *(route(path, action, "POST") for path, action in ACTIONS.items()),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
-    return Guard(Starlette(routes=routes, exception_handlers={EverlogError: _refused, HTTPException: _refused}), token)
+    return AccessControl(
+        Starlette(routes=routes, exception_handlers={EverlogError: _refused, HTTPException: _refused}), token
+    )
 
 
 async def _form(request: Request) -> dict[str, str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from everlog.context.explain.timeline import Step
 
 PARTS = ("system", "notes", "task", "digest", "recall", "user", "assistant", "tool")
-"""From the bottom up, much as they stand in a request."""
+"""From the bottom up, in about their order in a request."""
 _HEADROOM = 1.08
 
 

@@ -1,1 +1,1 @@
-"""One function for each page or action. It reads the visit, calls the library and names a template."""
+"""One function for each page or action. It reads the request, calls the library and names a template."""

@@ -3,15 +3,15 @@
 from starlette.responses import Response
 
 from everlog.integrations.hosts.hooks.failure_log import failures
+from everlog.server.ui.page_request import PageRequest
 from everlog.server.ui.rendering import render
-from everlog.server.ui.visit import Visit
 from everlog.upkeep import overview as upkeep
 
 _SESSIONS = 50
 
 
-def overview(visit: Visit) -> Response:
-    memory, reader = visit.memory, visit.reader
+def overview(request: PageRequest) -> Response:
+    memory, reader = request.memory, request.reader
     return render(
         "overview",
         found=memory.overview(),
@@ -21,10 +21,10 @@ def overview(visit: Visit) -> Response:
     )
 
 
-def sessions(visit: Visit) -> Response:
-    wanted = visit.fields.get("name", "")
-    heads = upkeep.visible_sessions(visit.memory.store, visit.reader)
-    page = visit.paged([log for log in heads if wanted.casefold() in log.session.casefold()], _SESSIONS)
+def sessions(request: PageRequest) -> Response:
+    wanted = request.fields.get("name", "")
+    heads = upkeep.visible_sessions(request.memory.store, request.reader)
+    page = request.paged([log for log in heads if wanted.casefold() in log.session.casefold()], _SESSIONS)
     return render(
         "sessions", page=page, wanted=wanted, sessions=[upkeep.summary(log, heads[log]) for log in page.items]
     )

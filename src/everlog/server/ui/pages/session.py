@@ -17,15 +17,15 @@ from everlog.core.errors import NotFoundError
 from everlog.core.escaping import encodable
 from everlog.core.records import Head
 from everlog.server.ui.chart import chart_of
+from everlog.server.ui.page_request import PageRequest
 from everlog.server.ui.rendering import render, url
-from everlog.server.ui.visit import Visit
 
 _MESSAGES = 50
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Place:
-    """Where in which session a visit is. `history` and `timeline` may be those of a replay."""
+class Position:
+    """The session and the message that a page shows. `history` and `timeline` may be those of a replay."""
 
     id: str
     chosen: int | None
@@ -46,7 +46,7 @@ class Place:
 
     @property
     def step(self) -> int:
-        """The message that the request to show came after."""
+        """The number of the last message before the model request that is shown."""
         return self.chosen or max((step.after for step in self.timeline.steps), default=self.at)
 
     @property
@@ -57,62 +57,58 @@ class Place:
         return url(path, id=self.id, at=at, window=self.window)
 
 
-def transcript(visit: Visit) -> Response:
-    with _place(visit, thorough="thorough" in visit.fields) as place:
-        first, last = stretch_of(place.at, place.stored.head.messages, _MESSAGES)
-        rows = reading.transcript(visit.memory.inspect(place.id), first, last)
-        return _page("transcript", place, rows=rows, first=first, last=last)
+def transcript(request: PageRequest) -> Response:
+    with _position(request, thorough="thorough" in request.fields) as position:
+        first, last = stretch_of(position.at, position.stored.head.messages, _MESSAGES)
+        rows = reading.transcript(request.memory.inspect(position.id), first, last)
+        return _page("transcript", position, rows=rows, first=first, last=last)
 
 
-def step(visit: Visit) -> Response:
-    with _place(visit, thorough=True) as place:
-        if not place.has_request:
-            return _page("step", place, found=None)
-        summaries = [(s, visit.memory.get(place.id + s.ref)) for s in measuring.summaries_at(place.history, place.step)]
-        return _page("step", place, found=explain(place.history, place.step), summaries=summaries)
+def step(request: PageRequest) -> Response:
+    with _position(request, thorough=True) as position:
+        if not position.has_request:
+            return _page("step", position, found=None)
+        summaries = [
+            (s, request.memory.get(position.id + s.ref))
+            for s in measuring.summaries_at(position.history, position.step)
+        ]
+        return _page("step", position, found=explain(position.history, position.step), summaries=summaries)
 
 
-def request(visit: Visit) -> Response:
-    with _place(visit, thorough=True) as place:
-        if not place.has_request:
-            raise NotFoundError(f"everlog made no request after #{place.at}. The session's page offers a replay.")
-        found = explain(place.history, place.step)
+def request_json(request: PageRequest) -> Response:
+    with _position(request, thorough=True) as position:
+        if not position.has_request:
+            raise NotFoundError(f"everlog made no request after #{position.at}. The session's page offers a replay.")
+        found = explain(position.history, position.step)
     return Response(encodable(json.dumps(found.request, indent=2, ensure_ascii=False)), media_type="application/json")
 
 
-def version(visit: Visit) -> Response:
+def version(request: PageRequest) -> Response:
     """What a live page polls, to learn whether the log has changed."""
-    return PlainTextResponse(_version(visit.memory.inspect(visit.text("id")).head))
+    return PlainTextResponse(_version(request.memory.inspect(request.text("id")).head))
 
 
 @contextmanager
-def _place(visit: Visit, *, thorough: bool) -> Iterator[Place]:
-    session, at, window = visit.text("id"), visit.number("at"), visit.number("window")
-    history = visit.memory.inspect(session)
+def _position(request: PageRequest, *, thorough: bool) -> Iterator[Position]:
+    session, at, window = request.text("id"), request.number("at"), request.number("window")
+    history = request.memory.inspect(session)
     stored = measuring.timeline(history, at, thorough=thorough)
-    place = Place(
-        id=session,
-        chosen=at,
-        window=window,
-        stored=stored,
-        timeline=stored,
-        history=history,
-    )
+    position = Position(id=session, chosen=at, window=window, stored=stored, timeline=stored, history=history)
     if window is None:
-        yield place
+        yield position
         return
     with replayed(history, window, stored.last) as scratch:
         played = measuring.timeline(scratch, thorough=True)
-        yield replace(place, timeline=played, history=scratch)
+        yield replace(position, timeline=played, history=scratch)
 
 
-def _page(template: str, place: Place, **values: object) -> Response:
-    steps = place.timeline.steps
+def _page(template: str, position: Position, **values: object) -> Response:
+    steps = position.timeline.steps
     return render(
         template,
-        place=place,
-        version=_version(place.stored.head),
-        chart=chart_of(steps, place.timeline.settings.window) if steps else None,
+        position=position,
+        version=_version(position.stored.head),
+        chart=chart_of(steps, position.timeline.settings.window) if steps else None,
         totals=Totals.of(steps),
         prices=(measuring.CACHED_PRICE, measuring.FRESH_PRICE),
         most_replayed=MOST_REPLAYED,

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from everlog.server.ui.rendering import problem
 
-# Any port will do, so that a tunnel works. It is the name that DNS rebinding would change.
+# Any port will do, so that a tunnel works. DNS rebinding changes the host name, so only that is checked.
 _LOOPBACK = re.compile(r"(?:127\.0\.0\.1|localhost)(?::(?P<port>[0-9]{1,5}))?")
 _HEADERS = {
     "content-security-policy": (
@@ -25,7 +25,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class AccessControl:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app = app
         self._token: str | None = token
@@ -37,11 +37,11 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        answer = self._own_answer(Request(scope)) if scope["type"] == "http" else None
+        answer = self._intercept(Request(scope)) if scope["type"] == "http" else None
         await (answer or self._app)(scope, receive, send_with_headers)
 
-    def _own_answer(self, request: Request) -> Response | None:
-        """None lets the request through."""
+    def _intercept(self, request: Request) -> Response | None:
+        """A refusal or the login's redirect. None lets the request through to the pages."""
         host = _LOOPBACK.fullmatch(request.headers.get("host", ""))
         if not host:
             return problem(400, "The inspector answers only at 127.0.0.1. Open the link that `everlog ui` printed.")
@@ -53,9 +53,9 @@ class Guard:
         token = request.query_params.get("token") if request.method == "GET" else None
         if token is not None and (is_known or _is_same(token, self._token)):
             self._token = None
-            welcome = RedirectResponse("/", 303)
-            welcome.set_cookie(name, self._cookie, httponly=True, samesite="lax")
-            return welcome
+            redirect = RedirectResponse("/", 303)
+            redirect.set_cookie(name, self._cookie, httponly=True, samesite="lax")
+            return redirect
         if is_known or request.scope["path"].startswith("/static/"):
             return None
         return problem(403, "Open the link that `everlog ui` printed. It works once: for a new one, start it again.")

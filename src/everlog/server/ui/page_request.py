@@ -21,7 +21,7 @@ class Paged(Generic[T]):
 
 
 @dataclass(frozen=True, slots=True)
-class Visit:
+class PageRequest:
     memory: AdminMemory
     fields: Mapping[str, str]
 

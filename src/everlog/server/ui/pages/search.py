@@ -8,15 +8,15 @@ from everlog.core.records import EntryKind, Role
 from everlog.core.refs import FileRef, MessageRef, NoteRef, parse_ref
 from everlog.search.query import Query
 from everlog.search.ranking.confidence import WEAK
+from everlog.server.ui.page_request import PageRequest
 from everlog.server.ui.rendering import render, url
-from everlog.server.ui.visit import Visit
 
 _HITS, _MOST_HITS, _TOKENS_A_HIT = 20, 200, 400
 _PAGE_TOKENS = 8_000
 
 
-def search(visit: Visit) -> Response:
-    fields, limit = visit.fields, min(visit.number("limit") or _HITS, _MOST_HITS)
+def search(request: PageRequest) -> Response:
+    fields, limit = request.fields, min(request.number("limit") or _HITS, _MOST_HITS)
     query = Query(  # It checks the role and the kind.
         fields.get("q", ""),
         limit,
@@ -27,7 +27,7 @@ def search(visit: Visit) -> Response:
         role=cast("Role | None", fields.get("role") or None),
         kind=cast("EntryKind | None", fields.get("kind") or None),
     )
-    hits = visit.memory.searcher.search(query, visit.reader) if query.text.strip() else None
+    hits = request.memory.searcher.search(query, request.reader) if query.text.strip() else None
     has_more = hits is not None and len(hits) == limit < _MOST_HITS
     return render(
         "search",
@@ -39,8 +39,8 @@ def search(visit: Visit) -> Response:
     )
 
 
-def ref(visit: Visit) -> Response:
-    memory, parsed = visit.memory, parse_ref(visit.text("ref"))
+def ref(request: PageRequest) -> Response:
+    memory, parsed = request.memory, parse_ref(request.text("ref"))
     if isinstance(parsed, NoteRef):
         return RedirectResponse(url("/note", ref=parsed), 303)
     if isinstance(parsed, MessageRef) and parsed.last:
@@ -51,7 +51,7 @@ def ref(visit: Visit) -> Response:
         parsed=parsed,
         kind="file" if isinstance(parsed, FileRef) else "message" if is_message else "summary",
         excerpt=memory.get(
-            str(parsed), offset=visit.number("offset") or 0, budget=_PAGE_TOKENS, around=int(is_message)
+            str(parsed), offset=request.number("offset") or 0, budget=_PAGE_TOKENS, around=int(is_message)
         ),
         length=len(memory.get(str(parsed)).text),
         history=memory.history(str(parsed)) if isinstance(parsed, FileRef) else [],
