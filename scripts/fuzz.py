@@ -10,6 +10,7 @@ import os
 import shutil
 import sys
 import tempfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,8 +40,13 @@ def notes(data, scratch):
     with suppress(EverlogError):
         check_nothing_leaks(data, NoteStorage(open_store(scratch)).snapshot())
         check_erasing(NoteFile(Document("MEMORY.md", data, now())))
+    if zlib.crc32(data) % 8 == 0:  # It takes ten times as long as the rest.
+        check_writing(data, scratch)
+
+
+def check_writing(data, scratch):
     (scratch / "MEMORY.md").write_bytes(data)
-    with suppress(EverlogError), Memory(scratch) as memory:
+    with suppress(EverlogError), Memory(scratch, audience="local") as memory:
         before = {note.text for note in memory.notes()}
         added = memory.remember("A fuzzed file takes one more note.")
         assert {note.text for note in memory.notes()} == before | {added.text}, "a write disturbed the file"

@@ -390,6 +390,9 @@ def test_a_bullet_that_is_moved_to_another_file_keeps_its_ref(memory, store, put
         "- Aardvark\n---\nTopic: x\n---\n- Bee\n",
         "- Aardvark\n---\n- Bee\n\nTopic: x\n---\n",
         "- Aardvark\n    - Bee {}\n",
+        "1. Aardvark\n\n    - Bee {}\n",
+        "- Aardvark\n  ```\n    - Bee {}\nText\n",
+        "- Aardvark\n=======\n---\n- Bee\n",
     ],
 )
 def test_removing_a_note_leaves_the_rest_of_the_file_meaning_what_it_did(memory, save, text, ending):
@@ -397,7 +400,7 @@ def test_removing_a_note_leaves_the_rest_of_the_file_meaning_what_it_did(memory,
     bee, aardvark = memory.notes()
     getattr(memory, ending)(ref=aardvark.ref)
 
-    assert [(note.ref, note.heading) for note in memory.notes()] == [(bee.ref, bee.heading)]
+    assert [(n.ref, n.text, n.heading) for n in memory.notes()] == [(bee.ref, bee.text, bee.heading)]
     assert "Aardvark" not in file.read_text() and not file.read_text().startswith("---")
 
 

@@ -24,7 +24,7 @@ _DEFAULTS = {"author": "user", "confidence": "stated", "state": "current"}
 _ONLY_RETIRED = ("project", "state", "until", "replaced_by", "cause", "heading")
 """While a note is current, the file that it is in says these."""
 
-_FILLERS = ("", "\n", "\n-\n")
+_FILLERS = ("", "\n", "\n{marker}\n")
 """What to leave in place of a dropped bullet, tried in turn: nothing, a blank line, an empty bullet."""
 
 
@@ -56,18 +56,22 @@ class NoteFile:
     def changed(self, put: Sequence[Note], drop: Collection[str], *, is_erasing: bool = False) -> "NoteFile":
         """The file with each of `put` in its own place or a new one, and without the refs in `drop`.
 
-        Markdown is not local: a change to one line can hide or join others. So the result is parsed again, and a
-        change that disturbs another note is refused, unless it `is_erasing`: then the text has to go regardless.
+        In Markdown a change to one line can hide or join others, so each way of making it is parsed and checked. If
+        all of them disturb another note, the change is refused, unless it `is_erasing`: then the text goes regardless.
         """
+        put = [*put, *self._duplicates({*drop, *(note.ref for note in put)})]
         touched = {*drop, *(note.ref for note in put)}
-        put = [*put, *self._duplicates(touched)]
-        touched.update(note.ref for note in put)
-        for filler in _FILLERS:
-            data = self._rewritten(put, drop, filler, is_erasing)
+        others = {ref: note for ref, note in self.notes.items() if ref not in touched}
+        rewritten: list[Note] = []
+        for filler in _FILLERS * 2:
+            data = self._edited([*put, *rewritten], drop, filler, is_erasing)
             new = NoteFile(replace(self.page.document, data=data), self, self.page.recorded, self._copies)
-            is_intact = new._meaning(touched) == self._meaning(touched) and all(n.ref in new.notes for n in put)
-            if is_intact or (is_erasing and filler == _FILLERS[-1]):
+            if new._meaning(touched) == self._meaning(touched) and all(note.ref in new.notes for note in put):
                 return new
+            if filler == _FILLERS[-1]:  # In the second round, the disturbed notes become plain top-level bullets.
+                rewritten += [n for ref, n in others.items() if ref not in new.notes or new.notes[ref].text != n.text]
+        if is_erasing:
+            return new
         raise EverlogError(
             f"This change would hide a note in {self.path}, behind a code fence or an HTML block that is not closed, "
             "or a deep indent. Correct that and try again."
@@ -82,17 +86,18 @@ class NoteFile:
 
     def _meaning(self, skipped: Collection[str]) -> object:
         """What a change to the `skipped` notes must leave as it is."""
-        notes = Counter((n.text, n.place, n.privacy) for ref, n in self.notes.items() if ref not in skipped)
+        notes = Counter((n.text, n.heading, n.place, n.privacy) for ref, n in self.notes.items() if ref not in skipped)
         return notes, self.page.privacy, front_matter_end(self.page.content)
 
-    def _rewritten(self, put: Sequence[Note], drop: Collection[str], filler: str, is_erasing: bool) -> bytes:
+    def _edited(self, put: Sequence[Note], drop: Collection[str], filler: str, is_erasing: bool) -> bytes:
         lines, newline = [*self.page.lines, ""], line_ending("".join(self.page.lines[:1]))
-        bullets = dict.fromkeys(drop, filler) | {note.ref: bullet_of(note) for note in put}
-        conflict = self.page.conflict.base.union(self.page.conflict.markers)
+        bullets = dict.fromkeys(drop, "") | {note.ref: bullet_of(note) for note in put}
         for ref in bullets.keys() & self.sections.keys():
-            section = self.sections[ref]
-            for number in set(range(section.start, section.end)) - conflict:
-                lines[number] = bullets[ref].replace("\n", newline) if number == section.start else ""
+            start, end = self.sections[ref][:2]
+            marker = BULLET.match(lines[start].rstrip())
+            lines[start:end] = [lines[number] if number in self.page.markup else "" for number in range(start, end)]
+            text = bullets[ref] + filler[:1] if bullets[ref] else filler.format(marker=marker[0] if marker else "-")
+            lines[start] = text.replace("\n", newline)
         if is_erasing and bullets:
             lines = ["" if number in self.page.conflict.base else line for number, line in enumerate(lines)]
         for gap in [each.end for each in self.page.sections if not each.is_bullet and not lines[each.end]]:

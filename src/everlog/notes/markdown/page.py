@@ -11,7 +11,7 @@ from everlog.core.records import Document, Json, Privacy
 from everlog.core.visibility import Reader, strictest
 from everlog.notes import locations
 from everlog.notes.markdown.bullets import DAMAGED, bullet_text, comments, has_comment, has_remnant, without_comments
-from everlog.notes.markdown.frontmatter import declarations, declared_privacy, privacy_of
+from everlog.notes.markdown.frontmatter import declarations, declared_privacy, front_matter_end, privacy_of
 from everlog.notes.markdown.lines import BULLET, find_conflict, split_lines
 from everlog.notes.markdown.outline import Block, blocks, heading_of
 from everlog.notes.similarity import plain
@@ -82,13 +82,16 @@ class Page:
         self.path = document.path
         self.lines = split_lines(document.text)
         self.conflict = find_conflict(self.lines)
-        blanked = self.conflict.base.union(self.conflict.markers)
-        self.content = ["\n" if n in blanked else line for n, line in enumerate(self.lines)] if blanked else self.lines
-        """`lines`, with a blank line for each one that a merge conflict added."""
+        self._declarations = declarations(self.lines)
+        body = front_matter_end(self.lines)
+        stray = (each.line for each in self._declarations if each.line >= body)
+        self.markup = self.conflict.base.union(self.conflict.markers, stray)
+        """The lines that are part of no text: those that a merge added, and a privacy that is out of place."""
+        self.content = ["\n" if n in self.markup else line for n, line in enumerate(self.lines)]
+        """`lines`, with a blank line for each of those."""
         self.recorded = recorded
         self._recorded = cache(recorded or dict)
         self._is_copy = is_copy or locations.is_conflict_copy(self.path)
-        self._declarations = declarations(self.lines)
         self._declared = "local" if self._is_copy else privacy_of(self._declarations)
         self.privacy: Privacy = self._declared or "private"
         self._is_journal = locations.is_journal(self.path)
