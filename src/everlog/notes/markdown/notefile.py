@@ -66,15 +66,16 @@ class NoteFile:
         for filler in _FILLERS * 2:
             data = self._edited([*put, *rewritten], drop, filler, is_erasing)
             new = NoteFile(replace(self.page.document, data=data), self, self.page.recorded, self._copies)
-            if new._meaning(touched) == self._meaning(touched) and all(note.ref in new.notes for note in put):
+            is_put = all(n.ref in new.notes and new.notes[n.ref].text.split() == n.text.split() for n in put)
+            if is_put and new._meaning(touched) == self._meaning(touched):
                 return new
             if filler == _FILLERS[-1]:  # In the second round, the disturbed notes become plain top-level bullets.
                 rewritten += [n for ref, n in others.items() if ref not in new.notes or new.notes[ref].text != n.text]
         if is_erasing:
             return new
         raise EverlogError(
-            f"This change would hide a note in {self.path}, behind a code fence or an HTML block that is not closed, "
-            "or a deep indent. Correct that and try again."
+            f"This change would hide or alter a note in {self.path}. Look for a code fence or an HTML block that is "
+            "not closed, or for lines with a stray indent. Correct that and try again."
         )
 
     def size_without(self, refs: Collection[str]) -> int:
