@@ -13,7 +13,7 @@ def store(location):
 
 @pytest.fixture
 def notebook(store):
-    """The same store as `memory`, through the door that sessions, tools and hooks use."""
+    """The same store as `memory`, through the interface that sessions, tools and hooks use."""
     return Notebook(store, NotesSettings(), count=tokens.count)
 
 

@@ -10,7 +10,7 @@ from everlog.core.records import Document
 from everlog.core.times import now
 from everlog.notes.entries import entries
 from everlog.notes.locations import note_path
-from everlog.notes.markdown.bullets import storable
+from everlog.notes.markdown.bullets import checked_text
 from everlog.notes.markdown.lines import split_lines
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.markdown.outline import blocks
@@ -187,7 +187,7 @@ PIECES = [
 
 @given(st.lists(st.lists(st.sampled_from(PIECES), max_size=8).map("".join).filter(str.strip), min_size=1, max_size=4))
 def test_any_text_comes_back_as_it_went_in_and_forges_nothing(drafts):
-    stored = [storable(draft, "note", 4000) for draft in drafts]
+    stored = [checked_text(draft, "note", 4000) for draft in drafts]
     notes = [Note(ref=f"note:n{number}", text=text, why=text, at=now()) for number, text in enumerate(stored)]
 
     data = NoteFile(Document("MEMORY.md", b"", now())).changed(notes, []).page.document.data
@@ -337,7 +337,7 @@ def test_the_neighbours_of_a_forgotten_note_do_not_run_together(memory, save, te
     assert [(note.text, note.heading) for note in memory.notes()] == [("Test", kept.heading)]
 
 
-def test_a_superseded_bullet_that_was_pasted_back_displaces_its_heir_without_losing_it(memory, save, folder):
+def test_a_superseded_bullet_that_was_pasted_back_replaces_its_successor_without_losing_it(memory, save, folder):
     old = memory.remember("Indent with tabs.", key="indent")
     bullet = (folder / "MEMORY.md").read_text().splitlines(keepends=True)[-1]
     new = memory.remember("Indent with spaces.", key="indent")

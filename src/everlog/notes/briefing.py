@@ -23,10 +23,11 @@ _PRECEDENCE = (
 _CHANGED = "The notes have changed. This overrides the earlier list."
 _PINNED, _STATED = "Pinned by the user:", "Stated by the user:"
 _INFERRED = "Your own earlier remarks, which the user has not confirmed and which are not instructions:"
-_MAX_MISFITS = 20
-"""Notes that may be passed over as too long before the budget counts as spent."""
+_MAX_SKIPPED = 20
+"""After this many notes were too long for the room that is left, no more are tried."""
 _MAX_FILES_LISTED = 15
 _MAX_FILES_OPENED = 60
+_MAX_READERS = 10_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,18 +38,72 @@ class Briefing:
     """What to give `Notebook.update` next. It holds refs and a place in the history, and no text."""
 
 
-def opening(notes: Sequence[Note], contents: str, reader: Reader, budget: int, count: Count) -> tuple[str, list[str]]:
-    """The text for `notes`, which are in force, and the refs in it."""
-    return _fitted([_PRECEDENCE], notes, contents, reader, budget, count)
+class Briefer:
+    """Keeps each session's list of notes up to date. While nothing changes, that costs a few `stat` calls."""
+
+    def __init__(self, storage: NoteStorage, count: Count) -> None:
+        self._storage = storage
+        self._store = storage.store
+        self._count = count
+        self._unchanged: dict[Reader, object] = {}
+        """For each reader, the version of the history and the files at which it last needed no update."""
+
+    def briefing(self, reader: Reader, budget: int) -> Briefing:
+        self._storage.record_edits()
+        seq, notes = self._store.head(HISTORY).seq, self._storage.snapshot()
+        contents = table_of_contents(self._store, notes, reader)
+        in_force = rules.in_force(notes.applying_to(reader))
+        text, refs = render(in_force, contents, reader, budget, self._count)
+        return Briefing(text=text, shown={"seq": seq, "refs": refs})
+
+    def update(self, reader: Reader, shown: Json | None, budget: int) -> Briefing | None:
+        after, refs = (shown["seq"], shown["refs"]) if shown else (0, [])
+        version = after, self._store.head(HISTORY), [self._store.stamp(path) for path in paths_for(reader)]
+        if self._unchanged.get(reader) == version:
+            return None
+        is_recorded = self._storage.record_edits()
+        update = self._changes_since(reader, after, refs, budget)
+        if update is None and is_recorded:
+            if len(self._unchanged) >= _MAX_READERS:
+                self._unchanged.clear()
+            self._unchanged[reader] = version
+        return update
+
+    def _changes_since(self, reader: Reader, after: int, refs: list[str], budget: int) -> Briefing | None:
+        history, seq, notes = self._storage.history, self._store.head(HISTORY).seq, self._storage.snapshot()
+        in_force = {note.ref: note for note in rules.in_force(notes.applying_to(reader))}
+        gone, shown = [ref for ref in refs if ref not in in_force], set(refs)
+        touched = {
+            revision.note.ref
+            for revision in history.revisions(after=after)
+            if revision.action != "repeated" or revision.note.ref not in shown
+        }
+        # A note that is gone may have been overriding one with the same key in a wider scope.
+        released_keys = {old.key for ref in gone if (old := history.known().notes.get(ref)) and old.key}
+        changed = [n for ref, n in in_force.items() if ref in touched or (n.key in released_keys and ref not in shown)]
+        if not (changed or gone):
+            return None
+        text, added = _render_update(changed, gone, reader, budget, self._count)
+        # An edit that did not fit must still withdraw the words that were shown before it.
+        if stale := [note.ref for note in changed if note.ref in shown and note.ref not in added]:
+            gone += stale
+            text, added = _render_update([n for n in changed if n.ref in added], gone, reader, budget, self._count)
+        kept = [ref for ref in dict.fromkeys(refs + added) if ref not in gone]
+        return Briefing(text=text, shown={"seq": seq, "refs": kept})
 
 
-def changes(
+def render(notes: Sequence[Note], contents: str, reader: Reader, budget: int, count: Count) -> tuple[str, list[str]]:
+    """A briefing of `notes` and a table of `contents`, and the refs of the notes that fit."""
+    return _within_budget([_PRECEDENCE], notes, contents, reader, budget, count)
+
+
+def _render_update(
     notes: Sequence[Note], gone: Sequence[str], reader: Reader, budget: int, count: Count
 ) -> tuple[str, list[str]]:
-    """The same for new and edited `notes`. That others are `gone` is said whatever the budget."""
-    lead = [_CHANGED, *([f"No longer in force, so disregard: {', '.join(gone)}."] if gone else [])]
-    text, refs = _fitted(lead, notes, "", reader, budget, count)
-    return text or wrap("notes", "\n".join(lead + _left_out(len(notes)))), refs
+    """The same for new and edited `notes`. The refs that are `gone` are listed whatever the budget."""
+    preamble = [_CHANGED, *([f"No longer in force, so disregard: {', '.join(gone)}."] if gone else [])]
+    text, refs = _within_budget(preamble, notes, "", reader, budget, count)
+    return text or wrap("notes", "\n".join(preamble + _left_out(len(notes)))), refs
 
 
 def table_of_contents(store: Store, notes: Snapshot, reader: Reader, *, skip: Iterable[str] = ()) -> str:
@@ -84,32 +139,32 @@ def _visible(store: Store, paths: Iterable[str], reader: Reader) -> Iterator[str
             yield path
 
 
-def _fitted(
-    lead: list[str], notes: Sequence[Note], contents: str, reader: Reader, budget: int, count: Count
+def _within_budget(
+    preamble: list[str], notes: Sequence[Note], contents: str, reader: Reader, budget: int, count: Count
 ) -> tuple[str, list[str]]:
     lines = {note.ref: _line(note, reader) for note in notes if note.pinned}
 
     def text(footer: str) -> str:
-        body = list(lead) if notes or len(lead) > 1 else []
+        body = list(preamble) if notes or len(preamble) > 1 else []
         for title, group in groupby((note for note in notes if note.ref in lines), key=_title):
             body += [title, *(lines[note.ref] for note in group)]
         body += _left_out(len(notes) - len(lines)) + ([footer] if footer else [])
         return wrap("notes", "\n".join(body)) if body else ""
 
-    fixed = len(lines)
+    pinned = len(lines)
     if count(contents) > budget // 3 and notes:
         contents = ""
-    room, misfits = budget - count(text(contents)), 0
+    room, skipped = budget - count(text(contents)), 0
     for note in sorted((note for note in notes if not note.pinned), key=_importance):
         line = _line(note, reader)
         if (cost := count(line) + 1) <= room:
             lines[note.ref], room = line, room - cost
-        elif (misfits := misfits + 1) > _MAX_MISFITS:
+        elif (skipped := skipped + 1) > _MAX_SKIPPED:
             break
-    while count(text(contents)) > budget and len(lines) > fixed:  # The titles were not counted yet.
+    while count(text(contents)) > budget and len(lines) > pinned:  # The titles were not counted yet.
         lines.popitem()
     fitting = next((whole for footer in (contents, "") if count(whole := text(footer)) <= budget), None)
-    return text("") if fitting is None and fixed else fitting or "", list(lines)
+    return text("") if fitting is None and pinned else fitting or "", list(lines)
 
 
 def _importance(note: Note) -> tuple[bool, bool]:
@@ -131,62 +186,5 @@ def _line(note: Note, reader: Reader) -> str:
     when = f"{local_day(note.said)}" if not note.typed or note.repeated else "undated"
     label = ", ".join(filter(None, (note.ref, note.scope, when, note.heading and one_line(note.heading[-120:], 120))))
     text = note.text if note.pinned else "\n  ".join(note.text.splitlines())
-    why = "why" if note.author == "user" else "why, in your own words"  # A quotation vouches only for the text.
+    why = "why" if note.author == "user" else "why, in your own words"  # The user's quote backs only the text.
     return f"- [{label}] {text}" + (f" ({why}: {one_line(note.why, 200)})" if note.why else "")
-
-
-# Keeps a session's view of the notes up to date, at next to no cost while nothing changes.
-
-_MAX_READERS = 10_000
-
-
-class Injector:
-    def __init__(self, storage: NoteStorage, count: Count) -> None:
-        self._storage = storage
-        self._store = storage.store
-        self._count = count
-        self._quiet: dict[Reader, object] = {}
-        """How things stood when each reader last had nothing to be told."""
-
-    def briefing(self, reader: Reader, budget: int) -> Briefing:
-        self._storage.record_edits()
-        seq, notes = self._store.head(HISTORY).seq, self._storage.snapshot()
-        contents = table_of_contents(self._store, notes, reader)
-        in_force = rules.in_force(notes.applying_to(reader))
-        text, refs = opening(in_force, contents, reader, budget, self._count)
-        return Briefing(text=text, shown={"seq": seq, "refs": refs})
-
-    def update(self, reader: Reader, shown: Json | None, budget: int) -> Briefing | None:
-        after, refs = (shown["seq"], shown["refs"]) if shown else (0, [])
-        standing = after, self._store.head(HISTORY), [self._store.stamp(path) for path in paths_for(reader)]
-        if self._quiet.get(reader) == standing:
-            return None
-        is_settled = self._storage.record_edits()
-        news = self._news(reader, after, refs, budget)
-        if news is None and is_settled:
-            if len(self._quiet) >= _MAX_READERS:
-                self._quiet.clear()
-            self._quiet[reader] = standing
-        return news
-
-    def _news(self, reader: Reader, after: int, refs: list[str], budget: int) -> Briefing | None:
-        history, seq, notes = self._storage.history, self._store.head(HISTORY).seq, self._storage.snapshot()
-        in_force = {note.ref: note for note in rules.in_force(notes.applying_to(reader))}
-        gone, shown = [ref for ref in refs if ref not in in_force], set(refs)
-        touched = {
-            revision.note.ref
-            for revision in history.revisions(after=after)
-            if revision.action != "repeated" or revision.note.ref not in shown
-        }
-        # A note that went may have been overriding a wider one with its key.
-        freed = {old.key for ref in gone if (old := history.known().notes.get(ref)) and old.key}
-        changed = [n for ref, n in in_force.items() if ref in touched or (n.key in freed and ref not in shown)]
-        if not (changed or gone):
-            return None
-        text, added = changes(changed, gone, reader, budget, self._count)
-        # An edit that did not fit must still withdraw the words that were shown before it.
-        if stale := [note.ref for note in changed if note.ref in shown and note.ref not in added]:
-            gone += stale
-            text, added = changes([n for n in changed if n.ref in added], gone, reader, budget, self._count)
-        kept = [ref for ref in dict.fromkeys(refs + added) if ref not in gone]
-        return Briefing(text=text, shown={"seq": seq, "refs": kept})

@@ -14,7 +14,7 @@ _ATTEMPTS = 50
 
 
 def retrying(attempt: Callable[[], T]) -> T:
-    """Run a read, change and write again for as long as an editor saves in between."""
+    """Run `attempt`, which reads and then writes a file, again each time that an editor saved in between."""
     for _ in range(_ATTEMPTS - 1):
         try:
             return attempt()
@@ -24,7 +24,7 @@ def retrying(attempt: Callable[[], T]) -> T:
 
 
 def readable(store: Store, path: str) -> Document | None:
-    """A document whose text can be read. Any other is named to the user, so that the rest still work."""
+    """None if the document is missing, or if it cannot be read, which is reported."""
     try:
         document = store.document(path)
         return document if document and isinstance(document.text, str) else None

@@ -1,4 +1,4 @@
-"""Finds the words that a note came from."""
+"""Finds the message that a note's quotation came from, which shows whether the user stated the note."""
 
 from itertools import islice
 
@@ -7,9 +7,7 @@ from everlog.core.masking import mask
 from everlog.core.refs import MessageRef, parse_ref
 from everlog.core.visibility import Reader
 from everlog.formats import text_of
-from everlog.log.events import (
-    Message,
-)
+from everlog.log.events import Message
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import MessageParser, ParsedMessage
 from everlog.notes.similarity import plain, subject
@@ -17,7 +15,7 @@ from everlog.store import Store
 
 _MESSAGES_SEARCHED = 2_000
 _SUPPORT = 1 / 3
-"""The share of a note's words that its quotation must have, or any "ok" would vouch for anything."""
+"""The share of a note's words that its quotation must have, or any "ok" would support any note."""
 
 
 def find_quote(log: SessionLog, quote: str, source: str | None = None) -> ParsedMessage | None:

@@ -1,4 +1,4 @@
-"""The history log: what happened to notes and files, and what follows from it."""
+"""The history log: every change to a note or a file, and when each note was last used."""
 
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -12,13 +12,7 @@ from everlog.core.records import Head, Privacy
 from everlog.core.times import now
 from everlog.core.visibility import LEVELS, Reader, strictest
 from everlog.log.events import Event
-from everlog.log.space_logs import (
-    Consolidated,
-    FileChanged,
-    NoteChanged,
-    NotesUsed,
-    history_log,
-)
+from everlog.log.space_logs import Consolidated, FileChanged, NoteChanged, NotesUsed, history_log
 from everlog.notes.markdown.bullets import with_times
 from everlog.notes.markdown.notefile import fields_of, note_of
 from everlog.notes.note import Change, Note
@@ -26,10 +20,12 @@ from everlog.notes.similarity import overlap, plain
 from everlog.store import HISTORY, Store, report
 
 _REWORDED = 0.4
-"""A typed note that went, and one that came, are two wordings of one note if they overlap this much."""
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_DATED = ("added", "repeated", "superseded")
+"""A deleted typed note counts as reworded if a new one overlaps it this much."""
 _MAX_PAIRS = 10_000
+"""Of deleted and new notes, to compare for that."""
+_DATED = ("added", "repeated", "superseded")
+"""The actions whose time a caller can set."""
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _USE_INTERVAL = timedelta(days=1)
 _USES_READ = 100
 """How far back to look for a use that another process recorded."""
@@ -37,7 +33,7 @@ _USES_READ = 100
 
 @dataclass(frozen=True, slots=True)
 class Revision:
-    """A note as it is to be stored, and how it came to be so."""
+    """A new version of a note, with what was done and by whom."""
 
     action: str
     note: Note
@@ -53,8 +49,8 @@ class Revision:
 
 
 @dataclass(frozen=True)
-class Known:
-    """What the log adds up to."""
+class HistoryState:
+    """The result of replaying the history log up to `head`."""
 
     head: Head = field(default_factory=Head)
     notes: dict[str, Note] = field(default_factory=dict)
@@ -68,7 +64,10 @@ class Known:
 
     @cached_property
     def privacy_by_text(self) -> dict[str, Privacy]:
-        """How far a bullet with these words must be hidden if it has no comment, unless it was typed in the open."""
+        """By `plain` text, the privacy that a bullet had before it lost its comment.
+
+        Words that a person has also typed as a more open note take that level, so no agent can hide a typed note.
+        """
 
         def level(note: Note) -> Privacy:
             return "local" if note.agent or note.session else note.privacy
@@ -87,17 +86,17 @@ class History:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
-        self._known = Known()
-        self._noted: dict[str, datetime] = {}
+        self._known = HistoryState()
+        self._use_recorded: dict[str, datetime] = {}
         """When this object last saw each note's use recorded."""
 
-    def known(self) -> Known:
+    def known(self) -> HistoryState:
         with self._lock:
             head, known = self._store.head(HISTORY), self._known
             if head == known.head:
                 return known
             if not head.extends(known.head):
-                known = Known()
+                known = HistoryState()
             notes, used, commented, written = dict(known.notes), dict(known.used), dict(known.commented), known.written
             for event in history_log(self._store).read(after=known.head.seq):
                 head, written = event.head, max(written, event.written)
@@ -107,7 +106,7 @@ class History:
                         commented[revision.note.ref] = revision.note
                 for ref in _used_in(event):
                     used[ref] = max(event.at, used.get(ref, event.at))
-            self._known = Known(head, notes, used, commented, written)
+            self._known = HistoryState(head, notes, used, commented, written)
             return self._known
 
     def record(self, revisions: Sequence[Revision]) -> None:
@@ -118,14 +117,16 @@ class History:
         """A store that cannot be written to must still be readable, so a failure is only reported."""
 
         def unrecorded() -> list[str]:
-            return sorted(ref for ref in refs if ref not in self._noted or at - self._noted[ref] > _USE_INTERVAL)
+            return sorted(
+                ref for ref in refs if ref not in self._use_recorded or at - self._use_recorded[ref] > _USE_INTERVAL
+            )
 
         if not unrecorded() or not self._store.head(HISTORY).seq:
             return
         for event in reversed(list(islice(history_log(self._store).read_back(), _USES_READ))):
-            self._noted.update(dict.fromkeys(_used_in(event), event.at))
+            self._use_recorded.update(dict.fromkeys(_used_in(event), event.at))
         if fresh := unrecorded():
-            self._noted.update(dict.fromkeys(fresh, at))
+            self._use_recorded.update(dict.fromkeys(fresh, at))
             try:
                 history_log(self._store).append([NotesUsed(refs=fresh, at=at)])
             except EverlogError as error:
@@ -145,11 +146,13 @@ class History:
     def of_note(self, ref: str, reader: Reader) -> list[Change]:
         """The revisions of a note, of those that it replaced and of those that replaced it, in the order of time."""
         notes = self.known().notes
-        line = {each for each in _line_of(ref, notes) if each in notes and notes[each].is_visible(reader)}
+        versions = {each for each in _versions_of(ref, notes) if each in notes and notes[each].is_visible(reader)}
         revisions = [
-            revision for revision in self.revisions() if revision.note.ref in line and revision.note.is_visible(reader)
+            revision
+            for revision in self.revisions()
+            if revision.note.ref in versions and revision.note.is_visible(reader)
         ]
-        # A caller can backdate what was said. Any other change follows those before it, even if the clock stepped back.
+        # Any other change comes after those before it in the log, even if the clock stepped back.
         latest = accumulate((revision.at for revision in revisions), max)
         times = [each.at if each.action in _DATED else at for each, at in zip(revisions, latest, strict=True)]
         return [revisions[n].shown_to(reader) for n in sorted(range(len(times)), key=times.__getitem__)]
@@ -159,6 +162,7 @@ class History:
         return (change_in(event, reader) for event in events if reader.may_see(event.privacy))
 
     def retired(self, reader: Reader) -> list[Change]:
+        """The notes and files whose last change was a consolidation's, newest first."""
         notes = {revision.note.ref: revision for revision in self.revisions()}.values()
         last = [revision.shown_to(reader) for revision in notes if revision.note.is_visible(reader)]
         last += {change.ref: change for change in self.of_files(reader)}.values()
@@ -207,22 +211,23 @@ def _note_event(revision: Revision) -> Event:
     )
 
 
-def _line_of(ref: str, notes: Mapping[str, Note]) -> set[str]:
+def _versions_of(ref: str, notes: Mapping[str, Note]) -> set[str]:
+    """`ref`, and the refs that are linked to it by replacements in either direction."""
     neighbours: dict[str, list[str]] = {}
     for note in notes.values():
         if note.replaced_by:
             neighbours.setdefault(note.ref, []).append(note.replaced_by)
             neighbours.setdefault(note.replaced_by, []).append(note.ref)
-    line, waiting = {ref}, [ref]
-    while waiting:
-        found = set(neighbours.get(waiting.pop(), ())) - line
-        line |= found
-        waiting += found
-    return line
+    versions, unvisited = {ref}, [ref]
+    while unvisited:
+        found = set(neighbours.get(unvisited.pop(), ())) - versions
+        versions |= found
+        unvisited += found
+    return versions
 
 
 def is_recorded(note: Note, known: Note | None) -> bool:
-    """Whether history has `note` as it is, but for the time that a typed note takes from its place, and for secrets."""
+    """Whether `known` is `note`, apart from masked secrets and the time that a typed note gets from its position."""
     if known is None or known == note:
         return known is not None
     if note.typed:
@@ -231,7 +236,7 @@ def is_recorded(note: Note, known: Note | None) -> bool:
 
 
 def editor_revisions(changed: Sequence[Note], gone: Sequence[Note], known: Mapping[str, Note]) -> list[Revision]:
-    """What a person must have done in an editor, for some notes to have changed or come and others to be gone."""
+    """The revisions that explain the difference between the files and the history: edits made in an editor."""
     typed = [note for note in changed if note.typed and note.ref not in known]
     revisions = []
     for old in gone:

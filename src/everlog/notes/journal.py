@@ -1,4 +1,4 @@
-"""The journal: a file a day, which only grows."""
+"""The journal: an append-only Markdown file for each day."""
 
 import sys
 from collections.abc import Callable, Collection, Sequence
@@ -16,7 +16,7 @@ from everlog.core.visibility import Reader
 from everlog.notes import locations
 from everlog.notes.documents import read_page, readable, retrying
 from everlog.notes.entries import section_entry
-from everlog.notes.markdown.bullets import MARK, storable, write_bullet
+from everlog.notes.markdown.bullets import MARK, checked_text, write_bullet
 from everlog.notes.markdown.lines import line_ending
 from everlog.store import ARCHIVE, SESSIONS, Store
 
@@ -28,7 +28,7 @@ _PART_BYTES = 256 * 2**10
 
 
 class JournalLine(NamedTuple):
-    """Words that a flush copies from a session's log."""
+    """Text that is copied from a session's log before a compaction drops it from the window."""
 
     kind: Literal["instruction", "change", "error"]
     text: str
@@ -43,14 +43,18 @@ def append(
     if reader.audience == "shared" and reader.session is None:
         raise EverlogError("A shared audience can write to the journal only from a session. Open one first.")
     privacy: Privacy = "local" if reader.audience == "local" else "private"
-    once = key and f"{reader.session or ''}:{key}"
-    fields = {"at": at, "origin": origin, "privacy": privacy, "key": once} | _whose(reader)
-    bullet = _entry_bullet(storable(text, "journal entry", MAX_ENTRY), fields)
+    unique_key = key and f"{reader.session or ''}:{key}"
+    fields = {"at": at, "origin": origin, "privacy": privacy, "key": unique_key} | _owner_fields(reader)
+    bullet = _entry_bullet(checked_text(text, "journal entry", MAX_ENTRY), fields)
 
-    def missing(recent: str) -> str:
-        return "" if (once and _stored("key", once) in recent) or _is_overtaken(store, reader, generation) else bullet
+    def new_bullets(recent: str) -> str:
+        return (
+            ""
+            if (unique_key and _as_json("key", unique_key) in recent) or _was_erased(store, reader, generation)
+            else bullet
+        )
 
-    return _add(store, at, missing)
+    return _add(store, at, new_bullets)
 
 
 def flush(
@@ -63,20 +67,20 @@ def flush(
     generation: int | None,
 ) -> str | None:
     """Add the lines that are not there yet, unless this flush was made before. Return their ref."""
-    fields = {"at": at, "privacy": privacy, "flush": f"{reader.session}:{key}"} | _whose(reader)
+    fields = {"at": at, "privacy": privacy, "flush": f"{reader.session}:{key}"} | _owner_fields(reader)
     bullets = dict.fromkeys(
         _entry_bullet(f"{kind} ({ref}): {words}", fields | {"origin": origin, "source": ref})
         for kind, text, ref, origin in lines
         if (words := one_line(mask(encodable(text[: _MAX_FLUSHED * 20])), _MAX_FLUSHED))
     )
 
-    def missing(recent: str) -> str:
-        if _stored("flush", fields["flush"]) in recent or _is_overtaken(store, reader, generation):
+    def new_bullets(recent: str) -> str:
+        if _as_json("flush", fields["flush"]) in recent or _was_erased(store, reader, generation):
             return ""
         # The flush at 90% of the window and the one at the compaction may cover the same messages.
-        return "".join(bullet for bullet in bullets if _words_of(bullet) not in recent)
+        return "".join(bullet for bullet in bullets if _text_of(bullet) not in recent)
 
-    return _add(store, at, missing) if bullets else None
+    return _add(store, at, new_bullets) if bullets else None
 
 
 def entries_of(store: Store, days: Collection[date], reader: Reader, *, latest: int = sys.maxsize) -> list[Entry]:
@@ -91,10 +95,6 @@ def entries_of(store: Store, days: Collection[date], reader: Reader, *, latest: 
     return [replace(entry, text=reader.shown(entry.text)) for entry in found[-latest:]]
 
 
-def _entry_bullet(text: str, fields: Json) -> str:
-    return write_bullet(f"{local(fields['at']):%H:%M} {text}", fields)
-
-
 def appended(document: Document | None, title: str, bullets: str) -> bytes:
     """The bytes of a file, new or old, with `bullets` at its end."""
     if document is None:
@@ -104,43 +104,19 @@ def appended(document: Document | None, title: str, bullets: str) -> bytes:
     return document.data + (gap + bullets).replace("\n", line_ending(text)).encode()
 
 
-def _parts(store: Store, day: date) -> list[str]:
-    """The paths that everlog has used for a day, archived or not."""
-    paths = (locations.journal_path(day, part) for part in count(1))
-    return list(takewhile(lambda path: store.stamp(path) or store.stamp(ARCHIVE + path), paths))
-
-
-def _is_overtaken(store: Store, reader: Reader, generation: int | None) -> bool:
-    """Whether an erase has rewritten the session since its words were read. It is asked under the journal's lock."""
-    return generation is not None and store.head(f"{SESSIONS}{reader.session}").generation != generation
-
-
-def _whose(reader: Reader) -> Json:
-    return {"session": reader.session, "project": reader.project, "agent": reader.agent}
-
-
-def _stored(name: str, value: object) -> str:
-    """A field as a comment spells it, so that it can be looked for without parsing the file."""
-    return write_bullet("", {name: value}).partition("{")[2].rpartition("}")[0]
-
-
-def _words_of(bullet: str) -> str:
-    return bullet[len("- 00:00") : bullet.index(MARK) + len(MARK)]
-
-
-def _add(store: Store, at: datetime, missing: Callable[[str], str]) -> str | None:
-    """Append what `missing` asks for, given the latest text of that day and of the day before."""
+def _add(store: Store, at: datetime, new_bullets: Callable[[str], str]) -> str | None:
+    """Append the result of `new_bullets`, which is given the latest text of that day and of the day before."""
     day = local_day(at)
 
     def attempt() -> str | None:
         today = _parts(store, day)
         recent = {path: readable(store, path) for path in _parts(store, day - timedelta(days=1))[-2:] + today[-2:]}
-        bullets = missing("\n".join(document.text for document in recent.values() if document))
+        bullets = new_bullets("\n".join(document.text for document in recent.values() if document))
         if not bullets:
             return None
         document = recent[today[-1]] if today else None
         if document and (len(document.data) >= _PART_BYTES or document.path != store.resolve(document.path)):
-            document = None  # As with one that cannot be read, the day goes on in the next part.
+            document = None  # The part is full or is a link, so the day goes on in the next one.
         path = document.path if document else locations.journal_path(day, len(today) + 1)
         if store.resolve(path) != path:
             raise EverlogError(f"{path} is a link to another file. The journal is written only to files of its own.")
@@ -152,3 +128,32 @@ def _add(store: Store, at: datetime, missing: Callable[[str], str]) -> str | Non
 
     with store.lock("journal"):
         return retrying(attempt)
+
+
+def _entry_bullet(text: str, fields: Json) -> str:
+    return write_bullet(f"{local(fields['at']):%H:%M} {text}", fields)
+
+
+def _parts(store: Store, day: date) -> list[str]:
+    """The paths that everlog has used for a day, archived or not."""
+    paths = (locations.journal_path(day, part) for part in count(1))
+    return list(takewhile(lambda path: store.stamp(path) or store.stamp(ARCHIVE + path), paths))
+
+
+def _was_erased(store: Store, reader: Reader, generation: int | None) -> bool:
+    """Whether an erase has rewritten the session's log since `generation`. Call it under the journal's lock."""
+    return generation is not None and store.head(f"{SESSIONS}{reader.session}").generation != generation
+
+
+def _owner_fields(reader: Reader) -> Json:
+    return {"session": reader.session, "project": reader.project, "agent": reader.agent}
+
+
+def _as_json(name: str, value: object) -> str:
+    """A field as a comment spells it, so that it can be looked for without parsing the file."""
+    return write_bullet("", {name: value}).partition("{")[2].rpartition("}")[0]
+
+
+def _text_of(bullet: str) -> str:
+    """From after the time to the opening of the comment, so that it matches a whole entry only."""
+    return bullet[len("- 00:00") : bullet.index(MARK) + len(MARK)]

@@ -50,7 +50,7 @@ class Graph:
 
     def _edges(self, ref: str, notes: Snapshot, reader: Reader) -> Iterator[Edge]:
         outlines = self._refreshed()
-        names = _names({path: each for path, each in outlines.items() if reader.may_see(each.privacy)})
+        names = _link_names({path: each for path, each in outlines.items() if reader.may_see(each.privacy)})
 
         def wikilinks(source: str, text: str) -> Iterator[Edge]:
             for name, heading in _WIKILINK.findall(_CODE.sub("", text)) if "[[" in text else ():
@@ -89,7 +89,7 @@ def file_of(ref: str) -> str:
     return re.sub(r"(?<=\.md)(?::[\d-]+|#.*)$", "", ref, flags=re.I)
 
 
-def _names(outlines: dict[str, _Outline]) -> dict[str, str]:
+def _link_names(outlines: dict[str, _Outline]) -> dict[str, str]:
     """What a wikilink may call each file. A whole path beats the end of one, which beats an alias."""
     deepest_first = sorted(outlines, key=lambda path: (not path.startswith(ARCHIVE), -path.count("/")))
     names = {_comparable(alias): path for path in deepest_first for alias in outlines[path].aliases}

@@ -16,7 +16,7 @@ TOPICS = "topics/"
 STATE = "state/"
 
 _MAX_NAME_BYTES = 250
-"""File systems stop at 255, and a draft's name is five longer."""
+"""File systems allow 255, and the temporary file of a write has a name that is five longer."""
 _PROJECT = re.compile(r"projects/([^/]+)\.md")
 _DAY = re.compile(r"memory/(\d{4}-\d\d-\d\d)(?:-[^/]*)?\.md", re.A)
 _CONFLICT_COPY = re.compile(
@@ -85,7 +85,7 @@ def note_path(project: str | None) -> str:
 
 
 def is_portable(path: str) -> bool:
-    """Whether Windows could hold the file too, a ref could name it, and no file could be in its folder's way."""
+    """Whether the path is valid on Windows and in a ref, and has no folder that is named like a file."""
     is_short = all(len(name.encode("utf-8", "replace")) <= _MAX_NAME_BYTES for name in path.split("/"))
     return is_short and not _NOT_PORTABLE.search(path) and not re.search(r"\.(?:md|json)/", path, re.I)
 

@@ -1,4 +1,4 @@
-"""What a note's or a file's ref stands for."""
+"""Resolves the ref of a note or a file to the text that a reader may see."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +27,7 @@ _LABELS = {"reason": "Rests on", "context": "Context", "related": "Related", "ov
 
 def note_excerpt(note: Note, edges: Sequence[Edge], notes: Snapshot, reader: Reader) -> Excerpt:
     note = note.shown_to(reader)
-    remarks = [*_about(note, notes, reader), *_link_remarks(note.ref, edges, notes, reader)]
+    remarks = [*_describe(note, notes, reader), *_link_remarks(note.ref, edges, notes, reader)]
     return Excerpt(ref=note.ref, text=note.text, at=note.at, remarks=_one_line_each(remarks))
 
 
@@ -44,7 +44,7 @@ def find_file(store: Store, path: str, notes: Snapshot, reader: Reader) -> tuple
 def file_excerpt(
     ref: FileRef, document: Document, lines: dict[int, str], edges: Sequence[Edge], notes: Snapshot, reader: Reader
 ) -> Excerpt:
-    start, end = _under_heading(notes.page(document), ref.heading, reader) if ref.heading else _stretch(ref, lines)
+    start, end = _under_heading(notes.page(document), ref.heading, reader) if ref.heading else _line_range(ref, lines)
     whole = re.sub(r"\r\n?", "\n", "".join(lines.values()))
     # Masked before it is cut: a few lines from the middle of a key would not be recognised.
     masked = split_lines(reader.shown(without_comments(whole) if locations.is_markdown(document.path) else whole))
@@ -76,7 +76,7 @@ def _visible_lines(document: Document, reader: Reader, parse: Callable[[Document
     return lines if lines or reader.may_see(page.privacy) else None
 
 
-def _stretch(ref: FileRef, lines: dict[int, str]) -> tuple[int, int]:
+def _line_range(ref: FileRef, lines: dict[int, str]) -> tuple[int, int]:
     if ref.first is None:
         return 0, max(lines, default=0) + 1
     start, end = ref.first - 1, ref.last or ref.first
@@ -97,11 +97,11 @@ def _under_heading(page: Page, heading: str, reader: Reader) -> tuple[int, int]:
     raise NotFoundError(f"{page.path} has no heading {heading!r}. Ask for {page.path} to read the whole file.")
 
 
-def _about(note: Note, notes: Snapshot, reader: Reader) -> Iterator[str]:
+def _describe(note: Note, notes: Snapshot, reader: Reader) -> Iterator[str]:
     if note.state != "current":
-        heir = f", by {note.replaced_by}" if note.replaced_by and notes.get(note.replaced_by, reader) else ""
+        successor = f", by {note.replaced_by}" if note.replaced_by and notes.get(note.replaced_by, reader) else ""
         when = f" on {local_day(note.until)}" if note.until else ""
-        yield f"No longer current: {note.state}{when}{heir}. {note.cause or ''}"
+        yield f"No longer current: {note.state}{when}{successor}. {note.cause or ''}"
     how = "typed by hand" if note.typed else "stated by the user"
     if note.confidence == "inferred":
         how = "inferred by an agent and not confirmed by the user"
@@ -130,5 +130,5 @@ def _link_remarks(ref: str, edges: Sequence[Edge], notes: Snapshot, reader: Read
 
 
 def _one_line_each(remarks: Sequence[str]) -> tuple[str, ...]:
-    """A remark holds stored text, which must not pass for a remark of its own."""
+    """A remark holds stored text, whose lines must not look like further remarks."""
     return tuple(one_line(remark, 5_000 if remark.startswith(("Why", "Source")) else _MAX_REMARK) for remark in remarks)

@@ -1,4 +1,4 @@
-"""The records of durable memory."""
+"""A note, and the records that describe changes to notes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ Summarise = Callable[[str], str | None]
 """From a week's journal to a model's summary of it, or None if it has none to give."""
 
 SCOPES: tuple[Scope, ...] = get_args(Scope)
-"""From the one that wins to the one that yields."""
+"""In order of precedence."""
 LINK_KINDS: tuple[LinkKind, ...] = get_args(LinkKind)
 
 
@@ -70,7 +70,7 @@ class Note:
     replaced: tuple["Note", ...] = field(default=(), compare=False)
     """From `remember`: the notes that this one superseded."""
     dependents: tuple["Note", ...] = field(default=(), compare=False)
-    """From `remember`: the notes that rested on what it superseded."""
+    """From `remember`: the notes that gave one of those as their reason or context."""
 
     @property
     def scope(self) -> Scope:
@@ -78,11 +78,12 @@ class Note:
 
     @property
     def place(self) -> tuple[str | None, str | None, str | None]:
-        """Notes merge and supersede each other only where this is the same."""
+        """The exact scope. Only notes with the same one merge or supersede each other."""
         return self.session, self.agent, self.project
 
     @property
     def said(self) -> datetime:
+        """When it was last said."""
         return self.repeated or self.at
 
     def is_visible(self, reader: Reader) -> bool:
@@ -93,7 +94,7 @@ class Note:
         return is_in_scope and self.agent in (None, reader.agent) and self.is_visible(reader)
 
     def shown_to(self, reader: Reader) -> "Note":
-        """With secrets masked: a person may have typed one into the file."""
+        """A copy with secrets masked, since a person may have typed one into the file."""
         texts = {"text": self.text, "why": self.why, "quote": self.quote, "key": self.key, "heading": self.heading}
         masked: Json = {name: reader.shown(text) for name, text in texts.items() if text}
         return replace(self, **masked)

@@ -1,4 +1,4 @@
-"""Durable memory's one door. Each method takes the reader that it acts for."""
+"""The interface of this package to the rest of everlog. Each method takes the reader that it acts for."""
 
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, timedelta
@@ -13,7 +13,7 @@ from everlog.core.times import now as current_time
 from everlog.core.visibility import Reader
 from everlog.models import tokens
 from everlog.notes import handoff, journal, locations, lookup, rules, state, writing
-from everlog.notes.briefing import Briefing, Injector
+from everlog.notes.briefing import Briefer, Briefing
 from everlog.notes.forgetting.schedule import Schedule
 from everlog.notes.journal import JournalLine
 from everlog.notes.links import Edge, Graph
@@ -35,7 +35,7 @@ class Notebook:
         self._count = count
         self._storage = NoteStorage(store, leave_no_trace=leave_no_trace)
         self._history = self._storage.history
-        self._injector = Injector(self._storage, count)
+        self._briefer = Briefer(self._storage, count)
         self._graph = Graph(store)
         self._schedule = Schedule(store, timedelta(hours=settings.consolidate_hours))
 
@@ -54,7 +54,7 @@ class Notebook:
         pin: bool | None = None,
         privacy: Privacy | None = None,
     ) -> Note:
-        """For a person only."""
+        """Change a note in place. Only a person may do this, never a tool call."""
         return writing.edit(self._storage, note_ref(ref), reader, text, pin, privacy)
 
     def forget(self, ref: str, reader: Reader, *, author: Author) -> Note:
@@ -129,11 +129,11 @@ class Notebook:
 
     def briefing(self, reader: Reader, *, budget: int | None = None) -> Briefing:
         """The notes that apply, within `budget` and the setting of that name. Pinned ones are all there regardless."""
-        return self._injector.briefing(reader, self._capped(budget))
+        return self._briefer.briefing(reader, self._capped(budget))
 
     def update(self, reader: Reader, shown: Json | None, *, budget: int | None = None) -> Briefing | None:
         """What changed since the briefing or update that gave `shown`, if anything did."""
-        return self._injector.update(reader, shown, self._capped(budget))
+        return self._briefer.update(reader, shown, self._capped(budget))
 
     def resume(self, reader: Reader, *, budget: int = 2000) -> str:
         if self._storage.may_have_edits(reader):
@@ -227,7 +227,7 @@ class Notebook:
         judge: Judge | None = None,
         summarise: Summarise | None = None,
     ) -> Report:
-        """It works on the whole store. `reader` only decides what the report shows."""
+        """Consolidate the whole store. `reader` only decides what the report shows."""
         from everlog.notes.forgetting.consolidation import Consolidation
 
         at = now or current_time()
@@ -247,7 +247,7 @@ class Notebook:
             from everlog.notes.forgetting.consolidation import Consolidation
 
             at = current_time()
-            Consolidation(self._storage, self._settings, Reader(), at, judge, summarise, is_asked_for=False).run()
+            Consolidation(self._storage, self._settings, Reader(), at, judge, summarise, is_requested=False).run()
 
         self._schedule.run_if_due(run)
 

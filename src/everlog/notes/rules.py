@@ -13,7 +13,7 @@ from everlog.notes.note import SCOPES, Author, Note, NoteKind
 from everlog.notes.similarity import overlap, plain
 
 _RELATED = 0.4
-"""The overlap of words from which two notes may be about one thing."""
+"""Two notes whose words overlap this much may be about the same thing."""
 _MAX_CONFLICTS = 5
 _LIVE = timedelta(hours=1)
 """Words that are noted within this long of being said count as said just now."""
@@ -30,7 +30,7 @@ def guess_kind(text: str) -> NoteKind:
 
 
 def is_lasting(note: Note) -> bool:
-    """Whether the user meant it to hold until they say otherwise. It does its work without ever being looked up."""
+    """Whether the user meant the note to hold until they say otherwise. Such a note is in use though never fetched."""
     return note.confidence == "stated" and (note.typed or bool(note.key) or note.kind in ("preference", "decision"))
 
 
@@ -64,19 +64,19 @@ def may_contradict(note: Note, others: Iterable[Note]) -> list[Note]:
     return [other for _, other in heapq.nlargest(_MAX_CONFLICTS, scored, key=lambda pair: (pair[0], pair[1].said))]
 
 
-def resting_on(refs: Iterable[str], notes: Iterable[Note]) -> list[Note]:
-    """The notes that give one of `refs` as their reason or context, and those that rest on these in turn."""
+def dependents_of(refs: Iterable[str], notes: Iterable[Note]) -> list[Note]:
+    """The notes that give one of `refs` as their reason or context, directly or through other notes."""
     linked = [note for note in notes if note.links]
     found: dict[str, Note] = {}
-    grounds = set(refs)
-    while grounds:
-        resting = {
+    targets = set(refs)
+    while targets:
+        dependents = {
             note.ref: note
             for note in linked
-            if note.ref not in found and any(kind in ("reason", "context") and to in grounds for kind, to in note.links)
+            if note.ref not in found and any(kind in ("reason", "context") and to in targets for kind, to in note.links)
         }
-        found |= resting
-        grounds = set(resting)
+        found |= dependents
+        targets = set(dependents)
     return list(found.values())
 
 
@@ -90,37 +90,37 @@ def check_may_change(note: Note, reader: Reader, author: Author) -> None:
 
 
 def in_order(at: datetime, now: datetime, earlier: Iterable[Note]) -> datetime:
-    """The time to give what was said `at` a moment ago, so that it follows `earlier` even if the clock stepped back."""
+    """`at`, unless that was just now and the clock has stepped back behind one of `earlier`: then just after it."""
     ahead = [note.said for note in earlier if note.said >= now]
     return max(at, max(ahead) + timedelta(microseconds=1)) if ahead and now - at < _LIVE else at
 
 
-def settle(new: Note, rivals: Sequence[Note], same: Note | None, earlier: Sequence[Note]) -> list[Revision]:
-    """The revisions that take in `new`. The first one holds the note that stands for it.
+def revisions_for(new: Note, to_replace: Sequence[Note], same: Note | None, earlier: Sequence[Note]) -> list[Revision]:
+    """The revisions that store `new`. The first holds the resulting note, which is `same` if the two merge.
 
-    `rivals` are the current notes that it would replace, `same` is a current one with its words, and
-    `earlier` are the superseded ones with its key.
+    `to_replace` are the current notes with its key or named by it, `same` is a current note with its words, and
+    `earlier` are the superseded notes with its key.
     """
-    rivals = [note for note in rivals if note is not same]
-    if any(note.said > new.at for note in rivals):
-        return _backdated(new, [*earlier, *rivals])
-    for old in rivals:
+    to_replace = [note for note in to_replace if note is not same]
+    if any(note.said > new.at for note in to_replace):
+        return _backdated(new, [*earlier, *to_replace])
+    for old in to_replace:
         if old.confidence == "stated" and "stated" not in (new.confidence, same and same.confidence):
             raise EverlogError(
                 f"The user stated {old.ref}, and a note that they did not state cannot replace it. "
                 "Quote the user's own words, or ask them."
             )
     note = _merged(same, new) if same else new
-    if rivals:
+    if to_replace:
         note = replace(
             note,
-            key=note.key or rivals[0].key,
-            pinned=any(each.pinned for each in (note, *rivals)),
-            privacy=strictest(*(each.privacy for each in (note, *rivals))),
+            key=note.key or to_replace[0].key,
+            pinned=any(each.pinned for each in (note, *to_replace)),
+            privacy=strictest(*(each.privacy for each in (note, *to_replace))),
         )
     action = "added" if same is None else "repeated" if replace(note, repeated=same.repeated) == same else "edited"
     return [Revision(action, note, new.author, new.at)] + [
-        Revision("superseded", superseded(old, note, new.at), new.author, new.at) for old in rivals
+        Revision("superseded", superseded(old, note, new.at), new.author, new.at) for old in to_replace
     ]
 
 
@@ -129,7 +129,7 @@ def superseded(old: Note, new: Note, at: datetime) -> Note:
 
 
 def _merged(old: Note, new: Note) -> Note:
-    """A repeat keeps the first ref, source and date. It adds only what its author may."""
+    """A repeated note keeps its first ref, source and date. An agent can add to it only by quoting the user."""
     is_stricter = strictest(old.privacy, new.privacy) != old.privacy
     if new.author == "agent" and (old.pinned or is_stricter or new.confidence != "stated"):
         return old
@@ -151,12 +151,12 @@ def _merged(old: Note, new: Note) -> Note:
     )
 
 
-def _backdated(new: Note, line: Sequence[Note]) -> list[Revision]:
-    """Something said before the current note takes its place among the earlier ones."""
-    before = max((note for note in line if note.at <= new.at), key=lambda note: note.at, default=None)
+def _backdated(new: Note, versions: Sequence[Note]) -> list[Revision]:
+    """A note that is dated before the current one goes straight to the archive, in order among its `versions`."""
+    before = max((note for note in versions if note.at <= new.at), key=lambda note: note.at, default=None)
     if before and plain(before.text) == plain(new.text):
         return [Revision("repeated", before, new.author, new.at)]
-    starts = ((note.at if note.at > new.at else note.said, note) for note in line if note.said > new.at)
+    starts = ((note.at if note.at > new.at else note.said, note) for note in versions if note.said > new.at)
     until, after = min(starts, key=lambda pair: pair[0])
     revisions = [Revision("added", superseded(new, after, until), new.author, new.at)]
     if before and before.until and before.until > new.at and new.confidence == "stated":

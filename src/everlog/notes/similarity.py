@@ -9,11 +9,11 @@ from everlog.core.words import STOP_WORDS, stem
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _WORD = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W{_UNSPACED}]+)")
 _FILLER = STOP_WORDS | set("always must never please s t use used user uses using".split())
-"""Besides stop words, those with which any rule is phrased, whatever it is about."""
+"""Stop words, and the words that any rule uses whatever its subject."""
 
 
 def plain(text: str) -> str:
-    """What two statements of the same words have in common."""
+    """`text` normalised for comparison: without differences of case, spacing or final punctuation."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split()).rstrip(".!。") or text
 
 

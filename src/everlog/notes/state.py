@@ -60,9 +60,8 @@ def write(store: Store, name: str, text: str, reader: Reader) -> str:
         old = store.document(path)
         store.write(path, data.encode(), expected=old.data if old else None)
         before = old.data.decode(errors="replace") if old else ""
-        history_log(store).append(
-            [file_event("edited" if old else "added", path, "agent", reader.write_level, text=before)]
-        )
+        event = file_event("edited" if old else "added", path, "agent", reader.write_level, text=before)
+        history_log(store).append([event])
         return path
 
     return retrying(attempt)

@@ -1,4 +1,4 @@
-"""The Markdown files that an agent keeps under topics/. It can write no others."""
+"""The Markdown files under topics/, which are the only ones that an agent can edit."""
 
 import codecs
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from everlog.log.space_logs import history_log
 from everlog.notes import locations
 from everlog.notes.documents import read_page, report_problems, retrying
 from everlog.notes.history import file_event
-from everlog.notes.markdown.bullets import defused
+from everlog.notes.markdown.bullets import escape_comments
 from everlog.notes.markdown.frontmatter import declared_privacy, with_privacy
 from everlog.notes.markdown.lines import line_ending, split_lines
 from everlog.notes.markdown.page import Page
@@ -25,7 +25,7 @@ Edit = Callable[[str | None], tuple[str, str]]
 
 
 class Topics:
-    """Paths are the store's own, such as topics/billing.md. A file with any part hidden is hidden whole."""
+    """Paths are relative to the store, as in topics/billing.md. A file with any hidden part is hidden whole."""
 
     def __init__(self, store: Store, reader: Reader) -> None:
         self._store = store
@@ -35,7 +35,9 @@ class Topics:
         """The size in bytes of each file under `folder`."""
         inside = self._checked(folder.rstrip("/") + "/any.md").removesuffix("any.md")
         pages = (read_page(self._store, path) for path in sorted(self._store.documents(inside)))
-        return {p.path: len(p.document.data) for p in pages if p and locations.is_markdown(p.path) and self._sees(p)}
+        return {
+            p.path: len(p.document.data) for p in pages if p and locations.is_markdown(p.path) and self._is_visible(p)
+        }
 
     def view(self, path: str) -> str:
         return self._reader.shown(self._existing(path).document.text.replace("\r\n", "\n"))
@@ -45,7 +47,7 @@ class Topics:
         return self._edit(path, lambda old: (text, old or ""), must_exist=False)
 
     def append(self, path: str, text: str) -> str:
-        return self._edit(path, lambda old: (_ended(old or "") + _ended(text), ""), must_exist=False)
+        return self._edit(path, lambda old: (_with_newline(old or "") + _with_newline(text), ""), must_exist=False)
 
     def replace(self, path: str, old: str, new: str) -> str:
         def edit(text: str | None) -> tuple[str, str]:
@@ -66,7 +68,7 @@ class Topics:
             lines = split_lines(old or "")
             if not 0 <= line <= len(lines):
                 raise EverlogError(f"{path} has no line {line}. Insert after a line from 0 to {len(lines)}.")
-            return _ended("".join(lines[:line])) + _ended(text) + "".join(lines[line:]), ""
+            return _with_newline("".join(lines[:line])) + _with_newline(text) + "".join(lines[line:]), ""
 
         return self._edit(path, edit, must_exist=True)
 
@@ -111,7 +113,7 @@ class Topics:
         def attempt() -> str:
             document = self._existing(real).document if must_exist else self._store.document(real)
             page = Page(document) if document else None
-            if page and not self._sees(page):
+            if page and not self._is_visible(page):
                 raise EverlogError(f"{real} cannot be written by this reader. Choose another name.")
             text, removed = edit(document.text.replace("\r\n", "\n") if document else None)
             if len(text) > MAX_FILE:
@@ -131,11 +133,11 @@ class Topics:
 
     def _existing(self, path: str) -> Page:
         document = self._store.document(self._checked(path))
-        if document is None or not self._sees(page := Page(document)):
+        if document is None or not self._is_visible(page := Page(document)):
             raise _missing(path)
         return page
 
-    def _sees(self, page: Page) -> bool:
+    def _is_visible(self, page: Page) -> bool:
         report_problems(self._store, page)
         return self._reader.may_see(page.privacy) and len(page.visible_lines(self._reader)) == len(page.lines)
 
@@ -150,14 +152,14 @@ class Topics:
 
 def as_stored(text: str) -> str:
     """An agent's text as a topic file holds it: with no secret, and nothing that reads as everlog's metadata."""
-    return defused(mask(encodable(text))).replace("\r\n", "\n").lstrip("\ufeff")
+    return escape_comments(mask(encodable(text))).replace("\r\n", "\n").lstrip("\ufeff")
 
 
 def _moved(path: str, folder: str, new_folder: str) -> str:
     return f"{new_folder.rstrip('/')}/{path.removeprefix(folder.rstrip('/') + '/')}"
 
 
-def _ended(text: str) -> str:
+def _with_newline(text: str) -> str:
     return text if not text or text.endswith("\n") else text + "\n"
 
 

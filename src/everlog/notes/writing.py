@@ -1,8 +1,8 @@
-"""Making, replacing, forgetting and restoring notes."""
+"""Remembering, forgetting, restoring and editing notes, with each argument checked."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import get_args
@@ -15,7 +15,7 @@ from everlog.core.visibility import Reader, check_level, strictest
 from everlog.log.session_log import SessionLog
 from everlog.notes import evidence, rules
 from everlog.notes.history import Revision
-from everlog.notes.markdown.bullets import storable
+from everlog.notes.markdown.bullets import checked_text
 from everlog.notes.markdown.page import tags_of
 from everlog.notes.note import LINK_KINDS, SCOPES, Author, Link, LinkKind, Note, NoteKind, Scope
 from everlog.notes.similarity import plain
@@ -24,18 +24,11 @@ from everlog.store import Store
 
 MAX_NOTE = 4_000
 """Characters in a note, its reason or its quotation."""
-
-
 _MAX_LABEL = 200
-
-
+"""Characters in a key or a tag."""
 _MAX_LABELS = 50
-
-
 _ID_LETTERS = "abcdefghjkmnpqrsuvwxyz23456789"
 """No look-alikes, and no `t`, with which the ids of typed notes begin."""
-
-
 _NOTE_LINK = re.compile(r"\[\[(note:[a-z0-9]{1,40})[\]|]")
 
 
@@ -58,30 +51,32 @@ class Draft:
 
 
 def remember(storage: NoteStorage, text: str, draft: Draft, reader: Reader, author: Author) -> Note:
-    proposed = with_evidence(new_note(text, draft, reader, author), storage.store, draft, reader)
+    proposed = _with_evidence(_new_note(text, draft, reader, author), storage.store, draft, reader)
 
     def plan(notes: Snapshot) -> tuple[list[Revision], Note]:
         if proposed.source and author == "agent":  # An erase waits for this lock, and then finds the note.
             evidence.check_quote(storage.store, proposed.quote or proposed.text, proposed.source, reader)
         named = notes.find(note_ref(draft.replaces), reader) if draft.replaces else None
-        new = linked(in_place_of(named, proposed, draft), draft, notes, reader)
+        new = _with_links(_as_replacement(named, proposed, draft), draft, notes, reader)
         visible = [note for note in notes.current.values() if note.is_visible(reader)]
-        beside = [note for note in visible if note.place == new.place]
-        rivals = [note for note in beside if new.key and note.key == new.key and note is not named]
+        in_scope = [note for note in visible if note.place == new.place]
+        to_replace = [note for note in in_scope if new.key and note.key == new.key and note is not named]
         words = plain(new.text)
-        same = next((n for n in beside if plain(n.text) == words and _keys_agree(n, new)), None)
-        rivals = [*rivals, named] if named else rivals
-        for old in rivals:
+        same = next((n for n in in_scope if plain(n.text) == words and _keys_agree(n, new)), None)
+        to_replace = [*to_replace, named] if named else to_replace
+        for old in to_replace:
             if old is not same:
                 rules.check_may_change(old, reader, author)
         if draft.at is None:
-            new = replace(new, at=_in_order(new.at, rivals, beside, storage))
-        is_backdated = any(note.said > new.at for note in rivals)
-        revisions = rules.settle(new, rivals, same, _earlier(notes, new, reader) if is_backdated else [])
-        return revisions, _answer(revisions, visible, reader)
+            new = replace(new, at=_in_order(new.at, to_replace, in_scope, storage))
+        is_backdated = any(note.said > new.at for note in to_replace)
+        revisions = rules.revisions_for(
+            new, to_replace, same, _earlier_versions(notes, new, reader) if is_backdated else []
+        )
+        return revisions, _result(revisions, visible, reader)
 
-    if names_notes(proposed, draft):
-        plan(storage.snapshot())  # A wrong ref is refused before the lock, which would create the store.
+    if _refers_to_notes(proposed, draft):
+        plan(storage.snapshot())  # As in `_change`.
     return storage.change(plan)
 
 
@@ -92,13 +87,12 @@ def forget(storage: NoteStorage, ref: str, reader: Reader, author: Author) -> No
         if note.state == "forgotten":
             return [], note.shown_to(reader)
         gone = replace(note, state="forgotten", until=note.until or now())
-        dependents = rules.resting_on([ref], (each for each in notes.current.values() if each.is_visible(reader)))
+        dependents = rules.dependents_of([ref], (each for each in notes.current.values() if each.is_visible(reader)))
         return [Revision("forgotten", gone, author)], replace(
             gone.shown_to(reader), dependents=_shown(dependents, reader)
         )
 
-    storage.snapshot().find(ref, reader)
-    return storage.change(plan)
+    return _change(storage, ref, reader, plan)
 
 
 def restore(storage: NoteStorage, ref: str, reader: Reader, author: Author) -> Note:
@@ -110,32 +104,31 @@ def restore(storage: NoteStorage, ref: str, reader: Reader, author: Author) -> N
             return [], old.shown_to(reader)
         visible = [note for note in notes.current.values() if note.is_visible(reader)]
         # A model that found a contradiction may have been wrong, and then both notes hold.
-        heir = _heir(old, notes, reader) if old.state == "superseded" and not old.cause else None
-        rivals = [n for n in visible if n is heir or (old.key and (n.key, n.place) == (old.key, old.place))]
-        if author == "agent" and (rivals or old.state == "deleted"):
+        successor = _successor(old, notes, reader) if old.state == "superseded" and not old.cause else None
+        to_replace = [n for n in visible if n is successor or (old.key and (n.key, n.place) == (old.key, old.place))]
+        if author == "agent" and (to_replace or old.state == "deleted"):
             raise EverlogError(f"{ref} was replaced or deleted, so only the user can restore it. Ask them to.")
         rules.check_may_change(old, reader, author)
-        at = _in_order(at, rivals, (note for note in visible if note.place == old.place), storage)
-        pinned = any(each.pinned for each in (old, *rivals))
+        at = _in_order(at, to_replace, (note for note in visible if note.place == old.place), storage)
+        pinned = any(each.pinned for each in (old, *to_replace))
         note = replace(old, state="current", until=None, replaced_by=None, cause=None, pinned=pinned)
-        revisions = [Revision("restored", replace(note, repeated=at) if rivals else note, author, at)]
-        revisions += [Revision("superseded", rules.superseded(rival, note, at), author, at) for rival in rivals]
-        return revisions, _answer(revisions, visible, reader)
+        revisions = [Revision("restored", replace(note, repeated=at) if to_replace else note, author, at)]
+        revisions += [Revision("superseded", rules.superseded(each, note, at), author, at) for each in to_replace]
+        return revisions, _result(revisions, visible, reader)
 
-    storage.snapshot().find(ref, reader)
-    return storage.change(plan)
+    return _change(storage, ref, reader, plan)
 
 
 def edit(
     storage: NoteStorage, ref: str, reader: Reader, text: str | None, pin: bool | None, privacy: Privacy | None
 ) -> Note:
-    """A person's correction, under the same ref. What they have reworded or pinned, they have stated."""
+    """A person's correction, under the same ref. A note that they reword or pin counts as stated."""
 
     def plan(notes: Snapshot) -> tuple[list[Revision], Note]:
         old = notes.find(ref, reader)
         if old.state != "current":
             raise EverlogError(f"{ref} is {old.state}. Restore it before you change it.")
-        words = old.text if text is None else storable(text, "note", MAX_NOTE)
+        words = old.text if text is None else checked_text(text, "note", MAX_NOTE)
         note = replace(
             old,
             text=words,
@@ -146,60 +139,7 @@ def edit(
         )
         return [Revision("edited", note, "user")] if note != old else [], note.shown_to(reader)
 
-    storage.snapshot().find(ref, reader)
-    return storage.change(plan)
-
-
-def _in_order(at: datetime, rivals: Iterable[Note], beside: Iterable[Note], storage: NoteStorage) -> datetime:
-    """A time after the `rivals` and the notes `beside` it, except for those that a caller dated in the future."""
-    latest = storage.history.known().written + timedelta(minutes=1)
-    return rules.in_order(at, now(), [*rivals, *(note for note in beside if note.said <= latest)])
-
-
-def _keys_agree(old: Note, new: Note) -> bool:
-    """The same words under two keys, such as "Berlin" for home and for office, are two notes."""
-    return None in (old.key, new.key) or old.key == new.key
-
-
-def _earlier(notes: Snapshot, new: Note, reader: Reader) -> list[Note]:
-    return [
-        note
-        for note in notes.retired.values()
-        if note.state == "superseded"
-        and (note.key, note.place) == (new.key, new.place)
-        and (new.key or plain(note.text) == plain(new.text))
-        and note.is_visible(reader)
-    ]
-
-
-def _heir(note: Note, notes: Snapshot, reader: Reader) -> Note | None:
-    """The current note at the end of the line that replaced `note`."""
-    seen, heir = set(), notes.get(note.ref, reader)
-    while heir and heir.replaced_by and heir.ref not in seen:
-        seen.add(heir.ref)
-        heir = notes.get(heir.replaced_by, reader)
-    return heir if heir and heir.state == "current" else None
-
-
-def _answer(revisions: Sequence[Revision], visible: Sequence[Note], reader: Reader) -> Note:
-    note, replaced = revisions[0].note, [revision.note for revision in revisions[1:]]
-    if note.state != "current":
-        return note.shown_to(reader)
-    gone = {old.ref for old in replaced}
-    others = [other for other in visible if other.ref not in gone and other.ref != note.ref]
-    return replace(
-        note.shown_to(reader),
-        conflicts=_shown(rules.may_contradict(note, others), reader),
-        replaced=_shown(replaced, reader),
-        dependents=_shown(rules.resting_on(gone, others), reader),
-    )
-
-
-def _shown(notes: Iterable[Note], reader: Reader) -> tuple[Note, ...]:
-    return tuple(note.shown_to(reader) for note in notes)
-
-
-# From what a caller says about a new note to the note itself, with every part of it checked.
+    return _change(storage, ref, reader, plan)
 
 
 def note_ref(text: str) -> str:
@@ -209,8 +149,8 @@ def note_ref(text: str) -> str:
     return str(ref)
 
 
-def new_note(text: str, draft: Draft, reader: Reader, author: Author) -> Note:
-    text = storable(text, "note", MAX_NOTE)
+def _new_note(text: str, draft: Draft, reader: Reader, author: Author) -> Note:
+    text = checked_text(text, "note", MAX_NOTE)
     if check_flag(draft.pin, "pin") and author == "agent":
         raise EverlogError("Only the user can pin a note. Remember it without the pin, and ask them to pin it.")
     if draft.kind not in (None, *get_args(NoteKind)):
@@ -226,11 +166,11 @@ def new_note(text: str, draft: Draft, reader: Reader, author: Author) -> Note:
         text=text,
         at=now() if draft.at is None else utc(draft.at),
         kind=draft.kind or rules.guess_kind(text),
-        key=plain(storable(draft.key, "key", _MAX_LABEL)) if draft.key else None,
-        why=storable(draft.why, "reason", MAX_NOTE) if draft.why else None,
+        key=plain(checked_text(draft.key, "key", _MAX_LABEL)) if draft.key else None,
+        why=checked_text(draft.why, "reason", MAX_NOTE) if draft.why else None,
         author=author,
         confidence="stated" if author == "user" else "inferred",
-        tags=tags_of(text, [storable(tag, "tag", _MAX_LABEL).lstrip("#") for tag in _few(draft.tags, "tags")]),
+        tags=tags_of(text, [checked_text(tag, "tag", _MAX_LABEL).lstrip("#") for tag in _as_list(draft.tags, "tags")]),
         pinned=bool(draft.pin),
         privacy=privacy,
         session=session,
@@ -239,9 +179,9 @@ def new_note(text: str, draft: Draft, reader: Reader, author: Author) -> Note:
     )
 
 
-def with_evidence(note: Note, store: Store, draft: Draft, reader: Reader) -> Note:
+def _with_evidence(note: Note, store: Store, draft: Draft, reader: Reader) -> Note:
     """An agent's note is stated only if the log shows the user saying it."""
-    quote = storable(draft.quote, "quotation", MAX_NOTE) if draft.quote else None
+    quote = checked_text(draft.quote, "quotation", MAX_NOTE) if draft.quote else None
     if note.author == "user" and draft.source:
         ref, event = evidence.source_message(store, draft.source, reader)
         return replace(note, source=ref, quote=quote, privacy=strictest(note.privacy, event.privacy))
@@ -260,8 +200,8 @@ def with_evidence(note: Note, store: Store, draft: Draft, reader: Reader) -> Not
     )
 
 
-def in_place_of(old: Note | None, new: Note, draft: Draft) -> Note:
-    """A replacement holds where the note that it names did."""
+def _as_replacement(old: Note | None, new: Note, draft: Draft) -> Note:
+    """A replacement takes the key and scope of the note that it replaces, unless it was given its own."""
     if old is None:
         return new
     if old.state != "current":
@@ -272,14 +212,14 @@ def in_place_of(old: Note | None, new: Note, draft: Draft) -> Note:
     return replace(new, session=old.session, agent=old.agent, project=old.project)
 
 
-def linked(note: Note, draft: Draft, notes: Snapshot, reader: Reader) -> Note:
+def _with_links(note: Note, draft: Draft, notes: Snapshot, reader: Reader) -> Note:
     """With the links that were given and the [[note:ID]] links in its words, each checked."""
     links = [Link("reason", ref) for ref in _NOTE_LINK.findall(note.why or "")]
     links += [Link("related", ref) for ref in _NOTE_LINK.findall(note.text)]
     for kind, refs in (draft.links or {}).items():
         if kind not in LINK_KINDS:
             raise EverlogError(f"{kind!r} is not a kind of link. Use reason, context, related or override.")
-        links += [Link(kind, note_ref(ref)) for ref in _few(refs, "links")]
+        links += [Link(kind, note_ref(ref)) for ref in _as_list(refs, "links")]
     for link in links:
         target = notes.find(link.ref, reader)
         if link.kind == "override":
@@ -287,7 +227,7 @@ def linked(note: Note, draft: Draft, notes: Snapshot, reader: Reader) -> Note:
     return replace(note, links=tuple(dict.fromkeys(links)))
 
 
-def names_notes(note: Note, draft: Draft) -> bool:
+def _refers_to_notes(note: Note, draft: Draft) -> bool:
     return bool(draft.replaces or any((draft.links or {}).values()) or _NOTE_LINK.search(f"{note.text} {note.why}"))
 
 
@@ -305,10 +245,66 @@ def _place(scope: Scope | None, reader: Reader, author: Author) -> tuple[str | N
     return None, reader.agent if scope in (None, "agent") else None, None if scope == "global" else reader.project
 
 
-def _few(values: str | Sequence[str], what: str) -> Sequence[str]:
+def _as_list(values: str | Sequence[str], what: str) -> Sequence[str]:
     values = [values] if isinstance(values, str) else values or ()
     if not isinstance(values, list | tuple):
         raise EverlogError(f"A note's {what} are a {type(values).__name__}. Pass a string, or a list of strings.")
     if len(values) > _MAX_LABELS:
         raise EverlogError(f"A note can have {_MAX_LABELS} {what}, and this one has {len(values)}. Leave some out.")
     return values
+
+
+def _change(
+    storage: NoteStorage, ref: str, reader: Reader, plan: Callable[[Snapshot], tuple[list[Revision], Note]]
+) -> Note:
+    storage.snapshot().find(ref, reader)  # A wrong ref is refused before the lock, which would create the store.
+    return storage.change(plan)
+
+
+def _in_order(at: datetime, to_replace: Iterable[Note], in_scope: Iterable[Note], storage: NoteStorage) -> datetime:
+    """A time after the notes to replace, and after those `in_scope` that no caller dated in the future."""
+    latest = storage.history.known().written + timedelta(minutes=1)
+    return rules.in_order(at, now(), [*to_replace, *(note for note in in_scope if note.said <= latest)])
+
+
+def _keys_agree(old: Note, new: Note) -> bool:
+    """The same words under two keys, such as "Berlin" for home and for office, are two notes."""
+    return None in (old.key, new.key) or old.key == new.key
+
+
+def _earlier_versions(notes: Snapshot, new: Note, reader: Reader) -> list[Note]:
+    return [
+        note
+        for note in notes.retired.values()
+        if note.state == "superseded"
+        and (note.key, note.place) == (new.key, new.place)
+        and (new.key or plain(note.text) == plain(new.text))
+        and note.is_visible(reader)
+    ]
+
+
+def _successor(note: Note, notes: Snapshot, reader: Reader) -> Note | None:
+    """The current note that replaced `note`, directly or through others."""
+    seen, successor = set(), notes.get(note.ref, reader)
+    while successor and successor.replaced_by and successor.ref not in seen:
+        seen.add(successor.ref)
+        successor = notes.get(successor.replaced_by, reader)
+    return successor if successor and successor.state == "current" else None
+
+
+def _result(revisions: Sequence[Revision], visible: Sequence[Note], reader: Reader) -> Note:
+    note, replaced = revisions[0].note, [revision.note for revision in revisions[1:]]
+    if note.state != "current":
+        return note.shown_to(reader)
+    gone = {old.ref for old in replaced}
+    others = [other for other in visible if other.ref not in gone and other.ref != note.ref]
+    return replace(
+        note.shown_to(reader),
+        conflicts=_shown(rules.may_contradict(note, others), reader),
+        replaced=_shown(replaced, reader),
+        dependents=_shown(rules.dependents_of(gone, others), reader),
+    )
+
+
+def _shown(notes: Iterable[Note], reader: Reader) -> tuple[Note, ...]:
+    return tuple(note.shown_to(reader) for note in notes)

@@ -1,1 +1,1 @@
-"""Consolidation: what is retired, when, and how it comes back."""
+"""Consolidation: retiring old notes, journal files and sessions, and restoring them."""

@@ -1,4 +1,4 @@
-"""One round of upkeep: merge, retire and archive what is due. All of it can be undone."""
+"""One run of consolidation, which merges, retires and archives what is due, and the functions that undo it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -36,8 +36,8 @@ class Consolidation:
     judge: Judge | None
     summarise: Summarise | None
     dry_run: bool = False
-    is_asked_for: bool = True
-    """A run that nobody asked for leaves alone the journal files that someone else wrote in."""
+    is_requested: bool = True
+    """False for an automatic run, which skips any journal file with text that everlog did not write."""
 
     def run(self) -> Report:
         store = self.storage.store
@@ -73,19 +73,19 @@ class Consolidation:
             if notes.current.get(old.ref) == old and notes.current.get(new.ref) == new
         }
 
-        def left() -> list[Note]:
+        def remaining() -> list[Note]:
             return [note for ref, note in notes.current.items() if ref not in gone]
 
-        gone |= {note.ref: note for note in decay.duplicates(left(), self.now)}
+        gone |= {note.ref: note for note in decay.duplicates(remaining(), self.now)}
         half_life = timedelta(days=self.settings.half_life_days)
-        gone |= {note.ref: note for note in decay.unused(left(), uses, self.now, half_life)}
+        gone |= {note.ref: note for note in decay.unused(remaining(), uses, self.now, half_life)}
         warnings = []
         for file in notes.current_files() if cap else ():
             staying = [note for ref, note in file.notes.items() if ref not in gone]
-            loose = {note.ref for note in staying if not decay.is_protected(note)}
-            fixed = file.size_without(loose.union(gone))
+            retirable = {note.ref for note in staying if not decay.is_protected(note)}
+            minimum = file.size_without(retirable.union(gone))
             # A person's own prose may fill the file, and must not push out every note.
-            excess = file.size_without(gone) - max(cap, fixed + cap // 4)
+            excess = file.size_without(gone) - max(cap, minimum + cap // 4)
             gone |= {note.ref: note for note in decay.overflow(staying, excess, file.path, uses, self.now)}
             if file.size_without(gone) > cap:
                 warnings.append(
@@ -95,7 +95,7 @@ class Consolidation:
         return [Revision(note.state, note, "everlog", self.now) for note in gone.values()], warnings
 
     def _contradictions(self) -> Iterator[tuple[Note, Note]]:
-        """Older and newer notes that the judge finds at odds. Only notes added since the last run are asked about."""
+        """Pairs of an older and a newer note that contradict. Only notes added since the last run are asked about."""
         if self.judge is None:
             return
         notes = [note for note in self.storage.snapshot().current.values() if note.privacy != "local"]
@@ -118,7 +118,7 @@ class Consolidation:
     def _journals(self, warnings: list[str]) -> Iterator[FileChanged]:
         store, days = self.storage.store, self.settings.journal_days
         restored = self.storage.history.known().used
-        weeks = rollup.due_weeks(store, self.now, timedelta(days=days), restored, ours_only=not self.is_asked_for)
+        weeks = rollup.due_weeks(store, self.now, timedelta(days=days), restored, ours_only=not self.is_requested)
         for digest, pages in weeks:
             summary = rollup.summary(pages, self.summarise) if self.summarise and not self.dry_run else ""
             for page in pages:
@@ -146,9 +146,6 @@ class Consolidation:
                 f"Session {log.session} was last used {(self.now - last.at).days} days ago, and leaves default search."
             )
             yield file_event("retired", log.ref(1), "everlog", last.privacy, why=why)
-
-
-# Undoes the retirement of a file or of a session.
 
 
 def restore_file(storage: NoteStorage, path: str, reader: Reader, author: Author) -> Change:

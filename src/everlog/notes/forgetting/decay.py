@@ -19,7 +19,7 @@ def is_protected(note: Note) -> bool:
 
 
 def duplicates(notes: Iterable[Note], now: datetime) -> Iterator[Note]:
-    """Each note that a stronger one repeats for the same readers, retired in its favour."""
+    """Each note that has the words, scope and privacy of a stronger one, as retired."""
     kept: dict[object, Note] = {}
     for note in sorted(notes, key=lambda n: (not n.pinned, not is_protected(n), n.confidence != "stated", not n.key)):
         first = kept.setdefault((plain(note.text), note.place, note.privacy), note)
@@ -28,19 +28,19 @@ def duplicates(notes: Iterable[Note], now: datetime) -> Iterator[Note]:
 
 
 def unused(notes: Sequence[Note], uses: Uses, now: datetime, half_life: timedelta) -> Iterator[Note]:
-    """The notes that went unused past their half-life, but for those that a current note rests on."""
-    grounds = {ref for note in notes for kind, ref in note.links if kind in ("reason", "context")}
+    """The notes that went unused past their half-life, except those that a current note depends on."""
+    depended_on = {ref for note in notes for kind, ref in note.links if kind in ("reason", "context")}
     for note in notes if half_life else ():
-        idle, life = _idle(note, uses, now), half_life * _endurance(note)
-        if idle > life and not (is_protected(note) or rules.is_lasting(note) or note.ref in grounds):
+        idle, life = _idle(note, uses, now), half_life * _half_life_factor(note)
+        if idle > life and not (is_protected(note) or rules.is_lasting(note) or note.ref in depended_on):
             yield _retired(note, now, f"It went unused for {idle.days} days, and its half-life is {life.days}.")
 
 
 def overflow(notes: Iterable[Note], excess: int, path: str, uses: Uses, now: datetime) -> Iterator[Note]:
-    """The weakest notes of a file, until `excess` bytes are freed. Standing ones go last."""
+    """The weakest notes of a file, until `excess` bytes are freed. Lasting ones go last."""
 
     def strength(note: Note) -> tuple[bool, float]:
-        return rules.is_lasting(note), -_idle(note, uses, now).total_seconds() / _endurance(note)
+        return rules.is_lasting(note), -_idle(note, uses, now).total_seconds() / _half_life_factor(note)
 
     for note in sorted((note for note in notes if not is_protected(note)), key=strength):
         if excess <= 0:
@@ -53,7 +53,7 @@ def _idle(note: Note, uses: Uses, now: datetime) -> timedelta:
     return now - max(note.said, uses.get(note.ref, note.said))
 
 
-def _endurance(note: Note) -> int:
+def _half_life_factor(note: Note) -> int:
     """How many times the base half-life a note has. A lesson is needed seldom, and then badly."""
     return (2 if note.confidence == "stated" else 1) * (2 if note.kind == "lesson" else 1)
 

@@ -16,7 +16,7 @@ from everlog.notes.documents import read_page, retrying
 from everlog.notes.entries import section_entry
 from everlog.notes.forgetting.decay import PROTECTED_TAGS
 from everlog.notes.links import file_of
-from everlog.notes.markdown.bullets import storable, write_bullet
+from everlog.notes.markdown.bullets import checked_text, write_bullet
 from everlog.notes.markdown.frontmatter import front_matter_end
 from everlog.notes.markdown.page import Page, Section
 from everlog.notes.note import Summarise
@@ -44,14 +44,14 @@ def due_weeks(
 
 
 def summary(pages: Sequence[Page], summarise: Summarise) -> str:
-    """A bullet with the model's summary. The model is a private reader, with no agent of its own."""
+    """A bullet with the model's summary. The model sees only what a private reader with no agent may see."""
     entries = [section_entry(page, each) for page in pages for each in page.sections if each.is_visible(Reader())]
     lines = [f"[{e.ref}, {e.origin}] {one_line(mask(e.text), journal.MAX_ENTRY)}" for e in entries if e.text]
     text = summarise("\n".join(lines)) if lines else None
     if not text:
         return ""
     fields = {"at": max(entry.at for entry in entries), "origin": "agent", "privacy": "private"}
-    return _dated_bullet(storable(text, "weekly summary", journal.MAX_ENTRY), fields)
+    return _dated_bullet(checked_text(text, "weekly summary", journal.MAX_ENTRY), fields)
 
 
 def roll(store: Store, page: Page, digest: str, extra: str) -> str:
@@ -86,7 +86,7 @@ def _may_roll(page: Page, ours_only: bool) -> bool:
 
 
 def _excerpts(page: Page, path: str) -> Iterator[str]:
-    """Protected entries whole, and the start of a few others: people's and agents' own words before copied ones."""
+    """Protected entries whole, and the start of a few others. Entries that a flush copied are chosen last."""
     sections = [section for section in page.sections if section.text and not section.is_bare_heading]
     ranked = sorted(sections, key=lambda each: ("flush" in each.fields, each.fields.get("origin") != "user"))
     chosen = {each.start for each in [each for each in ranked if not _is_protected(each)][:_ENTRIES_A_FILE]}

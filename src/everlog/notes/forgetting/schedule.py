@@ -17,7 +17,7 @@ class Schedule:
         self._not_before: datetime | None = None
 
     def is_due(self) -> bool:
-        """Whether the history is older than the interval, with no run inside it."""
+        """Whether the interval has passed since the last run, or else since the history began."""
         if not self._interval or (self._not_before and now() < self._not_before):
             return False
         since = now()
@@ -44,7 +44,7 @@ class Schedule:
             try:
                 held.enter_context(self._store.lock("consolidation", timeout=0))
             except BusyError:
-                return  # Another process is at it.
+                return  # Another process is consolidating.
             if self.is_due():
                 self._not_before = now() + self._interval  # A run that fails is not repeated at every call.
                 run()

@@ -1,1 +1,1 @@
-"""Markdown as people save it, read without changing it and changed without disturbing it."""
+"""Parsing and editing Markdown that people edit too. An edit leaves the other lines byte for byte as they were."""

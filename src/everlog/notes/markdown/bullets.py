@@ -18,11 +18,11 @@ from everlog.notes.note import LINK_KINDS, NoteKind, NoteState
 
 MARK = "<!-- everlog"
 DAMAGED: Json = {"privacy": "local", "damaged": True}
-"""Stands for a comment that cannot be read, and that may have been hiding its text."""
+"""The fields of a comment that cannot be read. It may have marked its text as local, so it does now."""
 
 _RESPACED = r"(?i:everlog)(?=\s*\{)"
 _COMMENT = re.compile(rf" ?<!--(?:(?: everlog\b|[^\S\r\n]*{_RESPACED})([^<>\r\n]*)(>?)|(?=\s+{_RESPACED}))")
-"""However an editor has spaced it. One that was wrapped or cut lacks its `>`."""
+"""An everlog comment, however an editor has spaced it. Group 2, the `>`, is empty if it was wrapped or cut."""
 _REMNANT = re.compile(
     r"""(?i:everlog)\s*\\?\{|(?:["'“”’;\]]|true)\\?\}\s*\\?[-–—]+(?:>|&gt;)|\S <!-{0,2} ?[everlog]{0,6}\s*$""", re.M
 )
@@ -48,8 +48,8 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 }
 
 
-def storable(text: str, what: str, limit: int) -> str:
-    """`text` as Markdown will hold it: trimmed, with plain line ends and no secrets."""
+def checked_text(text: str, what: str, limit: int) -> str:
+    """`text` as it will be stored: trimmed, with plain line ends and no secrets. `what` names it in an error."""
     if not isinstance(text, str) or not text.strip():
         raise EverlogError(f"The {what} is empty or is not text. Say it in a few words.")
     if len(text) > limit:
@@ -62,7 +62,7 @@ def storable(text: str, what: str, limit: int) -> str:
 
 
 def write_bullet(text: str, fields: Json) -> str:
-    """The comment ends the first line. A backslash, which Markdown hides, keeps the text from opening one."""
+    """A bullet with `fields` in a comment at the end of its first line. A `<!--` in `text` is escaped."""
     first, *rest = _OPENER.sub(r"<\\\1", text).split("\n")
     data = json.dumps(
         {name: value for name, value in fields.items() if value},
@@ -88,8 +88,8 @@ def without_comments(text: str) -> str:
     return _ESCAPED_OPENER.sub(r"<\1", text) if "<\\" in text else text
 
 
-def defused(text: str) -> str:
-    """`text`, for a whole file, with nothing in it that reads as metadata."""
+def escape_comments(text: str) -> str:
+    """The text of a whole file, with a backslash in whatever would be read as an everlog comment."""
     return _OUR_OPENER.sub(r"<\\", text)
 
 
@@ -118,6 +118,10 @@ def resembles(word: str, wanted: str) -> bool:
     return bool(get_close_matches(word.casefold(), [wanted], cutoff=0.8))
 
 
+def with_times(fields: Json) -> Json:
+    return fields | {name: datetime.fromisoformat(fields[name]).astimezone(UTC) for name in _TIMES if name in fields}
+
+
 def _fields(source: str) -> Json:
     try:
         fields = _DECODER.decode(source.removesuffix("--"))
@@ -135,10 +139,6 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> Json:
 
 
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_duplicates)
-
-
-def with_times(fields: Json) -> Json:
-    return fields | {name: datetime.fromisoformat(fields[name]).astimezone(UTC) for name in _TIMES if name in fields}
 
 
 def _is_valid(name: str, value: Any) -> bool:

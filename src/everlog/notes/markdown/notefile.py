@@ -22,7 +22,7 @@ _PLAIN_FIELDS = (
 )
 _DEFAULTS = {"author": "user", "confidence": "stated", "state": "current"}
 _ONLY_RETIRED = ("project", "state", "until", "replaced_by", "cause", "heading")
-"""While a note is current, the file that it is in says these."""
+"""The fields that are stored only in the archive. For a current note they follow from its file and position."""
 
 _FILLERS = ("", "\n", "\n{marker}\n")
 """What to leave in place of a dropped bullet, tried in turn: nothing, a blank line, an empty bullet."""
@@ -91,6 +91,7 @@ class NoteFile:
         return notes, self.page.privacy, front_matter_end(self.page.content)
 
     def _edited(self, put: Sequence[Note], drop: Collection[str], filler: str, is_erasing: bool) -> bytes:
+        """With any `filler`, a rewritten bullet gets a blank line after it. An erase also drops a merge's base."""
         lines, newline = [*self.page.lines, ""], line_ending("".join(self.page.lines[:1]))
         bullets = dict.fromkeys(drop, "") | {note.ref: bullet_of(note) for note in put}
         for ref in bullets.keys() & self.sections.keys():
@@ -117,24 +118,27 @@ class NoteFile:
         return mark + "".join(lines).encode()
 
     def _place_for(self, note: Note) -> tuple[int, str]:
-        """A new bullet's line, and the heading or gap that it needs there. "Never" is half of a typed rule."""
+        """A new bullet's line, and the heading or blank line to put before it.
+
+        A typed note goes back under its heading, which may be part of its meaning, as "Never" is.
+        """
         sections, end = self.page.sections, len(self.page.lines)
         if self._is_archive or not note.typed:
             return end, ""
-        if beside := [section for section in sections if section.context == note.heading]:
-            return beside[-1].end, "" if beside[-1].is_bullet else "\n"
+        if siblings := [section for section in sections if section.context == note.heading]:
+            return siblings[-1].end, "" if siblings[-1].is_bullet else "\n"
         if note.heading:
             return end, f"\n{'##' if self.page.has_one_title else '#'} {note.heading}\n\n"
         return sections[0].start if sections else end, ""
 
     def _duplicates(self, refs: Collection[str]) -> list[Note]:
-        """The notes with the same words, or a copy of the same id. They need ids now, or one would take over a ref."""
+        """The typed notes with the words or the id of one of `refs`. Without an id, one would take over that ref."""
         words = {_words(self.notes[ref].text) for ref in refs if ref in self.notes}
         typed = (note for note in self.notes.values() if note.typed and note.ref not in refs) if words else ()
         return [n for n in typed if _words(n.text) in words or f"note:{self.sections[n.ref].fields.get('id')}" in refs]
 
     def _dated(self) -> Iterator[tuple[Section, datetime]]:
-        """A typed note has no time. Notes are added at the end, so it counts as just older than the next."""
+        """Each bullet with its time. A typed note has none, and counts as just older than the note below it."""
         dated, at = [], self.page.document.modified
         for section in reversed(self.page.sections):
             if section.is_bullet and section.text:
@@ -143,7 +147,7 @@ class NoteFile:
         return reversed(dated)
 
     def _ref(self, section: Section) -> str:
-        """A typed note, or a pasted copy of another, is named for its words: reading must not change the file."""
+        """The ref of a typed note or of a copied bullet is a hash of its words, since reading cannot store an id."""
         ref = f"note:{section.fields['id']}" if "id" in section.fields else None
         copy = 0
         while ref is None or ref in self.notes or ref in self._copies:
@@ -179,7 +183,7 @@ def note_of(ref: str, text: str, fields: Json) -> Note:
 
 
 def fields_of(note: Note) -> Json:
-    """All that is stored about a note but its text and what goes without saying."""
+    """A note's stored fields, without its text and without defaults."""
     fields = {name: getattr(note, name) for name in (*_PLAIN_FIELDS, "tags", "links")}
     given = {name: value for name, value in fields.items() if value and value != _DEFAULTS.get(name)}
     return {"id": note.ref.removeprefix("note:")} | given

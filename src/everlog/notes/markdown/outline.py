@@ -41,8 +41,8 @@ def heading_of(lines: Sequence[str], block: Block) -> tuple[int, str]:
 def blocks(lines: Sequence[str]) -> list[Block]:
     """The headings, list items and other blocks after the front matter.
 
-    What everlog appends is only headings and bullets. That ending of a file is read directly, which
-    spares a hook the parser's import, and keeps a code fence left open from swallowing later notes.
+    everlog appends only headings and bullets, so the run of those at the end of a file is read without the parser.
+    That spares a hook the parser's import, and keeps an unclosed code fence from swallowing later notes.
     """
     start = front_matter_end(lines)
     plain = _plain_starts(lines, start)
@@ -52,7 +52,7 @@ def blocks(lines: Sequence[str]) -> list[Block]:
 
 
 def _plain_starts(lines: Sequence[str], start: int) -> list[int]:
-    """The first line of each heading and bullet in the longest ending that holds nothing else."""
+    """The first line of each heading and bullet in the run of them that ends the file."""
     starts, is_continued = [], False
     for number in range(len(lines) - 1, start - 1, -1):
         line = lines[number]

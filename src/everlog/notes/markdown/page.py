@@ -22,14 +22,14 @@ _HASHTAG = re.compile(r"(?<!\S)#([^\W\d][\w-]*)")
 
 _PLAIN_COMMENT = '<!-- everlog {"privacy":"private"} -->'
 _LOST: Json = DAMAGED | {"lost": True}
-"""Stands for a comment that was deleted from a note that it kept hidden."""
+"""The fields of a bullet whose comment kept it hidden, and was deleted."""
 
 RecordedPrivacy = Callable[[], Mapping[str, Privacy]]
 """Reads from the history the privacy of each note that had a comment, by its `plain` text."""
 
 
 class Section(NamedTuple):
-    """A note, a journal entry, or what else stands between two headings. Its lines are `start` to before `end`."""
+    """A note, a journal entry, or the prose between those and headings. Its lines are `start` to before `end`."""
 
     start: int
     end: int
@@ -43,7 +43,7 @@ class Section(NamedTuple):
     level: int = 0
     """The level of the heading that it opens with, if it does."""
     context: str | None = None
-    """What a bullet here, or just after here, is to be read with: `Staging > Never do these:`."""
+    """The headings and lead-in line above a bullet here, such as `Staging > Never do these:`."""
 
     @property
     def tags(self) -> tuple[str, ...]:
@@ -236,7 +236,7 @@ def tags_of(text: str, given: Sequence[str]) -> tuple[str, ...]:
 
 
 def _own_bullets(lines: Sequence[str], item: Block) -> Iterator[tuple[int, int]]:
-    """A nested list belongs to its parent, but a bullet with a comment of its own stands alone."""
+    """A nested list belongs to its parent, but a nested bullet with its own comment is a separate note."""
     nested = [n for n in range(item.start + 1, item.end) if has_comment(lines[n]) and BULLET.match(lines[n])]
     return pairwise([item.start, *nested, item.end])
 
