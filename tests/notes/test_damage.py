@@ -281,3 +281,15 @@ def test_a_file_that_repeats_another_files_notes_is_named(memory, folder, save, 
     note = memory.remember("Use tabs.", project="api")
     save("projects/api-annes-mac.md", (folder / "projects/api.md").read_text())
     assert memory.notes() == [note] and "projects/api-annes-mac.md repeats notes of another file" in faults()
+
+
+def test_a_possible_conflict_copy_of_typed_notes_is_named(memory, save, faults):
+    for name in ("api", "api 2"):
+        save(f"projects/{name}.md", "- Use tabs.\n")
+    assert "projects/api 2.md repeats notes of another file" in faults()
+
+
+@pytest.mark.parametrize("name", ["my-desktop-app", "Chapter 2", "History (the conflict)", "border-conflict-2024"])
+def test_an_ordinary_name_is_no_conflict_copy(memory, save, faults, name):
+    save(f"{name}.md", "Text.\n")
+    assert memory.get(f"{name}.md").text == "Text.\n" and not faults()

@@ -1,7 +1,9 @@
 """Files of current notes that share a note's id: a sync program's conflict copy, or a bullet that a person copied."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 
+from everlog.core.errors import EverlogError
 from everlog.notes import locations
 from everlog.notes.cache import FileCache
 from everlog.notes.markdown.page import conflict_copy_problem
@@ -26,13 +28,23 @@ class Copies:
         """By path, the refs of copied bullets with the original's words. Each is the same note as its original."""
         if len(self.paths) > 1:
             self._compare({path: cache.refs_in(path, stamps[path]) for path in self.paths})
+        repeated = {path: refs for path in self.paths if (refs := self.identical[path] or self._typed_twice(path))}
         self.problems = {
             path: f"{path} repeats notes of another file, such as {min(refs)}. If it is a conflict copy, move what you "
             "need into the original and delete it. Otherwise reword or delete those bullets."
-            for path, refs in self.identical.items()
+            for path, refs in repeated.items()
         }
         for problem in self.problems.values():
             report(store, problem)
+
+    def _typed_twice(self, path: str) -> set[str]:
+        """The typed notes that a file shares with its possible original. They have no id by which to be sure."""
+        original = locations.possible_original(path)
+        with suppress(EverlogError):  # A file that cannot be read is reported when its notes are asked for.
+            if original and (first := self._cache.file(original)) and (file := self._cache.file(path)):
+                texts = {note.text for note in first.notes.values()}
+                return {ref for ref, note in file.notes.items() if note.typed and note.text in texts}
+        return set()
 
     def _compare(self, refs: dict[str, frozenset[str]]) -> None:
         """The original of a note is in the file that the history has for it, or else in the first."""

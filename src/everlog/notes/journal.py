@@ -48,11 +48,8 @@ def append(
     bullet = _entry_bullet(checked_text(text, "journal entry", MAX_ENTRY), fields)
 
     def new_bullets(recent: str) -> str:
-        return (
-            ""
-            if (unique_key and _as_json("key", unique_key) in recent) or _was_erased(store, reader, generation)
-            else bullet
-        )
+        is_repeat = unique_key and _as_json("key", unique_key) in recent
+        return "" if is_repeat or _was_erased(store, reader, generation) else bullet
 
     return _add(store, at, new_bullets)
 

@@ -19,15 +19,17 @@ _MAX_NAME_BYTES = 250
 """File systems allow 255, and the temporary file of a write has a name that is five longer."""
 _PROJECT = re.compile(r"projects/([^/]+)\.md")
 _DAY = re.compile(r"memory/(\d{4}-\d\d-\d\d)(?:-[^/]*)?\.md", re.A)
+_NUMBER = r"(?: ?\(\d+\)| \d+| (?:- )?[Cc]opy(?: \d+)?)"
+"""What iCloud and Google Drive add to the name of a file's other version, as a person might for another reason."""
 _CONFLICT_COPY = re.compile(
-    r"(?: ?\((?:[^/]*(?:conflict(?:ed)? copy|case conflict)[^/]*|conflict(?:ed)?[\d ._-]*)\)"
-    r"|[._-](?:sync-)?conflict-\d{8}[\w-]*|_(?-i:BACKUP|BASE|LOCAL|REMOTE)_\d+)(?: ?\(\d+\))?(?=\.(?:md|json)$)",
-    re.I,
+    r"(?i: ?\((?:[^/]*(?:conflict(?:ed)? copy|case conflict)[^/]*|conflict(?:ed)?[\d ._-]*)\)"  # Dropbox, Nextcloud
+    r"|[._-](?:sync-)?conflict-\d{8}[\w-]*"  # Syncthing, ownCloud
+    r"|(?-i:-(?:DESKTOP|LAPTOP)-[\w-]+"  # OneDrive adds the computer's name
+    rf"|_(?:BACKUP|BASE|LOCAL|REMOTE)_\d+)){_NUMBER}?(?=\.\w+$)|\.orig$"  # git
+    rf"|(?:(?<=^MEMORY)|(?<=^memory/\d{{4}}-\d\d-\d\d)|(?<=^{RETIRED_NOTES}\d{{4}}-\d\d)){_NUMBER}(?=\.md$)"
 )
-"""What Dropbox, Nextcloud, Syncthing and `git mergetool` add to the name of a file's other version."""
-_NUMBERED = r" ?\(\d+\)| \d+| (?:- )?[Cc]opy(?: \d+)?"
-_POSSIBLE_COPY = re.compile(rf"(MEMORY)[^/]+\.md|(projects/[^/]+?)(?:{_NUMBERED}|-(?:DESKTOP|LAPTOP)-[\w-]+)\.md")
-"""iCloud, Google Drive and OneDrive add a number or a computer's name, as a person might do for another reason."""
+"""The part of a name that shows a conflict copy. A number counts only on a file that everlog names."""
+_POSSIBLE_COPY = re.compile(rf"(MEMORY)[^/]+\.md|(projects/[^/]+?){_NUMBER}\.md")
 _NOT_PORTABLE = re.compile(r'[<>:"|?*#]|[. ]/|(?:^|/)(?:con|prn|aux|nul|com\d|lpt\d)[./]', re.I)
 
 
@@ -37,23 +39,19 @@ def is_markdown(path: str) -> bool:
 
 def holds_notes(path: str) -> bool:
     """Whether the file's bullets are notes. A conflict copy's are too, though they are not in effect."""
-    is_global = _CONFLICT_COPY.sub("", path) == GLOBAL_NOTES or _is_numbered_global(path)
+    is_global = _CONFLICT_COPY.sub("", path) == GLOBAL_NOTES
     return is_global or path.startswith(RETIRED_NOTES) or _PROJECT.fullmatch(path) is not None
 
 
 def is_conflict_copy(path: str) -> bool:
     """Whether the name alone shows that the file is another version of a file beside it."""
-    return _CONFLICT_COPY.search(path) is not None or _is_numbered_global(path)
+    return _CONFLICT_COPY.search(path) is not None
 
 
 def possible_original(path: str) -> str | None:
     """The file of notes that this one may be a conflict copy of, where the name leaves doubt."""
     found = _POSSIBLE_COPY.fullmatch(path)
     return f"{found[1] or found[2]}.md" if found else None
-
-
-def _is_numbered_global(path: str) -> bool:
-    return re.fullmatch(rf"MEMORY(?:{_NUMBERED})\.md", path) is not None
 
 
 def is_journal(path: str) -> bool:

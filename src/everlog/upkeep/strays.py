@@ -8,15 +8,6 @@ from pathlib import Path
 from everlog.notes import locations
 from everlog.store import SETTINGS_FILE, Store
 
-_CONFLICT_COPY = re.compile(
-    r"\([^/]*(conflicted copy|case conflict)[^/]*$"  # Dropbox and Nextcloud
-    r"|(\.sync-|_)conflict-\d{8}-\d{6}[^/]*$"  # Syncthing and ownCloud
-    r"|-(DESKTOP|LAPTOP)-\w+\.\w+$"  # OneDrive adds the computer's name
-    r"|\.(md|json|toml)\.orig$",  # git
-    re.I,
-)
-_NUMBERED_COPY = re.compile(r"( \d+| \(\d+\))(?=\.md$)")
-"""iCloud and Google Drive add a number. People do too, so this counts only beside a file that everlog writes."""
 _HARMLESS = re.compile(r"\.DS_Store|desktop\.ini|Thumbs\.db|\..+\.tmp")
 """What file managers leave, and the temporary files of writers, which the next writer removes."""
 _SKIPPED_FOLDER = re.compile(r"(?:^|.*?/)(?:\.[^/]*|node_modules)/")
@@ -25,14 +16,8 @@ _MOST_NAMED = 20
 
 
 def file_faults(store: Store) -> Iterator[str]:
-    """Conflict copies, links that lead nowhere or outside, and files that do not belong among the records."""
-    documents = store.documents()
-    for path in sorted(documents):
-        original = _NUMBERED_COPY.sub("", path)
-        is_ours = locations.holds_notes(original) or locations.is_journal(original)
-        if _CONFLICT_COPY.search(path) or (original != path and original in documents and is_ours):
-            yield _conflict_copy(path)
-    yield from filter(None, (_fault_of(store, path) for path in _other_paths(store)))
+    """Among the files that are not read: conflict copies, broken links, and what does not belong in records/."""
+    return filter(None, (_fault_of(store, path) for path in _other_paths(store)))
 
 
 def log_copies(store: Store, logs: Iterable[str]) -> Iterator[str]:
@@ -76,12 +61,8 @@ def _fault_of(store: Store, path: str) -> str | None:
         return f"{path} is a link to nothing in the store, so it is not read. Put what it should lead to in its place."
     if path.endswith(".icloud"):
         return f"{path} stands for a file that iCloud took off this machine. Keep the store's folder downloaded."
-    if _CONFLICT_COPY.search(path):
-        return _conflict_copy(path)
+    if locations.is_conflict_copy(path):
+        return f"{path} looks like a conflict copy. Move what you need from it into the original, and delete it."
     if path.startswith("records/"):
         return f"{path} is not one of everlog's records, so it is not read. Move it out of records/, or delete it."
     return None
-
-
-def _conflict_copy(path: str) -> str:
-    return f"{path} looks like a conflict copy. Move what you need from it into the original, and delete it."

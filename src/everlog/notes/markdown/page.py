@@ -154,9 +154,8 @@ class Page:
             source = "".join(self.content[block.start : block.end])
             # The indented lines of a note that has lost its bullet are as hidden as its first line.
             is_continued = is_commented and source[0] in " \t" and not has_comment(source)
-            is_bullet = (
-                block.kind == "item" and not is_continued and (self._holds_notes or bool(self._comments(source)))
-            )
+            is_item = block.kind == "item" and not is_continued
+            is_bullet = is_item and (self._holds_notes or has_comment(source) or bool(self._comments(source)))
             is_heading = block.kind == "heading" and not is_continued
             is_commented = is_continued or (not is_bullet and bool(self._comments(source)))
             if run and (is_bullet or is_heading):
@@ -179,11 +178,12 @@ class Page:
     def _bullet(self, start: int, end: int, known: dict[str, tuple[str, Json]]) -> tuple[str, Json]:
         """A bullet's text, and the fields of its comment. With two comments, neither can be trusted."""
         source = "".join(self.content[start:end])
-        if source not in known:
+        if (parsed := known.get(source)) is None:
             found, text = self._comments(source), bullet_text(self.content[start:end])
             text = _CLOCK.sub("", text) if found and self._is_journal else text
-            self._bullets[source] = text, DAMAGED if len(found) > 1 else found[0] if found else {}
-        return self._bullets.setdefault(source, known.get(source, ("", {})))
+            parsed = text, DAMAGED if len(found) > 1 else found[0] if found else {}
+        self._bullets[source] = parsed
+        return parsed
 
     def _missing_comment(self, text: str, following: Block | None) -> Json:
         """The fields of a bullet that has no comment: none, unless it had one that was moved down or deleted."""
@@ -208,9 +208,9 @@ class Page:
 
     def _comments(self, source: str) -> list[Json]:
         """Remnants count only in the files that everlog writes comments into. Elsewhere they are someone's text."""
-        return comments(source) or (
-            [DAMAGED] if (self._holds_notes or self._is_journal) and has_remnant(source) else []
-        )
+        if found := comments(source):
+            return found
+        return [DAMAGED] if (self._holds_notes or self._is_journal) and has_remnant(source) else []
 
     def _privacy(self, fields: Json, limit: Privacy) -> Privacy:
         return strictest(fields.get("privacy", "private"), limit) if fields else self.privacy
