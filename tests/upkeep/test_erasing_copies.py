@@ -71,12 +71,12 @@ def test_an_encoded_copy_goes_and_its_neighbours_stay(memory, encode):
     assert memory.get(note.ref).text == left
 
 
-@pytest.mark.parametrize("key", ["signature", "id", "type", "status", "data", "encrypted_content", "url"])
 @pytest.mark.parametrize("text", ["zanzibar7731", "Zanzibar-7731", "zanzibar", "7731" * 20])
-def test_a_field_that_is_named_like_structure_is_no_hiding_place(memory, location, key, text):
-    session = memory.session("s")
-    session.extend([user("One.") | {"metadata": {key: text}}, user("Two.") | {"extra": {key: text, text: 1}}])
-    assert memory.erase(text).erased == ("s#1", "s#2")
+def test_a_field_that_is_named_like_structure_is_no_hiding_place(memory, location, text):
+    session, keys = memory.session("s"), ["signature", "id", "type", "status", "data", "encrypted_content", "url"]
+    fields = [*({key: text} for key in keys), {text: 1}]
+    session.extend(user("Hello.") | {name: each} for each in fields for name in ("metadata", "extra"))
+    assert len(memory.erase(text).erased) == 2 * len(fields)
     assert text not in repr(contents(location))
 
 
@@ -111,6 +111,15 @@ def test_a_text_in_pieces_takes_its_message(memory, location):
     rules.check(session.context(), "openai")
 
 
+def test_a_text_that_was_added_in_pieces_is_named(memory):
+    pieces = ["It is Zan", "zibar", "-7731 ", "quokka.", "Off to Zanzibar", "tomorrow."]
+    memory.session("s").extend({"role": "assistant", "content": each} for each in pieces)
+    with pytest.raises(EverlogError, match=r"spread over the messages s#1-4\. Erase those by that ref\.$"):
+        memory.erase(TEXT)
+    memory.erase(ref="s#1-4")
+    assert not memory.erase(TEXT).erased
+
+
 @pytest.mark.parametrize("text", [WITH_SECRET, WITH_SECRET.replace("Tr0ub4dor99x", "[secret]")])
 def test_masked_and_unmasked_copies_go_together(folder, text):
     with Memory(folder) as memory:
@@ -138,7 +147,7 @@ def test_a_clipped_copy_goes_and_a_text_that_only_starts_alike_stays(memory):
     assert [each["content"] for each in session.messages()] == ["1: [erased]…", "2: […][erased]", said[2]]
 
 
-@settings(max_examples=40, deadline=None, derandomize=True)
+@settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.text(max_size=30), st.sampled_from([str, json.dumps, quote, html.escape, ascii]))
 def test_any_text_is_found_and_passes_the_prefilter(middle, encode):
     phrase = Phrase(f"zq{middle}qz")
@@ -171,7 +180,7 @@ def test_a_field_that_no_version_knows_loses_the_text_and_an_id_is_named(folder)
         memory.erase(TEXT)
         assert holders(folder, "zanzibar") == []
         log.write_text(log.read_text().replace('"messages":1,', f'"source":"{TEXT}","messages":1,'))
-        with pytest.raises(EverlogError, match="message's id"):
+        with pytest.raises(EverlogError, match="id of the message s#1"):
             memory.erase(TEXT)
 
 

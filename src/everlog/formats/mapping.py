@@ -31,7 +31,7 @@ _FIXED_VALUES = ("role", "type", "status", "phase", "media_type", "format", "det
 _IDENTIFIERS = ("id", "call_id", "tool_call_id", "tool_use_id", "name")
 _FREE_OBJECTS = ("input", "arguments", "metadata")
 """A tool or an application chooses the keys in these, so no word there is the format's."""
-_ENCODED_VALUES = (*OPAQUE, "data", "url", "image_url", "file_data", "result")
+_ENCODED_VALUES = (*OPAQUE, "data", "url", "image_url", "audio_url", "file_data", "result")
 _ENCODED = re.compile(r"(data:[\w.+/;=-]{0,100};base64,|(?=.{64}))([A-Za-z0-9+/_-]*+={0,2})")
 
 

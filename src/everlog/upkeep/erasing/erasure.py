@@ -19,7 +19,8 @@ from everlog.space import Space
 from everlog.store import HISTORY, SESSIONS, Store, is_empty
 from everlog.upkeep.erasing.cleaning import Clean, cleaned_document, cleaned_revision, without_copies, without_target
 from everlog.upkeep.erasing.other_files import may_hold, search_other_files
-from everlog.upkeep.erasing.survey import Mention, Rewrite, Survey
+from everlog.upkeep.erasing.scanning import LogScan
+from everlog.upkeep.erasing.survey import Mention, Survey
 from everlog.upkeep.erasing.target import Target
 
 _ROUNDS = 3
@@ -131,17 +132,17 @@ def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], 
 
 
 def _apply(store: Store, target: Target, survey: Survey) -> None:
-    for log, rewrite in survey.logs_with_copies.items():
-        _rewrite(store, log, rewrite, without_copies(survey.affected))
+    for log, found in survey.logs_with_copies.items():
+        _rewrite(store, log, found, without_copies(survey.affected))
     # Under their writers' locks, so that history is not told of an edit, and no file is archived halfway.
     with store.lock("notes"), store.lock("journal"):
         for path in survey.documents:
             retrying(partial(_clean_document, store, target, survey, path))
         if store.head(HISTORY).seq and (survey.changes_history or survey.affected.notes):
             history_log(store).rewrite(partial(cleaned_revision, target, survey.affected))
-    for log, rewrite in survey.logs_with_target.items():
+    for log, found in survey.logs_with_target.items():
         session = log.removeprefix(SESSIONS)
-        _rewrite(store, log, rewrite, without_target(target, session), is_whole=session in target.sessions)
+        _rewrite(store, log, found, without_target(target, session), is_whole=session in target.sessions)
     # Wait for a note or a flush that was made from the old log, so that the next survey sees it. A later one fails.
     with store.lock("notes"), store.lock("journal"):
         pass
@@ -149,12 +150,12 @@ def _apply(store: Store, target: Target, survey: Survey) -> None:
         store.sweep(survey.is_unwanted)
 
 
-def _rewrite(store: Store, log: str, rewrite: Rewrite, clean: Clean, *, is_whole: bool = False) -> None:
+def _rewrite(store: Store, log: str, found: LogScan, clean: Clean, *, is_whole: bool = False) -> None:
     """The event that forces a compaction comes first, so that no crash leaves a changed log without it."""
     settings = SessionLog(store, log.removeprefix(SESSIONS)).settings() if log.startswith(SESSIONS) else None
     if settings:
         Log(store, log).append([Erasure(whole=is_whole, privacy=settings.privacy)])
-    Log(store, log).rewrite(clean, rewrite.includes)
+    Log(store, log).rewrite(clean, found.may_change)
 
 
 def _clean_document(store: Store, target: Target, survey: Survey, path: str) -> None:

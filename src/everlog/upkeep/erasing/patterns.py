@@ -38,6 +38,10 @@ def utf8(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
+def literal(text: str) -> str:
+    return "".join(rf"\x{byte:02x}" for byte in utf8(text))
+
+
 def spelled(text: str, *, or_between: str | None = None) -> str:
     """The pattern for `text`. `or_between` is a pattern for what else may stand between two of its characters."""
     is_long = len(text) + _LINE_CHARACTERS * len(text.splitlines()) > _LONG_CHARACTERS
@@ -115,7 +119,7 @@ def _any_of(characters: str) -> str:
 def _json_escaped(character: str) -> str:
     """One code point as it is, or as JSON at any depth would write it."""
     halves = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
-    return _either("".join(rf"\\+u(?i:{half})" for half in halves), "".join(rf"\x{b:02x}" for b in utf8(character)))
+    return _either("".join(rf"\\+u(?i:{half})" for half in halves), literal(character))
 
 
 @lru_cache(maxsize=4096)
@@ -125,7 +129,7 @@ def _escaped(character: str) -> str:
     after_backslash = [f"(?i:U{point:08x})"]
     after_backslash += [r"\\+".join(f"x(?i:{byte:02x})" for byte in data), r"\\+".join(f"{b:03o}" for b in data)]
     after_backslash += [f"x(?i:{point:02x})"] * (0x80 <= point <= 0xFF)
-    after_backslash += [rf"\x{point:02x}"] * (character.isascii() and not character.isalnum())
+    after_backslash += [literal(character)] * (character.isascii() and not character.isalnum())
     after_backslash += _SHORT_ESCAPES.get(character, "")
     entities = [f"#0*{point}", f"#(?i:x0*{point:x})", *_entity_names().get(character, ())]
     percent = "%(?:25)*" if character.isascii() else "(?:%(?:25)*|=)"

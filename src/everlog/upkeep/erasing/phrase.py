@@ -14,7 +14,7 @@ from everlog.core.masking import mask
 from everlog.core.masking.rules import MARK as MASKED
 from everlog.core.records import ERASED
 from everlog.core.words import STOP_WORDS
-from everlog.upkeep.erasing.patterns import DISTINCTIVE_BYTES, compiled, in_base64, spelled, utf8
+from everlog.upkeep.erasing.patterns import DISTINCTIVE_BYTES, compiled, in_base64, literal, spelled, utf8
 
 MAX_CHARACTERS, MAX_LINES = 5_000, 200
 """Room for a private key. The pattern for a much longer text is more than RE2 compiles."""
@@ -25,6 +25,7 @@ _PREFILTER_WORDS, _PREFILTER_CHARACTERS = 3, 24
 _FILE_ENCODINGS = ("utf-16-le", "utf-16-be", "utf-32-le", "cp1252", "cp1251", "shift_jis", "gb18030", "big5", "euc_kr")
 
 _SECRET_LABEL = re.compile("pass|pwd|token|key|secret|api|auth|bearer|begin|end$|private|rsa|openssh|密码")
+_ATTACHMENT = ';base64,|"base64|file_data'
 _ELLIPSIS = re.compile(rb"\[?(?:\xe2\x80\xa6|\\+u2026|\.\.\.)\]?")
 _BASE64 = re.compile(rb"(?:(?:[\w+/-]{40,}+\r?\n[ \t]*+)++[\w+/-]*+|[\w+/-]{8,}+)={0,2}")
 _JSON_STRING = re.compile(r'("(?:[^"\\\n]++|\\.)*+"?)(\s*:)?')
@@ -50,8 +51,7 @@ class Phrase:
 
     def may_be_in(self, data: bytes) -> bool:
         """A quick test of raw bytes, with no false negatives. If it holds for a part of `data`, it holds for all."""
-        words, regardless = self._prefilter
-        return all(word.search(data) for word in words) or bool(regardless.search(data))
+        return all(word.search(data) for word in self._word_patterns) or bool(self._partial_pattern.search(data))
 
     def is_in(self, text: str | bytes) -> bool:
         """Whether `removed` would change `text`."""
@@ -78,6 +78,11 @@ class Phrase:
                 return True
         return False
 
+    def starts_at_end_of(self, text: str) -> bool:
+        """Whether `text` ends in the start of the phrase, which the next message may go on with."""
+        whole, end = _squeezed(utf8(self.text)), _squeezed(utf8(text[-2 * len(self.text) :]))
+        return self.is_distinctive and any(end.endswith(whole[:size]) for size in range(_LEAST_BYTES, len(whole)))
+
     def is_in_file(self, data: bytes) -> bool:
         """For bytes of any origin, which need not be UTF-8."""
         if any(encoded in data for encoded in self._encoded):
@@ -87,7 +92,8 @@ class Phrase:
     def _spans(self, data: bytes) -> Iterator[tuple[int, int]]:
         for pattern in self._patterns:
             yield from (found.span() for found in pattern.finditer(data))
-        yield from (found.span() for found in _BASE64.finditer(data) if self._is_in_base64(found[0]))
+        if self._base64_pattern.search(data):
+            yield from (found.span() for found in _BASE64.finditer(data) if self._is_in_base64(found[0]))
         if len(self.text) > _LEAST_CLIPPED and _ELLIPSIS.search(data):
             yield from self._clipped_spans(data)
 
@@ -120,21 +126,35 @@ class Phrase:
         return compiled("|".join(heads)), compiled("|".join(tails))
 
     @cached_property
-    def _prefilter(self) -> tuple[list[Any], Any]:
-        """Patterns for a few words that every whole copy has, and one for attachments and clipped copies.
-
-        A word may be cut by the end of a JSON string, by a bullet's comment, or by whatever cuts the whole text.
-        """
+    def _words(self) -> list[str]:
+        """A few words that every whole copy has, starting with the one that is likely to be rarest."""
         in_every_form = set.intersection(*(set(form.replace(MASKED, " ").split()) for form in self.forms))
-        words = {word.rstrip(":")[:_PREFILTER_CHARACTERS] for word in in_every_form}
-        rarest = sorted(filter(None, words), key=lambda word: (word.isalpha(), -len(word), word))[:_PREFILTER_WORDS]
+        words = filter(None, {word.rstrip(":")[:_PREFILTER_CHARACTERS] for word in in_every_form})
+        return sorted(words, key=lambda word: (word.isalpha(), -len(word), word))[:_PREFILTER_WORDS]
+
+    @cached_property
+    def _word_patterns(self) -> list[Any]:
+        """A word may also be cut by the end of a JSON string, or by a bullet's comment."""
         cut = r'\\*".*"| <!--.*>'
-        patterns = [compiled(f"{spelled(word, or_between=cut)}|{in_base64(word)}") for word in rarest]
-        regardless = [';base64,|"base64|file_data']
+        return [compiled(f"{spelled(word, or_between=cut)}|{in_base64(word)}") for word in self._words]
+
+    @cached_property
+    def _base64_pattern(self) -> Any:
+        """For where base64 is worth decoding. An attachment always is, as it may hold any spelling."""
+        return compiled(f"{in_base64(self._words[0])}|{_ATTACHMENT}|^[\\w+/-]{{64}}" if self._words else "")
+
+    @cached_property
+    def _partial_pattern(self) -> Any:
+        """For what shows no whole word: an attachment, a clipped copy, or a string that ends in the text's start."""
+        patterns = [_ATTACHMENT]
+        if self.is_distinctive:
+            start = self.text[:_PREFILTER_CHARACTERS]
+            endings = (literal(start[:size]) for size in range(_LEAST_BYTES, len(start) + 1))
+            patterns += [rf'(?i:{"|".join(endings)})(?: |\\n)*"[,}}]', f"(?i:{literal(start)})"]
         if len(self.text) > _LEAST_CLIPPED:
             (head, tail), dots = (end.pattern.decode() for end in self._ends), _ELLIPSIS.pattern.decode()
-            regardless += [rf"(?:{head})[^\n]*{dots}", rf"{dots}[^\n]*(?:{tail})"]
-        return patterns, compiled("|".join(regardless))
+            patterns += [rf"(?:{head})[^\n]*{dots}", rf"{dots}[^\n]*(?:{tail})"]
+        return compiled("|".join(patterns))
 
     @cached_property
     def _encoded(self) -> set[bytes]:

@@ -1,19 +1,14 @@
-"""Reads a space to find what an erase has to change. It writes nothing, so it also verifies the erase.
+"""Reads a space to find what an erase has to change. It writes nothing, so it also verifies the erase."""
 
-Logs are searched as raw bytes, and only the lines that pass a prefilter are decoded.
-"""
-
-import heapq
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import asdict
 from typing import NamedTuple
 
 from everlog.core.errors import EverlogError
 from everlog.core.records import Document
 from everlog.core.refs import NoteRef
 from everlog.core.visibility import Reader
-from everlog.log.events import Event, Message, Observation, encode
-from everlog.log.redaction import SUMMARY_LINE, labels
+from everlog.log.events import Message, Observation
 from everlog.log.session_log import Log, SessionLog
 from everlog.log.space_logs import NoteChanged, NotesUsed, history_log
 from everlog.notes import locations
@@ -23,9 +18,8 @@ from everlog.notes.markdown.bullets import comments, without_comments
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.markdown.page import Page
 from everlog.notes.note import Note
-from everlog.store import ARCHIVE, ERASURES, HISTORY, SESSIONS, SETTINGS_FILE, Store, lines
+from everlog.store import ARCHIVE, ERASURES, HISTORY, SESSIONS, SETTINGS_FILE, Store
 from everlog.upkeep.erasing.cleaning import (
-    Clean,
     changed_entries,
     cleaned_document,
     cleaned_revision,
@@ -34,6 +28,8 @@ from everlog.upkeep.erasing.cleaning import (
 )
 from everlog.upkeep.erasing.other_files import IMPORT_RECORD, has_local_record, markdown_origins
 from everlog.upkeep.erasing.patterns import DISTINCTIVE_BYTES, utf8
+from everlog.upkeep.erasing.phrase import Phrase
+from everlog.upkeep.erasing.scanning import LogScan, last_piece, scan
 from everlog.upkeep.erasing.target import Affected, Target
 from everlog.upkeep.redaction import names_in
 
@@ -45,18 +41,6 @@ class Mention(NamedTuple):
     is_visible: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Rewrite:
-    """The events of one log that have to change."""
-
-    seqs: set[int]
-    surveyed: int
-    """The log's last `seq` when it was surveyed."""
-
-    def includes(self, seq: int) -> bool:
-        return seq in self.seqs or seq > self.surveyed
-
-
 class Survey:
     """What was found. After an `earlier` survey, it skips each log that was clean then and has not changed since."""
 
@@ -65,8 +49,8 @@ class Survey:
         # Only the second survey looks for copies of what the first found: by the third, refs lead to cleaned records.
         self._is_first: bool = earlier is None
         self.affected: Affected = Affected(**asdict(earlier.affected)) if earlier and earlier._is_first else Affected()
-        self.logs_with_target: dict[str, Rewrite] = {}
-        self.logs_with_copies: dict[str, Rewrite] = {}
+        self.logs_with_target: dict[str, LogScan] = {}
+        self.logs_with_copies: dict[str, LogScan] = {}
         self.documents: list[str] = []
         """Weekly digests come first, since the journal tells which of their lines have to go."""
         self.changes_history = self.has_fragments = self._may_have_fragments = False
@@ -116,39 +100,42 @@ class Survey:
         return cites or any(each in data for each in self._fingerprints)
 
     def _read_log(self, log: str) -> None:
-        target, session, obstacles = self._target, log.removeprefix(SESSIONS), len(self.obstacles)
+        target, session = self._target, log.removeprefix(SESSIONS)
         if not target.phrase and not (log.startswith(SESSIONS) and target.names(session)):
             return
-        if log in (HISTORY, ERASURES):
-            for _ in self._candidates(log, target.prefilter()):
-                pass  # Only for damaged lines. `_read_history` reads the events.
+        if log in (HISTORY, ERASURES):  # Only their damaged lines count here. `_read_history` reads the events.
+            self._may_have_fragments |= any(not event for _, event in Log(self._store, log).scan(target.prefilter()))
             return
-        for event in self._changed(log, target.prefilter(), lambda: without_target(target, session), is_target=True):
+        found = scan(Log(self._store, log), target.prefilter(), lambda: without_target(target, session), target.phrase)
+        self._record(log, found, self.logs_with_target)
+        for event in found.changed.values():
             if isinstance(event, Message):
                 self.affected.messages.setdefault(session, set()).add(event.number)
                 self.erased.append(Mention(f"{session}#{event.number}", self._reader.may_see(event.privacy)))
+                self.derived.discard((log, event.head.seq))
             elif isinstance(event, Observation):
                 self.affected.observations.setdefault(session, set()).add(event.head.seq)
         if log.startswith(SESSIONS):
-            self._read_session(SessionLog(self._store, session), is_changed=log in self.logs_with_target)
-        if len(self.obstacles) > obstacles:
-            self._clean_logs.pop(log, None)
+            self._read_session(SessionLog(self._store, session), found)
 
-    def _read_session(self, log: SessionLog, *, is_changed: bool) -> None:
+    def _read_session(self, log: SessionLog, found: LogScan) -> None:
         target, settings = self._target, log.settings()
         is_visible = self._reader.may_see(settings.privacy) if settings else self._reader.is_person
-        if is_changed and log.session in target.sessions[1:]:
+        if found.changed and log.session in target.sessions[1:]:
             self.subagents.append(Mention(log.session, is_visible))
-        if settings and settings.imported_from and (is_changed or target.phrase):
+        if settings and settings.imported_from and (found.changed or target.phrase):
             self.origins.append(Mention(settings.imported_from, is_visible))
-        if target.is_in(log.session):
-            self.obstacles.append(Mention(f"It is in the id of session {log.session}, which stays.", is_visible))
-        if not target.phrase:
-            first = next(log.between(target.numbers.start or 1), None)
+        if target.phrase:
+            if obstacles := [Mention(text, is_visible) for text in _obstacles_in(log, found, target.phrase)]:
+                self.obstacles += obstacles
+                self._clean_logs.pop(log.name, None)
+            return
+        numbers = target.numbers
+        if first := next(log.between(numbers.start or 1), None):
             # A copy of the log has the same time of writing, to the microsecond, under whatever name.
-            self._fingerprints |= {first.written.isoformat().encode()} if first else set()
-            present = sum(isinstance(event, Message) for event in log.between(*_ends(target.numbers)))
-            self._may_have_fragments |= present < len(target.numbers)
+            self._fingerprints.add(first.written.isoformat().encode())
+        intact = sum(isinstance(event, Message) for event in log.between(numbers.start, numbers.stop - 1))
+        self._may_have_fragments |= intact < len(numbers)
 
     def _read_notes(self) -> None:
         notes = dict(History(self._store).known().notes)
@@ -238,42 +225,22 @@ class Survey:
                 )
 
     def _read_copies(self, logs: list[str]) -> None:
-        if self.affected != Affected():
-            prefilter = self.affected.prefilter()
-            for log in filter(lambda log: log.startswith(SESSIONS), logs):
-                for _ in self._changed(log, prefilter, lambda: without_copies(self.affected), is_target=False):
-                    pass
+        if self.affected == Affected():
+            return
+        prefilter = self.affected.prefilter()
+        for log in filter(lambda log: log.startswith(SESSIONS), logs):
+            own = self.logs_with_target[log].changed if log in self.logs_with_target else {}
+            gone = {seq for seq, event in own.items() if not isinstance(event, Message)}
+            found = scan(Log(self._store, log), prefilter, lambda: without_copies(self.affected), None, gone)
+            self._record(log, found, self.logs_with_copies)
 
-    def _changed(
-        self, log: str, prefilter: Callable[[bytes], object], new_clean: Callable[[], Clean], *, is_target: bool
-    ) -> list[Event]:
-        """The events of `log` that a pass of `new_clean()` changes. They are also recorded for the rewrite."""
-        surveyed, clean = self._store.head(log).seq, new_clean()
-        candidates = self._candidates(log, prefilter)
-        changed = [event for event, has_stray in candidates if clean(event) is not event or has_stray]
-        if changed:
-            summaries, clean = (event for event, _ in self._candidates(log, SUMMARY_LINE.search)), new_clean()
-            seqs, in_order = _seqs(changed), heapq.merge(changed, summaries, key=lambda event: event.head.seq)
-            later = (event for event in in_order if clean(event) is not event and event.head.seq not in seqs)
-            changed = [*changed, *later]
-            (self.logs_with_target if is_target else self.logs_with_copies)[log] = Rewrite(_seqs(changed), surveyed)
+    def _record(self, log: str, found: LogScan, to_rewrite: dict[str, LogScan]) -> None:
+        self._may_have_fragments |= found.has_fragments
+        self.derived |= {(log, seq) for seq, event in found.changed.items() if self._reader.may_see(event.privacy)}
+        if found.changed:
+            to_rewrite[log] = found
+        if found.changed or found.has_fragments:
             self._clean_logs.pop(log, None)
-        counted = (event for event in changed if not (is_target and isinstance(event, Message)))
-        self.derived |= {(log, event.head.seq) for event in counted if self._reader.may_see(event.privacy)}
-        return changed
-
-    def _candidates(self, log: str, prefilter: Callable[[bytes], object]) -> Iterator[tuple[Event, bool]]:
-        """The events that pass, each with whether its line has the text in a stray field, which a rewrite drops."""
-        target, end = self._target, self._store.head(log).seq
-        for line, event in Log(self._store, log).scan(prefilter):
-            if event is None or event.head.seq > end:
-                self._may_have_fragments = True
-                self._clean_logs.pop(log, None)
-                continue
-            if any(map(target.is_in, labels(event))):
-                text = f"It is in a message's id, or in the project, agent or file name of {_name(log)}, which stay."
-                self.obstacles.append(Mention(text, self._reader.may_see(event.privacy)))
-            yield event, target.is_in(line) and not target.is_in(lines.encode(encode(event), more=True))
 
     def _document(self, path: str) -> Document | None:
         document, phrase = None, self._target.phrase
@@ -301,13 +268,12 @@ class Survey:
         return False
 
 
-def _seqs(events: list[Event]) -> set[int]:
-    return {event.head.seq for event in events}
-
-
-def _ends(numbers: range) -> tuple[int, int]:
-    return numbers.start, numbers.stop - 1
-
-
-def _name(log: str) -> str:
-    return f"session {log.removeprefix(SESSIONS)}" if log.startswith(SESSIONS) else f"the {log} log"
+def _obstacles_in(log: SessionLog, found: LogScan, phrase: Phrase) -> Iterator[str]:
+    if phrase.is_in(log.session) or not all(isinstance(event, Message) for event in found.labelled):
+        yield f"It is in the id, project, agent or file name of session {log.session}, which stay."
+    for event in found.labelled:
+        if isinstance(event, Message):
+            yield f"It is in the id of the message {log.ref(event.number)}, which stays."
+    for first in found.beginnings:
+        if last := last_piece(log, first, phrase):
+            yield f"It is spread over the messages {log.ref(first.number)}-{last.number}. Erase those by that ref."

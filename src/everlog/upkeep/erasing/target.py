@@ -23,6 +23,9 @@ from everlog.store.lines import dump
 from everlog.upkeep.erasing.patterns import compiled
 from everlog.upkeep.erasing.phrase import Phrase, json_strings
 
+Prefilter = Callable[[bytes], object]
+"""A quick test of stored bytes. It passes all that may matter, and passes the whole if it passes a part."""
+
 _NOTE = re.compile(r"note:[a-z0-9]+")
 _ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|[nrt])?")
 
@@ -64,8 +67,8 @@ class Target:
             return self.ref.session == session
         return session in self.sessions
 
-    def prefilter(self) -> Callable[[bytes], object]:
-        """A quick test that passes each line of a named log that the target may take."""
+    def prefilter(self) -> Prefilter:
+        """For the lines that the target may take: of any log for a text, and otherwise of a named one."""
         if self.phrase:
             return self.phrase.may_be_in
         return message_line(self.numbers).search if self.numbers else bool
@@ -120,8 +123,8 @@ class Affected:
     files: set[str] = field(default_factory=set)
     """Paths as they were before any move to the archive."""
 
-    def prefilter(self) -> Callable[[bytes], object]:
-        """A quick test that passes each line for which `is_cited_in` may hold, however the ref is escaped."""
+    def prefilter(self) -> Prefilter:
+        """For the lines for which `is_cited_in` may hold, however the ref is escaped."""
 
         def plain_end(name: str) -> str:
             return re.split(r"[^A-Za-z0-9_.-]", name)[-1].replace(".", r"\.")
