@@ -75,7 +75,7 @@ def overview(space: Space, reader: Reader) -> Overview:
 
 
 def visible_sessions(store: Store, reader: Reader) -> dict[SessionLog, Head]:
-    """Each session that the reader may see, with where it stands. The last to be written to comes first."""
+    """Each session that the reader may see, with its head. The last to be written to comes first."""
     logs = latest_sessions(store)
     return {log: head for log in logs if (head := log.head()).seq and (reader.is_person or _may_see(log, reader))}
 
@@ -136,7 +136,7 @@ def _layers(space: Space, reader: Reader, heads: Sequence[Head], latest: Session
 
 
 def _window_status(space: Space, log: SessionLog) -> Status | None:
-    """None for a long log that was never fitted, such as an imported one: measuring that would read all of it."""
+    """None for a long log that was never compacted, such as an imported one: measuring that would read all of it."""
     head = log.head()
     recent = islice(log.live_back(), _EVENTS_READ)
     if head.seq > _EVENTS_READ and not any(isinstance(event, Compaction) for event in recent):

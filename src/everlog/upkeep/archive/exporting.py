@@ -1,4 +1,4 @@
-"""Writes a space to one archive, through the store's seam alone."""
+"""Writes a space to one archive. It uses only the `Store` interface, so it works on every back end."""
 
 import json
 import zipfile
@@ -12,19 +12,10 @@ from everlog.core.records import Document, Head, Privacy, Record
 from everlog.core.times import local
 from everlog.core.visibility import Reader
 from everlog.formats.content import map_strings
-from everlog.log.events import (
-    Event,
-    Message,
-    Observation,
-    decode,
-    encode,
-)
+from everlog.log.events import Event, Message, Observation, decode, encode
 from everlog.log.redaction import has_words, placeholder, redacted, tombstone
 from everlog.log.session_log import SessionLog
-from everlog.log.space_logs import (
-    FileChanged,
-    history_log,
-)
+from everlog.log.space_logs import FileChanged, history_log
 from everlog.notes.history import revision_in
 from everlog.notes.lookup import visible_part
 from everlog.notes.storage import NoteStorage
@@ -34,6 +25,7 @@ from everlog.upkeep.archive import format
 from everlog.upkeep.redaction import redact_document, redact_revision
 
 _MAX_GAP = 100_000
+"""The most missing events in a row that tombstones fill. A larger gap means that a number is damaged."""
 _END = "end"
 
 
@@ -65,7 +57,11 @@ def export(store: Store, reader: Reader, path: Path) -> Export:
             zip.writestr(_file_member(document), document.data, zipfile.ZIP_DEFLATED)
             times[document.path] = document.modified
         for log in logs:
-            events = _filled(store, log, left_out) if reader.is_person else _seen(store, log, reader, times, left_out)
+            events = (
+                _without_gaps(store, log, left_out)
+                if reader.is_person
+                else _visible_records(store, log, reader, times, left_out)
+            )
             heads[log] = _write_log(zip, log, events)
     sessions = [head for log, head in heads.items() if log.startswith(SESSIONS) and head.seq]
     return Export(
@@ -111,11 +107,11 @@ def _write_log(zip: zipfile.ZipFile, log: str, events: Iterator[Record]) -> Head
     return last.head
 
 
-def _filled(store: Store, log: str, left_out: list[str]) -> Iterator[Record]:
+def _without_gaps(store: Store, log: str, left_out: list[str]) -> Iterator[Record]:
     """A log's records, with a tombstone for each that is damaged or missing, so that every ref keeps its meaning."""
     end = store.head(log)
     head, missing = Head(generation=end.generation), 0
-    for record in _and_end(store.read(log), end):
+    for record in _with_end_marker(store.read(log), end):
         gap, messages = record.head.seq - head.seq - 1, record.head.messages - head.after(record.kind).messages
         if not 0 <= messages <= gap <= _MAX_GAP:
             raise EverlogError(f"The events of {log} are out of order. `everlog status --check` says where.")
@@ -128,8 +124,8 @@ def _filled(store: Store, log: str, left_out: list[str]) -> Iterator[Record]:
         left_out.append(f"{log} has {missing:,} damaged or missing events. Tombstones keep their places.")
 
 
-def _and_end(events: Iterator[Record], end: Head) -> Iterator[Record]:
-    """Damaged lines at the end of a log count too, so a made-up event marks where it stops."""
+def _with_end_marker(events: Iterator[Record], end: Head) -> Iterator[Record]:
+    """Damaged lines at the end of a log count too, so a last record marks the log's true end."""
     last = Record(_END, {})
     for last in events:
         yield last
@@ -137,20 +133,24 @@ def _and_end(events: Iterator[Record], end: Head) -> Iterator[Record]:
         yield replace(last, kind=_END, head=end.after(_END))
 
 
-def _seen(store: Store, log: str, reader: Reader, paths: Collection[str], left_out: list[str]) -> Iterator[Record]:
+def _visible_records(
+    store: Store, log: str, reader: Reader, paths: Collection[str], left_out: list[str]
+) -> Iterator[Record]:
     if log == HISTORY:
         head = Head()
-        for event in _seen_revisions(store, reader, paths):
+        for event in _visible_revisions(store, reader, paths):
             record = encode(redact_revision(event, reader.shown))
             yield record.placed(head := head.after(record.kind))
     elif log.startswith(SESSIONS):
         settings = SessionLog(store, log.removeprefix(SESSIONS)).settings()
         if settings and reader.may_see(settings.privacy):
-            yield from (encode(_seen_event(decode(record), reader)) for record in _filled(store, log, left_out))
+            yield from (
+                encode(_visible_event(decode(record), reader)) for record in _without_gaps(store, log, left_out)
+            )
 
 
-def _seen_event(event: Event, reader: Reader) -> Event:
-    """Compactions and injections hold notes that were for the session alone, or have been hidden since."""
+def _visible_event(event: Event, reader: Reader) -> Event:
+    """Compactions and injections become tombstones: they may hold notes that this reader must not see."""
     match event:
         case _ if not has_words(event):
             return event
@@ -161,14 +161,14 @@ def _seen_event(event: Event, reader: Reader) -> Event:
     return tombstone(event)
 
 
-def _seen_revisions(store: Store, reader: Reader, paths: Collection[str]) -> Iterator[Event]:
+def _visible_revisions(store: Store, reader: Reader, paths: Collection[str]) -> Iterator[Event]:
     """The revisions of notes and files that the reader could see then, and still can."""
     notes = NoteStorage(store).snapshot()
     for event in history_log(store).read():
         if revision := revision_in(event):
-            is_seen = revision.note.is_visible(reader) and notes.get(revision.note.ref, reader) is not None
+            is_visible = revision.note.is_visible(reader) and notes.get(revision.note.ref, reader) is not None
         else:
             path = event.ref if isinstance(event, FileChanged) else ""
-            is_seen = reader.may_see(event.privacy) and (path in paths or ARCHIVE + path in paths)
-        if is_seen:
+            is_visible = reader.may_see(event.privacy) and (path in paths or ARCHIVE + path in paths)
+        if is_visible:
             yield event

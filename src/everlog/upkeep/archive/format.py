@@ -11,13 +11,13 @@ from everlog.store import SESSIONS
 VERSION = 1
 MANIFEST = "everlog-archive.json"
 LOGS, FILES = "logs/", "files/"
-_LITTER = re.compile(r"^__MACOSX/|(?:^|/)(?:\.DS_Store|Thumbs\.db)$")
+_SYSTEM_FILES = re.compile(r"^__MACOSX/|(?:^|/)(?:\.DS_Store|Thumbs\.db)$")
 _HEADER_BYTES = 30
 """A ZIP file starts with this many bytes, then the name of its first member."""
 
 
 def is_archive(path: Path) -> bool:
-    """By its start, so that one which was cut short is still known, or by its contents, if it was packed anew."""
+    """A truncated archive is known by its first bytes, and one that was unpacked and zipped again by its members."""
     try:
         with path.open("rb") as file:
             start = file.read(_HEADER_BYTES + len(MANIFEST))
@@ -27,15 +27,15 @@ def is_archive(path: Path) -> bool:
                 m.filename == MANIFEST for m in members_of(zipfile.ZipFile(file))
             )
     except (OSError, zipfile.BadZipFile, NotImplementedError, ValueError):
-        return False  # Whoever reads it next names the cause.
+        return False  # The caller goes on to read the file, and reports the cause then.
 
 
 def members_of(zip: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    """Under the names that `export` gave them. Packing them anew may have added a folder above, and litter."""
+    """The members under the names that `export` gave them. Zipping them again may add a top folder and system files."""
     members = [copy(member) for member in zip.infolist()]
     for member in members:
         member.filename = member.filename.replace("\\", "/")
-    members = [member for member in members if not (member.is_dir() or _LITTER.search(member.filename))]
+    members = [member for member in members if not (member.is_dir() or _SYSTEM_FILES.search(member.filename))]
     manifests = (member.filename for member in members if member.filename.rpartition("/")[2] == MANIFEST)
     top = min(manifests, key=len, default="").removesuffix(MANIFEST)
     for member in members:

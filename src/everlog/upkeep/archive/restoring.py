@@ -1,4 +1,4 @@
-"""Restores an archive. All of it is checked before anything is written, and a restore that was cut short goes on."""
+"""Restores an archive. All of it is checked before anything is written, and an interrupted restore can be resumed."""
 
 import json
 import re
@@ -45,7 +45,7 @@ def restore(store: Store, path: Path) -> Restored:
         with explained("read", path), zipfile.ZipFile(path) as zip:
             logs, files = _members(zip, path.stat().st_size)
             _check(store, zip, logs, files)
-            # Else a reader could find notes in their history and not yet in their file, and record them as deleted.
+            # Without the lock, a reader could find notes in the history but not yet in a file, and log them as deleted.
             with store.lock("notes"):
                 added = {log: _restore_log(store, log, _events(zip, member)) for log, member in logs.items()}
                 written = sum(_restore_document(store, _document(zip, member)) for member in files)
@@ -141,7 +141,7 @@ def _restore_log(store: Store, log: str, events: Iterator[tuple[Record, int]]) -
     start = head = store.head(log)
     for batch in _batches(islice(events, head.seq, None)):
         head = store.append(log, batch, expected=head)[-1].head
-        # Only a rewrite raises the generation, by which an import knows that a session was erased from.
+        # An import goes by the generation to know that a session was erased from, and only a rewrite raises it.
         while head.generation < min(batch[0].head.generation, _MAX_GENERATION):
             store.rewrite(log, lambda event: event)
             head = store.head(log)
@@ -149,7 +149,7 @@ def _restore_log(store: Store, log: str, events: Iterator[tuple[Record, int]]) -
 
 
 def _batches(events: Iterator[tuple[Record, int]]) -> Iterator[list[Record]]:
-    """The first event of a rewritten log comes alone, so that its rewrites have next to nothing to copy."""
+    """The first event of an erased-from log comes alone, so that raising the generation copies only one line."""
     batch: list[Record] = []
     room = _BATCH_BYTES
     for event, size in events:

@@ -55,7 +55,7 @@ def without_copies(affected: Affected) -> Clean:
 
 
 def cleaned_revision(target: Target, affected: Affected, event: Event) -> Event:
-    """An event of the history log. The ref of a typed note is a checksum of its words, so it has to go with them."""
+    """An event of the history log. A hand-typed note's ref is a checksum of its words, so the ref goes too."""
     match event:
         case NotesUsed():
             refs = [ref for ref in event.refs if not (ref in affected.notes and ref.startswith("note:t"))]
@@ -108,7 +108,10 @@ def cleaned_document(target: Target, affected: Affected, document: Document) -> 
         page = Page(document)
         gone = set(_named_lines(target, page))
         gone |= {
-            n for each in page.sections if _goes(target, affected, page, each) for n in range(each.start, each.end)
+            n
+            for each in page.sections
+            if _entry_goes(target, affected, page, each)
+            for n in range(each.start, each.end)
         }
         # Lines become blank, so that refs to later lines stay right.
         lines = (line_ending(line) if number in gone else line for number, line in enumerate(page.lines))
@@ -124,7 +127,7 @@ def changed_entries(target: Target, affected: Affected, page: Page) -> set[str]:
     return {
         each.ref(page.path.removeprefix(ARCHIVE))
         for each in page.sections
-        if is_whole or _overlaps(each, named) or target.is_in(each.text) or _goes(target, affected, page, each)
+        if is_whole or _overlaps(each, named) or target.is_in(each.text) or _entry_goes(target, affected, page, each)
     }
 
 
@@ -135,14 +138,14 @@ def _without_notes(affected: Affected, document: Document) -> Document:
     return file.changed(unquoted, affected.destroyed_notes, is_erasing=True).page.document
 
 
-def _goes(target: Target, affected: Affected, page: Page, entry: Section) -> bool:
+def _entry_goes(target: Target, affected: Affected, page: Page, entry: Section) -> bool:
     fields = entry.fields
     if not (entry.is_bullet and fields):
         return False
     # An entry goes whole, or what was left of it would lose the comment that keeps it private.
     if _overlaps(entry, _named_lines(target, page)) or fields.get("session") in target.sessions:
         return True
-    if affected.has_message_in(_label(entry)):
+    if affected.has_message_in(_cited_part(entry)):
         return True
     if not page.path.startswith(locations.DIGESTS):
         return False
@@ -152,8 +155,8 @@ def _goes(target: Target, affected: Affected, page: Page, entry: Section) -> boo
     return page.path in map(locations.digest_path, days)  # A model's summary of the week.
 
 
-def _label(entry: Section) -> str:
-    """The start of a copied line or of a model's summary, which names the messages that it stands for."""
+def _cited_part(entry: Section) -> str:
+    """The start of a journal entry that copies or summarises messages, where their refs are."""
     if "flush" in entry.fields:
         return entry.text.partition("): ")[0]
     return entry.text.partition("\n")[0] if entry.fields.get("key", "").rpartition(":")[2].startswith("flush-") else ""

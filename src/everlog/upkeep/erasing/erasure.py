@@ -66,7 +66,7 @@ def erase(
     session: str | None = None,
     dry_run: bool = False,
 ) -> Receipt:
-    """It works on the whole space. `reader` only decides what the receipt shows."""
+    """Erase from the whole space. `reader` only decides what the receipt shows."""
     store = space.store
     target = Target.of(store, text, ref, session)
     was_interrupted = is_interrupted(store)
@@ -134,7 +134,7 @@ def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], 
 def _apply(store: Store, target: Target, survey: Survey) -> None:
     for log, found in survey.logs_with_copies.items():
         _rewrite(store, log, found, without_copies(survey.affected))
-    # Under their writers' locks, so that history is not told of an edit, and no file is archived halfway.
+    # With these locks, no reader logs the erase as a person's edit, and no consolidation moves a file meanwhile.
     with store.lock("notes"), store.lock("journal"):
         for path in survey.documents:
             retrying(partial(_clean_document, store, target, survey, path))
@@ -151,7 +151,7 @@ def _apply(store: Store, target: Target, survey: Survey) -> None:
 
 
 def _rewrite(store: Store, log: str, found: LogScan, clean: Clean, *, is_whole: bool = False) -> None:
-    """The event that forces a compaction comes first, so that no crash leaves a changed log without it."""
+    """The `Erasure` event forces a compaction. It comes first, so that no crash leaves a changed log without one."""
     settings = SessionLog(store, log.removeprefix(SESSIONS)).settings() if log.startswith(SESSIONS) else None
     if settings:
         Log(store, log).append([Erasure(whole=is_whole, privacy=settings.privacy)])

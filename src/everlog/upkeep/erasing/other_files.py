@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from everlog.core.errors import EverlogError
-from everlog.store import Store
+from everlog.store import SETTINGS_FILE, Store
 from everlog.upkeep.erasing.phrase import Phrase
 
 IMPORT_RECORD = re.compile(r"imported/[^/]+\.json")
@@ -29,6 +29,8 @@ def search_other_files(
     for file in store.other_files():
         path = file.relative_to(store.location).as_posix()
         repository, is_history, _ = f"/{path}".partition("/.git/objects/")
+        if path == SETTINGS_FILE:  # The survey reads it, on every back end.
+            continue
         if is_history:
             found[f"{repository}/.git"[1:]] = "opaque"
         elif is_in_name(path):
