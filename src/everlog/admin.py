@@ -59,6 +59,10 @@ class AdminMemory(Memory):
     def reader(self) -> Reader:
         return self._reader()
 
+    def session_id(self, typed: str) -> str:
+        """The full id for a prefix. Raise `NotFoundError`, naming the candidates, unless there is exactly one."""
+        return self._space.session_ids.resolve(typed, self.reader)
+
     def call_tool(self, name: str, arguments: Json | None, reader: Reader, budget: int, *, once: bool = False) -> str:
         """`Session.call` for a caller that may have no session. With `once`, a write sent twice is made once."""
         call = tools.call_once if once else tools.call

@@ -4,11 +4,12 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
-from everlog.core.errors import EverlogError
+from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.records import EntryKind, Excerpt, FormatName, Privacy, Role
 from everlog.core.refs import check_name
 from everlog.core.times import utc
@@ -132,9 +133,13 @@ class Memory:
         diversity: float | None = None,
     ) -> "list[Hit]":
         """The stored passages that bear on `query`, best first, within `budget` tokens."""
+        reader = self._reader(project, agent)
+        if session is not None:
+            with suppress(NotFoundError):  # A program may search a session that has yet to begin.
+                session = self._space.session_ids.resolve(session, reader)
         return self._space.search(
             query,
-            self._reader(project, agent),
+            reader,
             limit=limit,
             budget=budget,
             exact=exact,

@@ -4,6 +4,7 @@
 """
 
 import threading
+from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from everlog.core.records import Excerpt
 from everlog.core.refs import FileRef, NoteRef, parse_ref
 from everlog.core.settings import read_settings
 from everlog.core.visibility import Reader
+from everlog.log.session_ids import SessionIds
 from everlog.models import Chat, Embed, tokens
 from everlog.search.fetch import MAX_STRETCH, fetch
 from everlog.store import SETTINGS_FILE, Store, report
@@ -38,6 +40,7 @@ class Space:
         self.store = store
         self.settings = read_settings(store.document(SETTINGS_FILE))
         self.count = count
+        self.session_ids = SessionIds(store)
         self._embedder = embedder
         self._lock = threading.RLock()
         self._notebook: Notebook | None = None
@@ -93,7 +96,8 @@ class Space:
             raise EverlogError(f"`around` is {around!r}. Ask for between 0 and {MAX_STRETCH} neighbours.")
         if isinstance(parsed, NoteRef | FileRef):
             return self.notebook.get(parsed, reader)
-        return fetch(self.store, parsed, reader, around)
+        session = self.session_ids.resolve(parsed.session, reader)
+        return fetch(self.store, replace(parsed, session=session), reader, around)
 
     def search(self, text: str, reader: Reader, **options: Any) -> "list[Hit]":
         """`options` are the fields of a `Query`. A note that is found counts as used."""

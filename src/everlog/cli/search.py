@@ -48,7 +48,7 @@ def search(
         limit: The most hits to show.
         budget: The most tokens of text to show.
         exact: Find the query as typed, case included, and nothing else.
-        session: Only this session.
+        session: Only this session. The start of its id is enough.
         project: Only this project, with global notes and files.
         agent: Only this agent, with global notes and files.
         role: Only words said in this role.
@@ -73,7 +73,7 @@ def search(
             budget=budget,
             exact=exact,
             as_of=as_of,
-            session=session,
+            session=None if session is None else memory.session_id(session),
             project=project,
             agent=agent,
             role=role,

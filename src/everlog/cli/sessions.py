@@ -23,7 +23,7 @@ def explain(
     """Show the request at any step, and why each part was in it.
 
     Args:
-        session: The session's id.
+        session: The session's id, or the start of it.
         at: The number of the message that the request followed. The default is the last.
         request: Print only the request, as JSON.
     """
@@ -32,7 +32,7 @@ def explain(
     if request or json:
         say_json(found.request if request else found)
         return
-    status = found.status
+    session, status = found.session, found.status
     say(f"{session} after message #{found.at}: {status.tokens:,} of {status.window:,} tokens")
     if found.compacted_at is not None:
         say(f"Compaction {status.compactions} was made after #{found.compacted_at} ({found.compacted_because}).")

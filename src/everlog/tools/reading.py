@@ -21,6 +21,8 @@ def _search(
     from everlog.search.ranking.confidence import WEAK
 
     budget = min(caller.budget, _SEARCH_TOKENS)
+    if "session" in options:
+        options["session"] = caller.space.session_ids.resolve(str(options["session"]), caller.reader)
     options |= {"min_confidence": min_score, "corpus": "memory" if corpus == "wiki" else corpus}
     hits = caller.space.search(query, caller.reader, limit=min(limit, 50), budget=budget * 3 // 4, **options)
     if not hits:

@@ -21,12 +21,9 @@ class SessionHistory:
 
     @classmethod
     def open(cls, space: Space, session: str, reader: Reader) -> "SessionHistory":
-        log = SessionLog(space.store, session)
+        log = SessionLog(space.store, space.session_ids.resolve(session, reader, whole=True))
         head = log.head()
-        settings = log.settings(head)
-        if settings is None or not reader.may_open(session, settings):
-            raise NotFoundError(f"There is no session {session!r}. `everlog status` lists the latest ones.")
-        return cls(space, reader, log, head, settings)
+        return cls(space, reader, log, head, log.settings(head) or SessionSettings())
 
     def head_after(self, number: int) -> Head:
         """Where the log stood after that message, just before the next message or a rewind moved it on."""
