@@ -16,7 +16,7 @@ _MAX_BYTES = 4 * 2**20
 def announce(feed: Path, name: str) -> None:
     """Add a log's name to the feed, if a reader has started one."""
     try:
-        with open(feed, "ab", buffering=0, opener=lambda path, flags: os.open(path, flags & ~os.O_CREAT)) as file:
+        with open(os.open(feed, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0)), "ab", buffering=0) as file:
             file.write(f"\n{name}\n".encode())
             is_usable = file.tell() < _MAX_BYTES
     except FileNotFoundError:

@@ -41,7 +41,7 @@ _SETTLED_SECONDS = 2
 """File times can be this coarse, so a younger file may change again and keep its time."""
 _OWN_FOLDERS = ("records", "records/sessions", "records/locks", "records/spaces", ".index")
 """These may be links, which keeps them out of a synced folder."""
-_OWN_FILES = re.compile(
+_OWN_FILES = (
     r"records/(format|\.gitignore|locks/[a-z0-9%_-]+\.lock)"
     r"|\.index/(lock|changes|\.gitignore|search-[0-9a-f]{16}\.sqlite(-journal)?)"
 )
@@ -51,8 +51,8 @@ _NOT_A_LOG = (
     "is not a log that everlog wrote, so it is not read. If it is a conflict copy with messages that you need, "
     "rename it to make a new session of it, such as recovered.jsonl. Otherwise delete it."
 )
-_DRAFT = re.compile(r"\.(.+)\.tmp")
-_SPACE = re.compile(r"records/spaces/[a-z0-9%_-]+")
+_DRAFT = r"\.(.+)\.tmp"
+_SPACE = r"records/spaces/[a-z0-9%_-]+"
 
 
 class FolderStore:
@@ -163,8 +163,8 @@ class FolderStore:
             for entry in entries:
                 path = current + entry.name
                 if entry.is_dir(follow_symlinks=path in _OWN_FOLDERS):
-                    folders += [] if _SPACE.fullmatch(path) else [path + "/"]
-                elif not _OWN_FILES.fullmatch(path) and self.root / path not in listed:
+                    folders += [] if re.fullmatch(_SPACE, path) else [path + "/"]
+                elif not re.fullmatch(_OWN_FILES, path) and self.root / path not in listed:
                     yield self.root / path
 
     def stamp(self, path: str) -> str | None:
@@ -287,13 +287,13 @@ class FolderStore:
                 ):
                     with suppress(FileNotFoundError):
                         yield folder + name, entry.stat()
-                elif ".jsonl" in entry.name.lower() and not _DRAFT.fullmatch(entry.name):
+                elif ".jsonl" in entry.name.lower() and not re.fullmatch(_DRAFT, entry.name):
                     report(self, f"{entry.path!r} {_NOT_A_LOG}")
 
     def _drafts(self) -> Iterator[tuple[str, Path]]:
         """The temporary files that killed writers left, each with the path of the document that it was to become."""
         for file in self.other_files():
-            if found := _DRAFT.fullmatch(file.name):
+            if found := re.fullmatch(_DRAFT, file.name):
                 with suppress(EverlogError):
                     yield check_path((file.parent / found[1]).relative_to(self.root).as_posix()), file
 

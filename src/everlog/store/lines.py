@@ -12,14 +12,14 @@ from everlog.core.records import Head, Json, Origin, Privacy, Record
 from everlog.store.base import Only
 
 ERASED_LINE = b"A damaged line was erased here.\n"
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
 _ORIGINS, _LEVELS = get_args(Origin), get_args(Privacy)
 _UP_TO_GENERATION = re.compile(rb'({"seq":(\d{1,15}),[^{]*?,"settings":\d+)(?:,"generation":\d+)?')
 
 
 def dump(value: object) -> bytes:
     """JSON that `grep` can read. A lone surrogate, which UTF-8 cannot hold, becomes a JSON escape."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
-    return text.encode("utf-8", "backslashreplace")
+    return _ENCODER.encode(value).encode("utf-8", "backslashreplace")
 
 
 def encode(event: Record, *, more: bool = False) -> bytes:

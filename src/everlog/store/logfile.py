@@ -10,10 +10,9 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from everlog.core.errors import ConflictError
 from everlog.core.records import Head, Record
@@ -22,16 +21,15 @@ from everlog.store.base import EPOCHS, Only
 from everlog.store.disk import draft_of, explained, private, replacing, stamp_of, sync_folder
 
 
-@dataclass(frozen=True, slots=True)
-class _State:
+class _State(NamedTuple):
     """The file as it was last seen. Threads share it, and only ever replace it whole."""
 
     stamp: str = ""
     status: os.stat_result | None = None
-    head: Head = field(default_factory=Head)
+    head: Head = Head()
     """Its numbers include the events that damaged lines at the end may have held. `Head()` if the log is empty."""
     epoch: int = 0
-    tail: scan.Tail = field(default_factory=scan.Tail)
+    tail: scan.Tail = scan.Tail()
     checksum: int = 0
     """The CRC-32 of the bytes from `tail.start` to `tail.end`."""
     highest: tuple[int, int] = (0, 0)
@@ -51,11 +49,14 @@ class LogFile:
         """The head at the last forward read, and the offset at which the next event would start."""
 
     def head(self) -> Head:
-        with explained("read", self.path), suppress(FileNotFoundError):
-            if (known := self._known).stamp == stamp_of(self.path.stat()):
+        try:  # Every add and every context asks, so this is the short way.
+            if (known := self._known).stamp == stamp_of(os.stat(self.path)):
                 return known.head
-        with self._reading() as (_, _, head):
-            return head
+            with open(self.path, "rb", buffering=0) as file:
+                return self._state(file).head
+        except OSError:
+            with self._reading() as (_, _, head):  # This deals with a missing file, and explains any other error.
+                return head
 
     def has_only_grown(self, stamp: str) -> bool:
         """Whether the file is as it was at `stamp`, or a new event starts exactly where it then ended."""
@@ -109,7 +110,7 @@ class LogFile:
                 checksum=zlib.crc32(encoded[-1]),
                 highest=(head.seq, head.messages),
                 is_out_of_order=state.is_out_of_order,
-                sorted=state.sorted and replace(state.sorted, data=state.sorted.data + data),
+                sorted=state.sorted and state.sorted._replace(data=state.sorted.data + data),
             )
         if not state.tail.end:
             sync_folder(self.path.parent)
@@ -222,7 +223,7 @@ class LogFile:
         for offset, line in found:
             if event := self._decoded(offset, line, epoch):
                 if previous and not is_in_order(previous, event.head.seq) and not self._known.is_out_of_order:
-                    self._known = replace(self._known, stamp="", is_out_of_order=True)
+                    self._known = self._known._replace(stamp="", is_out_of_order=True)
                     self.head()  # Reports the disorder, and sorts the log for later readers.
                 previous = event.head.seq
                 yield event

@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from everlog.core.records import Head
 from everlog.store import lines
@@ -20,14 +20,13 @@ _CHECKED_BYTES = 16 * _BLOCK
 _SHORTEST_LINE = 170
 """Bytes. No event takes fewer, so a damaged stretch hides at most one event for each this many."""
 _SEQ = re.compile(rb'\n{"seq":(\d{1,15}),')
-_HEADER = re.compile(rb'{"seq":(\d{1,15}),"kind":"(\w*)')
-_LINE_START = re.compile(rb"{[^\x00-\x1f\xf8-\xff]*")
+_HEADER = rb'{"seq":(\d{1,15}),"kind":"(\w*)'
+_LINE_START = rb"{[^\x00-\x1f\xf8-\xff]*"
 """What a write that was cut short can leave: JSON escapes control characters, and UTF-8 lacks the other bytes."""
 
 
-@dataclass(frozen=True, slots=True)
-class Tail:
-    head: Head = field(default_factory=Head)
+class Tail(NamedTuple):
+    head: Head = Head()
     """The last intact event's."""
     start: int = 0
     """Where that event's line starts."""
@@ -57,7 +56,9 @@ def find_tail(file: BinaryIO, size: int, *, may_end_in_batch: bool = True) -> Ta
             damaged.append(line)
     if unfinished and unfinished.seq <= head.seq:  # Its batch was finished, and the line was moved here later.
         return find_tail(file, size, may_end_in_batch=False)
-    headers = [found for line in damaged for found in _HEADER.findall(line)]
+    if not damaged:
+        return Tail(head, start, end, has_newline)
+    headers = [found for line in damaged for found in re.findall(_HEADER, line)]
     hidden = max([sum(map(_most_events_in, damaged)), *(int(seq) - head.seq for seq, _ in headers)])
     hides_settings = any(kind == b"settings" for _, kind in headers)
     return Tail(head, start, end, has_newline, hidden, hides_settings, any(map(is_merge_marker, damaged)))
@@ -69,13 +70,15 @@ def is_merge_marker(line: bytes) -> bool:
 
 def ends_in_order(file: BinaryIO, tail: Tail, since: int) -> bool:
     """A quick look at whether the last lines, from offset `since` on at most, have ascending numbers."""
+    if tail.has_merge_marker:
+        return False
     start = file.seek(max(since, tail.start - _CHECKED_BYTES))
-    numbers = [*map(int, _SEQ.findall(b"\n" + file.read(max(0, tail.start - start)))), tail.head.seq]
-    return not tail.has_merge_marker and all(earlier < later for earlier, later in pairwise(numbers))
+    block = b"\n" + file.read(max(0, tail.start - start))
+    numbers = [*map(int, _SEQ.findall(block)), tail.head.seq]
+    return all(earlier < later for earlier, later in pairwise(numbers))
 
 
-@dataclass(frozen=True, slots=True)
-class Sorted:
+class Sorted(NamedTuple):
     """A log whose lines were repeated, reordered or merged, as it is to be read."""
 
     data: bytes
@@ -148,7 +151,7 @@ def backward(file: BinaryIO, end: int) -> Lines:
 
 def _is_torn(line: bytes) -> bool:
     """Whether `line` is the start of a write that was cut short. Any other broken line may have been acknowledged."""
-    could_be_torn = len(line) < _SHORTEST_LINE or _LINE_START.fullmatch(line)
+    could_be_torn = len(line) < _SHORTEST_LINE or re.fullmatch(_LINE_START, line)
     return bool(could_be_torn) and not line.endswith(b"\n") and _json_length(line) is None
 
 

@@ -85,9 +85,8 @@ _CHECK_ABSENT = f"SELECT 1 WHERE NOT EXISTS ({_STAMP})"
 class _LastSeen(NamedTuple):
     """A log's last row, when its head was last read or written."""
 
-    seq: int = 0
+    head: Head = Head()
     batch: int | None = None
-    epoch: int = 0
 
 
 class PostgresStore:
@@ -99,15 +98,16 @@ class PostgresStore:
 
     def head(self, log: str) -> Head:
         seen = self._seen.get(log, _LastSeen())
-        found = self.tenant.read(_HEAD, log=log, known=seen.seq)
+        found = self.tenant.read(_HEAD, log=log, known=seen.head.seq)
         seq, messages, settings, generation, batch, known_batch = found[0] if found else (0, 0, 0, 0, None, None)
-        epoch = seen.epoch
+        epoch = seen.head.epoch
         if known_batch != seen.batch:
             epoch = next(EPOCHS)
             report(self, f"{log} in {self.location} has lost events that it had, as after a restore or a failover.")
-        if seq or seen.seq:
-            self._seen[log] = _LastSeen(seq, batch, epoch)
-        return Head(seq, messages, settings, generation, epoch) if seq else Head()
+        head = Head(seq, messages, settings, generation, epoch)
+        if seq or seen.head.seq:
+            self._seen[log] = _LastSeen(head, batch)
+        return head if seq else Head()
 
     def read(self, log: str, *, after: int = 0) -> Iterator[Record]:
         return self._events(log, _forward(self.tenant.read, log, after + 1))
@@ -119,9 +119,10 @@ class PostgresStore:
         return self._events(log, _backward(self.tenant.read, log, _LAST if before is None else before - 1))
 
     def append(self, log: str, events: Sequence[Record], *, expected: Head | None = None) -> list[Record]:
-        deadline = time.monotonic() + self.tenant.timeout
+        deadline, seen = time.monotonic() + self.tenant.timeout, self._seen.get(log, _LastSeen())
+        # The statement checks the head itself, so the first try saves a round trip by using the last one seen.
+        start = seen.head if events and seen.head.seq and expected in (None, seen.head) else self.head(log)
         while True:
-            start = self.head(log)
             if expected not in (None, start):
                 raise ConflictError(f"{log} in {self.tenant.location} changed while it was being read. Read it again.")
             head = replace(start, epoch=self._epoch(log))
@@ -130,6 +131,7 @@ class PostgresStore:
                 return placed
             if expected is None and time.monotonic() > deadline:
                 raise BusyError(f"{log} in {self.tenant.location} is busy: other writers kept coming first. Try again.")
+            start = self.head(log)
 
     def scan(self, log: str, is_wanted: Callable[[bytes], object]) -> Iterator[bytes]:
         pages = _forward(self.tenant.read, log, 1)
@@ -240,11 +242,11 @@ class PostgresStore:
             return bool(run(_APPEND, **values) or (is_repeat and run(ours)))
 
         if is_stored := self.tenant.write(attempt):
-            self._seen[log] = _LastSeen(placed[-1].head.seq, batch, placed[-1].head.epoch)
+            self._seen[log] = _LastSeen(placed[-1].head, batch)
         return is_stored
 
     def _epoch(self, log: str) -> int:
-        return self._seen.get(log, _LastSeen()).epoch
+        return self._seen.get(log, _LastSeen()).head.epoch
 
     def _events(self, log: str, pages: Iterator[Rows]) -> Iterator[Record]:
         epoch = self._epoch(log)
