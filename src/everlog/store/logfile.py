@@ -242,7 +242,10 @@ class LogFile:
 
 
 def _was_saved_over(known: _State, new: os.stat_result) -> bool:
-    """Whether it is another file under the same name, or was written to and kept its size. An append does neither."""
+    """Whether it is another file under the same name, or was written to and kept its size.
+
+    An append looks like that only for the instant between its change of the time and of the size. That costs a cache.
+    """
     if (old := known.status) is None or not known.tail.end:
         return False
     return old.st_ino != new.st_ino or (old.st_size == new.st_size and old.st_mtime_ns != new.st_mtime_ns)
