@@ -14,7 +14,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from everlog import Memory, Session
-from everlog.condense.summaries import Condensed, Sizes, size
+from everlog.condense.summaries import Condensed, SummaryLimits, tokens_in
 from everlog.core.settings import ModelSettings
 from everlog.log.session_log import SessionLog
 from everlog.models.tokens import count
@@ -79,9 +79,9 @@ def _step(session: Session, number: int, turn: int) -> int:
 
 def _check_caps(location: str, window: int) -> None:
     log = SessionLog(open_store(location), "long")
-    state, sizes = Condensed.at(log, log.head()), Sizes(window, ModelSettings())
+    state, sizes = Condensed.at(log, log.head()), SummaryLimits(window, ModelSettings())
     for level in LEVELS:
-        assert size(state.at_level(level), count) <= sizes.cap(level), f"the {level} level is over its cap"
+        assert tokens_in(state.at_level(level), count) <= sizes.cap(level), f"the {level} level is over its cap"
 
 
 def _walk(memory: Memory, context: str) -> list[str]:

@@ -13,7 +13,7 @@ SOURCES = [
 
 
 def read(answer):
-    return [line.written() for line in read_lines(answer, SOURCES, 10_000, estimate)]
+    return [line.render() for line in read_lines(answer, SOURCES, 10_000, estimate)]
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""What a model adds to memory: summaries, journal entries and notes. It proposes, and code decides."""
+"""What a model adds to memory: summaries, journal entries and notes. Code checks every answer before it is stored."""

@@ -11,7 +11,7 @@ from everlog.core.escaping import encodable, one_line
 from everlog.core.masking import mask
 from everlog.models.tokens import Count
 
-_NOTHING = re.compile(r"\W{0,10}NO_REPLY\b", re.I)
+_NO_REPLY = re.compile(r"\W{0,10}NO_REPLY\b", re.I)
 _REFUSAL = re.compile(
     r"\W{0,10}(?:(?:\[\w+\] )?(?:i['’]?m sorry|i am sorry|sorry,|i apologi[sz]e|as an ai\b)"
     r"|(?:unfortunately,? )?i(?: can['’]?t| cannot| won['’]t|(?: am|['’]m) (?:unable|not able) to)"
@@ -22,11 +22,12 @@ _START = re.compile(r"(?:[-*•~] |\d{1,3}[.)] )?(?:\d{4}-\d\d-\d\d )?(?:\[(high
 _CITATION = re.compile(r"[(\[]((?:[ ,;]{0,3}#o?\d{1,12}(?:[-–]#?\d{1,12})?){1,40})[)\]]\.?$")
 _REF = re.compile(r"#(o?\d+)(?:[-–]#?(\d+))?")
 _AS_USER_LINE = re.compile(r"\b(user) ?\(#", re.I)
+"""How a digest marks the user's own words, which a summary must not imitate."""
 _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]{2}|\w{4,}")
 _LINE_CHARACTERS = 500
-_MOST_REFS = 6
-_BORROWED = 0.25
-"""The share of a line's words that only tool output has, from which it rests on tool output whatever it cites."""
+_MAX_REFS = 6
+_TOOL_WORD_SHARE = 0.25
+"""A line is marked as from a tool, whatever it cites, if this share of its words occur only in tool output."""
 
 
 class RejectedError(EverlogError):
@@ -43,13 +44,13 @@ class Source:
     is_tool: bool
 
 
-def is_nothing(answer: str) -> bool:
-    return bool(_NOTHING.match(answer))
+def is_no_reply(answer: str) -> bool:
+    return bool(_NO_REPLY.match(answer))
 
 
 def check_prose(answer: str, given_tokens: int | None, count: Count) -> None:
     rows, words = [row for row in map(str.strip, answer.splitlines()) if row], answer.split()
-    if not rows or is_nothing(answer):
+    if not rows or is_no_reply(answer):
         raise RejectedError("it is empty")
     if _REFUSAL.match(answer):
         raise RejectedError("it is a refusal")
@@ -91,13 +92,13 @@ def _line(row: str, by_ref: dict[str, list[Source]], tools_only: set[str]) -> Su
     refs = list(dict.fromkeys(f"#{first}" + f"-{last}" * bool(last) for first, last in _REF.findall(citation[1])))
     cited = [group for ref in refs for group in _cited(ref, by_ref)]
     words = words_in([text])
-    is_borrowed = bool(words) and len(words & tools_only) >= _BORROWED * len(words)
+    has_tool_words = bool(words) and len(words & tools_only) >= _TOOL_WORD_SHARE * len(words)
     return SummaryLine(
         day=max(source.day for group in cited for source in group),
         priority=cast(Priority, (start[1] or "medium").lower()),
         text=one_line(_AS_USER_LINE.sub(r"\1 in (#", text), _LINE_CHARACTERS),
-        refs=tuple(refs[:_MOST_REFS]),
-        from_tool=is_borrowed or any(all(source.is_tool for source in group) for group in cited),
+        refs=tuple(refs[:_MAX_REFS]),
+        from_tool=has_tool_words or any(all(source.is_tool for source in group) for group in cited),
     )
 
 

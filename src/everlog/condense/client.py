@@ -1,4 +1,4 @@
-"""The one way to the model: every call is masked, paid for and checked here."""
+"""Every call to the model goes through here, to be masked, counted against the daily cap, and checked."""
 
 import threading
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import TypeVar
 
 from everlog.condense.checks import RejectedError
-from everlog.condense.spend import Meter, PausedError
+from everlog.condense.spend import PausedError, SpendTracker
 from everlog.core.errors import EverlogError
 from everlog.core.escaping import encodable, one_line, wrap
 from everlog.core.masking import mask
@@ -20,8 +20,8 @@ from everlog.models.tokens import Count
 from everlog.store import Store
 
 _Read = TypeVar("_Read")
-_TOKENS_A_WORD = 2
-"""With the refs and labels around it."""
+_TOKENS_PER_WORD = 2
+"""For telling the model its limit in words. It allows for the refs and labels on each line."""
 _READ_SHARE, _SMALLEST_WINDOW = 0.7, 1_000
 """Tokenizers differ, but a server that reports less than this share of a prompt has cut the prompt to its window."""
 
@@ -44,24 +44,24 @@ class ModelClient:
     def __init__(self, store: Store, model: Model, settings: ModelSettings, count: Count) -> None:
         self.model, self.settings, self.count = model, settings, count
         self.reader = Reader("local" if model.is_local else "private")
-        """The model is a reader like any other, and belongs to no session."""
+        """What the model may see: local records only if it runs on this machine."""
         self.stopping = threading.Event()
-        """No call may start."""
+        """Once set, no new call starts."""
         self.stopped = threading.Event()
-        """No answer may be used."""
+        """Once set, an answer that arrives is discarded."""
         self._store = store
-        self._meter = Meter(store, model.name, settings.daily_tokens)
+        self._spend = SpendTracker(store, model.name, settings.daily_tokens)
         self._paused_until: datetime | None = None
 
     @property
     def is_paused(self) -> bool:
-        """As far as this process has found. It reads nothing, so `context()` can ask."""
+        """Whether this process has met a pause. It does not read the store, so it is cheap enough for `context()`."""
         return self._paused_until is not None and now() < self._paused_until
 
     def ask(self, name: str, material: str, limit: int, read: Callable[[str], _Read]) -> _Read:
-        """What `read` makes of the answer to a prompt. If it rejects the answer, the model is told why, once."""
+        """Send the prompt `name`, and parse the answer with `read`. A rejected answer is asked for once more."""
         system = prompt(self._store, name)
-        words = max(1, limit // _TOKENS_A_WORD)
+        words = max(1, limit // _TOKENS_PER_WORD)
         question = f"{wrap('material', self.reader.shown(material))}\nAnswer as instructed, within {words} words."
         try:
             try:
@@ -76,7 +76,7 @@ class ModelClient:
         if self.stopping.is_set():
             raise StoppedError
         sent = self.count(system) + self.count(question)
-        self._meter.charge(charged := sent + limit)
+        self._spend.charge(charged := sent + limit)
         answer = self._call([{"role": "system", "content": system}, {"role": "user", "content": question}], charged)
         correction = (answer.tokens or sent + self.count(answer.text)) - charged
         text = answer.text if answer.stop == "finished" else answer.text.rpartition("\n")[0]
@@ -84,14 +84,14 @@ class ModelClient:
             text = text.partition("</think>")[2]
         if cause := _misconfiguration(answer, text, sent):
             # Asking again would fail alike, and a second rejection would pass these messages over for good.
-            until = self._meter.fail(-correction, cause)
+            until = self._spend.fail(-correction, cause)
             raise PausedError(f"The model {self.model.name} is paused, as {cause}. Nothing is lost.", until)
         try:
             result = read(encodable(text).strip())
         except RejectedError as error:
-            self._meter.settle(correction, rejection=str(error))
+            self._spend.settle(correction, rejection=str(error))
             raise
-        self._meter.settle(correction)
+        self._spend.settle(correction)
         return result
 
     def _call(self, messages: list[Json], charged: int) -> Answer:
@@ -100,7 +100,7 @@ class ModelClient:
         except Exception as error:  # A function of the caller's may raise anything.
             self._check_open()
             # Only the error's kind is stored: its text may quote the request, where `erase` would not find it.
-            until = self._meter.fail(charged, f"it failed with {type(error).__name__}")
+            until = self._spend.fail(charged, f"it failed with {type(error).__name__}")
             cause = one_line(mask(str(error)), 300).rstrip(".")
             raise PausedError(
                 f"The model {self.model.name} failed with {type(error).__name__}: {cause}. Nothing is lost, and it is "

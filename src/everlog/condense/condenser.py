@@ -9,15 +9,15 @@ from datetime import datetime
 from functools import partial
 from itertools import islice
 
+from everlog.condense.batches import BatchReader
 from everlog.condense.client import ModelClient, StoppedError
-from everlog.condense.consolidation import Adviser
-from everlog.condense.cursor import Cursor, OvertakenError
+from everlog.condense.consolidation import ConsolidationModel
+from everlog.condense.cursor import Cursor, StaleWorkError
 from everlog.condense.distil import distil
 from everlog.condense.flush import flush
 from everlog.condense.observer import Observer
 from everlog.condense.spend import PausedError, Spend, spend_of
-from everlog.condense.summaries import Condensed, Sizes
-from everlog.condense.transcript import Transcriber
+from everlog.condense.summaries import Condensed, SummaryLimits
 from everlog.core.errors import BusyError, EverlogError, warn
 from everlog.core.records import SessionSettings
 from everlog.core.settings import ModelSettings
@@ -39,7 +39,7 @@ class Condenser:
     def __init__(self, store: Store, notebook: Notebook, model: Model, settings: ModelSettings, count: Count) -> None:
         self._store, self._notebook, self._settings = store, notebook, settings
         self._client = ModelClient(store, model, settings, count)
-        self._background = Background()
+        self._background = BackgroundTasks()
 
     def wake(
         self, session: str, settings: SessionSettings, done: Condensed, *, window: int, unobserved: int, dropped: int
@@ -48,45 +48,43 @@ class Condenser:
 
         `window` and `unobserved` are in tokens. `dropped` is the last message that a compaction has left out.
         """
-        sizes = Sizes(window, self._settings)
-        is_due = unobserved >= sizes.step or done.observed < dropped or done.flushed < done.flush_due
+        limits = SummaryLimits(window, self._settings)
+        is_due = unobserved >= limits.threshold or done.observed < dropped or done.flushed < done.flush_due
         if not self._may_read(settings):
             report(self._store, "Local sessions are not summarised, as the model is not declared to be local.")
         elif is_due and not self._client.is_paused:
-            self._submit(session, "window", partial(self._work, sizes=sizes, dropped=dropped))
+            self._submit(session, "window", partial(self._work, limits=limits, dropped=dropped))
 
     def consolidate(self, reader: Reader, *, now: datetime | None, dry_run: bool) -> Report:
         if not dry_run:
             self._distil_recent()
             self.wait()
-        adviser = Adviser(self._client)
+        model = ConsolidationModel(self._client)
         done = self._notebook.consolidate(
-            reader, now=now, dry_run=dry_run, judge=adviser.contradicts, summarise=adviser.summarise_week
+            reader, now=now, dry_run=dry_run, judge=model.contradicts, summarise=model.summarise_week
         )
-        return (
-            replace(done, warnings=(*done.warnings, *sorted(adviser.warnings))) if reader.may_see("private") else done
-        )
+        return replace(done, warnings=(*done.warnings, *sorted(model.warnings))) if reader.may_see("private") else done
 
     def consolidate_if_due(self) -> None:
         def run() -> None:
             if self._notebook.is_due():
                 self._distil_recent()
-            adviser = Adviser(self._client)
-            self._notebook.consolidate_if_due(judge=adviser.contradicts, summarise=adviser.summarise_week)
-            for warning in sorted(adviser.warnings):
+            model = ConsolidationModel(self._client)
+            self._notebook.consolidate_if_due(judge=model.contradicts, summarise=model.summarise_week)
+            for warning in sorted(model.warnings):
                 warn(warning)
 
-        self._background.submit("consolidation", None, partial(self._reporting, run))
+        self._background.submit("consolidation", None, partial(self._run_and_report, run))
 
     def spend(self) -> Spend:
         return spend_of(self._store, self._settings, self._client.model.name)
 
     def wait(self) -> None:
-        """Until the work that has started is done, or has met a failure or the cap."""
+        """Block until the work that has started is done, or has met a failure or the cap."""
         self._background.wait()
 
     def close(self) -> None:
-        """Calls may start in the first half of the time, so that a short-lived program still gets somewhere."""
+        """Wait a few seconds. New calls may start in the first half, so that a short program still makes progress."""
         is_done = self._background.wait(_CLOSING_SECONDS / 2)
         self._client.stopping.set()
         self._background.wait(_CLOSING_SECONDS / 2)
@@ -97,22 +95,22 @@ class Condenser:
     def _may_read(self, settings: SessionSettings) -> bool:
         return self._client.reader.may_see(settings.privacy)
 
-    def _work(self, cursor: Cursor, sizes: Sizes, dropped: int) -> None:
-        transcriber, observer = self._transcriber(cursor), Observer(cursor, self._client, sizes)
+    def _work(self, cursor: Cursor, limits: SummaryLimits, dropped: int) -> None:
+        batches, observer = self._batch_reader(cursor), Observer(cursor, self._client, limits)
         while (after := cursor.state.observed) < cursor.end:
-            stretch = transcriber.stretch(cursor.live.after(after), after, cursor.end, sizes.stretch)
-            if stretch.last == cursor.end and stretch.weight < sizes.step // 2 and after >= dropped:
+            batch = batches.read(cursor.live.after(after), after, cursor.end, limits.batch)
+            if batch.last == cursor.end and batch.uncut_tokens < limits.threshold // 2 and after >= dropped:
                 break
-            observer.observe(stretch)
+            observer.observe(batch)
         if cursor.state.flushed < cursor.state.flush_due:
-            flush(self._notebook, cursor, self._client, transcriber)
+            flush(self._notebook, cursor, self._client, batches)
         self._distil(cursor, cursor.state.observed)
 
     def _distil(self, cursor: Cursor, through: int | None = None) -> None:
-        transcriber, through = self._transcriber(cursor), cursor.end if through is None else through
+        batches, through = self._batch_reader(cursor), cursor.end if through is None else through
         while self._settings.distil and (after := cursor.state.distilled) < through:
-            stretch = transcriber.stretch(cursor.live.after(after), after, through, self._settings.input_tokens)
-            distil(self._notebook, cursor, self._client, stretch)
+            batch = batches.read(cursor.live.after(after), after, through, self._settings.input_tokens)
+            distil(self._notebook, cursor, self._client, batch)
 
     def _distil_recent(self) -> None:
         """A session may end before it has enough to observe, and one that was imported has no window at all."""
@@ -120,8 +118,8 @@ class Condenser:
         for log in reversed(recent):
             self._submit(log.session, "notes", self._distil)
 
-    def _transcriber(self, cursor: Cursor) -> Transcriber:
-        return Transcriber(cursor.log, self._client.reader, self._client.count)
+    def _batch_reader(self, cursor: Cursor) -> BatchReader:
+        return BatchReader(cursor.log, self._client.reader, self._client.count)
 
     def _submit(self, session: str, what: str, work: Callable[[Cursor], None]) -> None:
         lane = f"model-{zlib.crc32(session.encode()) % _LANES}"
@@ -131,38 +129,35 @@ class Condenser:
                 try:
                     held.enter_context(self._store.lock(lane, timeout=0))
                 except BusyError:
-                    return  # Another process is at it, and the next request looks again.
+                    return  # Another process holds the lane. The next request checks again.
                 cursor = Cursor(SessionLog(self._store, session))
                 if self._may_read(cursor.settings) and not self._client.is_paused:
                     work(cursor)
 
-        self._background.submit(lane, (session, what), partial(self._reporting, run))
+        self._background.submit(lane, (session, what), partial(self._run_and_report, run))
 
-    def _reporting(self, task: Callable[[], None]) -> None:
+    def _run_and_report(self, task: Callable[[], None]) -> None:
         try:
             if not self._client.stopping.is_set():
                 task()
-        except (OvertakenError, StoppedError):
-            return  # No fault: the log shows the work as still to do.
+        except (StaleWorkError, StoppedError):
+            return  # Not an error: the log shows the work as still to do.
         except PausedError as pause:
             warn(str(pause))
         except EverlogError as error:
             report(self._store, f"The model's work stopped. {error}")
 
 
-# Runs tasks off the caller's thread. There is no thread while there is no task.
-
-
-class Background:
-    """The tasks of one lane run in turn, and lanes run side by side."""
+class BackgroundTasks:
+    """The tasks of one lane run in turn, and lanes run in parallel. A lane has a thread only while it has tasks."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._lanes: dict[str, dict[Hashable, Callable[[], None]]] = {}
-        """What waits in each lane that has a thread."""
+        """The queued tasks of each running lane, by key."""
 
     def submit(self, lane: str, key: Hashable, task: Callable[[], None]) -> None:
-        """It takes the place of a task that waits under the same key."""
+        """Queue `task`, in place of any queued task with the same key."""
         with self._changed:
             if lane not in self._lanes:
                 # A daemon, so that a model that hangs cannot keep the program from ending.
@@ -178,18 +173,18 @@ class Background:
         try:
             while task := self._next(lane):
                 task()
-        except BaseException:  # The thread's own hook reports it, and nobody is left waiting.
-            self._retire(lane)
+        except BaseException:  # `threading.excepthook` reports it. Ending the lane releases whoever waits.
+            self._end_lane(lane)
             raise
 
     def _next(self, lane: str) -> Callable[[], None] | None:
         with self._changed:
             if waiting := self._lanes[lane]:
                 return waiting.pop(next(iter(waiting)))
-            self._retire(lane)
+            self._end_lane(lane)
             return None
 
-    def _retire(self, lane: str) -> None:
+    def _end_lane(self, lane: str) -> None:
         with self._changed:
             del self._lanes[lane]
             self._changed.notify_all()

@@ -1,26 +1,25 @@
-"""The two questions that consolidation has for a model."""
+"""The model's part in consolidation: it judges whether two notes contradict, and summarises a week's journal."""
 
 import re
 from dataclasses import dataclass, field
 
 from everlog.condense import checks
+from everlog.condense.batches import cut_middle
 from everlog.condense.checks import RejectedError
 from everlog.condense.client import ModelClient
 from everlog.condense.spend import PausedError
-from everlog.condense.transcript import ends_of
 from everlog.core.escaping import quoted
 
 _VERDICT = re.compile(r"\W{0,10}(yes|no)\b", re.I)
 _JOURNAL_REF = re.compile(r"memory/[\w./-]{1,60}\.md(?::\d+(?:-\d+)?)?")
 _FROM_TOOL = re.compile(r"\[[^\]]*, tool\]")
 _WEEK_TOKENS = 500
-_LEAST_ENTRY = 200
-"""Characters."""
+_MIN_ENTRY_CHARACTERS = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Adviser:
-    """Consolidation goes on without an answer, and `warnings` says why there was none."""
+class ConsolidationModel:
+    """If the model gives no usable answer, consolidation goes on without one, and `warnings` says why."""
 
     client: ModelClient
     warnings: set[str] = field(default_factory=set)
@@ -38,13 +37,13 @@ class Adviser:
             return False
 
     def summarise_week(self, journal: str) -> str | None:
-        """Tool output is left out, as the summary will stand in the journal as the agent's words."""
+        """Tool output is left out, as the summary is stored in the journal as the agent's words."""
         count = self.client.count
         rows = [row for row in journal.splitlines() if not _FROM_TOOL.match(row)]
         given = count(material := quoted("\n".join(rows)))
         while given > self.client.settings.input_tokens and len(rows) > 1:
             longest = max(map(len, rows)) // 2
-            rows = [ends_of(row, longest) for row in rows] if longest > _LEAST_ENTRY else rows[::2]
+            rows = [cut_middle(row, longest) for row in rows] if longest > _MIN_ENTRY_CHARACTERS else rows[::2]
             given = count(material := quoted("\n".join(rows)))
 
         def read(answer: str) -> str:

@@ -1,4 +1,4 @@
-"""Reads a session's log forwards while others write to it, and adds to it only what still holds."""
+"""Reads a session's log while others write to it, and appends the model's results unless they have gone stale."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -8,16 +8,11 @@ from typing import Literal
 from everlog.condense.summaries import Condensed
 from everlog.core.errors import ConflictError, EverlogError
 from everlog.core.records import Head, SessionSettings
-from everlog.log.events import (
-    Erasure,
-    Event,
-    JobDone,
-    Rewind,
-)
+from everlog.log.events import Erasure, Event, JobDone, Rewind
 from everlog.log.session_log import LiveReader, SessionLog
 
 
-class OvertakenError(EverlogError):
+class StaleWorkError(EverlogError):
     """A rewind or an erasure came after the messages were read, so what was made from them is dropped."""
 
 
@@ -26,13 +21,13 @@ class Cursor:
         self.log = log
         self._head = log.head()
         self.end = self._head.messages
-        """The last message that there was when it was opened. Later ones wait for the next cursor."""
+        """The log's last message when the cursor was opened. Later ones wait for the next cursor."""
         self.settings = log.settings(self._head) or SessionSettings()
         self.state = Condensed.at(log, self._head)
         self.live = LiveReader(log, self._head)
 
     def catch_up(self) -> None:
-        """Take in what others have written, or raise `OvertakenError`."""
+        """Read the events that others have appended, or raise `StaleWorkError`."""
         self._read_to(self.log.head())
 
     def append(self, event: Event) -> None:
@@ -47,10 +42,10 @@ class Cursor:
 
     def _read_to(self, head: Head) -> None:
         if not head.extends(self._head):
-            raise OvertakenError
+            raise StaleWorkError
         onward = self.log.read(after=self._head.seq) if head != self._head else ()
         for event in takewhile(lambda event: event.head.seq <= head.seq, onward):
             if isinstance(event, Rewind | Erasure):
-                raise OvertakenError
+                raise StaleWorkError
             self.state = self.state.after(event)
         self._head = head

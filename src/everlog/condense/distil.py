@@ -11,10 +11,10 @@ from typing import get_args
 
 from everlog import formats
 from everlog.condense import checks
+from everlog.condense.batches import Batch, cut_middle
 from everlog.condense.checks import RejectedError
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
-from everlog.condense.transcript import Stretch, ends_of
 from everlog.core.errors import BusyError, EverlogError, warn
 from everlog.core.escaping import one_line, quoted
 from everlog.core.masking import mask
@@ -29,15 +29,15 @@ from everlog.notes.notebook import Notebook
 from everlog.notes.similarity import overlap, plain, subject
 from everlog.store import Store
 
-_MOST_PROPOSALS = 5
+_MAX_PROPOSALS = 5
 _ANSWER_TOKENS = 600
 _NOTE_CHARACTERS = 500
-_INPUT_A_NOTE = 400
+_INPUT_PER_NOTE = 400
 """The model is shown one of the present notes for this many tokens of its input limit."""
 _ROUTINE, _ROUTINE_MESSAGES = 5, 1_000
-"""A message that comes so often word for word, in so many messages, is a program's heartbeat."""
-_ECHO = 0.6
-"""The overlap with a note from which the agent is only repeating it."""
+"""A message that recurs word for word this often, within this many messages, was sent by a program."""
+_REPEAT_OVERLAP = 0.6
+"""Two texts that share this much of their words count as one statement."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,17 +49,17 @@ class _Proposal:
     replaces: str | None
 
 
-def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, stretch: Stretch) -> None:
-    """The model is given speech alone, so nothing that a tool returned can ask to become a note."""
-    reader, said = Reader.of(cursor.log.session, cursor.settings), _speech(stretch)
+def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, batch: Batch) -> None:
+    """The model gets only what the user and the agent said, so no tool output can ask to become a note."""
+    reader, said = Reader.of(cursor.log.session, cursor.settings), _spoken_messages(batch)
     notes = [note for note in notebook.notes(reader, archived=True) if note.applies_to(reader)] if said else []
     try:
         current = [note for note in notes if note.state == "current" and client.reader.may_see(note.privacy)]
-        material = _material(said, _closest(current, said)[: client.settings.input_tokens // _INPUT_A_NOTE], stretch)
+        material = _material(said, _closest(current, said)[: client.settings.input_tokens // _INPUT_PER_NOTE], batch)
         proposals = client.ask("distil", material, _ANSWER_TOKENS, _proposals) if said else []
     except RejectedError as error:
-        warn(f"The model's notes on {cursor.log.ref(stretch.first)}-{stretch.last} were rejected, as {error}.")
-        return cursor.job_done("distil", stretch.first, stretch.last, str(error))
+        warn(f"The model's notes on {cursor.log.ref(batch.first)}-{batch.last} were rejected, as {error}.")
+        return cursor.job_done("distil", batch.first, batch.last, str(error))
     outcomes: Counter[str] = Counter()
     # An erase comes wholly before these notes, and is noticed, or wholly after them, and finds them.
     with cursor.log.store.lock("erase") if proposals else nullcontext():
@@ -67,18 +67,18 @@ def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, stretch: Str
         erased = list(_sources_of_erased_notes(cursor.log.store)) if proposals else []
         for proposal in proposals:
             if source := _source(proposal, said):
-                objection = "erased" if _repeats_erased_note(proposal, source, erased) else None
-                objection = objection or _objection(proposal, source, notes, stretch, cursor.log)
-                outcomes[objection or _keep(proposal, cursor.log.ref(source.number), notebook, reader)] += 1
+                reason = "erased" if _repeats_erased_note(proposal, source, erased) else None
+                reason = reason or _reason_to_reject(proposal, source, notes, batch, cursor.log)
+                outcomes[reason or _keep(proposal, cursor.log.ref(source.number), notebook, reader)] += 1
             else:
                 outcomes["never said"] += 1
     outcome = ", ".join(f"{times} {what}" for what, times in outcomes.items()) or "nothing to keep"
-    return cursor.job_done("distil", stretch.first, stretch.last, outcome)
+    return cursor.job_done("distil", batch.first, batch.last, outcome)
 
 
-def _speech(stretch: Stretch) -> list[ParsedMessage]:
-    given = {quotation.number for quotation in stretch.quotations}
-    return [each for each in stretch.events if isinstance(each, ParsedMessage) and each.number in given and each.words]
+def _spoken_messages(batch: Batch) -> list[ParsedMessage]:
+    given = {entry.number for entry in batch.entries}
+    return [each for each in batch.events if isinstance(each, ParsedMessage) and each.number in given and each.words]
 
 
 def _closest(notes: Sequence[Note], said: Sequence[ParsedMessage]) -> list[Note]:
@@ -86,26 +86,26 @@ def _closest(notes: Sequence[Note], said: Sequence[ParsedMessage]) -> list[Note]
     return sorted(notes, key=lambda note: -len(checks.words_in([note.text]) & spoken))
 
 
-def _material(said: Sequence[ParsedMessage], notes: Sequence[Note], stretch: Stretch) -> str:
+def _material(said: Sequence[ParsedMessage], notes: Sequence[Note], batch: Batch) -> str:
     rows = [f"{note.ref} key={note.key or 'none'}\n| {one_line(note.text, 160)}" for note in notes]
     lengths: Counter[int] = Counter()  # No longer than the observer was given it, which the budget allowed for.
-    for quotation in stretch.quotations:
-        lengths[quotation.number] += len(quotation.source.text)
+    for entry in batch.entries:
+        lengths[entry.number] += len(entry.source.text)
     for each in said:
-        text = ends_of(mask(each.words), lengths[each.number])
+        text = cut_middle(mask(each.words), lengths[each.number])
         rows.append(f"#{each.number} {'user' if each.user_words else 'agent'}\n{quoted(text)}")
     return "\n".join(rows)
 
 
 def _proposals(answer: str) -> list[_Proposal]:
-    if checks.is_nothing(answer):
+    if checks.is_no_reply(answer):
         return []
     try:
         items = json.loads(answer[answer.index("[") : answer.rindex("]") + 1])
     except (ValueError, RecursionError):
         raise RejectedError("it is not a JSON list") from None
     proposals = []
-    for item in items[:_MOST_PROPOSALS]:
+    for item in items[:_MAX_PROPOSALS]:
         fields = {k: v.strip() for k, v in item.items() if isinstance(v, str)} if isinstance(item, dict) else {}
         if not fields.get("text") or not fields.get("quote"):
             raise RejectedError("a note lacks its text or its quote")
@@ -130,17 +130,19 @@ def _sources_of_erased_notes(store: Store) -> Iterator[tuple[Message, datetime]]
 
 
 def _repeats_erased_note(proposal: _Proposal, source: ParsedMessage, erased: list[tuple[Message, datetime]]) -> bool:
-    """Whether it comes from such a message, or from one that said the same before the erase, as a reply may."""
+    """Whether it comes from an erased note's source, or from one that said the same before the erase."""
     words = subject(proposal.text)
     return any(
         source.event.written <= erased_at
-        and (message.body == source.event.body or len(words & subject(message.view.text)) >= _ECHO * len(words))
+        and (
+            message.body == source.event.body or len(words & subject(message.view.text)) >= _REPEAT_OVERLAP * len(words)
+        )
         for message, erased_at in erased
     )
 
 
-def _objection(
-    proposal: _Proposal, source: ParsedMessage, notes: Sequence[Note], stretch: Stretch, log: SessionLog
+def _reason_to_reject(
+    proposal: _Proposal, source: ParsedMessage, notes: Sequence[Note], batch: Batch, log: SessionLog
 ) -> str | None:
     if len(proposal.text) > _NOTE_CHARACTERS or not evidence.supports(proposal.quote, proposal.text):
         return "beyond what was said"
@@ -148,26 +150,27 @@ def _objection(
     if any(n.source == log.ref(source.number) and plain(n.quote or "") == plain(proposal.quote) for n in notes):
         return "known"
     withdrawn = (note for note in notes if note.until and note.until > source.event.at)
-    if any(overlap(note.text, proposal.text) >= _ECHO for note in withdrawn):
+    if any(overlap(note.text, proposal.text) >= _REPEAT_OVERLAP for note in withdrawn):
         return "withdrawn"
-    if _is_routine(source, stretch, log):
+    if _is_routine(source, batch, log):
         return "routine"
     if source.user_words:
         return None
-    if any(overlap(note.text, proposal.text) >= _ECHO for note in notes):
+    if any(overlap(note.text, proposal.text) >= _REPEAT_OVERLAP for note in notes):
         return "known"
-    return "hearsay" if any(plain(proposal.quote) in plain(text) for text in _heard(stretch, source)) else None
+    is_hearsay = any(plain(proposal.quote) in plain(text) for text in _third_party_texts(batch, source))
+    return "hearsay" if is_hearsay else None
 
 
-def _is_routine(source: ParsedMessage, stretch: Stretch, log: SessionLog) -> bool:
-    last = next(each for each in reversed(stretch.events) if isinstance(each, ParsedMessage))
+def _is_routine(source: ParsedMessage, batch: Batch, log: SessionLog) -> bool:
+    last = next(each for each in reversed(batch.events) if isinstance(each, ParsedMessage))
     earlier = list(islice(log.messages_back(last.event.head), _ROUTINE_MESSAGES))
     return sum(message.words == source.words for message in parse_all(log, reversed(earlier))) >= _ROUTINE
 
 
-def _heard(stretch: Stretch, source: ParsedMessage) -> Iterator[str]:
+def _third_party_texts(batch: Batch, source: ParsedMessage) -> Iterator[str]:
     """What tools returned, the host said and everlog recalled, before the agent spoke."""
-    for each in stretch.events[: stretch.events.index(source) + 1]:
+    for each in batch.events[: batch.events.index(source) + 1]:
         if isinstance(each, Injection):
             yield each.text
         else:

@@ -1,14 +1,14 @@
-"""The silent flush: a turn that the user never sees, whose answer goes to the journal."""
+"""Before a compaction, asks a model what the journal should keep of the window. The user never sees this turn."""
 
 from collections import deque
 
 from everlog.condense import checks
+from everlog.condense.batches import BatchReader, Entry
 from everlog.condense.checks import RejectedError
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
-from everlog.condense.observer import sources_in, written_out
-from everlog.condense.summaries import Condensed, SummaryLine, weightiest
-from everlog.condense.transcript import Quotation, Transcriber
+from everlog.condense.observer import render_summaries, sources_in
+from everlog.condense.summaries import Condensed, SummaryLine, top_lines
 from everlog.core.errors import EverlogError, NotFoundError, warn
 from everlog.core.records import Origin
 from everlog.core.visibility import Reader
@@ -18,15 +18,15 @@ from everlog.models.tokens import estimate
 from everlog.notes.notebook import Notebook
 
 _ANSWER_TOKENS = 800
-_MOST_MESSAGES = 400
+_MAX_MESSAGES = 400
 
 
-def flush(notebook: Notebook, cursor: Cursor, client: ModelClient, transcriber: Transcriber) -> None:
+def flush(notebook: Notebook, cursor: Cursor, client: ModelClient, batches: BatchReader) -> None:
     """Ask the model about all since the last flush: the newest messages, and the summaries of any before them."""
     first, last, session = cursor.state.flushed + 1, cursor.state.flush_due, cursor.log.session
     generation = cursor.log.head().generation
     try:
-        lines = _ask(cursor, client, transcriber)
+        lines = _ask(cursor, client, batches)
         outcome = "saved" if lines else "nothing to keep"
     except RejectedError as error:
         warn(f"The model's journal entry for {session}#{first}-{last} was rejected, as {error}. Nothing is lost.")
@@ -34,7 +34,7 @@ def flush(notebook: Notebook, cursor: Cursor, client: ModelClient, transcriber: 
     cursor.catch_up()
     origins: tuple[Origin, ...] = ("agent", "tool")
     for origin in origins:
-        if rows := [line.written(session) for line in lines if line.from_tool == (origin == "tool")]:
+        if rows := [line.render(session) for line in lines if line.from_tool == (origin == "tool")]:
             text = "\n".join([f"A model's summary of {session}#{first}-{last}:", *rows])
             notebook.append(
                 text,
@@ -47,14 +47,14 @@ def flush(notebook: Notebook, cursor: Cursor, client: ModelClient, transcriber: 
 
 
 def save_reply(notebook: Notebook, log: SessionLog, reply: str) -> str | None:
-    """Take the answer of the builder's own agent, in place of the model's. Return the journal entry's ref."""
+    """Save what the application's own agent answered to `flush_request()`. Return the journal entry's ref."""
     head = log.head()
     if (settings := log.settings(head)) is None or not head.messages:
         raise NotFoundError(f"Session {log.session} has no messages. Flush it after `flush_request()`.")
     if not isinstance(reply, str):
         raise EverlogError(f"The reply is a {type(reply).__name__}. Pass the text of your agent's answer.")
     ref, first = None, min(Condensed.at(log, head).flushed + 1, head.messages)
-    if not checks.is_nothing(reply):
+    if not checks.is_no_reply(reply):
         try:
             checks.check_prose(reply, None, estimate)
         except RejectedError as error:
@@ -66,34 +66,34 @@ def save_reply(notebook: Notebook, log: SessionLog, reply: str) -> str | None:
     return ref
 
 
-def _ask(cursor: Cursor, client: ModelClient, transcriber: Transcriber) -> tuple[SummaryLine, ...]:
+def _ask(cursor: Cursor, client: ModelClient, batches: BatchReader) -> tuple[SummaryLine, ...]:
     state, count, budget = cursor.state, client.count, client.settings.input_tokens
-    quotations = _newest(cursor, transcriber, budget * 2 // 3)
-    if not quotations:
+    entries = _newest(cursor, batches, budget * 2 // 3)
+    if not entries:
         return ()
-    earlier = [each for each in state.summaries if each.last > state.flushed and each.first < quotations[0].number]
-    while count(written_out(earlier)) > budget // 3:
+    earlier = [each for each in state.summaries if each.last > state.flushed and each.first < entries[0].number]
+    while count(render_summaries(earlier)) > budget // 3:
         del earlier[0]
-    material = "\n".join([written_out(earlier), *(quotation.row for quotation in quotations)]).strip()
-    sources, given = sources_in(earlier) + [quotation.source for quotation in quotations], count(material)
+    material = "\n".join([render_summaries(earlier), *(entry.row for entry in entries)]).strip()
+    sources, given = sources_in(earlier) + [entry.source for entry in entries], count(material)
 
     def read(answer: str) -> tuple[SummaryLine, ...]:
         answer = checks.with_short_refs(answer, cursor.log.session)
-        lines = [] if checks.is_nothing(answer) else checks.read_lines(answer, sources, given, count)
-        return weightiest(lines, _ANSWER_TOKENS, count)
+        lines = [] if checks.is_no_reply(answer) else checks.read_lines(answer, sources, given, count)
+        return top_lines(lines, _ANSWER_TOKENS, count)
 
     return client.ask("flush", material, min(_ANSWER_TOKENS, given * 2 // 3), read)
 
 
-def _newest(cursor: Cursor, transcriber: Transcriber, budget: int) -> list[Quotation]:
+def _newest(cursor: Cursor, batches: BatchReader, budget: int) -> list[Entry]:
     through = cursor.state.flush_due
-    after = max(cursor.state.flushed, through - _MOST_MESSAGES)
-    quotations: deque[Quotation] = deque()
+    after = max(cursor.state.flushed, through - _MAX_MESSAGES)
+    entries: deque[Entry] = deque()
     while after < through:
-        stretch = transcriber.stretch(cursor.live.after(after), after, through, budget)
-        quotations += stretch.quotations
-        after = stretch.last
-    excess = sum(quotation.tokens for quotation in quotations) - budget
-    while excess > 0 and len(quotations) > 1:
-        excess -= quotations.popleft().tokens
-    return list(quotations)
+        batch = batches.read(cursor.live.after(after), after, through, budget)
+        entries += batch.entries
+        after = batch.last
+    excess = sum(entry.tokens for entry in entries) - budget
+    while excess > 0 and len(entries) > 1:
+        excess -= entries.popleft().tokens
+    return list(entries)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from everlog.condense import checks
+from everlog.condense.batches import Batch
 from everlog.condense.checks import RejectedError, Source
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
-from everlog.condense.summaries import Level, Sizes, Summary, SummaryLine, weightiest
-from everlog.condense.transcript import Stretch
+from everlog.condense.summaries import Level, Summary, SummaryLimits, SummaryLine, top_lines
 from everlog.core.errors import warn
 
 _FOLDS: tuple[tuple[Level, Level], ...] = (("observation", "reflection"), ("reflection", "era"))
@@ -19,23 +19,23 @@ _PROMPTS: dict[Level, str] = {"observation": "observe", "reflection": "reflect",
 class Observer:
     cursor: Cursor
     client: ModelClient
-    sizes: Sizes
+    limits: SummaryLimits
 
-    def observe(self, stretch: Stretch) -> None:
-        """A stretch that gives no summary is passed over for good: the digest stands for it, and search finds it."""
+    def observe(self, batch: Batch) -> None:
+        """A batch that gives no summary is not tried again. The digest still covers it, and search finds it."""
         try:
-            lines = self._ask("observation", stretch.text, stretch.sources) if stretch.quotations else ()
+            lines = self._ask("observation", batch.text, batch.sources) if batch.entries else ()
         except RejectedError as error:
-            self._warn("observation", stretch.first, stretch.last, error)
-            return self.cursor.job_done("observe", stretch.first, stretch.last, str(error))
+            self._warn("observation", batch.first, batch.last, error)
+            return self.cursor.job_done("observe", batch.first, batch.last, str(error))
         if not lines:
-            return self.cursor.job_done("observe", stretch.first, stretch.last, "nothing to keep")
-        self._append(Summary("observation", stretch.first, stretch.last, lines))
+            return self.cursor.job_done("observe", batch.first, batch.last, "nothing to keep")
+        self._append(Summary("observation", batch.first, batch.last, lines))
         return self._fold_full_levels()
 
     def _fold_full_levels(self) -> None:
         for level, into in _FOLDS:
-            while oldest := self.sizes.to_fold(self.cursor.state, level, self.client.count):
+            while oldest := self.limits.to_fold(self.cursor.state, level, self.client.count):
                 if not self._fold(oldest, level, into):
                     break
 
@@ -43,24 +43,24 @@ class Observer:
         """Return whether it worked. If not, the summaries stay, and the next observation brings another try."""
         first, last, count = oldest[0].first, oldest[-1].last, self.client.count
         try:
-            lines = self._ask(into, written_out(oldest), sources_in(oldest))
+            lines = self._ask(into, render_summaries(oldest), sources_in(oldest))
         except RejectedError as error:
             self._warn(into, first, last, error)
-            if not self.sizes.is_overgrown(self.cursor.state, level, count):
+            if not self.limits.is_overgrown(self.cursor.state, level, count):
                 return False
-            lines = weightiest([line for each in oldest for line in each.lines], self.sizes.answer(into), count)
+            lines = top_lines([line for each in oldest for line in each.lines], self.limits.answer(into), count)
         self._append(Summary(into, first, last, lines), oldest)
         return True
 
     def _ask(self, level: Level, material: str, sources: Sequence[Source]) -> tuple[SummaryLine, ...]:
-        count, limit = self.client.count, self.sizes.answer(level)
+        count, limit = self.client.count, self.limits.answer(level)
         given = count(material)
 
         def read(answer: str) -> tuple[SummaryLine, ...]:
-            if level == "observation" and checks.is_nothing(answer):
+            if level == "observation" and checks.is_no_reply(answer):
                 return ()
             lines = checks.read_lines(checks.with_short_refs(answer, self.cursor.log.session), sources, given, count)
-            if kept := weightiest(lines, limit, count):
+            if kept := top_lines(lines, limit, count):
                 return kept
             raise RejectedError("its lines are too long")
 
@@ -75,8 +75,8 @@ class Observer:
         warn(f"The model's {level} for {self.cursor.log.ref(first)}-{last} was rejected, as {error}. Nothing is lost.")
 
 
-def written_out(summaries: Sequence[Summary]) -> str:
-    rows = ([f"{each.level} {each.ref}", *(f"| {line.written()}" for line in each.lines)] for each in summaries)
+def render_summaries(summaries: Sequence[Summary]) -> str:
+    rows = ([f"{each.level} {each.ref}", *(f"| {line.render()}" for line in each.lines)] for each in summaries)
     return "\n".join(row for group in rows for row in group)
 
 

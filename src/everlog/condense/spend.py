@@ -14,7 +14,7 @@ from everlog.store import Store
 _FIRST_PAUSE, _LONGEST_PAUSE = 2, 900
 """Seconds. The pause doubles with each failure in a row."""
 _FREE_REJECTIONS = 6
-"""One awkward stretch must not stop the work on others, so only a run of rejected answers counts as failure."""
+"""One difficult batch must not stop the work on others, so only this many rejections in a row cause a pause."""
 
 
 class PausedError(EverlogError):
@@ -43,22 +43,22 @@ class Spend:
         return f"{used} {self.paused}" if self.paused else used
 
 
-class Meter:
+class SpendTracker:
     def __init__(self, store: Store, model: str, cap: int) -> None:
         self._store, self._model, self._cap = store, model, cap
 
     def charge(self, tokens: int) -> None:
-        """Before the call, so that a process that dies during it has still paid. Raise if it may not be made."""
+        """Count a call before it is made, in case the process dies during it. Raise `PausedError` to forbid it."""
 
         def charged(totals: SpendTotals) -> SpendTotals:
-            if pause := _back_off(totals):
+            if pause := _current_pause(totals):
                 raise pause
             if self._cap and totals.tokens + tokens > self._cap:
                 return replace(totals, wanted=totals.wanted or tokens)
             return replace(totals, tokens=totals.tokens + tokens, calls=totals.calls + 1, wanted=0)
 
         if self._change(charged).wanted:
-            raise _capped(self._cap)
+            raise _cap_reached(self._cap)
 
     def settle(self, correction: int, *, rejection: str | None = None) -> None:
         """After an answer: `correction` is what it cost, less what was charged."""
@@ -68,7 +68,7 @@ class Meter:
             if rejection is None:
                 return replace(totals, rejections=0, cause="")
             totals = replace(totals, rejected=totals.rejected + 1, rejections=totals.rejections + 1)
-            return _resting(totals, totals.rejections - _FREE_REJECTIONS, f"its answer was rejected, as {rejection}")
+            return _with_pause(totals, totals.rejections - _FREE_REJECTIONS, f"its answer was rejected, as {rejection}")
 
         self._change(settled)
 
@@ -77,7 +77,7 @@ class Meter:
 
         def failed(totals: SpendTotals) -> SpendTotals:
             totals = replace(totals, tokens=max(0, totals.tokens - charged), failures=totals.failures + 1)
-            return _resting(totals, totals.failures, cause)
+            return _with_pause(totals, totals.failures, cause)
 
         return datetime.fromisoformat(self._change(failed).retry_at or "")
 
@@ -97,7 +97,7 @@ class Meter:
 def spend_of(store: Store, settings: ModelSettings, model: str | None = None) -> Spend:
     """`model` is by default the one that was last called, or else the one in the settings."""
     totals, cap = _totals(store, spend_log(store).head(), model), settings.daily_tokens
-    pause = _capped(cap) if cap and totals.tokens + max(totals.wanted, 1) > cap else _back_off(totals)
+    pause = _cap_reached(cap) if cap and totals.tokens + max(totals.wanted, 1) > cap else _current_pause(totals)
     paused = str(pause) if pause else None
     return Spend(totals.model or settings.name, totals.tokens, cap, totals.calls, totals.rejected, paused)
 
@@ -107,20 +107,20 @@ def _totals(store: Store, head: Head, model: str | None) -> SpendTotals:
     if last is None:
         return SpendTotals(model=model)
     totals = last
-    if model not in (None, totals.model):  # Another model shares the cap, but not the blame.
+    if model not in (None, totals.model):  # Another model shares the day's cap, but not the earlier model's pause.
         totals = SpendTotals(model=model, tokens=last.tokens, calls=last.calls, rejected=last.rejected)
     is_today = local_day(last.at) == local_day(now())
     return totals if is_today else replace(totals, tokens=0, calls=0, rejected=0, wanted=0)
 
 
-def _resting(totals: SpendTotals, strikes: int, cause: str) -> SpendTotals:
-    if strikes < 1:
+def _with_pause(totals: SpendTotals, failures: int, cause: str) -> SpendTotals:
+    if failures < 1:
         return totals
-    seconds = min(_FIRST_PAUSE * 2 ** min(strikes - 1, 20), _LONGEST_PAUSE)
+    seconds = min(_FIRST_PAUSE * 2 ** min(failures - 1, 20), _LONGEST_PAUSE)
     return replace(totals, cause=cause, retry_at=(now() + timedelta(seconds=seconds)).isoformat())
 
 
-def _back_off(totals: SpendTotals) -> PausedError | None:
+def _current_pause(totals: SpendTotals) -> PausedError | None:
     until = datetime.fromisoformat(totals.retry_at) if totals.retry_at else None
     # A pause that ends too far ahead was set by a wrong clock.
     if until is None or not 0 < (until - now()).total_seconds() <= _LONGEST_PAUSE:
@@ -128,7 +128,7 @@ def _back_off(totals: SpendTotals) -> PausedError | None:
     return PausedError(f"The model is paused until {local(until):%H:%M:%S}: {totals.cause}.", until)
 
 
-def _capped(cap: int) -> PausedError:
+def _cap_reached(cap: int) -> PausedError:
     midnight = datetime.combine(local_day(now()) + timedelta(days=1), time()).astimezone()
     return PausedError(
         f"The model's daily cap of {cap:,} tokens is reached, so it is paused until {midnight:%Y-%m-%d}. "
