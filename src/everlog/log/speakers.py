@@ -53,6 +53,8 @@ _UNTAGGED_NOTICE = (
     r"(?:.*?\nUser feedback on this plan:)?)"
 )
 """Hosts' fixed wordings that open a text and have a clear end. The user's own words may follow."""
+_UNTAGGED_STARTS = ("[Request", "Caveat", "# ", "Implement the")
+"""Checked first, so that most hooks need not compile that pattern."""
 _WHOLE_NOTICE = (
     r"\s*+(?:<(?:user_instructions|user_action|skill)>(?:\n|\Z)|# AGENTS\.md instructions(?!.*</INSTRUCTIONS>\s*\S)"
     r"|This session is being continued from a previous conversation that ran out of context\."
@@ -225,7 +227,7 @@ def split_user_text(text: str) -> list[Piece]:
     own = leading_wrapped(text)
     pieces: list[Piece] = [("everlog", own)] if own else []
     text, done = text[len(own) :], 0
-    if fixed := re.match(_UNTAGGED_NOTICE, text, re.S):
+    if text.lstrip().startswith(_UNTAGGED_STARTS) and (fixed := re.match(_UNTAGGED_NOTICE, text, re.S)):
         plan_end = max(fixed.end("plan"), 0)  # The agent wrote the plan that the user approved.
         pieces += [("agent", text[:plan_end]), ("system", text[plan_end : fixed.end()])]
         text = text[fixed.end() :]

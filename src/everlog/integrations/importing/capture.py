@@ -15,14 +15,13 @@ from pathlib import Path
 
 from everlog.core.errors import ConflictError, EverlogError
 from everlog.core.records import Head, SessionSettings
-from everlog.integrations.importing.forks import without_erased
 from everlog.integrations.importing.parser import TranscriptParser, Undo
 from everlog.integrations.importing.projects import Project
 from everlog.integrations.importing.reading import FileReport, JsonLine, json_lines
 from everlog.integrations.importing.transcripts import parse_line, recognise
 from everlog.log.events import Event, Message, Rewind, SettingsChanged
 from everlog.log.session_log import SessionLog
-from everlog.store import Store
+from everlog.store import ERASURES, Store
 
 Progress = Callable[[int], None]
 """Told how many bytes of the file have been read."""
@@ -185,7 +184,11 @@ class _Capture:
         if not self._batch:
             return
         settings = self._settings(self._log.settings(self._head))
-        events = without_erased(self._log.store, self._parser, self._batch)
+        events = self._batch
+        if erasure := next(self._log.store.read_back(ERASURES), None):
+            from everlog.integrations.importing.forks import without_erased  # Late, to keep most hooks quick.
+
+            events = without_erased(self._log.store, self._parser, events, erasure.written)
         if self._bookmark and (is_end or not self._ahead):  # It promises that no stored message comes after it.
             events[-1] = replace(events[-1], bookmark=[self._bookmark.offset, self._bookmark.number])
         self._head = append_imported(self._log, self._head, settings, events)

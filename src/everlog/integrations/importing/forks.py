@@ -14,17 +14,14 @@ from everlog.integrations.importing.parser import Original, TranscriptParser, us
 from everlog.log.events import Erasure, Message
 from everlog.log.session_log import SessionLog
 from everlog.log.sync import compare
-from everlog.store import ERASURES, Store
+from everlog.store import Store
 from everlog.store.lines import dump
 
 
-def without_erased(store: Store, parser: TranscriptParser, events: list[Message]) -> list[Message]:
-    """`events`, which `parser` has just read, each as an erase left its original."""
-    erasure = next(store.read_back(ERASURES), None)
-    if erasure is None:
-        return events
+def without_erased(store: Store, parser: TranscriptParser, events: list[Message], until: datetime) -> list[Message]:
+    """`events`, which `parser` has just read, each as an erase left its original. The last erase was at `until`."""
     originals = [parser.originals.get(event.source) for event in events]
-    times = [event.at for event in events if event.at <= erasure.written]
+    times = [event.at for event in events if event.at <= until]
     named = (SessionLog(store, usable_name(name)) for name in {each.session for each in originals if each})
     logs = [log for log in named if log.head().generation]
     stored = _Stored([*logs, *(_neighbours(store, parser, min(times), max(times)) if times else ())])
@@ -56,7 +53,7 @@ class _Stored:
 
     def __init__(self, logs: Iterable[SessionLog]) -> None:
         messages = [event for log in logs for event in log.read() if isinstance(event, Message)]
-        self._by_source = {message.source: message for message in messages}
+        self._by_source = {message.source: message for message in sorted(messages, key=is_changed_by_erase)}
         self._intact: set[bytes] = set()
         self._changed: dict[datetime, list[Message]] = defaultdict(list)
         for message in messages:

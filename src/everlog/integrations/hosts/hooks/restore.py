@@ -7,7 +7,7 @@ has little left to read, however long the session is.
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TypeVar
 
 from everlog.context.compaction import digest
@@ -113,13 +113,15 @@ def _unread(log: SessionLog, newest_first: Iterable[Event], detailed: int, most:
 
 def _opening(log: SessionLog, first: int, before: int) -> list[ParsedMessage]:
     """The opening task, from message `first` on, and what the user said soon after it but `before` that number."""
-    live: list[Message] = []
-    for event in islice(log.between(first), _OPENING_EVENTS):
-        if isinstance(event, Rewind):
-            live = [message for message in live if not event.abandons(message.head)]
-        live += [event] if isinstance(event, Message) else []
-    said = [each for each in parse_all(log, live) if each.user_words or (each.event.is_prompt and each.view.text)]
-    return said[:1] + [each.with_user_words_only() for each in said[1:] if each.user_words and each.number < before]
+    events: Iterable[Event] = islice(log.between(first), _OPENING_EVENTS)
+    if before:  # The start was not reached from the end, so its rewinds are not known yet.
+        events = list(events)
+        rewinds = [event for event in events if isinstance(event, Rewind)]
+        events = [event for event in events if not any(rewind.abandons(event.head) for rewind in rewinds)]
+    messages = parse_all(log, (event for event in events if isinstance(event, Message)))
+    task = list(islice((each for each in messages if each.user_words or (each.event.is_prompt and each.view.text)), 1))
+    soon_after = takewhile(lambda each: each.number < before, messages)
+    return task + [each.with_user_words_only() for each in soon_after if each.user_words]
 
 
 def _task_row(message: ParsedMessage) -> str:
