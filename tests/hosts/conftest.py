@@ -8,7 +8,7 @@ import pytest
 from everlog.integrations.hosts.hooks import hook
 from tests.importing.samples import as_bytes, claude
 
-PATIENT = """
+WITHOUT_DEADLINE = """
 from everlog.__main__ import main
 from everlog.integrations.hosts.hooks import hook
 hook._WORK_SECONDS = 60
@@ -54,10 +54,10 @@ class Host:
         assert self.answer("PreCompact") == {}
         return self.hook("SessionStart", source="compact")
 
-    def process(self, *arguments, patient=False, **options):
+    def process(self, *arguments, deadline=True, **options):
         command = [
             sys.executable,
-            *(["-c", PATIENT] if patient else ["-m", "everlog"]),
+            *(["-m", "everlog"] if deadline else ["-c", WITHOUT_DEADLINE]),
             "hook",
             *arguments,
             "--store",
@@ -68,7 +68,7 @@ class Host:
 
 @pytest.fixture
 def run_here(monkeypatch, capsys):
-    """Runs a hook in this process, with time to spare on a busy machine."""
+    """Runs a hook in this process with its deadlines lifted, to test what it does. test_deadlines.py keeps them."""
     monkeypatch.setattr(hook, "_WORK_SECONDS", 60)
     monkeypatch.setattr("everlog.integrations.hosts.hooks.handlers._CAPTURE_SECONDS", 60)
     monkeypatch.setattr("everlog.integrations.hosts.hooks.handlers._HURRIED_SECONDS", 60)

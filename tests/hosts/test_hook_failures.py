@@ -43,7 +43,7 @@ def test_fields_of_the_wrong_type_count_as_absent(host, event):
 
 @pytest.mark.parametrize("arguments", [["Stop", "--colour"], ["Halt"], [], ["Stop", "--audience", "all"]])
 def test_a_wrong_command_does_not_block_the_prompt(host, arguments):
-    assert "systemMessage" in finished(host.process(*arguments, patient=True), host.given())
+    assert "systemMessage" in finished(host.process(*arguments, deadline=False), host.given())
     assert len(recorded(host)) == 1
 
 
@@ -65,12 +65,6 @@ def test_a_store_that_cannot_be_opened_is_recorded(host, folder):
     assert "is a file" in recorded(host)[0][1]
 
 
-def test_input_that_never_ends_is_given_up(host):
-    with host.process("PreCompact") as process:
-        assert process.wait(60) == 0
-        assert "ran out of time" in json.load(process.stdout)["systemMessage"]
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a named pipe")
 def test_a_read_that_hangs_is_given_up(host, folder):
     (folder / "records").mkdir(parents=True)
@@ -79,7 +73,7 @@ def test_a_read_that_hangs_is_given_up(host, folder):
 
 
 def test_a_bug_is_recorded_without_the_words_that_met_it(host, monkeypatch):
-    monkeypatch.setitem(handlers.HANDLERS, "Stop", lambda visit: int(visit.given["prompt"]))
+    monkeypatch.setitem(handlers.HANDLERS, "Stop", lambda call: int(call.given["prompt"]))
     assert "ValueError" in host.answer("Stop", prompt="marigold")["systemMessage"]
     assert "marigold" not in str(recorded(host))
 
@@ -122,7 +116,7 @@ def test_text_survives_a_legacy_console_and_a_colon_in_the_session_id(new_host, 
     host, environment = new_host("s1"), os.environ | {"PYTHONIOENCODING": encoding, "PYTHONUTF8": "0"}
     host.session, host.path = "chat:1", host.path.with_name(f"{WORDS}.jsonl")
     host.says(WORDS)
-    answer = finished(host.process("SessionStart", patient=True, env=environment), host.given(source="compact"))
+    answer = finished(host.process("SessionStart", deadline=False, env=environment), host.given(source="compact"))
     assert WORDS in answer["hookSpecificOutput"]["additionalContext"]
     assert said(open_store(host.store), "chat:1") == [WORDS]
 
