@@ -71,7 +71,7 @@ def run_here(monkeypatch, capsys):
     """Runs a hook in this process with its deadlines lifted, to test what it does. test_deadlines.py keeps them."""
     monkeypatch.setattr(hook, "_WORK_SECONDS", 60)
     monkeypatch.setattr("everlog.integrations.hosts.hooks.handlers._CAPTURE_SECONDS", 60)
-    monkeypatch.setattr("everlog.integrations.hosts.hooks.handlers._HURRIED_SECONDS", 60)
+    monkeypatch.setattr("everlog.integrations.hosts.hooks.handlers._SHORT_CAPTURE_SECONDS", 60)
     monkeypatch.setattr("everlog.integrations.hosts.hooks.recall._FINISHING_SECONDS", 60)
 
     def run(arguments, data):

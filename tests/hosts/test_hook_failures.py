@@ -73,7 +73,7 @@ def test_a_read_that_hangs_is_given_up(host, folder):
 
 
 def test_a_bug_is_recorded_without_the_words_that_met_it(host, monkeypatch):
-    monkeypatch.setitem(handlers.HANDLERS, "Stop", lambda call: int(call.given["prompt"]))
+    monkeypatch.setitem(handlers.HANDLERS, "Stop", lambda call: int(call.input["prompt"]))
     assert "ValueError" in host.answer("Stop", prompt="marigold")["systemMessage"]
     assert "marigold" not in str(recorded(host))
 

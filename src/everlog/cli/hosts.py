@@ -6,7 +6,7 @@ from everlog.cli.common import AgentAudience, AsJson, Flag, SpaceOption, StoreOp
 from everlog.core.records import Privacy
 from everlog.integrations.hosts.hooks.hook import run
 from everlog.integrations.hosts.setup.hosts import HostName, host_named
-from everlog.integrations.hosts.setup.registering import Place, edited_files, next_steps
+from everlog.integrations.hosts.setup.registering import StoreChoice, edited_files, next_steps
 
 
 def setup(
@@ -30,15 +30,15 @@ def setup(
             up already, then private.
     """
     chosen = host_named(host)
-    place = Place.chosen(chosen, store, space)
-    changed = [file for file in edited_files(chosen, place, audience, remove=remove) if file.changes]
+    choice = StoreChoice.chosen(chosen, store, space)
+    changed = [file for file in edited_files(chosen, choice, audience, remove=remove) if file.changes]
     if not dry_run:
         for file in changed:
             file.check_writable()
         for file in changed:
             file.save()
     changes = {str(file.path): file.changes for file in changed}
-    steps = [] if remove else next_steps(chosen, place)
+    steps = [] if remove else next_steps(chosen, choice)
     if json:
         say_json({"changes": changes, "written": bool(changed) and not dry_run, "next_steps": steps})
         return

@@ -56,20 +56,20 @@ def _imported(store: Store, paths: list[Path]) -> list[FileReport]:
 
 
 def _show(reports: list[FileReport]) -> None:
-    routine: Counter[str] = Counter()
+    left_out: Counter[str] = Counter()
     for report in reports:
         if report.kind == "markdown":
             for reason in report.skipped:
                 say(f"Skipped {report.path}: {reason}.")
             continue
         if report.added:
-            routine.update({reason: count for reason, count in report.skipped.items() if reason != WAS_ERASED})
+            left_out.update({reason: count for reason, count in report.skipped.items() if reason != WAS_ERASED})
             into = report.sessions[0] if len(report.sessions) == 1 else _counted(len(report.sessions), "session")
             say(f"{report.path}: {_counted(report.added, 'message')} ({report.kind}) into {into}")
         _show_skipped(report)
-    if routine:
+    if left_out:
         say("Lines left out:")
-        for reason, count in routine.most_common():
+        for reason, count in left_out.most_common():
             say(f"{count:>8,}  {reason}")
     copied = sum(report.added for report in reports if report.kind == "markdown")
     messages = sum(report.added for report in reports if report.kind != "markdown")
@@ -81,7 +81,7 @@ def _show(reports: list[FileReport]) -> None:
 
 
 def _show_skipped(report: FileReport) -> None:
-    """What is told for each file, even one that added nothing."""
+    """These are shown for each file, even one that added nothing."""
     for problem in report.problems:
         say(f"Skipped in {report.path}, {problem}" if report.kind else f"Skipped: {problem.partition('. ')[0]}.")
     if "unfinished last line" in report.skipped:

@@ -11,7 +11,48 @@ from functools import partial
 MARK = "[secret]"
 
 Check = Callable[[bytes, bytes], bool]
-"""Judges a candidate, given the part of the match that led up to it."""
+"""Whether a candidate is a secret, given it and the part of the match before it."""
+
+_HASH_OR_UUID = rb"(?i)[0-9a-f]{40}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_PLACEHOLDER = (
+    rb"(?i)\[secret|\$\{|\$\(|\{\{|\*\*\*|\.\.\.|\xe2\x80\xa6|xxxx|your[-_ ]|redacted|placeholder"
+    rb"|^(?:\$(?-i:[A-Z_][A-Z0-9_]*|[a-z_]+)|<.*>|\{.*\}|%\w*%?|%\(\w+\)s|~?/[\w./-]*/[\w.-]*|true|false|null|none)$"
+    rb"|^[a-z _-]*password[a-z _.:-]*$|^(?:pass|secret|string|token)$"
+)
+_CODE = rb"[A-Za-z_]\w*(?:\??\.[A-Za-z_]\w{0,30})+!?|[*&!@][A-Za-z_.]+|[A-Za-z_]+[.!?:*]*"
+_VARIABLE_NAME = rb"[A-Z]+[0-9]?(?:_[A-Z]+[0-9]?)+"
+_SETTING = rb"[A-Z_]+="
+_CHARACTER_RUN = rb"[A-Z]?[a-z]+|[A-Z]+|[0-9]+"
+_CALL = rb"[!*&$@]*[\w.:?]*[(\[<{]"
+_EXPRESSION = rb"[,;&|]\w+[=:]|[=-]>|\.\w+\(|^![01]\b"
+_CAMEL_CASE = rb"[a-z]*(?:[A-Z]+[a-z]{2,})*[A-Z]*"
+_WORD = rb"(?:[A-Za-z]+[0-9]{0,4}|[0-9]+[a-z]*)"
+_TECHNICAL_TERM = (
+    rb"(?i:base[0-9]{2}|sha[0-9]|md5|aes|utf|argon2|pbkdf2|[ehr]s[0-9]{3}|ed25519|x509|oauth|rot13|u?int[0-9])[\w-]*"
+    rb"|[0-9]+\+?[a-z]+|[$~./-]*%s(?:[-_./:=@]+%s)+" % (_WORD, _WORD)
+)
+_WORD_START = r"(?:\b|\\[nrt])"
+"""The start of a word, which in JSON text may follow an escape."""
+_KEY_MARKER = r"[ A-Z0-9]{0,30}PRIVATE KEY(?: BLOCK)?-----"
+_BASE64 = "[A-Za-z0-9+/=]"
+_NAMES = ["password", "passwd", "passphrase", "_pass", "_pwd", "secret", "token", "key"]
+_ASSIGNED = (
+    r"(?i:pass(?:word|wd|phrase)|(?-i:_PASS|_PWD)|secret(?:[_-]?key(?:_base)?)?|(?:(?:access|api|auth|bot|refresh)[_-]?)?token"
+    r"|(?:api|access|account|auth|encryption|master|private|signing)[ _-]?key)"
+    r"""(?:\\?["']\]?)?(?:: ?\w{1,12} =|[ \t]{0,20}(?::=|=>|=|:))[ \t]{0,20}"""
+)
+_LABEL = r"(?i:pass(?:word|wd|phrase|code)|_pass|_pwd|secret|token|(?:api|access|secret|private)[ _-]?key)"
+_PROSE_LABELS = ["password", "passphrase", "passcode", "secret", "token", "key"]
+_CJK_LABELS = ["密码", "密碼", "口令", "密钥", "パスワード", "비밀번호"]
+_CJK_IS = "[:=]|\uff1a|是|为|為|は|는"
+_QUOTE = r"""(?:\\?["'`])?"""
+_VALUE = (
+    r"""([^\s"'`\\=:\x80-\xff][^\s"'`\\\x80-\xff]{3,99}?)"""
+    r"""(?:[,;&][\w-]+=|&&|\|\||</|[.,;:?&|)}\]]*(?:[\s"'`\\\x80-\xff]|$))"""
+)
+"""Up to the next space, less the punctuation of the sentence, command or query string around it."""
+_PREFIXES = ["sk-", "gsk_", "xai-", "hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "whsec_"]
+_PREFIXES += ["xoxb-", "xoxp-", "AIza", "ya29.", "GOCSPX-", "sb_secret_", "tvly-", "nvapi-", "pplx-", "npm_", "evl_"]
 
 
 class Rule:
@@ -24,70 +65,50 @@ class Rule:
         self.keywords, self.pattern, self.is_secret, self.group = keywords, pattern, is_secret, group
 
 
-_HASH_OR_UUID = rb"(?i)[0-9a-f]{40}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_STAND_IN = (
-    rb"(?i)\[secret|\$\{|\$\(|\{\{|\*\*\*|\.\.\.|\xe2\x80\xa6|xxxx|your[-_ ]|redacted|placeholder"
-    rb"|^(?:\$(?-i:[A-Z_][A-Z0-9_]*|[a-z_]+)|<.*>|\{.*\}|%\w*%?|%\(\w+\)s|~?/[\w./-]*/[\w.-]*|true|false|null|none)$"
-    rb"|^[a-z _-]*password[a-z _.:-]*$|^(?:pass|secret|string|token)$"
-)
-_CODE = rb"[A-Za-z_]\w*(?:\??\.[A-Za-z_]\w{0,30})+!?|[*&!@][A-Za-z_.]+|[A-Za-z_]+[.!?:*]*"
-_VARIABLE_NAME = rb"[A-Z]+[0-9]?(?:_[A-Z]+[0-9]?)+"
-_SETTING = rb"[A-Z_]+="
-_RUN = rb"[A-Z]?[a-z]+|[A-Z]+|[0-9]+"
-_CALL = rb"[!*&$@]*[\w.:?]*[(\[<{]"
-_EXPRESSION = rb"[,;&|]\w+[=:]|[=-]>|\.\w+\(|^![01]\b"
-_CAMEL_CASE = rb"[a-z]*(?:[A-Z]+[a-z]{2,})*[A-Z]*"
-_WORD = rb"(?:[A-Za-z]+[0-9]{0,4}|[0-9]+[a-z]*)"
-_TERM = (
-    rb"(?i:base[0-9]{2}|sha[0-9]|md5|aes|utf|argon2|pbkdf2|[ehr]s[0-9]{3}|ed25519|x509|oauth|rot13|u?int[0-9])[\w-]*"
-    rb"|[0-9]+\+?[a-z]+|[$~./-]*%s(?:[-_./:=@]+%s)+" % (_WORD, _WORD)
-)
-
-
 def _entropy(value: bytes) -> float:
     return -sum(count / len(value) * math.log2(count / len(value)) for count in Counter(value).values())
 
 
 def _looks_random(value: bytes) -> bool:
     """Names are made of words, which are long runs of one kind of character. Keys switch often."""
-    runs = re.findall(_RUN, value)
+    runs = re.findall(_CHARACTER_RUN, value)
     return len(runs) - len(re.findall(rb"[-_./]", value)) >= max(4, len(value) / 5)
 
 
-def _is_real(value: bytes, lead: bytes = b"") -> bool:
-    return not re.search(_STAND_IN, value)
+def _is_not_placeholder(value: bytes, prefix: bytes = b"") -> bool:
+    return not re.search(_PLACEHOLDER, value)
 
 
-def _is_vendor_key(entropy: float, allowed: list[str], value: bytes, lead: bytes) -> bool:
+def _is_vendor_key(entropy: float, allowed: list[str], value: bytes, prefix: bytes) -> bool:
     if re.fullmatch(_HASH_OR_UUID, value) or any(re.search(pattern.encode(), value) for pattern in allowed):
         return False
     # Some rules know a key only by a vendor's name before it, as in "linear = someLongIdentifier".
-    return _entropy(value) > entropy and (len(lead) <= 2 or _looks_random(value))
+    return _entropy(value) > entropy and (len(prefix) <= 2 or _looks_random(value))
 
 
-def _is_prefixed_key(value: bytes, lead: bytes) -> bool:
+def _is_prefixed_key(value: bytes, prefix: bytes) -> bool:
     return _entropy(value) > 3 and (_looks_random(value) or bool(re.search(rb"^sk-(?:ant|proj)-|[^\W_]{20}", value)))
 
 
-def _is_credential(value: bytes, lead: bytes) -> bool:
+def _is_credential(value: bytes, prefix: bytes) -> bool:
     is_name = re.fullmatch(_VARIABLE_NAME, value) or re.fullmatch(rb"[A-Z]?[a-z_.-]+(?:[A-Z][a-z]{2,})*", value)
-    return not is_name and _is_real(value)
+    return not is_name and _is_not_placeholder(value)
 
 
-def _is_key_body(value: bytes, lead: bytes) -> bool:
+def _is_key_body(value: bytes, prefix: bytes) -> bool:
     """Code that handles keys has the same two markers, with no key between them."""
     return bool(re.search(rb"[A-Za-z0-9+/]{40}", value) or re.fullmatch(rb"[A-Za-z0-9+/=\s\\]{16,}", value))
 
 
-def _is_assigned_secret(value: bytes, lead: bytes) -> bool:
-    """The plainer a value is, the more its name and its quoting have to vouch for it."""
-    name, is_quoted = lead.lower(), lead.endswith((b'"', b"'"))
-    is_setting = bool(re.fullmatch(_SETTING, lead))
-    if not _is_real(value) or re.fullmatch(_VARIABLE_NAME, value) or value != value.strip():
+def _is_assigned_secret(value: bytes, prefix: bytes) -> bool:
+    """The less random a value looks, the more evidence its variable's name and its quotes have to give."""
+    name, is_quoted = prefix.lower(), prefix.endswith((b'"', b"'"))
+    is_setting = bool(re.fullmatch(_SETTING, prefix))
+    if not _is_not_placeholder(value) or re.fullmatch(_VARIABLE_NAME, value) or value != value.strip():
         return False
     if name.startswith((b"pass", b"_pass", b"_pwd")):
         if is_quoted:
-            return b" " not in value or b"=" in lead
+            return b" " not in value or b"=" in prefix
         return is_setting or (len(value) >= 6 and value.isascii() and not re.fullmatch(_CODE, value))
     if b" " in value or not value.isascii() or b"://" in value or len(value) < 8:
         return False
@@ -99,68 +120,47 @@ def _is_assigned_secret(value: bytes, lead: bytes) -> bool:
 
 def _looks_like_password(value: bytes) -> bool:
     """Letters with digits, or a long jumble of letters. Not a word, a name made of words, or a way to store one."""
-    if len(value) < 6 or not _is_real(value) or b"://" in value or re.fullmatch(_TERM, value):
+    if len(value) < 6 or not _is_not_placeholder(value) or b"://" in value or re.fullmatch(_TECHNICAL_TERM, value):
         return False
     if re.search(rb"[0-9]", value):
         return bool(re.search(rb"[A-Za-z]", value))
     return len(value) >= 12 and _looks_random(value) and not re.search(rb"[./_]|^" + _CAMEL_CASE + b"$", value)
 
 
-def _is_labelled_secret(value: bytes, lead: bytes) -> bool:
-    """A label in a sentence or a command vouches for little, so the value has to look the part."""
+def _is_labelled_secret(value: bytes, prefix: bytes) -> bool:
+    """A label in a sentence or a command is weak evidence, so the value itself has to look like a password."""
     if not _looks_like_password(value) or re.match(_CALL, value):
         return False
-    is_key = re.search(rb"(?i)token|key|secret", lead) and not re.search(rb"(?i)pass|pwd", lead)
+    is_key = re.search(rb"(?i)token|key|secret", prefix) and not re.search(rb"(?i)pass|pwd", prefix)
     return not is_key or (len(value) >= 12 and _looks_random(value) and not re.fullmatch(_HASH_OR_UUID, value))
 
 
-def _is_punctuated_secret(value: bytes, lead: bytes) -> bool:
-    """An assigned value with signs in it that could also end it, or make it code."""
+def _is_punctuated_secret(value: bytes, prefix: bytes) -> bool:
+    """An assigned value with punctuation in it that could also end it, or make it code."""
     if not re.search(rb"[,;&|()<>{}\[\]]", value) or re.search(_EXPRESSION, value):
         return False
-    is_jumbled_setting = re.fullmatch(_SETTING, lead) and not re.search(rb"[a-z]{4}", value)
+    is_jumbled_setting = re.fullmatch(_SETTING, prefix) and not re.search(rb"[a-z]{4}", value)
     is_code = re.match(_CALL, value) and not is_jumbled_setting
-    return not is_code and _looks_like_password(value) and _is_assigned_secret(value, lead)
+    return not is_code and _looks_like_password(value) and _is_assigned_secret(value, prefix)
 
 
-_EDGE = r"(?:\b|\\[nrt])"
-"""The start of a word, which in JSON text may follow an escape."""
-_KEY_MARKER = r"[ A-Z0-9]{0,30}PRIVATE KEY(?: BLOCK)?-----"
-_BASE64 = "[A-Za-z0-9+/=]"
-_NAMES = ["password", "passwd", "passphrase", "_pass", "_pwd", "secret", "token", "key"]
-_ASSIGNED = (
-    r"(?i:pass(?:word|wd|phrase)|(?-i:_PASS|_PWD)|secret(?:[_-]?key(?:_base)?)?|(?:(?:access|api|auth|bot|refresh)[_-]?)?token"
-    r"|(?:api|access|account|auth|encryption|master|private|signing)[ _-]?key)"
-    r"""(?:\\?["']\]?)?(?:: ?\w{1,12} =|[ \t]{0,20}(?::=|=>|=|:))[ \t]{0,20}"""
-)
-_LABEL = r"(?i:pass(?:word|wd|phrase|code)|_pass|_pwd|secret|token|(?:api|access|secret|private)[ _-]?key)"
-_SPOKEN = ["password", "passphrase", "passcode", "secret", "token", "key"]
-_CJK_LABELS = ["密码", "密碼", "口令", "密钥", "パスワード", "비밀번호"]
-_CJK_IS = "[:=]|\uff1a|是|为|為|は|는"
-_QUOTE = r"""(?:\\?["'`])?"""
-_VALUE = (
-    r"""([^\s"'`\\=:\x80-\xff][^\s"'`\\\x80-\xff]{3,99}?)"""
-    r"""(?:[,;&][\w-]+=|&&|\|\||</|[.,;:?&|)}\]]*(?:[\s"'`\\\x80-\xff]|$))"""
-)
-"""Up to the next space, less the punctuation of the sentence, command or query string around it."""
-_PREFIXES = ["sk-", "gsk_", "xai-", "hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "whsec_"]
-_PREFIXES += ["xoxb-", "xoxp-", "AIza", "ya29.", "GOCSPX-", "sb_secret_", "tvly-", "nvapi-", "pplx-", "npm_", "evl_"]
-
-_OURS = [
+_GENERIC_RULES = [
     # Vendors change the length of their keys sooner than their prefixes.
     Rule(
         [prefix.lower() for prefix in _PREFIXES],
-        rf"{_EDGE}((?:{'|'.join(map(re.escape, _PREFIXES))})[\w-]{{20,}})",
-        lambda value, lead: _is_prefixed_key(value, lead) and not re.fullmatch(rb"[a-z_]+", value),
+        rf"{_WORD_START}((?:{'|'.join(map(re.escape, _PREFIXES))})[\w-]{{20,}})",
+        lambda value, prefix: _is_prefixed_key(value, prefix) and not re.fullmatch(rb"[a-z_]+", value),
     ),
-    Rule(["akia", "asia"], rf"{_EDGE}((?:AKIA|ASIA)[A-Z0-9]{{16}})\b", lambda value, lead: _entropy(value) > 2.5),
-    Rule(["eyj"], r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w.-]*[\w-]", lambda value, lead: True),
+    Rule(
+        ["akia", "asia"], rf"{_WORD_START}((?:AKIA|ASIA)[A-Z0-9]{{16}})\b", lambda value, prefix: _entropy(value) > 2.5
+    ),
+    Rule(["eyj"], r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w.-]*[\w-]", lambda value, prefix: True),
     Rule(["private key"], rf"-----BEGIN{_KEY_MARKER}\s*((?:-{{0,4}}[^-])+?)\s*-{{5,}}END", _is_key_body),
     # Output that was cut short has only one of a private key's markers.
     Rule(["private key"], rf"-----BEGIN{_KEY_MARKER}\s*((?:[^-]{{0,16}}?{_BASE64}{{40,}})+)", _is_key_body),
     Rule(["private key"], rf"((?:{_BASE64}{{40,}}[\s\\]+)+{_BASE64}*)\s*-----END{_KEY_MARKER}", _is_key_body),
-    Rule(["://"], r"""://[^\s:/@"'<>\[]*:([^\s/"'<>]+)@[\w\[]""", _is_real),
-    Rule(["curl"], r"""\bcurl\b[^\n|;]*? (?:-u ?|--user[ =])["']?[^\s:"']*:([^\s"']{3,})""", _is_real),
+    Rule(["://"], r"""://[^\s:/@"'<>\[]*:([^\s/"'<>]+)@[\w\[]""", _is_not_placeholder),
+    Rule(["curl"], r"""\bcurl\b[^\n|;]*? (?:-u ?|--user[ =])["']?[^\s:"']*:([^\s"']{3,})""", _is_not_placeholder),
     Rule(["bearer"], r"\b(?i:bearer)[ \t]+([\w.~+/-]{11,}[\w+/]=*)", _is_credential),
     Rule(
         ["authorization"],
@@ -169,7 +169,7 @@ _OURS = [
     ),
     Rule(_NAMES, _ASSIGNED + r'\\?"((?:[^"\\\r\n]|\\[^"\r\n]){4,}?)\\?"', _is_assigned_secret, group=1),
     Rule(_NAMES, _ASSIGNED + r"'([^'\r\n]{4,})'", _is_assigned_secret, group=1),
-    # The length is bounded because a value that is turned down is searched again.
+    # The length is bounded because a rejected value is searched again.
     Rule(
         _NAMES,
         _ASSIGNED
@@ -180,7 +180,7 @@ _OURS = [
     Rule(_NAMES, _ASSIGNED + r"([\w+/.-]{200,}=*)", _is_assigned_secret),
     Rule(_NAMES, _ASSIGNED + _VALUE, _is_punctuated_secret, group=1),
     Rule(
-        [f"{label} {word}" for label in _SPOKEN for word in ("is", "was", "for")],
+        [f"{label} {word}" for label in _PROSE_LABELS for word in ("is", "was", "for")],
         rf"{_LABEL}(?: for(?: [\w.@-]+){{1,3}})? (?i:is|was)(?: now)?:? {_QUOTE}{_VALUE}",
         _is_labelled_secret,
     ),
@@ -211,7 +211,7 @@ _OURS = [
 def all_rules() -> list[Rule]:
     with open(os.path.join(os.path.dirname(__file__), "gitleaks.json"), "rb") as file:
         vendors = json.load(file)["rules"]
-    return _OURS + [
+    return _GENERIC_RULES + [
         Rule(
             rule["keywords"], rule["pattern"], partial(_is_vendor_key, rule["entropy"], rule["allowed"]), rule["group"]
         )

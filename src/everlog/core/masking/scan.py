@@ -40,7 +40,7 @@ def _spans(rule: Rule, data: bytes) -> Iterator[tuple[int, int]]:
         if rule.is_secret(found[group], data[found.start() : start]):
             yield start, end
             position = end
-        else:  # What was turned down may hold the start of a real one.
+        else:  # A rejected candidate may hold the start of a real one.
             position = start if start > found.start() and rule.group else end
 
 

@@ -1,4 +1,4 @@
-"""Which of a host's sessions is calling, and what it may read."""
+"""Finds which of a host's sessions is calling the MCP server, and what that session may read."""
 
 import os
 import time
@@ -39,7 +39,7 @@ class Callers:
         """The reader for one call. Its session is captured up to now, if it is one that hooks capture."""
         session = string(meta.get("sessionId")) or self._session
         if call := string(meta.get("claudecode/toolUseId")):
-            session = self._session = _session_with(store, call, session) or session
+            session = self._session = _session_of_call(store, call, session) or session
         elif session:
             _capture(SessionLog(store, usable_name(session)))
         if not session:  # A chat app starts its servers in any folder, and that is no project.
@@ -63,8 +63,8 @@ def _project(store: Store) -> str | None:
         return project.name
 
 
-def _session_with(store: Store, call: str, likely: str) -> str | None:
-    """The server outlives `/clear` and `/resume`, so the session in its environment may be an old one."""
+def _session_of_call(store: Store, call: str, likely: str) -> str | None:
+    """The session that made the tool call. After `/clear` or `/resume`, that is not the one in the environment."""
     deadline = time.monotonic() + _WRITE_DELAY_SECONDS
     while True:
         has_transcripts = False
@@ -88,7 +88,7 @@ def _candidates(store: Store, likely: str) -> Iterator[SessionLog]:
 
 
 def _capture(log: SessionLog) -> bool:
-    """Whether the session has a transcript. A quotation may be from a prompt that no hook has stored yet."""
+    """Store the session's latest messages, which a note may quote. Return whether it has a transcript."""
     settings = log.settings()
     if settings is None or settings.imported_from is None:
         return False

@@ -36,12 +36,12 @@ class Branches:
         """The id of the first prompt that this line withdraws, if it does."""
         if line.get("type") == "last-prompt" and line.get("rewound") and "leafUuid" in line:
             return self._left_behind(string(line["leafUuid"]))  # Newer versions record the rewind itself.
-        if not _is_node(line) or line["uuid"] in self._nodes:
+        if not _is_node(line):
             return None
         node = _node(line)
-        may_rewind = _is_typed(line) and not node.is_compaction
+        may_rewind = _is_typed(line) and not node.is_compaction and line["uuid"] not in self._nodes
         withdrawn = self._left_behind(node.parent) if may_rewind else None
-        if line["uuid"] in self._nodes:  # Looking back showed that the host has written this line before.
+        if line["uuid"] in self._nodes:  # The host has written it before, which looking back may only now have shown.
             return None
         self._nodes[line["uuid"]] = node
         if len(self._nodes) > MAX_LINES:
@@ -62,7 +62,7 @@ class Branches:
         first = None
         for id, node in self._ancestors(self._leaf if shared else None):
             if id in shared:
-                return None if id == _ROOT and first == self._leaf else first  # Two roots in a row: no links are kept.
+                return None if id == _ROOT and first == self._leaf else first  # The file may have no links at all.
             # What follows a compaction may go on from a message before it, and so leave only the summary behind.
             first = None if node.is_compaction else id if node.is_prompt else first
         return None

@@ -140,7 +140,7 @@ class _Capture:
         return islice(json_lines(path, self._report, offset, number), 1, None)
 
     def _add(self, message: Message, line: JsonLine, previous: tuple[datetime, str]) -> None:
-        self._pass(message.source)
+        self._note_read(message.source)
         is_new = self._is_new(message, previous)
         self._bookmark = line if is_new and self._parser.can_resume else None
         if is_new:
@@ -151,7 +151,7 @@ class _Capture:
     def _rewind(self, undo: Undo, source: str) -> None:
         """An undo on a line before the last stored one was applied already, or would now abandon too much."""
         if self._newest and (undo.at <= self._newest.at or source == self._newest.source):
-            self._pass(source)
+            self._note_read(source)
             return
         self._save()
         live = (event for event in self._log.live_back(self._head) if isinstance(event, Message))
@@ -160,7 +160,7 @@ class _Capture:
             rewind = Rewind(to=first.number - 1, at=undo.at, source=source)
             self._head = append_imported(self._log, self._head, settings, [rewind])
 
-    def _pass(self, source: str | None) -> None:
+    def _note_read(self, source: str | None) -> None:
         if self._newest and self._newest.source == source:
             self._newest = None
 

@@ -24,10 +24,10 @@ _SAVED_TO = r"(?:<persisted-output>\n|Error: result \()[^\n]{0,200}? saved to:? 
 _PEOPLE = (None, "human", "channel", "unclassified")
 """The values of a line's `origin.kind` with which a person may be speaking."""
 _REJECTED = "The user doesn't want to proceed with this tool use."
-_SAID = "the user said:\n"
-_LONGEST_WAIT = 100
-"""Messages after which a prompt that is still queued was lost with its process."""
-_NAMES_DENIALS = (2, 1, 358)
+_REASON_FOLLOWS = "the user said:\n"
+_MAX_QUEUE_WAIT = 100
+"""A prompt that is still queued after this many messages was lost when Claude Code exited."""
+_DENIAL_KIND_SINCE = (2, 1, 358)
 """From this version on, a line is known to say who denied a tool call."""
 
 
@@ -56,7 +56,7 @@ class ClaudeCode(TranscriptParser):
 
     @property
     def can_resume(self) -> bool:
-        return not self._queue or self._messages_since_queued > _LONGEST_WAIT
+        return not self._queue or self._messages_since_queued > _MAX_QUEUE_WAIT
 
     def resume_after(self, line: JsonLine, message: Message) -> None:
         super().resume_after(line, message)
@@ -150,6 +150,7 @@ class ClaudeCode(TranscriptParser):
         self._taken -= 1
 
     def _typed_meanwhile(self) -> list[Message]:
+        """The queued prompts that joined the turn, and got no line of their own."""
         count, self._taken = max(self._taken, 0), 0
         taken, self._queue = self._queue[:count], self._queue[count:]
         read = (self._user_message(q, {"role": "user", "content": q["content"]}) for q in taken if q.get("content"))
@@ -174,13 +175,13 @@ def _rejection_reason(line: Json, message: Json) -> str | None:
     """What the user said on rejecting a tool call. A tool can print the same sentence, so the host has to agree."""
     for block in blocks(message["content"]):
         text = content.output(block.get("content")) if block.get("is_error") else ""
-        if text.startswith(_REJECTED) and _SAID in text and _confirms_rejection(line, text):
-            return string(line.get("userFeedback")) or text.partition(_SAID)[2]
+        if text.startswith(_REJECTED) and _REASON_FOLLOWS in text and _confirms_rejection(line, text):
+            return string(line.get("userFeedback")) or text.partition(_REASON_FOLLOWS)[2]
     return None
 
 
 def _confirms_rejection(line: Json, text: str) -> bool:
     version = tuple(map(int, re.findall(r"[0-9]{1,6}", string(line.get("version")))))
-    if "toolDenialKind" in line or version >= _NAMES_DENIALS:
+    if "toolDenialKind" in line or version >= _DENIAL_KIND_SINCE:
         return line.get("toolDenialKind") == "user-rejected"
     return line.get("toolUseResult") == f"Error: {text}"

@@ -39,12 +39,12 @@ def files_under(path: Path, store: Store) -> list[Path]:
     if not path.is_dir():
         return [path]
     found: list[Path] = []
-    closed: list[OSError] = []
-    for folder, folders, names in os.walk(path, onerror=closed.append):
+    unreadable: list[OSError] = []
+    for folder, folders, names in os.walk(path, onerror=unreadable.append):
         if Path(folder).resolve().is_relative_to(store.location):
             folders.clear()
             continue
-        if MANIFEST in names:  # Its parts mean something only together, which reading this one says.
+        if MANIFEST in names:  # An unpacked export. Importing its manifest explains how to pack it.
             found.append(Path(folder, MANIFEST))
             folders.clear()
             continue
@@ -52,7 +52,9 @@ def files_under(path: Path, store: Store) -> list[Path]:
         unwanted = {"node_modules", SAVED_OUTPUT} if os.path.exists(f"{folder}.jsonl") else {"node_modules"}
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in unwanted)
         found += [Path(folder, n) for n in sorted(names) if n.lower().endswith(_SUFFIXES) and not n.startswith(".")]
-    return found + [Path(error.filename) for error in closed]  # Reading these gives the message that names the cause.
+    return found + [
+        Path(error.filename) for error in unreadable
+    ]  # Reading these gives the message that names the cause.
 
 
 def import_files(store: Store, found: Mapping[Path, Sequence[Path]], progress: Progress) -> Iterator[FileReport]:

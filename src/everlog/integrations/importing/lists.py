@@ -31,12 +31,12 @@ from everlog.log.speakers import new_message
 _SPACE = re.compile(r"\s*")
 
 Items = Callable[[FileReport], Iterator[tuple[str, Any]]]
-"""Gives each value with where it stands, afresh on every call."""
+"""Each call reads the values from the start, each with its place in the file for error messages."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Events:
-    """A run's events, which can be gone through again without being held. Only a whole pass is reported."""
+    """A run's events, read anew for each pass and not held in memory. Only a complete pass adds to the report."""
 
     items: Items
     format: Format
@@ -49,7 +49,7 @@ class _Events:
             try:
                 message = without_injections(formats.checked(item, self.format))
             except EverlogError as error:
-                report.fault(where, str(error))
+                report.unreadable(where, str(error))
                 continue
             if message is None:
                 report.skip(INJECTED)
@@ -60,6 +60,7 @@ class _Events:
 
 
 def read_lists(path: Path, report: FileReport) -> Iterator[Run]:
+    """The file is either one list, with a message in each of its JSON values, or has a list in each."""
     values = _values(path)
     name, start = usable_name(path.stem), modified(path)
     first = next((v for _, v in islice(values(FileReport("")), 100) if _is_message(v) or _messages_in(v)), None)
@@ -69,26 +70,30 @@ def read_lists(path: Path, report: FileReport) -> Iterator[Run]:
             "as Claude Code or Codex wrote it: whole, and with one JSON object on each line."
         )
     if _is_message(first):
-        yield _run(name, lambda told: (each for each in values(told) if each[1] is not None), None, start, report)
+        yield _run(name, _readable(values), None, start, report)
         return
     # An unreadable line counts too, so that correcting it does not rename the runs after it.
     for number, (where, value) in enumerate(values(report), 1):
         if value is None:
             continue
         if not (messages := _messages_in(value)):
-            report.fault(where, "not a list of messages")
+            report.unreadable(where, "not a list of messages")
             continue
         own_name = name if number == 1 else f"{name}-{number}"
-        yield _run(own_name, _placed(where, messages), _declared(mapping(value)), start, report)
+        yield _run(own_name, _numbered(where, messages), _declared_format(mapping(value)), start, report)
 
 
 def _run(name: str, items: Items, format: Format | None, start: datetime, report: FileReport) -> Run:
-    marked = (formats.detect(mapping(item)) for _, item in items(FileReport("")))
-    format = format or next(filter(None, marked), formats.named("openai"))
+    detected = (formats.detect(mapping(item)) for _, item in items(FileReport("")))
+    format = format or next(filter(None, detected), formats.named("openai"))
     return Run(name, format.NAME, _Events(items, format, start, report))
 
 
-def _placed(where: str, messages: list[Any]) -> Items:
+def _readable(values: Items) -> Items:
+    return lambda report: ((where, value) for where, value in values(report) if value is not None)
+
+
+def _numbered(where: str, messages: list[Any]) -> Items:
     return lambda report: ((f"{where}, message {number}", item) for number, item in enumerate(messages, 1))
 
 
@@ -110,7 +115,7 @@ def _messages_in(value: object) -> list[Any]:
     return [{"role": "system", "content": system}, *messages] if system else messages
 
 
-def _declared(fields: Json) -> Format | None:
+def _declared_format(fields: Json) -> Format | None:
     if string(fields.get("format")) in formats.FORMATS:
         return formats.named(fields["format"])
     if "input" in fields and "messages" not in fields:

@@ -17,7 +17,7 @@ SUFFIX = ".md"
 
 
 class MarkdownCopies:
-    """A file has one copy, whichever folder it is reached through. A second would undo an erase of the first."""
+    """A file has one copy, whichever folder it is reached through. A second copy would undo an erase of the first."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -61,7 +61,7 @@ class _Folder:
         """`source` counts only if the place is still free."""
         self._store, self._place = store, place
         self._record = store.document(f"{place}.json")
-        fields: Json = _fields(self._record) if self._record else {"from": str(source), "copied": {}}
+        fields: Json = _parse_record(self._record) if self._record else {"from": str(source), "copied": {}}
         self.source: str = fields["from"]
         self.copied: dict[str, str] = fields["copied"]
         self._is_changed = False
@@ -72,16 +72,16 @@ class _Folder:
             check_size(str(path), os.fstat(file.fileno()).st_size)
             data = file.read()
         source = Document(str(path), data, modified(path))
-        _ = source.text  # Refuse now what could never be searched.
+        _ = source.text  # This raises for a file that is not UTF-8, which search could never read.
         target = f"{self._place}/{name}"
         old = self._store.document(target)
         if old and old.data == data:
-            self._note(name, old)
+            self._record_copy(name, old)
         elif self.copied.get(name) != (old.modified.isoformat() if old else None):
             report.skip("its copy was edited, erased or removed in the store")
         else:
             self._store.write(target, data, expected=old.data if old else None, modified=source.modified)
-            self._note(name, self._store.document(target))
+            self._record_copy(name, self._store.document(target))
             report.added = 1
         return report
 
@@ -90,12 +90,12 @@ class _Folder:
             data = json.dumps({"from": self.source, "copied": self.copied}, indent=1).encode()
             self._store.write(f"{self._place}.json", data, expected=self._record.data if self._record else None)
 
-    def _note(self, name: str, copy: Document | None) -> None:
+    def _record_copy(self, name: str, copy: Document | None) -> None:
         if copy and self.copied.get(name) != copy.modified.isoformat():
             self.copied[name], self._is_changed = copy.modified.isoformat(), True
 
 
-def _fields(record: Document) -> Json:
+def _parse_record(record: Document) -> Json:
     try:
         fields = json.loads(record.text)
         return {"from": os.fspath(fields["from"]), "copied": {**fields["copied"]}}

@@ -1,4 +1,4 @@
-"""Reads a file one JSON line at a time, in bounded memory, and reports what became of it."""
+"""Reads a file one JSON line at a time, in bounded memory, and holds the report of a file's import."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -14,13 +14,15 @@ from everlog.core.times import utc
 from everlog.log.events import Message
 
 WAS_ERASED = "erased in the store"
-"""Why messages of a list are passed over."""
+"""A reason in `FileReport.skipped`."""
+MAX_JSON_BYTES = 256 * 2**20
+"""For one line, or one file that is not JSON lines: either has to be held whole."""
 _MAX_PROBLEMS = 20
 _BLOCK_BYTES = 2**16
 
 
 class UnknownFileError(EverlogError):
-    """The file is nothing that `import` reads, which in a folder of many is no failure."""
+    """The file is of no kind that `import` reads. For a file found in a folder, that is no failure."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,16 +63,10 @@ class FileReport:
             self.skip(reason, count)
         self.problems = (self.problems + part.problems)[:_MAX_PROBLEMS]
 
-    def fault(self, where: str, cause: str) -> None:
+    def unreadable(self, where: str, cause: str) -> None:
         self.skip("unreadable")
         if len(self.problems) < _MAX_PROBLEMS and (problem := f"{where}: {cause}") not in self.problems:
             self.problems.append(problem)
-
-
-# Reads a file of JSON lines one line at a time, so that memory does not grow with the file.
-
-MAX_JSON_BYTES = 256 * 2**20
-"""For one line, or one file that is not JSON lines: either has to be held whole."""
 
 
 class JsonLine(NamedTuple):
@@ -123,7 +119,7 @@ def _parsed(data: bytes, number: int, report: FileReport) -> Any:
         if not data.endswith(b"\n"):
             report.skip("unfinished last line")
         else:
-            report.fault(f"line {number}", "not UTF-8" if isinstance(error, UnicodeError) else "not valid JSON")
+            report.unreadable(f"line {number}", "not UTF-8" if isinstance(error, UnicodeError) else "not valid JSON")
         return None
 
 

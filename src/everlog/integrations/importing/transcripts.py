@@ -33,7 +33,7 @@ def parse_line(parser: TranscriptParser, line: JsonLine, report: FileReport) -> 
     try:
         read = [] if line.value is None else parser.read(mapping(line.value))
     except EverlogError as error:
-        report.fault(f"line {line.number}", str(error))
+        report.unreadable(f"line {line.number}", str(error))
         return []
     if isinstance(read, str):
         report.skip(read)

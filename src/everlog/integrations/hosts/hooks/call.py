@@ -1,4 +1,4 @@
-"""What a hook has to work with: the host's session, its transcript, and the reply that the host will get."""
+"""One hook's context: the host's input, its session and transcript, and the reply that the host will get."""
 
 import os
 import time
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 MAX_CONTEXT_BYTES = 9_800
 """Claude Code takes 10,000 characters from a hook, and Codex 10,000 bytes."""
-_CUT_SHORT = "\nCut short: call memory_resume for the rest."
+_TRUNCATED = "\nCut short: call memory_resume for the rest."
 _STARTS_SUBAGENT = ("Agent", "Task")
 _LAST_STEP = 50
 """The most messages that one step's parallel calls and their results are taken to have."""
@@ -46,20 +46,20 @@ class Reply:
 
 
 class HookCall:
-    """One event of one session. `extend` asks for more time, and is called only while work advances."""
+    """One event of one session. `extend` postpones the hook's deadline, and is called while work advances."""
 
-    def __init__(self, store: Store, audience: Privacy, given: Json, reply: Reply, extend: Callable[[], None]):
-        self.given, self.reply, self.extend = given, reply, extend
+    def __init__(self, store: Store, audience: Privacy, fields: Json, reply: Reply, extend: Callable[[], None]):
+        self.input, self.reply, self.extend = fields, reply, extend
         self._store, self._audience = store, audience
-        self._path = _path_in(given, "transcript_path")
-        self._transcript = _recognised(self._path)
-        session = self._transcript.session if self._transcript else usable_name(given["session_id"])
+        self._path = _path_in(fields, "transcript_path")
+        self._parser = _recognised(self._path)
+        session = self._parser.session if self._parser else usable_name(fields["session_id"])
         self.log = SessionLog(store, session)
 
     @cached_property
     def settings(self) -> SessionSettings:
         return self.log.settings() or SessionSettings(
-            format=self._transcript.FORMAT if self._transcript else "openai",
+            format=self._parser.FORMAT if self._parser else "openai",
             project=self._project.name,
             audience=self._audience,
             imported_from=str(self._path) if self._path else None,
@@ -67,7 +67,7 @@ class HookCall:
 
     @cached_property
     def _project(self) -> Project:
-        return Project(self._store, string(self.given.get("cwd")) or (self._transcript.cwd if self._transcript else ""))
+        return Project(self._store, string(self.input.get("cwd")) or (self._parser.cwd if self._parser else ""))
 
     @property
     def reader(self) -> Reader:
@@ -90,25 +90,25 @@ class HookCall:
 
     def capture(self, seconds: float | None, *, subagents: bool = False) -> None:
         """With no `seconds` it stores everything, however long that takes."""
-        if self._transcript is None:
+        if self._parser is None:
             return
         deadline = None if seconds is None else time.monotonic() + seconds
-        self._store_transcript(self._transcript, deadline)
+        self._store_transcript(self._parser, deadline)
         if subagents:
             self.capture_subagents(deadline)
 
     def capture_subagents(self, deadline: float | None) -> None:
         for path in self._subagent_files():
-            if (deadline is None or time.monotonic() < deadline) and (transcript := recognise(path)):
-                self._store_transcript(transcript, deadline)
+            if (deadline is None or time.monotonic() < deadline) and (parser := recognise(path)):
+                self._store_transcript(parser, deadline)
 
     def capture_answer(self, key: str, seconds: float) -> None:
         """Store the transcript that the input names under `key`, and wait briefly if it lacks the closing answer."""
-        start, transcript = time.monotonic(), _recognised(_path_in(self.given, key))
-        while transcript:
-            self._store_transcript(transcript, start + seconds)
-            is_due = self.given.get("last_assistant_message") and time.monotonic() < start + _WRITE_DELAY_SECONDS
-            if not is_due or _has_answered(SessionLog(self._store, transcript.session)):
+        start, parser = time.monotonic(), _recognised(_path_in(self.input, key))
+        while parser:
+            self._store_transcript(parser, start + seconds)
+            is_due = self.input.get("last_assistant_message") and time.monotonic() < start + _WRITE_DELAY_SECONDS
+            if not is_due or _has_answered(SessionLog(self._store, parser.session)):
                 return
             time.sleep(_RETRY_SECONDS)
 
@@ -118,9 +118,9 @@ class HookCall:
         Some versions add no `agent_id`, and the transcript gets its mark of a compaction only after the hooks have run.
         But a session that is waiting for a subagent makes no request, and so cannot be compacting.
         """
-        if self._transcript and self._transcript.parent:  # Codex names the subagent's own transcript.
+        if self._parser and self._parser.parent:  # Codex names the subagent's own transcript.
             return False
-        if self.given.get("agent_id"):
+        if self.input.get("agent_id"):
             return True
         views = (message.view for message in islice(self.log.messages_back(), _LAST_STEP))
         step = list(takewhile(lambda view: view.calls or view.results, views))
@@ -131,24 +131,24 @@ class HookCall:
         return sum(_has_answered(SessionLog(self._store, each.session)) for each in latest) < waiting
 
     def check_transcript(self, *, may_be_absent: bool) -> None:
-        """For an event that follows a message. A host that has changed its format must not go unnoticed."""
-        if self._path and not self._transcript and (not may_be_absent or self._path.exists()):
+        """Raise if there is no readable transcript, so that a change in a host's format does not go unnoticed."""
+        if self._path and not self._parser and (not may_be_absent or self._path.exists()):
             raise EverlogError(
                 f"{self._path} is missing or holds no message that everlog can read, so nothing was stored. "
                 "Check that the host keeps transcripts, and update everlog."
             )
 
     def inject(self, text: str, refs: Sequence[str] = (), *, compacted: bool = False) -> None:
-        """The log keeps the text too, which is how a later hook knows what the host has in view."""
-        self.reply.context = _capped(text)
+        """Give `text` to the host's model. It is logged too, so that a later hook knows what the model has seen."""
+        self.reply.context = _truncated(text)
         if (text or compacted) and not self.reply.problems:  # After a failure, a second try would only wait again.
             self.open_session(self.log)
             event = Injection(what="recall", text=self.reply.context, for_=self.log.head().messages, refs=list(refs))
             self.log.append([replace(event, compacted=compacted, privacy=self.settings.privacy)])
 
     @contextmanager
-    def going_on(self) -> Iterator[None]:
-        """A store that cannot be written to can still answer."""
+    def reporting_errors(self) -> Iterator[None]:
+        """Put an error in the reply and go on, since a store that cannot be written to can still answer."""
         try:
             yield
         except EverlogError as error:
@@ -159,17 +159,17 @@ class HookCall:
         found = (self._path.with_suffix("") / SUBAGENTS).rglob("*.jsonl") if self._path else ()
         return sorted(filter(os.path.isfile, found), key=os.path.getmtime, reverse=True)
 
-    def _store_transcript(self, transcript: TranscriptParser, deadline: float | None) -> None:
-        self.open_session(SessionLog(self._store, transcript.session))
-        path, report = transcript.path, FileReport(str(transcript.path))
+    def _store_transcript(self, parser: TranscriptParser, deadline: float | None) -> None:
+        self.open_session(SessionLog(self._store, parser.session))
+        path, report = parser.path, FileReport("")
         progress = None if deadline else lambda _: self.extend()
-        store_transcript(self._store, transcript, report, deadline=deadline, progress=progress)
-        if report.problems:  # They may quote the line.
+        store_transcript(self._store, parser, report, deadline=deadline, progress=progress)
+        if report.problems:  # Their text is not passed on, as it may quote the conversation.
             self._store.problems.add(f"{path} has a line that cannot be read. `everlog import` on the file names it.")
 
 
-def _path_in(given: Json, key: str) -> Path | None:
-    return Path(named).expanduser().absolute() if (named := string(given.get(key))) else None
+def _path_in(fields: Json, key: str) -> Path | None:
+    return Path(named).expanduser().absolute() if (named := string(fields.get(key))) else None
 
 
 def _has_answered(log: SessionLog) -> bool:
@@ -182,12 +182,12 @@ def _recognised(path: Path | None) -> TranscriptParser | None:
     return recognise(path) if path and path.exists() else None
 
 
-def _capped(text: str) -> str:
-    """Pinned notes can exceed any budget, and a host cuts what is too long where it pleases."""
+def _truncated(text: str) -> str:
+    """Pinned notes can exceed any budget, and a host would cut the text anywhere, even inside its wrapper."""
     data = text.encode("utf-8", "replace")
     if len(data) <= MAX_CONTEXT_BYTES:
         return text
     kept = data[: MAX_CONTEXT_BYTES - 100].decode("utf-8", "ignore").rpartition("\n")[0]
     kind = kept.rpartition("<everlog-")[2].partition(">")[0]
     closing = f"\n</everlog-{kind}>"
-    return kept + _CUT_SHORT + ("" if kept.endswith(closing) else closing)
+    return kept + _TRUNCATED + ("" if kept.endswith(closing) else closing)

@@ -13,7 +13,7 @@ from everlog.core.masking import mask
 from everlog.core.times import now
 from everlog.store import Store
 
-_MOST = 50
+_MAX_FAILURES = 50
 _LISTED_FOR = timedelta(days=7)
 _MESSAGE_CHARACTERS = 400
 
@@ -38,7 +38,7 @@ def record(location: str | None, host: str, event: str, message: str) -> None:
     draft.write_text(json.dumps(fields | {"at": now().isoformat()}), "utf-8")
     draft.replace(folder / f"{name}.json")
     with suppress(FileNotFoundError):  # Another hook is clearing the same ones.
-        for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-_MOST]:
+        for old in sorted(folder.iterdir(), key=os.path.getmtime)[:-_MAX_FAILURES]:
             old.unlink()
 
 
@@ -59,5 +59,5 @@ def failures(store: Store) -> list[Failure]:
 
 
 def _folder() -> Path:
-    """No variable moves it, because a host may run its hooks without the user's environment."""
+    """No environment variable changes this folder, because a host may run its hooks without the user's environment."""
     return Path.home() / ".cache/everlog/hook-failures"

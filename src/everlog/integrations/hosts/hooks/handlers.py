@@ -7,35 +7,37 @@ from everlog.core.escaping import leading_wrapped
 from everlog.formats.content import string
 from everlog.integrations.hosts.hooks.call import MAX_CONTEXT_BYTES, HookCall
 
-_TOKENS = MAX_CONTEXT_BYTES // 3
-"""The same, as `tokens.estimate` counts."""
-_CAPTURE_SECONDS, _HURRIED_SECONDS = 0.6, 0.2
-"""What is not captured in this time is left for the next hook. One that also has to answer takes the shorter."""
+_MAX_CONTEXT_TOKENS = MAX_CONTEXT_BYTES // 3
+"""`tokens.estimate` counts three bytes as a token."""
+_CAPTURE_SECONDS, _SHORT_CAPTURE_SECONDS = 0.6, 0.2
+"""What is not captured in this time is left for the next hook. A hook that also injects text gets the shorter."""
 
 
 def _session_start(call: HookCall) -> None:
-    with call.going_on():
-        call.capture(_HURRIED_SECONDS)
-    if call.given.get("source") == "compact":
+    with call.reporting_errors():
+        call.capture(_SHORT_CAPTURE_SECONDS)
+    if call.input.get("source") == "compact":
         if call.is_subagents_compaction():
             return
         from everlog.integrations.hosts.hooks.restore import restored
 
-        call.inject(restored(call.space, call.log, call.reader, _TOKENS), compacted=True)
+        call.inject(restored(call.space, call.log, call.reader, _MAX_CONTEXT_TOKENS), compacted=True)
     else:
-        handoff = call.space.notebook.resume(call.reader, budget=_TOKENS)
-        call.inject(handoff if leading_wrapped(handoff) else "")  # With nothing to hand over, it is only a report.
+        handoff = call.space.notebook.resume(call.reader, budget=_MAX_CONTEXT_TOKENS)
+        call.inject(handoff if leading_wrapped(handoff) else "")  # An empty handoff is just its status line.
 
 
-def _prompt(call: HookCall) -> None:
-    with call.going_on():
+def _user_prompt_submit(call: HookCall) -> None:
+    with call.reporting_errors():
         call.open_session(call.log)  # It tells the MCP server of a transcript that may not exist yet.
-        call.capture(_HURRIED_SECONDS)
+        call.capture(_SHORT_CAPTURE_SECONDS)
     if call.space.settings.recall.enabled and call.settings.recall:
         from everlog.integrations.hosts.hooks.recall import recall
 
         try:
-            text, refs = recall(call.space, call.log, call.reader, string(call.given.get("prompt")), _TOKENS)
+            text, refs = recall(
+                call.space, call.log, call.reader, string(call.input.get("prompt")), _MAX_CONTEXT_TOKENS
+            )
         finally:
             call.space.searcher.close()
         call.inject(text, refs)
@@ -49,10 +51,10 @@ def _pre_compact(call: HookCall) -> None:
     if call.log.head().messages and not call.is_subagents_compaction():
         from everlog.integrations.hosts.hooks.restore import prepare
 
-        prepare(call.space, call.log, call.settings, _TOKENS, call.extend)
+        prepare(call.space, call.log, call.settings, _MAX_CONTEXT_TOKENS, call.extend)
 
 
-def _step(call: HookCall) -> None:
+def _post_tool_use(call: HookCall) -> None:
     call.capture(_CAPTURE_SECONDS)
 
 
@@ -67,16 +69,16 @@ def _subagent_stop(call: HookCall) -> None:
     call.capture_answer("agent_transcript_path", _CAPTURE_SECONDS)
 
 
-def _end(call: HookCall) -> None:
+def _session_end(call: HookCall) -> None:
     call.capture(_CAPTURE_SECONDS, subagents=True)
 
 
 HANDLERS: dict[str, Callable[[HookCall], None]] = {
     "SessionStart": _session_start,
-    "UserPromptSubmit": _prompt,
-    "PostToolUse": _step,
+    "UserPromptSubmit": _user_prompt_submit,
+    "PostToolUse": _post_tool_use,
     "Stop": _stop,
     "SubagentStop": _subagent_stop,
     "PreCompact": _pre_compact,
-    "SessionEnd": _end,
+    "SessionEnd": _session_end,
 }

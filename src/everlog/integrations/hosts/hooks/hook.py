@@ -1,6 +1,6 @@
 """One run of a hook: reads the host's event, answers it, and never holds the user up for long.
 
-The work runs in a thread, so that it can be left behind when it hangs. A store survives that as it does a kill.
+The work runs in a thread, so that the process can exit while it hangs. For the store, that is the same as a crash.
 """
 
 import getopt
@@ -29,18 +29,18 @@ _RUN_SETUP = "Run `everlog setup` again for this host."
 
 
 def run(arguments: Sequence[str]) -> None:
-    """Handle `EVENT [OPTIONS]`, with the host's JSON on standard input. Failures are told, and never raised."""
+    """Handle `EVENT [OPTIONS]`, with the host's JSON on standard input. Failures are reported, never raised."""
     hook = _Hook(arguments)
-    worker = _started(hook.work)
+    worker = _start_thread(hook.work)
     while worker.is_alive() and (left := hook.deadline - time.monotonic()) > 0:
         worker.join(left)
-    stall = f"It ran out of time while {hook.doing}. The next hook catches up, and so does `everlog import`."
-    problems = list(dict.fromkeys([*hook.reply.problems, *([stall] if worker.is_alive() else [])]))
+    timed_out = f"It ran out of time while {hook.doing}. The next hook catches up, and so does `everlog import`."
+    problems = list(dict.fromkeys([*hook.reply.problems, *([timed_out] if worker.is_alive() else [])]))
     output: Json = {}
     if hook.reply.context:
         output["hookSpecificOutput"] = {"hookEventName": hook.event, "additionalContext": hook.reply.context}
     if problems:
-        _started(lambda: hook.record(problems)).join(max(hook.deadline - time.monotonic(), 0) + _RECORD_SECONDS)
+        _start_thread(lambda: hook.record(problems)).join(max(hook.deadline - time.monotonic(), 0) + _RECORD_SECONDS)
         output["systemMessage"] = f"everlog's {hook.event} hook: {problems[0]} See `everlog status`."
     if output:
         print(json.dumps(output), flush=True)
@@ -62,7 +62,7 @@ class _Hook:
         except EverlogError as error:
             self.reply.problems.append(str(error))
         except Exception as error:  # noqa: BLE001 - whatever went wrong, the user's turn goes on
-            self.reply.problems.append(f"It met {_without_values(error)}. Please report that as a bug.")
+            self.reply.problems.append(f"It met {_type_and_place(error)}. Please report that as a bug.")
 
     def record(self, problems: Sequence[str]) -> None:
         try:
@@ -96,7 +96,7 @@ class _Hook:
 
 
 def _read_input() -> Json | None:
-    """None for Cursor, which runs Claude Code's hooks unasked, and so must be given and told nothing."""
+    """None for Cursor, which runs Claude Code's hooks unasked, and so gets no memory and no error."""
     data = sys.stdin.buffer.read(_MAX_INPUT_BYTES)
     try:
         given = json.loads(data)
@@ -112,7 +112,7 @@ def _read_input() -> Json | None:
     return given
 
 
-def _without_values(error: BaseException) -> str:
+def _type_and_place(error: BaseException) -> str:
     """The kind of an error and its place. Its message may quote the conversation."""
     import traceback
 
@@ -120,7 +120,7 @@ def _without_values(error: BaseException) -> str:
     return f"{type(error).__name__} at {os.path.basename(frame.f_code.co_filename)}:{line}"
 
 
-def _started(work: Callable[[], None]) -> threading.Thread:
+def _start_thread(work: Callable[[], None]) -> threading.Thread:
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     return thread

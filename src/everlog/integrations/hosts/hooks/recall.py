@@ -1,4 +1,4 @@
-"""Recall for a host's prompt: what clearly bears on it, less what the host's model can see already."""
+"""Recall for a host's prompt: the clearly relevant hits that the host's model has not seen already."""
 
 import time
 from functools import cache
@@ -18,18 +18,18 @@ if TYPE_CHECKING:
     from everlog.context.injection import InView
 
 _INDEXING_SECONDS, _FINISHING_SECONDS = 0.04, 0.5
-"""A small store gets the longer time too, which is enough for all of it. A large one is left to the MCP server."""
+"""Time for indexing. A small store also gets the second, enough to finish. The MCP server indexes a large one."""
 _SMALL_LOGS, _SMALL_EVENTS = 200, 5_000
 _EVENTS_IN_VIEW = 1_000
-"""No window holds many more, whether or not a hook saw the last compaction."""
+"""About the limit that a host's window holds. It bounds the search if no hook saw the last compaction."""
 
 
-def recall(space: Space, log: SessionLog, reader: Reader, prompt: str, most: int) -> tuple[str, list[str]]:
-    """The text to add, within `most` tokens and the store's setting, and the refs in it."""
-    budget, in_view = min(space.settings.recall.budget, most), cache(lambda: _in_view(log))
+def recall(space: Space, log: SessionLog, reader: Reader, prompt: str, limit: int) -> tuple[str, list[str]]:
+    """The text to add, within `limit` tokens and the store's setting, and the refs in it."""
+    budget, in_view = min(space.settings.recall.budget, limit), cache(lambda: _in_view(log))
 
     def is_known(hit: Hit) -> bool:
-        """The host's own notices count too: it sends them again itself, and its summaries repeat earlier recall."""
+        """A host's notices are never recalled: the host repeats them itself, and its summaries hold earlier recall."""
         return hit.origin == "system" or in_view().holds(hit)
 
     def found(timeout: float) -> list[Hit]:
@@ -45,7 +45,7 @@ def recall(space: Space, log: SessionLog, reader: Reader, prompt: str, most: int
         hits = found(_FINISHING_SECONDS)
     if not hits:
         return "", []
-    from everlog.context.injection import recalled  # Imported late: most prompts recall nothing.
+    from everlog.context.injection import recalled  # Imported late: limit prompts recall nothing.
 
     return recalled(hits, budget, space)
 

@@ -24,20 +24,20 @@ from everlog.space import Space
 
 T = TypeVar("T")
 
-_DETAILED, _DETAILED_IN_A_HURRY = 5_000, 200
-"""The latest messages that count in full. Of older ones, only the user's words do."""
-_EVENTS_IN_A_HURRY = 2_000
+_DETAILED_BEFORE, _DETAILED_AFTER = 5_000, 200
+"""How many of the latest messages count in full, before and after a compaction. Of older ones, the user's words do."""
+_MAX_MESSAGES_AFTER = 2_000
 _OPENING_EVENTS = 200
-_STEP = 1_000
+_BATCH = 1_000
 _NOTES_SHARE = 0.3
 _TASK_BYTES = 1_500
-_LEAST_ACCOUNT = 600
+_MIN_LEDGER_TOKENS = 600
 """Tokens that the ledger keeps even if pinned notes would take them all."""
 
 
 @dataclass(slots=True)
-class _Unread:
-    """The last checkpoint, and the messages after it, oldest first."""
+class _SinceCheckpoint:
+    """The last checkpoint's ledger, and the messages after it, oldest first."""
 
     ledger: Ledger = field(default_factory=Ledger)
     messages: list[ParsedMessage] = field(default_factory=list)
@@ -47,68 +47,68 @@ class _Unread:
     """The number of the first message that gave the agent a task, and that no rewind abandoned. 1 if unknown."""
 
 
-def prepare(space: Space, log: SessionLog, settings: SessionSettings, budget: int, beat: Callable[[], None]) -> None:
-    """Write the journal and a checkpoint for `restored` within `budget`. `beat` is called as the work advances."""
-    from everlog.context.flush import flush  # Imported late: `restored` has less time.
+def prepare(space: Space, log: SessionLog, settings: SessionSettings, budget: int, tick: Callable[[], None]) -> None:
+    """Write the journal and a checkpoint for `restored` within `budget`. `tick` is called as the work advances."""
+    from everlog.context.flush import flush  # Imported late, so that `restored` does not wait for it.
 
     head = log.head()
-    unread = _unread(log, _beating(log.live_back(head), beat), _DETAILED, sys.maxsize)
-    if not unread.messages:
+    recent = _since_checkpoint(log, _ticking(log.live_back(head), tick), _DETAILED_BEFORE, sys.maxsize)
+    if not recent.messages:
         return
-    ledger = unread.ledger
-    for start in range(0, len(unread.messages), _STEP):
-        ledger = extended(ledger, _beating(unread.messages[start : start + _STEP], beat))
+    ledger = recent.ledger
+    for start in range(0, len(recent.messages), _BATCH):
+        ledger = extended(ledger, _ticking(recent.messages[start : start + _BATCH], tick))
         ledger = trimmed(ledger, budget, space.count)
-    flush(space, log, settings, _beating(unread.messages[-_DETAILED:], beat), head.generation)
-    checkpoint = Checkpoint(ledger=ledger.stored(), generation=head.generation, opening=unread.opening)
+    flush(space, log, settings, _ticking(recent.messages[-_DETAILED_BEFORE:], tick), head.generation)
+    checkpoint = Checkpoint(ledger=ledger.stored(), generation=head.generation, opening=recent.opening)
     log.append([replace(checkpoint, privacy=settings.privacy)])
 
 
 def restored(space: Space, log: SessionLog, reader: Reader, budget: int) -> str:
     """The opening task, the user's words, what was done, and the notes. Only pinned notes can exceed `budget`."""
     notes = space.notebook.briefing(reader, budget=int(budget * _NOTES_SHARE)).text
-    unread = _unread(log, log.live_back(), _DETAILED_IN_A_HURRY, _EVENTS_IN_A_HURRY)
-    opening = _opening(log, unread.opening, unread.stopped_at)
-    ledger = extended(unread.ledger, opening[1:] + unread.messages)
+    recent = _since_checkpoint(log, log.live_back(), _DETAILED_AFTER, _MAX_MESSAGES_AFTER)
+    opening = _opening(log, recent.opening, recent.stopped_at)
+    ledger = extended(recent.ledger, opening[1:] + recent.messages)
     rows = [_task_row(message) for message in opening[:1]]
     task = [("user", message.number) for message in opening[:1]]
-    if unread.stopped_at > _OPENING_EVENTS:
-        rows.append(f"Most messages before #{unread.stopped_at} are not shown, so search for them.")
+    if recent.stopped_at > _OPENING_EVENTS:
+        rows.append(f"Most messages before #{recent.stopped_at} are not shown, so search for them.")
     # The host's notices are its own to repeat, and one of them is the summary that it has just written.
     lines = tuple(line for line in ledger.lines if line.kind != "notice" and (line.kind, line.number) not in task)
     ledger = replace(ledger, lines=lines, through=log.head().messages)
     if not ledger.through:
         return notes
-    left = max(budget - tokens_of([notes, *rows], space.count), _LEAST_ACCOUNT)
-    # The account's shares are those of a whole window, of which it gets about half.
-    preface, *account = digest.render_history(ledger, log.session, 2 * left, left, space.count)
-    rows = [preface, *rows, *account]
-    left -= tokens_of([wrap("history", preface), *account], space.count)
+    left = max(budget - tokens_of([notes, *rows], space.count), _MIN_LEDGER_TOKENS)
+    # The renderers take a window's size and use a share of it, so they are given multiples of what is left.
+    preface, *ledger_rows = digest.render_history(ledger, log.session, 2 * left, left, space.count)
+    rows = [preface, *rows, *ledger_rows]
+    left -= tokens_of([wrap("history", preface), *ledger_rows], space.count)
     rows += digest.render_extras(ledger, [], "", 8 * left, left, space.count)
     return "\n".join(filter(None, [wrap("history", "\n".join(rows)), notes]))
 
 
-def _unread(log: SessionLog, newest_first: Iterable[Event], detailed: int, most: int) -> _Unread:
-    """Of at most `most` messages, the latest `detailed` count in full, and of the others only the user's words."""
-    unread = _Unread()
+def _since_checkpoint(log: SessionLog, newest_first: Iterable[Event], detailed: int, limit: int) -> _SinceCheckpoint:
+    """Of at limit `limit` messages, the latest `detailed` count in full, and of the others only the user's words."""
+    recent = _SinceCheckpoint()
 
-    def since_checkpoint() -> Iterator[Message]:
+    def back_to_checkpoint() -> Iterator[Message]:
         for event in newest_first:
             if isinstance(event, Checkpoint) and event.generation == event.head.generation:
-                unread.ledger, unread.opening = Ledger.restored(event.ledger), event.opening
+                recent.ledger, recent.opening = Ledger.restored(event.ledger), event.opening
                 return
             if isinstance(event, Message):
-                unread.opening = event.number if event.is_prompt else unread.opening
+                recent.opening = event.number if event.is_prompt else recent.opening
                 yield event
 
-    messages = since_checkpoint()
-    unread.messages = list(parse_all(log, reversed(list(islice(messages, detailed)))))
-    older = islice(messages, most - detailed)
-    while batch := list(islice(older, _STEP)):
-        unread.messages[:0] = _user_words(log, reversed(batch))
+    messages = back_to_checkpoint()
+    recent.messages = list(parse_all(log, reversed(list(islice(messages, detailed)))))
+    older = islice(messages, limit - detailed)
+    while batch := list(islice(older, _BATCH)):
+        recent.messages[:0] = _user_words(log, reversed(batch))
     if beyond := next(messages, None):
-        unread.stopped_at, unread.opening = beyond.number + 1, 1
-    return unread
+        recent.stopped_at, recent.opening = beyond.number + 1, 1
+    return recent
 
 
 def _opening(log: SessionLog, first: int, before: int) -> list[ParsedMessage]:
@@ -127,14 +127,16 @@ def _opening(log: SessionLog, first: int, before: int) -> list[ParsedMessage]:
 def _task_row(message: ParsedMessage) -> str:
     """An agent writes the task of a subagent, and the plan that a session is started to carry out."""
     who = "User" if message.user_words else "Agent"
-    return f"{who} (#{message.number}, the opening task): {_cut(mask(message.user_words or message.view.text))}"
+    return (
+        f"{who} (#{message.number}, the opening task): {_without_middle(mask(message.user_words or message.view.text))}"
+    )
 
 
 def _user_words(log: SessionLog, messages: Iterable[Message]) -> Iterator[ParsedMessage]:
     return (message.with_user_words_only() for message in parse_all(log, messages) if message.user_words)
 
 
-def _cut(text: str) -> str:
+def _without_middle(text: str) -> str:
     data = text.encode("utf-8", "replace")
     if len(data) <= _TASK_BYTES:
         return text
@@ -142,7 +144,7 @@ def _cut(text: str) -> str:
     return f"{head.decode('utf-8', 'ignore')} […] {tail.decode('utf-8', 'ignore')}"
 
 
-def _beating(items: Iterable[T], beat: Callable[[], None]) -> Iterator[T]:
+def _ticking(items: Iterable[T], tick: Callable[[], None]) -> Iterator[T]:
     for item in items:
-        beat()
+        tick()
         yield item

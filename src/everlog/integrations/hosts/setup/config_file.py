@@ -22,7 +22,7 @@ class ConfigFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.changes: list[str] = []
-        """For people. It names keys, and shows no value but those that were put, since others may be secret."""
+        """The edits, to show to the user. They show only values that everlog wrote, since others may be secret."""
         self._is_toml = path.suffix == ".toml"
         self._saved = self._read()
         self._encoding = "utf-8-sig" if self._saved.startswith(codecs.BOM_UTF8) else "utf-8"

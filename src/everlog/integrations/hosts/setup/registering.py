@@ -27,7 +27,7 @@ _HOOK_SECONDS = {
     "PreCompact": 60,
     "SessionEnd": 3,
 }
-"""When the host gives up on each hook. PreCompact may have much to save, and Codex allows SessionEnd only three."""
+"""The host's timeout for each hook. PreCompact may have much to save, and Codex allows SessionEnd only three."""
 _OUR_HOOK = re.compile(r"""\beverlog(?:\.exe)?["']? hook \w""")
 _USER_PASSWORD = re.compile(r"^([\w+.-]+://[^:/?@]*):(?!\d+[/?,][^@]*=).*@", re.S)
 """Up to the last `@`, as a password may not be percent-encoded. A port that is followed by a query is no password."""
@@ -35,7 +35,7 @@ _AUDIENCE = re.compile(r"""--audience[=\s]+["']?([\w-]+)""")
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class StoreChoice:
     """The store and the space that a host is to use. None is the default."""
 
     store: str | None
@@ -44,8 +44,8 @@ class Place:
     """The store's URL came with one. It is left out, since hosts' settings get shared and commands show in `ps`."""
 
     @classmethod
-    def chosen(cls, host: Host, store: str | None, space: str | None) -> "Place":
-        """What is not given stays as it is set up. A host has neither this folder nor, often, this environment."""
+    def chosen(cls, host: Host, store: str | None, space: str | None) -> "StoreChoice":
+        """What is not given stays as it is set up. A path is made absolute, as the host runs in other folders."""
         arguments = ConfigFile(host.servers_file).get((*host.servers_key, "everlog", "args"))
         present = dict(pairwise(map(str, arguments))) if isinstance(arguments, list) else {}
         store = store or os.environ.get("EVERLOG_STORE")
@@ -61,7 +61,7 @@ class Place:
         return (["--store", self.store] if self.store else []) + (["--space", self.space] if self.space else [])
 
 
-def edited_files(host: Host, place: Place, audience: Privacy | None, *, remove: bool) -> list[ConfigFile]:
+def edited_files(host: Host, choice: StoreChoice, audience: Privacy | None, *, remove: bool) -> list[ConfigFile]:
     """The host's files with the change made in memory. Every one is read and checked before any can be saved."""
     servers, key = ConfigFile(host.servers_file), (*host.servers_key, "everlog")
     hooks = ConfigFile(host.hooks_file) if host.hooks_file else None
@@ -69,7 +69,7 @@ def edited_files(host: Host, place: Place, audience: Privacy | None, *, remove: 
 
     def options(part: str) -> list[str]:
         level = audience or _kept_audience(commands, part)
-        return place.options + (["--audience", level] if level else [])
+        return choice.options + (["--audience", level] if level else [])
 
     # The interpreter's full path needs no PATH, and -P keeps a project's own files from being imported.
     program = [sys.executable, "-P", "-m", "everlog"]
@@ -92,10 +92,10 @@ def edited_files(host: Host, place: Place, audience: Privacy | None, *, remove: 
     return [servers, hooks]
 
 
-def next_steps(host: Host, place: Place) -> list[str]:
+def next_steps(host: Host, choice: StoreChoice) -> list[str]:
     """What only the user can do."""
     steps = [host.next_step]
-    if place.had_password:
+    if choice.had_password:
         steps.insert(
             0,
             "The store's password was left out of the host's settings, so everlog cannot connect yet. Put the line "
@@ -104,7 +104,7 @@ def next_steps(host: Host, place: Place) -> list[str]:
         )
     if host.transcripts and host.transcripts.is_dir():
         steps.append(
-            f"To bring in past sessions: {_shell(['everlog', 'import', str(host.transcripts), *place.options])}"
+            f"To bring in past sessions: {_shell(['everlog', 'import', str(host.transcripts), *choice.options])}"
         )
     return steps
 
@@ -138,7 +138,7 @@ def _present_commands(servers: ConfigFile, key: KeyPath, hooks: ConfigFile | Non
 
 
 def _kept_audience(commands: dict[str, str], part: str) -> str | None:
-    """A part keeps the audience that it has, and a new one gets the narrowest of the others. None is the default."""
+    """The server or a hook keeps its audience, and a new one gets the narrowest of the others. None is the default."""
     levels = {name: (_AUDIENCE.findall(command) or [None])[-1] for name, command in commands.items()}
     known = (level for level in levels.values() if level is None or level in LEVELS)
     return levels.get(part, max(known, key=lambda level: LEVELS.index(level or "private"), default=None))

@@ -9,13 +9,13 @@ import tomlkit
 from everlog.integrations.hosts.setup.json_edit import KeyPath
 
 _LINES_OF_A_TABLE = r"(?:(?:[ \t]*(?:#.*)?\n)*+[ \t]*[^\[\s#].*\n?)*"
-"""Up to its last value. The comments after that are about the next table."""
+"""A table's lines up to its last value. The comments after that are about the next table."""
 
 
 def attempts(text: str, path: KeyPath, value: object) -> Iterator[str]:
-    """Ways to set `path` to `value`, or with None to delete it. The caller takes the first that reads right.
+    """Ways to set `path` to `value`, or with None to delete it. The caller takes the first that parses as meant.
 
-    A table under its own header is added and removed as plain text, since tomlkit would part the next
+    A table under its own header is added and removed as plain text, since tomlkit would separate the next
     table from the comments above it. Tables of any other style are left to tomlkit.
     """
     if value is None:
