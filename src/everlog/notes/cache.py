@@ -1,6 +1,5 @@
 """Keeps each file of notes parsed for as long as its content stays the same."""
 
-from everlog.core.records import Privacy
 from everlog.notes.documents import readable, report_problems
 from everlog.notes.history import History
 from everlog.notes.markdown.bullets import ids_in
@@ -25,7 +24,7 @@ class FileCache:
         if document is None:
             return None
         if file is None or file.page.document.data != document.data:
-            file = NoteFile(document, file, self.recorded_privacy)
+            file = NoteFile(document, file, self.history.hidden_lookup())
             report_problems(self.store, file.page)
         self._files[path] = stamp, file
         return file
@@ -42,6 +41,3 @@ class FileCache:
             refs = frozenset(f"note:{id}" for id in ids_in(document.text if document else ""))
             self._refs[path] = stamp, refs
         return refs
-
-    def recorded_privacy(self) -> dict[str, Privacy]:
-        return self.history.known().privacy_by_text

@@ -1,10 +1,11 @@
 """The history log: every change to a note or a file, and when each note was last used."""
 
+import re
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate, islice, takewhile
 
 from everlog.core.errors import EverlogError
@@ -15,6 +16,7 @@ from everlog.log.events import Event
 from everlog.log.space_logs import Consolidated, FileChanged, NoteChanged, NotesUsed, history_log
 from everlog.notes.markdown.bullets import with_times
 from everlog.notes.markdown.notefile import fields_of, note_of
+from everlog.notes.markdown.page import WasHidden
 from everlog.notes.note import Change, Note
 from everlog.notes.similarity import overlap, plain
 from everlog.store import HISTORY, Store, report
@@ -25,6 +27,8 @@ _MAX_PAIRS = 10_000
 """Of deleted and new notes, to compare for that."""
 _DATED = ("added", "repeated", "superseded")
 """The actions whose time a caller can set."""
+_HIDDEN = re.compile(rb'"privacy":"local"|"(?:agent|session)":')
+"""In the line of each event whose note a private reader may not see."""
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _USE_INTERVAL = timedelta(days=1)
 _USES_READ = 100
@@ -108,6 +112,23 @@ class History:
                     used[ref] = max(event.at, used.get(ref, event.at))
             self._known = HistoryState(head, notes, used, commented, written)
             return self._known
+
+    def hidden_lookup(self) -> WasHidden:
+        """For one parse of a file. To keep hooks quick, the log is replayed only if a scan of it finds the text."""
+        levels = cache(lambda: self.known().privacy_by_text)
+
+        @cache
+        def candidates() -> set[str]:
+            events = (event for _, event in history_log(self._store).scan(_HIDDEN.search))
+            return {plain(event.text) for event in events if isinstance(event, NoteChanged)}
+
+        def was_hidden(text: str, level: Privacy) -> bool:
+            is_replayed = self._known.head.seq > 0
+            if level == "local" or (level == "private" and not is_replayed and plain(text) not in candidates()):
+                return False
+            return strictest(levels().get(plain(text), level), level) != level
+
+        return was_hidden
 
     def record(self, revisions: Sequence[Revision]) -> None:
         if revisions:

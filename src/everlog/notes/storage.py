@@ -180,7 +180,9 @@ class Snapshot:
 
     def page(self, document: Document) -> Page:
         """Any Markdown document of the store, parsed with what the history and the other files say of its privacy."""
-        page = Page(document, None, self._cache.recorded_privacy, is_copy=is_conflict_copy(self._cache, document.path))
+        page = Page(
+            document, None, self._cache.history.hidden_lookup(), is_copy=is_conflict_copy(self._cache, document.path)
+        )
         report_problems(self._cache.store, page)
         return page
 
@@ -188,7 +190,7 @@ class Snapshot:
         """The same for a file of notes. None for any other file, and for a conflict copy."""
         if not locations.holds_notes(document.path) or is_conflict_copy(self._cache, document.path):
             return None
-        file = NoteFile(document, earlier, self._cache.recorded_privacy, self._copies.reworded[document.path])
+        file = NoteFile(document, earlier, self._cache.history.hidden_lookup(), self._copies.reworded[document.path])
         report_problems(self._cache.store, file.page)
         return file
 
@@ -223,7 +225,9 @@ class Snapshot:
         old = self.file(path)
         if path in self._errors:
             raise self._errors[path]
-        new = (old or NoteFile(Document(path, b"", now()), None, self._cache.recorded_privacy)).changed(put, drop)
+        new = (old or NoteFile(Document(path, b"", now()), None, self._cache.history.hidden_lookup())).changed(
+            put, drop
+        )
         self._cache.store.write(path, new.page.document.data, expected=old.page.document.data if old else None)
         self._files[path] = new
         if not self._copies.reworded[path]:

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any, get_args
 
@@ -115,6 +114,8 @@ def has_remnant(text: str) -> bool:
 @lru_cache(maxsize=1024)
 def resembles(word: str, wanted: str) -> bool:
     """Whether `word` is `wanted`, but for case and a slip of the keyboard."""
+    from difflib import get_close_matches  # Imported late: most files give a hook no need of it.
+
     return bool(get_close_matches(word.casefold(), [wanted], cutoff=0.8))
 
 

@@ -13,7 +13,7 @@ from everlog.notes import locations
 from everlog.notes.markdown.bullets import write_bullet
 from everlog.notes.markdown.frontmatter import front_matter_end
 from everlog.notes.markdown.lines import BULLET, line_ending
-from everlog.notes.markdown.page import Page, RecordedPrivacy, Section
+from everlog.notes.markdown.page import Page, Section, WasHidden
 from everlog.notes.note import Link, Note
 
 _PLAIN_FIELDS = (
@@ -35,10 +35,10 @@ class NoteFile:
         self,
         document: Document,
         earlier: "NoteFile | None" = None,
-        recorded: RecordedPrivacy | None = None,
+        was_hidden: WasHidden | None = None,
         copies: Collection[str] = (),
     ) -> None:
-        self.page: Page = Page(document, earlier.page if earlier else None, recorded)
+        self.page: Page = Page(document, earlier.page if earlier else None, was_hidden)
         self.path = document.path
         self._copies = copies
         self._project = locations.project_of(self.path)
@@ -65,7 +65,7 @@ class NoteFile:
         rewritten: list[Note] = []
         for filler in _FILLERS * 2:
             data = self._edited([*put, *rewritten], drop, filler, is_erasing)
-            new = NoteFile(replace(self.page.document, data=data), self, self.page.recorded, self._copies)
+            new = NoteFile(replace(self.page.document, data=data), self, self.page.was_hidden, self._copies)
             is_put = all(n.ref in new.notes and new.notes[n.ref].text.split() == n.text.split() for n in put)
             if is_put and new._meaning(touched) == self._meaning(touched):
                 return new

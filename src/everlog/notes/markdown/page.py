@@ -2,8 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,7 +13,6 @@ from everlog.notes.markdown.bullets import DAMAGED, bullet_text, comments, has_c
 from everlog.notes.markdown.frontmatter import declarations, declared_privacy, front_matter_end, privacy_of
 from everlog.notes.markdown.lines import BULLET, find_conflict, split_lines
 from everlog.notes.markdown.outline import Block, blocks, heading_of
-from everlog.notes.similarity import plain
 
 _CLOCK = re.compile(r"\A(?:\d{4}-\d\d-\d\d )?\d\d:\d\d ")
 _LEAD_IN = re.compile(r".*[:：][*_]*|(\*\*|__).*\1")
@@ -24,8 +22,8 @@ _PLAIN_COMMENT = '<!-- everlog {"privacy":"private"} -->'
 _LOST: Json = DAMAGED | {"lost": True}
 """The fields of a bullet whose comment kept it hidden, and was deleted."""
 
-RecordedPrivacy = Callable[[], Mapping[str, Privacy]]
-"""Reads from the history the privacy of each note that had a comment, by its `plain` text."""
+WasHidden = Callable[[str, Privacy], bool]
+"""Given a bullet's text and its file's privacy, whether the history has it with a comment that hid it further."""
 
 
 class Section(NamedTuple):
@@ -66,15 +64,15 @@ class Section(NamedTuple):
 class Page:
     """A parsed Markdown document. Whatever is wrong with its privacy markings hides more, and is in `problems`.
 
-    `earlier` is another version of the document, whose unchanged bullets need not be parsed again. With `recorded`,
-    a note stays hidden after its comment was deleted. `is_copy` marks a conflict copy that its name does not give away.
+    `earlier` is another version of the document, whose unchanged bullets need not be parsed again. With
+    `was_hidden`, a note stays hidden after its comment was deleted. `is_copy` marks a conflict copy with a plain name.
     """
 
     def __init__(
         self,
         document: Document,
         earlier: "Page | None" = None,
-        recorded: RecordedPrivacy | None = None,
+        was_hidden: WasHidden | None = None,
         *,
         is_copy: bool = False,
     ) -> None:
@@ -89,8 +87,7 @@ class Page:
         """The lines that are part of no text: those that a merge added, and a privacy that is out of place."""
         self.content = ["\n" if n in self.markup else line for n, line in enumerate(self.lines)]
         """`lines`, with a blank line for each of those."""
-        self.recorded = recorded
-        self._recorded = cache(recorded or dict)
+        self.was_hidden = was_hidden
         self._is_copy = is_copy or locations.is_conflict_copy(self.path)
         self._declared = "local" if self._is_copy else privacy_of(self._declarations)
         self.privacy: Privacy = self._declared or "private"
@@ -190,8 +187,7 @@ class Page:
         line = self.content[following.start] if following else ""
         if line.lstrip().startswith("<!--") and has_comment(line):
             return DAMAGED
-        level = self._recorded().get(plain(text.rstrip("<")))
-        return _LOST if level and strictest(level, self.privacy) != self.privacy else {}
+        return _LOST if self.was_hidden and self.was_hidden(text.rstrip("<"), self.privacy) else {}
 
     def _prose(self, run: Sequence[Block], above: dict[int, str]) -> Section:
         """`above` holds the titles of the headings that the prose is under, by level."""
