@@ -49,7 +49,7 @@ from everlog.search.searcher import Searcher
 from everlog.core.settings import SearchSettings
 from everlog.store import open_store
 searcher = Searcher(open_store(sys.argv[1]), SearchSettings(), "none", tokens.estimate)
-searcher.recall(sys.argv[2], Reader(), budget=400, skip=lambda hit: False, timeout=1)
+searcher.recall(sys.argv[2], Reader(), budget=400, skip=lambda hit: False, is_hook=True)
 """
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from everlog import tools
 from everlog.core.records import Json, Privacy, SessionSettings
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from everlog.context.explain.replay import Replay
     from everlog.context.explain.session import SessionHistory
     from everlog.notes.notebook import Notebook
+    from everlog.search.indexing.catch_up import Progress
+    from everlog.search.query import Hit
     from everlog.search.searcher import Searcher
     from everlog.upkeep.erasing.erasure import Receipt
     from everlog.upkeep.overview import Overview
@@ -62,6 +64,12 @@ class AdminMemory(Memory):
     def session_id(self, typed: str) -> str:
         """The full id for a prefix. Raise `NotFoundError`, naming the candidates, unless there is exactly one."""
         return self._space.session_ids.resolve(typed, self.reader)
+
+    def search_with_progress(self, query: str, progress: "Progress", **options: Any) -> "list[Hit]":
+        """`search`, which tells `progress` of the indexing that it has to do first."""
+        return self._space.search(
+            query, self._reader(options.get("project"), options.get("agent")), progress, **options
+        )
 
     def call_tool(self, name: str, arguments: Json | None, reader: Reader, budget: int, *, once: bool = False) -> str:
         """`Session.call` for a caller that may have no session. With `once`, a write sent twice is made once."""

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from everlog.condense.condenser import Condenser
     from everlog.notes.note import Report
     from everlog.notes.notebook import Notebook
+    from everlog.search.indexing.catch_up import Progress
     from everlog.search.query import Hit
     from everlog.search.searcher import Searcher
 
@@ -99,11 +100,11 @@ class Space:
         session = self.session_ids.resolve(parsed.session, reader)
         return fetch(self.store, replace(parsed, session=session), reader, around)
 
-    def search(self, text: str, reader: Reader, **options: Any) -> "list[Hit]":
+    def search(self, text: str, reader: Reader, progress: "Progress | None" = None, **options: Any) -> "list[Hit]":
         """`options` are the fields of a `Query`. A note that is found counts as used."""
         from everlog.search.query import Query
 
-        hits = self.searcher.search(Query.of(text, **options), reader)
+        hits = self.searcher.search(Query.of(text, **options), reader, progress)
         self.notebook.used(hit.ref for hit in hits)
         return hits
 

@@ -11,7 +11,7 @@ from everlog import EverlogError, Memory
 from everlog.core.escaping import wrap
 from everlog.core.records import Record
 from everlog.core.visibility import Reader
-from everlog.search.passages import MAX_PASSAGE_BYTES, spans
+from everlog.search.passages import MAX_PASSAGE_BYTES, passage_end
 from everlog.search.query import Query
 
 LONG = "".join(f"{' ' * 30}line {n}: value = compute({n * 7919})\n" for n in range(120))
@@ -67,7 +67,9 @@ def test_a_5_mb_message_is_searchable_to_its_end(memory, say):
 
 @given(st.lists(st.sampled_from(["word ", "句子。", "\n", "x" * 300, "\ud800", "Done. "]), max_size=400).map("".join))
 def test_passages_are_the_whole_text(text):
-    parts = [text[start:end] for start, end in spans(text)]
+    parts, start = [], 0
+    while start < len(text):
+        parts.append(text[start : (start := passage_end(text, start))])
     assert "".join(parts) == text
     assert all(0 < len(part) <= MAX_PASSAGE_BYTES for part in parts)
 

@@ -9,10 +9,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import locket
 import pytest
 
-from everlog import BusyError, Memory
+from everlog import Memory
 
 KEY = "ghp_" + "wWPw5k4aXcaT4fNP0UcnZwJUVFk6LO0pINUx"
 WRITER = """
@@ -124,16 +123,6 @@ def test_reindex_needs_no_working_index(folder, say, memory, cli):
     assert (code, json.loads(out)["passages"]) == (0, 1)
 
 
-def test_a_read_only_store_is_indexed_elsewhere(folder, say, memory, refs, monkeypatch, caplog):
-    ref = say("kiwi")
-    monkeypatch.setattr(
-        "os.access", lambda path, mode: not str(path).startswith(str(folder))
-    )  # Root can write anywhere.
-    assert refs("kiwi") == [ref]
-    assert "read-only" in caplog.text
-    assert not (folder / ".index").exists()
-
-
 def test_purge_leaves_nothing_of_what_was_erased(folder, memory, say, refs, searcher):
     def erase(event):
         return replace(event, body={"erased": True}) if "zqxmarker" in json.dumps(event.body) else event
@@ -178,33 +167,6 @@ def test_writers_searchers_and_a_rebuild_share_the_index(folder, memory, say, re
     found = refs("kiwi w", exact=True, limit=2000, budget=10**6)
     assert len(found) == len(set(found))
     assert set(acknowledged) <= set(found)
-
-
-def test_a_held_lock_is_busy_and_recall_answers_from_what_is_indexed(folder, memory, say, recall, monkeypatch, caplog):
-    ref = say("The deploy script is ship.sh")
-    memory.sync()
-    say("something new")
-    monkeypatch.setattr("everlog.search.indexer.LOCK_TIMEOUT", 0.05)
-    with locket.lock_file(str(folder / ".index/lock")):
-        assert recall("Where is the deploy script?", timeout=0.05) == [ref]
-        with pytest.raises(BusyError):
-            memory.search("deploy")
-    assert not caplog.text
-
-
-def test_indexing_that_ran_out_of_patience_goes_on_later(memory, say, recall, refs):
-    ref = say("The deploy script is ship.sh")
-    assert recall("Where is the deploy script?", timeout=0) == []
-    assert refs("deploy") == [ref]
-
-
-def test_a_huge_text_does_not_hold_up_a_recall_in_a_hurry(folder, say, recall, refs, monkeypatch):
-    monkeypatch.setattr("everlog.search.indexer._CHARACTERS_A_SECOND", 10)
-    ref = say("The deploy script is ship.sh")
-    say("zeppelin " * 80)
-    (folder / "big.md").write_text("zeppelin and " * 50)
-    assert (recall("Where is the deploy script?", timeout=20), recall("zeppelin", timeout=20)) == ([ref], [])
-    assert len(refs("zeppelin")) == 2
 
 
 def test_recall_for_a_hook_loads_no_model(folder, say):

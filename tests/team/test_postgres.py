@@ -15,7 +15,7 @@ import pytest
 from everlog import EverlogError, Memory
 from everlog.core.errors import BusyError, ConflictError
 from everlog.core.records import Record
-from everlog.search.index import open_index
+from everlog.search.index.indexes import open_index
 from everlog.store import open_store
 
 LOG = "sessions/a"

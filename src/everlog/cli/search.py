@@ -15,7 +15,7 @@ from everlog.core.masking import mask
 from everlog.core.records import EntryKind, Excerpt, Role
 from everlog.core.times import to_minute
 from everlog.notes.note import Change
-from everlog.search.indexer import Progress
+from everlog.search.indexing.catch_up import Progress
 from everlog.search.query import Hit
 from everlog.search.ranking.confidence import WEAK
 from everlog.store import is_empty
@@ -66,24 +66,24 @@ def search(
     text = " ".join(query)
     with where.open() as memory:
         with progress_bars() as progress:
-            memory.searcher.sync(progress, vectors=False)
-        hits = memory.search(
-            text,
-            limit=limit,
-            budget=budget,
-            exact=exact,
-            as_of=as_of,
-            session=None if session is None else memory.session_id(session),
-            project=project,
-            agent=agent,
-            role=role,
-            kind=kind,
-            since=since,
-            until=until,
-            archived=archived,
-            recency=recency,
-            diversity=diversity,
-        )
+            hits = memory.search_with_progress(
+                text,
+                progress,
+                limit=limit,
+                budget=budget,
+                exact=exact,
+                as_of=as_of,
+                session=None if session is None else memory.session_id(session),
+                project=project,
+                agent=agent,
+                role=role,
+                kind=kind,
+                since=since,
+                until=until,
+                archived=archived,
+                recency=recency,
+                diversity=diversity,
+            )
         if not exact and (status := memory.searcher.status()).pending and not status.problem:
             warn(f"{status.pending:,} passages have no vector yet. `everlog reindex --resume` embeds them.")
         if not hits and is_empty(memory.store):
@@ -181,7 +181,7 @@ def reindex(
     with Where(store=store, space=space).open() as memory:
         searcher = memory.searcher
         with progress_bars() as progress:
-            (searcher.sync if resume else searcher.reindex)(progress)
+            searcher.reindex(progress, resume=resume)
         status = searcher.status()
     if json:
         say_json(status)

@@ -25,8 +25,8 @@ _MMR_CANDIDATES = 100
 _PAGE = 100
 
 
-def ranked_hits(index: Transaction, ranking: Ranking, query: Query, reader: Reader) -> Iterator[Hit]:
-    """The hits in order, read a page at a time."""
+def ranked_hits(index: Transaction, ranking: Ranking, query: Query, reader: Reader) -> Iterator[tuple[Passage, Hit]]:
+    """The hits in order, each with its passage, read a page at a time."""
     page = min(max(query.limit, 10), 200)
     for first in range(0, len(ranking.ids), page):
         part = slice(first, first + page)
@@ -40,7 +40,7 @@ def ranked_hits(index: Transaction, ranking: Ranking, query: Query, reader: Read
                 text = passage.entry.text
                 start = len(text) - len(text.lstrip("\r\n"))
                 signals = {name: share for name, share in zip(ranking.signals, shares, strict=True) if share}
-                yield _hit_of(passage, text[start:].rstrip(), start, remarks, score, confidence, signals)
+                yield passage, _hit_of(passage, text[start:].rstrip(), start, remarks, score, confidence, signals)
 
 
 def exact_hits(index: Transaction, corpus: Corpus, query: Query, reader: Reader) -> Iterator[Hit]:
@@ -175,7 +175,12 @@ def _text_through_match(index: Transaction, corpus: Corpus, passage: Passage, wa
     text = own = passage.entry.text
     start = (text + passage.overlap).find(wanted[:OVERLAP])
     while 0 <= start < len(own):
-        while passage.overlap and len(text) < start + len(wanted) and wanted.startswith(text[start:]):
+        while (
+            passage.overlap
+            and corpus.following[passage.id]
+            and len(text) < start + len(wanted)
+            and wanted.startswith(text[start:])
+        ):
             (passage,) = index.passages([int(corpus.following[passage.id])])
             text += passage.entry.text
         if text.startswith(wanted, start):

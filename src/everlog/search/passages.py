@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from typing import get_args
@@ -44,24 +43,11 @@ _TIME_WORDS = """
 _TIME = frozenset(_TIME_WORDS.split())
 
 
-def pieces(entry: Entry, offset: int) -> Iterator[tuple[Entry, int, str]]:
-    """`entry` in parts of a passage's size, each with its offset and the characters that follow it."""
-    text, line = entry.text, entry.line
-    for start, end in spans(text):
-        piece = entry if end - start == len(text) else replace(entry, text=text[start:end], line=line)
-        yield piece, offset + start, text[end : end + OVERLAP]
-        line = line and line + piece.text.count("\n")
-
-
-def spans(text: str) -> Iterator[tuple[int, int]]:
-    """The start and end of each passage. Put together, the passages are the whole text."""
-    start = 0
-    while start < len(text):
-        window = text[start : start + MAX_PASSAGE_BYTES + 1]
-        size = len(window.encode("utf-8", "replace"))
-        end = start + (len(window) if size <= MAX_PASSAGE_BYTES else _cut(window, len(window) / size))
-        yield start, end
-        start = end
+def passage_end(text: str, start: int) -> int:
+    """Where the passage that begins at `start` ends, and the next one begins."""
+    window = text[start : start + MAX_PASSAGE_BYTES + 1]
+    size = len(window.encode("utf-8", "replace"))
+    return start + (len(window) if size <= MAX_PASSAGE_BYTES else _cut(window, len(window) / size))
 
 
 def _cut(window: str, characters_per_byte: float) -> int:

@@ -1,11 +1,12 @@
 """Search in one space: keeps the index current, and answers from it."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from itertools import chain, islice
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from everlog.core.settings import SearchSettings
 from everlog.core.times import now
 from everlog.core.visibility import Reader
 from everlog.models import Embed, tokens
+from everlog.search.background import Background
 from everlog.search.corpus import (
     corpus_of,
     latest_user_passages,
@@ -23,10 +25,13 @@ from everlog.search.corpus import (
     search_corpus,
 )
 from everlog.search.hits import OUTDATED, diversified, exact_hits, ranked_hits, within_budget
-from everlog.search.index import open_index
-from everlog.search.index.base import LOCK_TIMEOUT, DamagedIndexError
-from everlog.search.index.interface import Transaction
-from everlog.search.indexer import Progress, catch_up, is_complete
+from everlog.search.index.base import LOCK_TIMEOUT
+from everlog.search.index.indexes import Indexes
+from everlog.search.index.interface import Index, Transaction
+from everlog.search.indexing.batch import unfinished_sources
+from everlog.search.indexing.catch_up import Limits, Outcome, Progress, catch_up
+from everlog.search.indexing.staleness import StalenessCheck
+from everlog.search.indexing.texts import FILES
 from everlog.search.query import MAX_QUERY_CHARACTERS, MAX_RECENCY, Filters, Hit, Query
 from everlog.search.question import Question, read_question
 from everlog.search.ranking.confidence import CONFIDENT, is_specific
@@ -35,15 +40,24 @@ from everlog.search.ranking.retrieval import Retriever
 from everlog.search.terms import terms
 from everlog.search.vector_model import Embedded
 from everlog.search.vectors import Vectors
-from everlog.store import ConnectionLostError, Store, report
-
-T = TypeVar("T")
+from everlog.store import Store, report
 
 _VERSION = 2
 """Raise this when passages, terms, attributes or masking change, so that every index is built again."""
-_THOROUGH_SECONDS = 60
+_LIST_ALL_SECONDS = 60
 """How often a search looks at every log, for one that was copied in or deleted by hand."""
 _RECALL_HITS, _RECALL_DEPTH = 5, 30
+
+_RECALL = Limits(work=1_000_000, work_if_large=400_000, parsing=700_000, batch=250_000, lock_seconds=0.5)
+_QUICK_RECALL = Limits(work=600_000, work_if_large=40_000, parsing=150_000, batch=250_000, lock_seconds=0.3)
+"""For a hook, and for any recall while this process's thread works on the backlog."""
+_BACKGROUND = Limits(batch=200_000, lock_seconds=0.5)
+_START_SECONDS, _PAUSE_SECONDS = 0.5, 0.1
+"""The thread lets a short process end before it starts, and leaves the GIL to the program between transactions."""
+
+
+class _StoppedError(Exception):
+    """Ends the thread's indexing between two transactions."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -55,6 +69,8 @@ class IndexStatus:
     pending: int = 0
     """Passages that await a vector."""
     bytes: int = 0
+    behind: int = 0
+    """Sessions, files and long messages that are not indexed to their end. The next search does that."""
 
 
 class Searcher:
@@ -71,138 +87,147 @@ class Searcher:
             if (value := getattr(settings, name)) > most:
                 raise EverlogError(f"In everlog.toml, `search.{name}` is {value}. It must be from 0 to {most:,}.")
         self._store, self._settings, self._count = store, settings, count
-        self._index = open_index(store, _VERSION)
-        self._vectors = Vectors(store, self._index, settings, embedder)
+        self._indexes = Indexes(store, _VERSION)
+        self._vectors = Vectors(store, settings, embedder)
+        self._background = Background("everlog-indexing")
         self._last: tuple[object, Retriever] | None = None
-        self._thorough_at = 0.0
+        self._list_all_at = 0.0
 
-    def search(self, query: Query, reader: Reader) -> list[Hit]:
-        """The best hits within the query's limit and budget. No hit means that nothing bears on it."""
-        if not (query.text if query.exact else query.text.strip()) or not self._index.exists():
+    def search(self, query: Query, reader: Reader, progress: Progress | None = None) -> list[Hit]:
+        """The best hits within the query's limit and budget, once every write is indexed."""
+        if not (query.text if query.exact else query.text.strip()) or not self._indexes.stored.exists():
             return []
-        return self._repairing(lambda: self._search(query, reader))
+        return self._indexes.run(lambda index: self._search(index, query, reader, progress))
 
     def recall(
-        self, text: str, reader: Reader, *, budget: int, skip: Callable[[Hit], bool], timeout: float | None = None
+        self, text: str, reader: Reader, *, budget: int, skip: Callable[[Hit], bool], is_hook: bool = False
     ) -> list[Hit]:
-        """The current records that clearly bear on a user's message, and that `skip` lets through.
+        """The current records that are clearly relevant to a user's message, and that `skip` lets through.
 
-        Within `timeout` seconds it indexes what it can, and answers from what is indexed.
+        It indexes a bounded amount, and answers from what is indexed. Except in a hook, a thread indexes the rest.
         """
         question = read_question(text, now())
         has_subject = (question.dates and question.asks) or question.required
-        if budget < 1 or not has_subject or not self._index.exists():
+        if budget < 1 or not has_subject or not self._indexes.stored.exists():
             return []
+        limits = _QUICK_RECALL if is_hook or self._background.is_running else _RECALL
+
+        def look(index: Index) -> tuple[Outcome, list[Hit]]:
+            outcome = catch_up(self._store, index, limits)
+            return outcome, self._recall(index, question, reader, outcome, limits.lock_seconds)
+
+        outcome, found = self._indexes.run(look, limits.lock_seconds)
+        if outcome.behind and not is_hook:
+            self._background.start(self._index_backlog)
         said = set(question.terms)
         hits = (
             hit
-            for hit in self._repairing(lambda: self._recall(question, reader, timeout), timeout)
-            if hit.confidence >= CONFIDENT and not any(remark.startswith(OUTDATED) for remark in hit.remarks)
+            for hit in found
+            if not any(remark.startswith(OUTDATED) for remark in hit.remarks)
             if not (hit.kind == "message" and said.issuperset(terms(hit.text))) and not skip(hit)
         )
         return within_budget(hits, _RECALL_HITS, budget, self._count, question.text)
 
     def sync(self, progress: Progress | None = None, *, vectors: bool = True) -> None:
         """Return once the index has caught up."""
+        if self._indexes.stored.exists():
+            self._indexes.run(partial(self._sync, progress=progress, vectors=vectors))
 
-        def follow() -> None:
-            self._catch_up(progress=progress)
-            if vectors:
-                self._vectors.sync(progress)
-
-        if self._index.exists():
-            self._repairing(follow)
-
-    def reindex(self, progress: Progress | None = None) -> None:
-        """Build the index again, without opening the old one."""
-        if self._index.exists():
-            self._index.discard(LOCK_TIMEOUT)
-            self.sync(progress)
+    def reindex(self, progress: Progress | None = None, *, resume: bool = False) -> None:
+        """Complete the stored index. Unless `resume`, start again without opening the old one."""
+        if self._indexes.stored.exists():
+            if not resume:
+                self._indexes.stored.discard(LOCK_TIMEOUT)
+            self._indexes.run_on_stored(partial(self._sync, progress=progress, vectors=True))
 
     def purge(self) -> None:
-        """Leave nothing in the index that the logs and files no longer hold."""
+        """Leave nothing in the stored index that the logs and files no longer hold."""
 
-        def scrub() -> None:
-            self._catch_up()
-            self._index.scrub(LOCK_TIMEOUT)
+        def scrub(index: Index) -> None:
+            self._catch_up(index, list_all=True)
+            index.scrub(LOCK_TIMEOUT)
 
-        if self._index.may_hold_text():
-            self._repairing(scrub)
+        if self._indexes.stored.may_hold_text():
+            self._indexes.run_on_stored(scrub)
 
     def traces(self, text: str) -> list[str]:
-        """Where the index holds `text` as it stands: refs, and terms that lead to a passage without them."""
+        """Where the stored index holds `text`: refs, and terms whose postings lead to a passage that is gone."""
 
-        def look() -> list[str]:
+        def look(stored: Index) -> list[str]:
             query, everyone = Query(text[:MAX_QUERY_CHARACTERS], exact=True), Reader("local")
-            with self._index.reading(LOCK_TIMEOUT) as index:
+            with stored.reading(LOCK_TIMEOUT) as index:
                 attributes = index.attributes()
                 exists = attributes["kind"] > 0
-                corpus = corpus_of(attributes, exists, exists)
-                refs = [hit.ref for hit in exact_hits(index, corpus, query, everyone)]
+                refs = [hit.ref for hit in exact_hits(index, corpus_of(attributes, exists, exists), query, everyone)]
                 stray = [term for term, (ids, _) in index.postings(terms(text)).items() if not exists[ids].all()]
             return [*dict.fromkeys(refs), *(f"term:{term}" for term in stray)]
 
-        return self._repairing(look) if text and self._index.may_hold_text() else []
+        return self._indexes.run_on_stored(look) if text and self._indexes.stored.may_hold_text() else []
 
-    def status(self, *, timeout: float = 0) -> IndexStatus:
-        """The index's size, once it has had `timeout` seconds to catch up on keywords. No model is loaded."""
+    def status(self, *, refresh: bool = False) -> IndexStatus:
+        """The index's size. `refresh` first indexes as much as a recall would. No model is loaded."""
 
-        def look() -> IndexStatus:
-            if timeout:
-                self._catch_up_within(timeout, thorough=True)
-            with self._index.reading(LOCK_TIMEOUT) as index:
+        def look(stored: Index) -> IndexStatus:
+            behind = catch_up(self._store, stored, _RECALL, list_all=True).behind if refresh else ()
+            with stored.reading(LOCK_TIMEOUT) as index:
                 passages = int(np.count_nonzero(index.attributes()["kind"]))
                 is_current = index.metadata("embedder").get("name") == self._vectors.name
                 pending = len(self._vectors.pending(index)) if is_current else passages
-            return replace(
-                empty, passages=passages, pending=pending * (not self._vectors.is_off), bytes=self._index.size()
-            )
+            pending = 0 if self._vectors.is_off else pending
+            return replace(empty, passages=passages, pending=pending, bytes=stored.size(), behind=len(behind))
 
         empty = IndexStatus(embedder=self._vectors.name, problem=self._vectors.problem)
-        return self._repairing(look) if self._index.exists() else empty
+        return self._indexes.run(look) if self._indexes.stored.exists() else empty
 
     def close(self) -> None:
+        self._background.stop()
         self._vectors.close()
-        self._index.close()
+        self._indexes.close()
         self._last = None
 
-    def _repairing(self, action: Callable[[], T], timeout: float | None = None) -> T:
-        try:
-            return action()
-        except DamagedIndexError as error:
-            report(self._store, f"The search index is being built again ({error}). Nothing is lost.")
-            self._index.discard(LOCK_TIMEOUT if timeout is None else timeout)
-            return action()
-        except ConnectionLostError:  # The server may be restarting, and the next transaction waits for it.
-            return action()
+    def _catch_up(self, index: Index, *, list_all: bool, progress: Progress | None = None) -> Outcome:
+        outcome = catch_up(self._store, index, Limits(), list_all=list_all, progress=progress)
+        if list_all:
+            self._list_all_at = time.monotonic() + _LIST_ALL_SECONDS
+        return outcome
 
-    def _search(self, query: Query, reader: Reader) -> list[Hit]:
+    def _sync(self, index: Index, progress: Progress | None, vectors: bool) -> None:
+        self._catch_up(index, list_all=True, progress=progress)
+        if vectors:
+            self._vectors.sync(index, progress)
+
+    def _index_backlog(self, stop: threading.Event) -> None:
+        def pause(*_: object) -> None:
+            if stop.wait(_PAUSE_SECONDS):
+                raise _StoppedError
+
+        try:
+            while not stop.wait(_START_SECONDS):
+                with suppress(BusyError):
+                    work = partial(catch_up, self._store, limits=_BACKGROUND, progress=pause)
+                    self._indexes.run(work, _BACKGROUND.lock_seconds)
+                    return
+        except _StoppedError:
+            return
+        except EverlogError as error:
+            report(self._store, f"Indexing in the background stopped, and resumes at a later call. {error}")
+
+    def _search(self, stored: Index, query: Query, reader: Reader, progress: Progress | None) -> list[Hit]:
         question = read_question(query.text, query.as_of or now())
         while True:
-            revision = self._catch_up(thorough=time.monotonic() >= self._thorough_at)
-            embedded = None if query.exact or not question.terms else self._embedded(query, question, reader, revision)
-            with self._index.reading(LOCK_TIMEOUT) as index:
-                if is_complete(index):  # Or else another process has just begun to rebuild it.
+            outcome = self._catch_up(stored, list_all=time.monotonic() >= self._list_all_at, progress=progress)
+            embedded = None
+            if question.terms and not query.exact and (model := self._vectors.model(stored, outcome.revision)):
+                with stored.reading(LOCK_TIMEOUT) as index:
+                    topic = self._retriever(index, query, reader).topic(index, question)
+                embedded = self._vectors.embedded(model, topic, reader)  # In no transaction: an endpoint can be slow.
+            with stored.reading(LOCK_TIMEOUT) as index:
+                # Meanwhile another process may have discarded the index, or got halfway through a changed file.
+                is_halfway = any(name.startswith(FILES) for name in unfinished_sources(index))
+                if index.identity == outcome.identity and not is_halfway:
                     hits = self._hits(index, query, question, reader, embedded)
                     hits = (hit for hit in hits if hit.confidence >= query.min_confidence)
                     return within_budget(hits, query.limit, query.budget, self._count, query.text)
-
-    def _catch_up(self, *, thorough: bool = True, progress: Progress | None = None) -> str | None:
-        revision = catch_up(self._store, self._index, thorough=thorough, progress=progress)
-        if thorough:
-            self._thorough_at = time.monotonic() + _THOROUGH_SECONDS
-        return revision
-
-    def _catch_up_within(self, timeout: float | None, *, thorough: bool) -> None:
-        with suppress(BusyError):  # Whoever holds the lock is indexing the same things.
-            catch_up(self._store, self._index, thorough=thorough, timeout=timeout)
-
-    def _embedded(self, query: Query, question: Question, reader: Reader, revision: str | None) -> Embedded | None:
-        if (model := self._vectors.model(revision)) is None:
-            return None
-        with self._index.reading(LOCK_TIMEOUT) as index:
-            topic = self._retriever(index, query, reader).topic(index, question)
-        return self._vectors.embedded(model, topic, reader)  # With the index let go, as an endpoint can be slow.
 
     def _hits(
         self, index: Transaction, query: Query, question: Question, reader: Reader, embedded: Embedded | None
@@ -212,29 +237,30 @@ class Searcher:
             return exact_hits(index, retriever.corpus, query, reader)
         ranking = retriever.ranking(index, question, embedded, self._decay(query)) if question.terms else None
         if not question.required and not terms(query.text) and (not ranking or " " in question.text):
-            # Stop words and signs are not indexed, so they are looked for as typed. One word is first tried as a name.
+            # Stop words and symbols are not indexed, so look for them as typed. One word is first tried as a name.
             typed = exact_hits(index, retriever.corpus, replace(query, text=query.text.strip()), reader)
             if first := next(typed, None):
                 return chain([first], typed)
         diversity = self._settings.diversity if query.diversity is None else query.diversity
-        return diversified(ranked_hits(index, ranking, query, reader), diversity) if ranking else ()
+        return diversified((hit for _, hit in ranked_hits(index, ranking, query, reader)), diversity) if ranking else ()
 
-    def _recall(self, question: Question, reader: Reader, timeout: float | None) -> list[Hit]:
-        start = time.monotonic()
-        self._catch_up_within(timeout, thorough=False)
+    def _recall(self, stored: Index, question: Question, reader: Reader, outcome: Outcome, timeout: float) -> list[Hit]:
         query, model = Query(question.text, _RECALL_DEPTH), self._vectors.loaded_model()
-        with self._index.reading(
-            LOCK_TIMEOUT if timeout is None else max(0, start + timeout - time.monotonic())
-        ) as index:
+        with stored.reading(timeout) as index:
+            if index.identity != outcome.identity:  # It is being built again, so a rewind may not be applied yet.
+                return []
             retriever = Retriever(recall_corpus(index.attributes(), reader, prompt_passages(index, question, reader)))
             if not is_specific(question, retriever.document_frequency(index, question), retriever.corpus.count):
                 return []
             embedded = self._vectors.embedded(model, retriever.topic(index, question), reader) if model else None
-            ranking = retriever.ranking(index, question, embedded, self._decay(query))
-            return list(islice(ranked_hits(index, ranking, query, reader), query.limit)) if ranking else []
+            if (ranking := retriever.ranking(index, question, embedded, self._decay(query))) is None:
+                return []
+            check = StalenessCheck(self._store, index, outcome.behind)
+            best = list(islice(ranked_hits(index, ranking, query, reader), query.limit))
+            return [hit for passage, hit in best if hit.confidence >= CONFIDENT and check.is_current(passage)]
 
     def _retriever(self, index: Transaction, query: Query, reader: Reader) -> Retriever:
-        """The last search's serves again while the index, the filters and the reader are the same."""
+        """The last search's retriever is used again while the index, the filters and the reader are the same."""
         key, last = (index.revision, reader, [getattr(query, each.name) for each in fields(Filters)]), self._last
         if last is None or last[0] != key:
             without = [] if query.exact else latest_user_passages(index, reader)

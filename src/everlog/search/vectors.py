@@ -1,11 +1,11 @@
 """Keeps the index's vectors in step with its passages and with the embedder."""
 
-import atexit
 import os
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from everlog.core.visibility import Reader
 from everlog.models import Embed
 from everlog.models import embedder as embedders
 from everlog.models.embedder import EmbedderError
+from everlog.search.background import Background
 from everlog.search.index.base import LOCK_TIMEOUT, Ids
 from everlog.search.index.interface import Index, Transaction
-from everlog.search.indexer import Progress
+from everlog.search.indexing.catch_up import Progress
 from everlog.search.vector_model import Embedded, VectorModel
 from everlog.store import Store, report
 
@@ -29,8 +30,8 @@ _RETRY_SECONDS = 60
 
 
 class Vectors:
-    def __init__(self, store: Store, index: Index, settings: SearchSettings, choice: str | Embed | None) -> None:
-        self._store, self._index, self._url = store, index, settings.embedder_url
+    def __init__(self, store: Store, settings: SearchSettings, choice: str | Embed | None) -> None:
+        self._store, self._url = store, settings.embedder_url
         self._choice = (os.environ.get("EVERLOG_EMBEDDER") or settings.embedder) if choice is None else choice
         if not (callable(self._choice) or (isinstance(self._choice, str) and self._choice)):
             raise EverlogError(f'{self._choice!r} is not an embedder. Pass a model, a function, or "none".')
@@ -40,20 +41,19 @@ class Vectors:
         self._retry_at = 0.0
         self._batch_size = _FEWEST
         self._complete_at: str | None = None
-        self._lock, self._working, self._stop = threading.Lock(), threading.Lock(), threading.Event()
-        self._thread: threading.Thread | None = None
+        self._working, self._background = threading.Lock(), Background("everlog-embedding")
 
     @property
     def is_off(self) -> bool:
         return self._choice == "none"
 
-    def model(self, revision: str | None) -> VectorModel | None:
+    def model(self, stored: Index, revision: str | None) -> VectorModel | None:
         """The model, once it has embedded what is pending, or for a second. None means keywords alone."""
         with self._or_keywords():
             if time.monotonic() < self._retry_at or (model := self._load()) is None:
                 return None
-            if (revision is None or revision != self._complete_at) and not self._embed_briefly(model):
-                self._continue_in_background(model)
+            if (revision is None or revision != self._complete_at) and not self._embed_briefly(stored, model):
+                self._background.start(partial(self._embed_rest, stored, model))
             return model
         return None
 
@@ -67,10 +67,10 @@ class Vectors:
             return None if vector is None else (model, vector)
         return None
 
-    def sync(self, progress: Progress | None) -> None:
+    def sync(self, stored: Index, progress: Progress | None) -> None:
         if model := self._load():
             done, is_first = 0, True
-            while step := self._embed_batch(model, take_over=is_first):
+            while step := self._embed_batch(stored, model, take_over=is_first):
                 done, is_first = done + step[0], False
                 if progress:
                     progress("Embedding passages", done, done + step[1])
@@ -82,13 +82,7 @@ class Vectors:
         return np.flatnonzero(is_pending)
 
     def close(self) -> None:
-        with self._lock:
-            thread, self._thread = self._thread, None
-        if thread:
-            self._stop.set()
-            thread.join()
-            self._stop.clear()
-            atexit.unregister(self.close)
+        self._background.stop()
 
     def _load(self) -> VectorModel | None:
         """None if there is no embedder, or it cannot be had. One that is there but does not answer raises."""
@@ -113,37 +107,30 @@ class Vectors:
             report(self._store, f"Search runs on keywords alone for now. {error}")
         self.problem, self._retry_at = str(error), time.monotonic() + seconds
 
-    def _embed_briefly(self, model: VectorModel) -> bool:
+    def _embed_briefly(self, stored: Index, model: VectorModel) -> bool:
         """Whether nothing is left for a new thread to do."""
         deadline = time.monotonic() + _FOREGROUND_SECONDS
-        while not (self._thread and self._thread.is_alive()) and self._embed_batch(model):
+        while not self._background.is_running and self._embed_batch(stored, model):
             if time.monotonic() > deadline:
                 return False
         return True
 
-    def _continue_in_background(self, model: VectorModel) -> None:
-        def work() -> None:
-            try:
-                while not self._stop.is_set() and self._embed_batch(model, take_over=False):
-                    pass
-            except EverlogError as error:
-                report(self._store, f"Embedding stopped, and resumes at a later search. {error}")
+    def _embed_rest(self, stored: Index, model: VectorModel, stop: threading.Event) -> None:
+        try:
+            while not stop.is_set() and self._embed_batch(stored, model, take_over=False):
+                pass
+        except EverlogError as error:
+            report(self._store, f"Embedding stopped, and resumes at a later search. {error}")
 
-        with self._lock:
-            if not (self._thread and self._thread.is_alive()):
-                self._thread = threading.Thread(target=work, name="everlog-embedding", daemon=True)
-                self._thread.start()
-                atexit.register(self.close)  # Python must not end in the middle of a call to the model.
-
-    def _embed_batch(self, model: VectorModel, *, take_over: bool = True) -> tuple[int, int] | None:
+    def _embed_batch(self, stored: Index, model: VectorModel, *, take_over: bool = True) -> tuple[int, int] | None:
         """Embed the newest passages that lack a vector. Return how many, and how many are left; None if none did."""
         with self._working:
-            with self._index.reading(LOCK_TIMEOUT) as index:
+            with stored.reading(LOCK_TIMEOUT) as index:
                 is_ours, pending, revision = model.matches_index(index), self.pending(index), index.revision
                 ids = pending[-self._batch_size :]
                 passages = index.passages(ids.tolist())
             if not is_ours:
-                return self._take_over(model, from_another=take_over)
+                return self._take_over(stored, model, from_another=take_over)
             if not passages:
                 self._complete_at = revision
                 return None
@@ -151,7 +138,7 @@ class Vectors:
             vectors = model.vectors(passages)
             pace = len(ids) / max(time.monotonic() - start, 1e-6)
             self._batch_size = int(max(_FEWEST, min(pace * _BATCH_SECONDS, 2 * self._batch_size, _MOST)))
-            with self._index.writing(LOCK_TIMEOUT) as index:
+            with stored.writing(LOCK_TIMEOUT) as index:
                 # Meanwhile another process may have removed these passages, rebuilt the index or changed the model.
                 if index.revision != revision:
                     there = index.passages(np.intersect1d(ids, self.pending(index)).tolist())
@@ -162,8 +149,8 @@ class Vectors:
                     index.set_vectors(ids, vectors)
             return len(ids), len(pending) - len(ids)
 
-    def _take_over(self, model: VectorModel, *, from_another: bool) -> tuple[int, int]:
-        with self._index.writing(LOCK_TIMEOUT) as index:
+    def _take_over(self, stored: Index, model: VectorModel, *, from_another: bool) -> tuple[int, int]:
+        with stored.writing(LOCK_TIMEOUT) as index:
             if not model.matches_index(index):
                 if before := index.metadata("embedder").get("name"):
                     if not from_another:  # Or else the two would undo each other's work for ever.

@@ -30,6 +30,15 @@ def announce(feed: Path, name: str) -> None:
 
 def follow(feed: Path, cursor: str | None) -> tuple[str, set[str] | None]:
     """A new cursor, and the names announced since `cursor`: None if they are not known."""
+    try:
+        return _follow(feed, cursor)
+    except OSError:  # On a full disk no feed can be started. Half of one must not pass for a feed later.
+        with suppress(OSError):
+            feed.unlink()
+        return "", None
+
+
+def _follow(feed: Path, cursor: str | None) -> tuple[str, set[str] | None]:
     with open(feed, "a+b", opener=private) as file:
         if not file.tell():
             file.write(os.urandom(8).hex().encode() + b"\n")

@@ -24,7 +24,7 @@ def _search(
     if "session" in options:
         options["session"] = caller.space.session_ids.resolve(str(options["session"]), caller.reader)
     options |= {"min_confidence": min_score, "corpus": "memory" if corpus == "wiki" else corpus}
-    hits = caller.space.search(query, caller.reader, limit=min(limit, 50), budget=budget * 3 // 4, **options)
+    hits = caller.space.search(query, caller.reader, None, limit=min(limit, 50), budget=budget * 3 // 4, **options)
     if not hits:
         return "No match. Try other words, or exact=true for a string that you know."
     rows: list[str] = []

@@ -20,7 +20,6 @@ from everlog.upkeep.erasing.erasure import is_interrupted
 _LATEST = 10
 _EVENTS_READ = 500
 """How far back a session is read for its last message and compaction."""
-_INDEXING_SECONDS = 0.3
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -172,8 +171,9 @@ def _retrieval(space: Space, reader: Reader) -> Layer:
     policy = "Derived, and safe to delete."
     if not reader.is_person:  # The index's figures count every record.
         return Layer(name="retrieval", size={}, policy=policy)
-    index = space.searcher.status(timeout=_INDEXING_SECONDS)
+    index = space.searcher.status(refresh=True)
     due = [f"Passages without a vector: {index.pending:,}." if index.pending else "", index.problem or ""]
+    due += [f"Sessions and files that the next search will index: {index.behind:,}." if index.behind else ""]
     return Layer(
         name="retrieval",
         size={"passages": index.passages, "kilobytes": index.bytes >> 10},

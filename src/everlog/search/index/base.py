@@ -37,6 +37,10 @@ class DamagedIndexError(EverlogError):
     """The index cannot be trusted. Discard it, and build it again."""
 
 
+class UnwritableIndexError(EverlogError):
+    """The index's disk is full, failing or read-only. An index in memory can stand in for it."""
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Passage:
     """A stretch of an entry. Ids start at 1, and an id is never reused for other text or terms."""

@@ -11,16 +11,19 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from psycopg import errors
 
+from everlog.core.errors import EverlogError
 from everlog.core.records import Json
 from everlog.search.index import packing
-from everlog.search.index.base import DamagedIndexError, Ids, Mask, Values
+from everlog.search.index.base import DamagedIndexError, Ids, Mask, UnwritableIndexError, Values
 from everlog.search.index.interface import Transaction
 from everlog.search.index.packing import LAYOUT, ColumnCache, PassageRow, PostingRow, decode, encode
 from everlog.store.postgres.database import Rows, Statements
 from everlog.store.postgres.store import PostgresStore
 
 _TABLES = ("marks", "passages", "postings", "facts", "vectors")
+_UNWRITABLE = (errors.DiskFull, errors.ReadOnlySqlTransaction, errors.InsufficientPrivilege)
 _EXISTS = """
 SELECT 1 WHERE EXISTS (SELECT FROM everlog_spaces WHERE space = %(space)s)
     OR EXISTS (SELECT FROM everlog_documents WHERE space = %(space)s)
@@ -93,11 +96,11 @@ class PostgresIndex:
 
     @contextmanager
     def writing(self, timeout: float) -> Iterator[Transaction]:
-        with self._tenant.transaction(timeout) as sql:
+        with self._changing(timeout) as sql:
             yield self._tables(sql, *sql(_BEGIN_WRITING, version=self._version, identity=os.urandom(8).hex())[0])
 
     def discard(self, timeout: float) -> None:
-        with self._tenant.transaction(timeout) as sql:
+        with self._changing(timeout) as sql:
             sql(_START_AGAIN, version=self._version, identity=os.urandom(8).hex())
             for table in _TABLES:
                 sql(f"DELETE FROM everlog_index_{table} WHERE space = %(space)s")
@@ -115,6 +118,16 @@ class PostgresIndex:
 
     def close(self) -> None:
         self._attributes = ColumnCache()
+
+    @contextmanager
+    def _changing(self, timeout: float) -> Iterator[Statements]:
+        try:
+            with self._tenant.transaction(timeout) as sql:
+                yield sql
+        except EverlogError as error:
+            if isinstance(error.__cause__, _UNWRITABLE):
+                raise UnwritableIndexError(str(error)) from error
+            raise
 
     def _tables(self, sql: Statements, version: str, identity: str, revision: int) -> Transaction:
         if version != self._version:

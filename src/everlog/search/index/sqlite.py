@@ -9,20 +9,18 @@ import os
 import sqlite3
 import sys
 import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from everlog.core.errors import EverlogError
-from everlog.search.index.base import DamagedIndexError
-from everlog.search.index.packing import LAYOUT, ColumnCache
-from everlog.search.index.sqlite_tables import SCHEMA, Tables
-from everlog.store.base import busy, report
-from everlog.store.disk import LOCK_RETRY_SECONDS, explained, locked, private, remove, stamp_of
+from everlog.search.index.base import DamagedIndexError, UnwritableIndexError
+from everlog.search.index.packing import ColumnCache
+from everlog.search.index.sqlite_tables import Tables, create_tables, transaction
+from everlog.store.base import busy
+from everlog.store.disk import explained, locked, private, remove, stamp_of
 from everlog.store.folder import FolderStore
 
-_LONG_SECONDS = 0.1
 _CACHE_KB = 64_000
 _PAGE_BYTES = 4096
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
@@ -34,11 +32,10 @@ _Kept = tuple[object, sqlite3.Connection] | None
 class SqliteIndex:
     def __init__(self, store: FolderStore, version: int) -> None:
         self._store = store
-        self._version = f"{version}.{LAYOUT}"
+        self._version = version
         self._folder = store.root / ".index"
         self._last_seen: Path | None = None
         self._idle = _IdleConnection()
-        self._temporary: Callable[[], object] | None = None
         self._caches = ColumnCache(), ColumnCache()
 
     def exists(self) -> bool:
@@ -52,11 +49,9 @@ class SqliteIndex:
         path, state, db = self._open_for_reading(timeout)
         try:
             with self._translated(path, timeout):
-                db.executescript(
-                    f"PRAGMA busy_timeout = {int(1000 * timeout)}; PRAGMA cache_size = -{_CACHE_KB}; BEGIN"
-                )
-                yield self._tables(db)
-                db.execute("COMMIT")
+                db.executescript(f"PRAGMA busy_timeout = {int(1000 * timeout)}; PRAGMA cache_size = -{_CACHE_KB}")
+                with transaction(db, "BEGIN", self._version, self._caches) as tables:
+                    yield tables
         except BaseException:
             db.close()
             raise
@@ -64,17 +59,12 @@ class SqliteIndex:
 
     @contextmanager
     def writing(self, timeout: float) -> Iterator[Tables]:
-        start = time.monotonic()
         with self._locked(timeout), self._connected(self._found() or self._create(), timeout) as db:
-            # Spilling would shut readers out for the rest of the transaction.
-            db.executescript("PRAGMA cache_spill = OFF; PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL")
-            db.execute("BEGIN IMMEDIATE")
-            yield self._tables(db)
-            if db.total_changes:
-                db.execute("UPDATE state SET revision = revision + 1")
-            db.execute("COMMIT")
-        if time.monotonic() - start > _LONG_SECONDS:
-            time.sleep(3 * LOCK_RETRY_SECONDS)  # The lock has no queue, so a long job leaves gaps for those who wait.
+            # Spilling would shut readers out for the rest of the transaction, and a temporary file would hold text.
+            db.executescript("PRAGMA cache_spill = OFF; PRAGMA temp_store = MEMORY")
+            db.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL")
+            with transaction(db, "BEGIN IMMEDIATE", self._version, self._caches) as tables:
+                yield tables
 
     def discard(self, timeout: float) -> None:
         self._idle.close()
@@ -92,17 +82,12 @@ class SqliteIndex:
     def close(self) -> None:
         self._idle.close()
         self._caches = ColumnCache(), ColumnCache()
-        if self._temporary:
-            self._temporary()
-            self._folder, self._temporary = self._store.root / ".index", None
 
     def _open_for_reading(self, timeout: float) -> tuple[Path, object, sqlite3.Connection]:
         while True:
-            if (path := self._last_seen) is None:
-                self._prepare_folder()
-                if (path := self._found()) is None:
-                    with self._locked(timeout):
-                        path = self._found() or self._create()
+            if (path := self._last_seen or self._found()) is None:
+                with self._locked(timeout):
+                    path = self._found() or self._create()
             try:
                 with self._translated(path, timeout):
                     if (status := path.stat()).st_size % _PAGE_BYTES:  # SQLite would fill the page up with zeros.
@@ -117,46 +102,31 @@ class SqliteIndex:
                 self._last_seen = path
                 return path, state, db
 
-    def _tables(self, db: sqlite3.Connection) -> Tables:
-        state = db.execute("SELECT identity, revision FROM state WHERE version = ?", [self._version]).fetchone()
-        if state is None:
-            raise DamagedIndexError("another version of everlog built it")
-        identity, revision = state
-        return Tables(db, identity, revision, self._caches)
-
     def _found(self) -> Path | None:
         return max(self._folder.glob("search*.sqlite"), default=None)
 
-    def _prepare_folder(self) -> None:
-        if not os.access(self._folder if os.path.exists(self._folder) else self._store.root, os.W_OK):
-            import shutil
-            import tempfile
-            import weakref
-
-            self._folder = Path(tempfile.mkdtemp(prefix="everlog-"))
-            self._temporary = weakref.finalize(self, shutil.rmtree, self._folder)
-            report(self._store, f"{self._store.root} is read-only, so it is indexed anew each time it is opened.")
-        with explained("create", self._folder):
-            self._folder.mkdir(0o700, exist_ok=True)
-
     def _create(self) -> Path:
         """Put an empty index in the place of any other, in one step, so that a reader never finds half of one."""
-        identity = os.urandom(8).hex()
-        draft, path = self._folder / "search.new", self._folder / f"search-{identity}.sqlite"
-        with explained("create", path):
+        draft, path = self._folder / "search.new", self._folder / f"search-{os.urandom(8).hex()}.sqlite"
+        with _writable("write to", self._folder):
             (self._folder / ".gitignore").write_bytes(b"*\n")
             for old in sorted(self._folder.glob("search*")):
                 remove(old)
             open(draft, "wb", opener=private).close()
             with self._connected(draft, 0) as db:
-                db.executescript(f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = OFF; BEGIN; {SCHEMA}")
-                db.execute("INSERT INTO state VALUES (?, ?, 0)", [self._version, identity])
-                db.execute("COMMIT")
+                db.executescript(f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = OFF")
+                create_tables(db, self._version)
             return draft.replace(path)
 
-    def _locked(self, timeout: float) -> AbstractContextManager[None]:
-        self._prepare_folder()
-        return locked(str(self._folder / "lock"), timeout, self._folder)
+    @contextmanager
+    def _locked(self, timeout: float) -> Iterator[None]:
+        if not os.access(self._folder if os.path.exists(self._folder) else self._store.root, os.W_OK):
+            raise UnwritableIndexError(f"{self._store.root} is read-only. Make it writable to store its search index.")
+        with ExitStack() as held:
+            with _writable("create", self._folder):
+                self._folder.mkdir(0o700, exist_ok=True)
+                held.enter_context(locked(str(self._folder / "lock"), timeout, self._folder))
+            yield
 
     @contextmanager
     def _connected(self, path: Path, timeout: float) -> Iterator[sqlite3.Connection]:
@@ -172,10 +142,21 @@ class SqliteIndex:
             if code in _BUSY:
                 raise busy(self._folder, timeout) from None
             if code in _DISK_TROUBLE and path.exists():
-                raise EverlogError(
-                    f"Cannot use {path}: {error}. Free some disk space, or delete the file: it is rebuilt."
-                ) from error
+                remedy = "Free some disk space, or check the disk and the permissions"
+                raise UnwritableIndexError(f"Cannot use {self._folder}: {error}. {remedy}.") from error
             raise DamagedIndexError(str(error)) from error
+
+
+@contextmanager
+def _writable(action: str, path: Path) -> Iterator[None]:
+    """Turn a failure of the file system into an `UnwritableIndexError`."""
+    try:
+        with explained(action, path):
+            yield
+    except EverlogError as error:
+        if isinstance(error.__cause__, OSError):
+            raise UnwritableIndexError(str(error)) from error
+        raise
 
 
 def _connect(path: Path, timeout: float) -> sqlite3.Connection:

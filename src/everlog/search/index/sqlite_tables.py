@@ -1,9 +1,11 @@
 """The index's tables, seen through one transaction."""
 
 import json
+import os
 import sqlite3
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any
 
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 
 from everlog.core.records import Json
 from everlog.search.index import packing
-from everlog.search.index.base import Attributes, Ids, Mask, Values
+from everlog.search.index.base import Attributes, DamagedIndexError, Ids, Mask, Values
 from everlog.search.index.interface import Transaction
 from everlog.search.index.packing import (
     ColumnCache,
@@ -25,7 +27,7 @@ from everlog.search.index.packing import (
     write_records,
 )
 
-SCHEMA = """
+_SCHEMA = """
 CREATE TABLE state (version TEXT, identity TEXT, revision INTEGER);
 CREATE TABLE metadata (name BLOB PRIMARY KEY, stamp TEXT, value BLOB, crc INTEGER) WITHOUT ROWID;
 CREATE TABLE passages (id INTEGER PRIMARY KEY, source BLOB, seq INTEGER, text BLOB, details BLOB, crc INTEGER);
@@ -49,10 +51,38 @@ _NO_VECTOR, _ZEROS, _HAS_VECTOR = range(3)
 _ROWS_A_STATEMENT = 500
 
 
+def create_tables(db: sqlite3.Connection, version: int) -> None:
+    db.executescript(f"BEGIN; {_SCHEMA}")
+    db.execute("INSERT INTO state VALUES (?, '', 0)", [f"{version}.{packing.LAYOUT}"])
+    renew_identity(db)
+    db.execute("COMMIT")
+
+
+def renew_identity(db: sqlite3.Connection) -> None:
+    db.execute("UPDATE state SET identity = ?", [os.urandom(8).hex()])
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection, begin: str, version: int, caches: Sequence[ColumnCache]) -> Iterator["Tables"]:
+    """It commits if the block ends well, with a new revision if anything was written."""
+    changes = db.total_changes
+    db.execute(begin)
+    with db:
+        query = "SELECT identity, revision FROM state WHERE version = ?"
+        if (state := db.execute(query, [f"{version}.{packing.LAYOUT}"]).fetchone()) is None:
+            raise DamagedIndexError("another version of everlog built it")
+        yield Tables(db, state[0], state[1], caches)
+        if db.total_changes != changes:
+            db.execute("UPDATE state SET revision = revision + 1")
+
+
 class Tables(Transaction):
     def __init__(self, db: sqlite3.Connection, identity: str, number: int, caches: Sequence[ColumnCache]) -> None:
         super().__init__(identity, number, _Blocks(db, "attributes"), caches[0])
         self._db, self._binary_blocks, self._binary = db, _Blocks(db, "binary_vectors"), caches[1]
+
+    def copy_to(self, other: sqlite3.Connection) -> None:
+        self._db.backup(other)
 
     def metadata(self, name: str) -> Json:
         row = self._db.execute("SELECT value, crc FROM metadata WHERE name = ?", [encode(name)]).fetchone()

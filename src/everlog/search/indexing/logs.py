@@ -1,0 +1,239 @@
+"""Indexes a session's log event by event, and can stop after any of them."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
+from typing import Self
+
+from everlog import formats
+from everlog.core.escaping import one_line
+from everlog.core.masking import mask
+from everlog.core.records import Entry, Head, Json
+from everlog.core.refs import ObservationRef
+from everlog.log.events import Event, Message, Observation, Retention, Rewind
+from everlog.log.session_log import SessionLog
+from everlog.log.speakers import MessageParser, ParsedMessage
+from everlog.search.index.base import Passage
+from everlog.search.index.interface import Transaction
+from everlog.search.indexing.batch import PAGE, Batch, Cursor, Item
+
+LONG_MESSAGES = "long/"
+"""A long message is a source of its own, `long/<seq>/<session>`, so that it does not hold up the rest of its log."""
+_LONG_CHARACTERS = 100_000
+_EVENT_WORK, _CHARACTERS_READ_A_MICROSECOND = 30, 50
+
+
+@dataclass(slots=True)
+class LogPosition:
+    """How far a session's log is indexed, and the session's state at that point."""
+
+    group: int = 0
+    generation: int = 0
+    seq: int = 0
+    messages: int = 0
+    written: str = ""
+    """When event `seq` was written, which tells this log from another under the same name."""
+    previous: int = 0
+    """The id of the passage that the next message follows."""
+    is_retired: bool = False
+    settings: int = 0
+    """The `seq` of the settings that gave `project` and `agent`."""
+    project: str | None = None
+    agent: str | None = None
+    is_rereading: bool = False
+    """The index may hold passages of later events, from before the log was rewritten."""
+    relabel_from: int | None = None
+    """The passages from this `seq` on have yet to be given the `is_retired`, `project` and `agent` above."""
+    is_abandoning: bool = False
+    """Those passages are also to be marked as abandoned."""
+    long_messages: dict[str, Json] = field(default_factory=dict)
+    """By source name: the `seq`, `written`, `characters`, `previous` and `state` of each."""
+
+    @classmethod
+    def of(cls, index: Transaction, log: SessionLog) -> Self:
+        return cls(**index.metadata(log.name))
+
+    def later_events(self, index: Transaction, log: SessionLog) -> Iterator[Event] | None:
+        """The events after `seq`. None if the log was rewritten, edited or replaced since it was indexed to here."""
+        head, stamp = log.head(), index.stamps([log.name]).get(log.name)
+        if head.generation != self.generation or head.seq < self.seq:
+            return None
+        if stamp and not log.store.has_only_grown(log.name, stamp):
+            return None
+        events = log.read(after=max(0, self.seq - 1))  # One read serves for both, as a huge line makes seeking slow.
+        if (first := next(events, None)) is None or first.head.seq > self.seq:
+            return chain([first] if first else [], events)
+        return events if first.written.isoformat() == self.written else None
+
+    def version_of(self, name: str) -> str:
+        """Differs whenever the passages of this long message would. Empty if the log has no such message."""
+        long = self.long_messages.get(name)
+        return json.dumps([long, self.generation, self.is_retired, self.project, self.agent]) if long else ""
+
+
+class LogIndexer:
+    def __init__(self, log: SessionLog, batch: Batch) -> None:
+        self._log, self._batch, self._parser = log, batch, MessageParser(log)
+        self._at = LogPosition.of(batch.index, log)
+        self._at.group = self._at.group or batch.new_group()
+        self._long_before = self._long_versions()
+
+    def run(self, stamp: str | None) -> bool:
+        """Return whether the log is done."""
+        head = self._log.head()
+        if (events := self._at.later_events(self._batch.index, self._log)) is None:
+            is_rereading = bool(self._at.seq) or self._at.is_rereading
+            self._at = LogPosition(self._at.group, head.generation, is_rereading=is_rereading)
+            events = self._log.read()
+        is_done = self._relabel() and self._follow_settings(head) and self._read(events) and self._remove_leftovers()
+        is_gone = is_done and not head.seq and not stamp
+        self._batch.index.set_metadata(
+            self._log.name, None if is_gone else asdict(self._at), (stamp or "") if is_done else ""
+        )
+        return is_done
+
+    def changed_long_messages(self) -> list[str]:
+        """The source names of those that `run` found to be new, changed or gone."""
+        return sorted({name for name, _ in self._long_before ^ self._long_versions()})
+
+    def _long_versions(self) -> set[tuple[str, str]]:
+        return {(name, self._at.version_of(name)) for name in self._at.long_messages}
+
+    def _follow_settings(self, head: Head) -> bool:
+        """The newest project and agent hold for the whole session."""
+        at = self._at
+        settings, at.settings = self._log.settings(head) if head.settings != at.settings else None, head.settings
+        if settings and (settings.project, settings.agent) != (at.project, at.agent):
+            at.project, at.agent, at.relabel_from = settings.project, settings.agent, 0 if at.seq else None
+        return self._relabel()
+
+    def _read(self, events: Iterator[Event]) -> bool:
+        at, batch = self._at, self._batch
+        for event in events:
+            if batch.is_full:
+                return False
+            if at.is_rereading:
+                batch.replace(batch.index.passages_of(self._log.name, at.seq + 1, event.head.seq))
+            self._apply(event)
+            at.seq, at.messages, at.written = event.head.seq, event.head.messages, event.written.isoformat()
+            batch.work += work_to_read(event)
+            if not self._relabel():
+                return False
+        return True
+
+    def _remove_leftovers(self) -> bool:
+        if self._at.is_rereading:
+            self._at.is_rereading = not self._batch.remove_from(self._log.name, self._at.seq + 1)
+        return not self._at.is_rereading
+
+    def _apply(self, event: Event) -> None:
+        match event:
+            case Rewind():
+                self._abandon(event)
+            case Retention():
+                self._set_retired(event.retired)
+            case Observation():
+                ref = str(ObservationRef(self._log.session, event.head.seq))
+                self._put(event, [Item(_entry(self._log, self._at, event, ref, mask(event.text)))], previous=0)
+            case Message():
+                self._set_retired(False)
+                self._add_message(self._parser.parse(event))
+
+    def _add_message(self, message: ParsedMessage) -> None:
+        at, event, characters = self._at, message.event, len(formats.text_of(message.view))
+        if characters <= _LONG_CHARACTERS:
+            at.previous = self._put(event, message_items(self._log, at, message), at.previous)
+            return
+        at.long_messages[f"{LONG_MESSAGES}{event.head.seq}/{self._log.session}"] = {
+            "seq": event.head.seq,
+            "written": event.written.isoformat(),
+            "characters": characters,
+            "previous": at.previous,
+            "state": "current",
+        }
+        if event.origin == "user":  # Or the message before would be taken for the user's latest.
+            at.previous = 0
+
+    def _put(self, event: Event, items: list[Item], previous: int) -> int:
+        """Return the id of the last passage."""
+        cursor = Cursor(self._log.name, event.head.seq, self._at.group, previous, self._at.is_retired)
+        for item in items:
+            while not self._batch.put(cursor, item):
+                pass
+        return cursor.previous
+
+    def _abandon(self, rewind: Rewind) -> None:
+        at = self._at
+        if first := next(self._log.between(rewind.abandoned.start), None):
+            at.relabel_from, at.is_abandoning = first.head.seq, True
+            at.previous = next((p.previous for p in self._page() if p.entry.kind == "message"), at.previous)
+            for long in at.long_messages.values():
+                if long["seq"] >= first.head.seq:
+                    long["state"] = "abandoned"
+
+    def _set_retired(self, is_retired: bool) -> None:
+        if is_retired != self._at.is_retired:
+            self._at.is_retired, self._at.relabel_from = is_retired, 0
+
+    def _relabel(self) -> bool:
+        """Return False if the batch is full before all passages are relabelled."""
+        at = self._at
+        while at.relabel_from is not None and (page := self._page()):
+            if self._batch.is_full:
+                return False
+            self._batch.amend([self._relabelled(passage) for passage in page])
+            at.relabel_from = page[-1].seq + 1
+        at.relabel_from, at.is_abandoning = None, False
+        return True
+
+    def _relabelled(self, passage: Passage) -> Passage:
+        at, entry = self._at, passage.entry
+        entry = replace(
+            entry, project=at.project, agent=at.agent, state="abandoned" if at.is_abandoning else entry.state
+        )
+        return replace(passage, entry=entry, is_retired=at.is_retired)
+
+    def _page(self) -> list[Passage]:
+        """The next passages to relabel."""
+        self._batch.flush()
+        return self._batch.index.passages_of(self._log.name, self._at.relabel_from or 0, self._at.seq, limit=PAGE)
+
+
+def message_items(log: SessionLog, at: LogPosition, message: ParsedMessage) -> list[Item]:
+    """What everlog itself wrote is left out, or whatever was recalled would be found again as a second copy."""
+    event = message.event
+    speaker = event.speaker and one_line(mask(event.speaker), 80)
+    blank = _entry(log, at, event, log.ref(event.number), "")
+    return [
+        Item(replace(blank, text=span.text, origin=span.origin, role=span.role, speaker=speaker), span.offset)
+        for span in message.spans(mask)
+        if span.origin != "everlog"
+    ]
+
+
+def session_of(long_message: str) -> str:
+    return long_message.split("/", 2)[2]
+
+
+def work_to_read(event: Event) -> int:
+    """Counts all of the body, since an image or a compaction is slow to read though none of it is indexed."""
+    characters, values = 0, [event.stored.body] if event.stored else []
+    for value in values:
+        characters += len(value) if isinstance(value, str) else 10
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return _EVENT_WORK + characters // _CHARACTERS_READ_A_MICROSECOND
+
+
+def _entry(log: SessionLog, at: LogPosition, event: Event, ref: str, text: str) -> Entry:
+    return Entry(
+        ref=ref,
+        text=text,
+        kind="message" if isinstance(event, Message) else "observation",
+        at=event.at,
+        origin="agent",
+        privacy=event.privacy,
+        session=log.session,
+        project=at.project,
+        agent=at.agent,
+    )
