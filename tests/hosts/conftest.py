@@ -72,7 +72,6 @@ def run_here(monkeypatch, capsys):
     monkeypatch.setattr(hook, "_WORK_SECONDS", 60)
     monkeypatch.setattr("everlog.integrations.hosts.hooks.handlers._CAPTURE_SECONDS", 60)
     monkeypatch.setattr("everlog.integrations.hosts.hooks.handlers._SHORT_CAPTURE_SECONDS", 60)
-    monkeypatch.setattr("everlog.integrations.hosts.hooks.recall._FINISHING_SECONDS", 60)
 
     def run(arguments, data):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))

@@ -90,3 +90,10 @@ def test_work_on_the_stored_index_never_succeeds_in_memory(folder, cli):
                 memory._space.searcher.purge()
             code, *_ = cli("reindex", "--resume", "--store", folder)
     assert code == 1
+
+
+def test_a_read_only_database_is_searched(postgres):
+    with Memory(postgres) as memory:
+        ref = memory.session("a").add({"role": "user", "content": "The walrus."})
+    with Memory(f"{postgres}%20-cdefault_transaction_read_only%3Don") as memory:
+        assert [hit.ref for hit in memory.search("walrus")] == [ref]
