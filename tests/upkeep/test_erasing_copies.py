@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import unicodedata
+from dataclasses import replace
 from urllib.parse import quote, quote_plus
 
 import pytest
@@ -285,7 +286,41 @@ def test_only_the_lines_that_may_hold_it_are_decoded(memory, monkeypatch, what):
     filler = [user(f"Message {n}.") for n in range(1_000)]
     memory.session("s").extend([*filler, user(TEXT), *filler])
     memory.session("other").extend(filler)
+    memory.sync()
     decoded, decode = [], lines.decode
     monkeypatch.setattr(lines, "decode", lambda *arguments: decoded.append(1) or decode(*arguments))
     assert memory.erase(**what).erased == ("s#1001",)
     assert len(decoded) < 1_000 and memory.search("zanzibar") == []
+
+
+@pytest.mark.parametrize("what", [{"text": TEXT}, {"ref": "s#301-303"}, {"ref": "s#607"}])
+def test_an_index_that_followed_an_erase_equals_one_that_was_built_anew(memory, what):
+    def passages():
+        memory.sync()
+        with memory._space.searcher._indexes.stored.reading(5) as index:
+            found = [each for source in ("sessions/s", "long/305/s") for each in index.passages_of(source)]
+        places = {each.id: (each.seq, each.offset) for each in found}
+        return [replace(each, id=0, group=0, previous=each.previous and places[each.previous]) for each in found]
+
+    session, filler = memory.session("s"), [user(f"Message {n}.") for n in range(300)]
+    session.extend([*filler, user(f"{TEXT} once."), user(f"{'Long. ' * 200}{TEXT}"), user(TEXT), user("a b " * 26_000)])
+    session.extend([*filler, user(f"Kept {TEXT}."), user(f"Abandoned {TEXT}.")])
+    session.rewind("s#605")
+    session.add(user(f"Last {TEXT}."))
+    before = passages()
+
+    memory.erase(**what)
+    session.add(user("Go on."))
+
+    followed = passages()
+    memory._space.searcher.reindex()
+    assert before != followed == passages()
+
+
+def test_an_erase_indexes_no_session_that_was_not_indexed(memory):
+    memory.session("a").add(user(TEXT))
+    memory.sync()
+    memory.session("b").add(user(TEXT))
+    memory.erase(TEXT)
+    assert memory._space.searcher.status().passages == 1
+    assert len(memory.search("[erased]", exact=True)) == 2

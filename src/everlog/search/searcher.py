@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import chain, islice
@@ -14,6 +14,7 @@ from everlog.core.errors import BusyError, EverlogError
 from everlog.core.settings import SearchSettings
 from everlog.core.times import now
 from everlog.core.visibility import Reader
+from everlog.log.session_log import SessionLog
 from everlog.models import Embed, tokens
 from everlog.search.background import Background
 from everlog.search.corpus import (
@@ -30,6 +31,8 @@ from everlog.search.index.indexes import Indexes
 from everlog.search.index.interface import Index, Transaction
 from everlog.search.indexing.batch import unfinished_sources
 from everlog.search.indexing.catch_up import Limits, Outcome, Progress, catch_up
+from everlog.search.indexing.logs import LogPosition
+from everlog.search.indexing.patching import LEAST_EVENTS, patch
 from everlog.search.indexing.staleness import StalenessCheck
 from everlog.search.indexing.texts import FILES
 from everlog.search.query import MAX_QUERY_CHARACTERS, MAX_RECENCY, Filters, Hit, Query
@@ -140,11 +143,36 @@ class Searcher:
                 self._indexes.stored.discard(LOCK_TIMEOUT)
             self._indexes.run_on_stored(partial(self._sync, progress=progress, vectors=True))
 
+    @contextmanager
+    def following_rewrite(self, log: SessionLog) -> Iterator[set[int]]:
+        """The block rewrites `log`, and adds the `seq` of each message and observation that it changes to the set."""
+
+        def is_in_step(stored: Index) -> bool:
+            with stored.reading(LOCK_TIMEOUT) as index:
+                at = LogPosition.of(index, log)
+                return at.seq > 0 and at.later_events(index, log) is not None
+
+        def follow(stored: Index) -> None:
+            with stored.writing(LOCK_TIMEOUT) as index:
+                patch(index, log, head.generation, changed)
+
+        head, changed = log.head(), set[int]()
+        can_patch = head.seq >= LEAST_EVENTS and self._indexes.stored.may_hold_text()
+        try:
+            can_patch = can_patch and self._indexes.run_on_stored(is_in_step)
+        except EverlogError:  # The log must be rewritten all the same, and `purge` then raises this again.
+            can_patch = False
+        yield changed
+        if can_patch:
+            self._indexes.run_on_stored(follow)
+
     def purge(self) -> None:
-        """Leave nothing in the stored index that the logs and files no longer hold."""
+        """Leave nothing in the stored index that the logs and files no longer hold. No new source is indexed."""
 
         def scrub(index: Index) -> None:
-            self._catch_up(index, list_all=True)
+            with index.writing(LOCK_TIMEOUT):  # Another process may be about to commit what it read before the erase.
+                pass
+            catch_up(self._store, index, Limits(only_known=True), list_all=True)
             index.scrub(LOCK_TIMEOUT)
 
         if self._indexes.stored.may_hold_text():

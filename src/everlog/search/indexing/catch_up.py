@@ -45,6 +45,8 @@ class Limits:
     batch: float = 600_000
     """For one transaction. A larger one indexes faster, and keeps other writers waiting for longer."""
     lock_seconds: float = LOCK_TIMEOUT
+    only_known: bool = False
+    """Leave out the sources of which the index has nothing yet."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +81,9 @@ class _Run:
         self._store, self._index, self._limits, self._progress = store, index, limits, progress
         with index.reading(limits.lock_seconds) as seen:
             due, self._new_cursor = _due(store, seen, list_all)
+            if limits.only_known:
+                known = seen.stamps(due).keys() | unfinished_sources(seen)
+                due, self._new_cursor = {name: stamp for name, stamp in due.items() if name in known}, None
             is_large = limits.work < math.inf and _is_large(store, seen, due)
             self.outcome = Outcome(seen.identity, seen.revision, frozenset(due))
         self._stamps, self._queue, self._texts = due, deque(due), Texts(store)

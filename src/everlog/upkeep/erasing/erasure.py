@@ -10,7 +10,7 @@ from functools import partial
 
 from everlog.core.refs import MessageRef, ObservationRef
 from everlog.core.visibility import Reader
-from everlog.log.events import Erasure
+from everlog.log.events import Erasure, Event, Message, Observation
 from everlog.log.session_log import Log, SessionLog
 from everlog.log.space_logs import EraseBegun, EraseEnded, erasure_log, history_log
 from everlog.notes.documents import retrying
@@ -115,7 +115,7 @@ def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], 
     surveys = [Survey(store, target, reader)]
     while not surveys[-1].is_clean and len(surveys) <= _ROUNDS:
         erasure_log(store).append([EraseBegun(sources=sorted(surveys[-1].note_sources) or None)])
-        _apply(store, target, surveys[-1])
+        _apply(space, target, surveys[-1])
         surveys.append(Survey(store, target, reader, surveys[-1]))
     space.searcher.purge()  # Even if nothing was found: the index may have text that an editor has removed since.
     last, remaining = surveys[-1], list(surveys[-1].obstacles)
@@ -131,9 +131,10 @@ def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], 
     return surveys, remaining
 
 
-def _apply(store: Store, target: Target, survey: Survey) -> None:
+def _apply(space: Space, target: Target, survey: Survey) -> None:
+    store = space.store
     for log, found in survey.logs_with_copies.items():
-        _rewrite(store, log, found, without_copies(survey.affected))
+        _rewrite(space, log, found, without_copies(survey.affected))
     # With these locks, no reader logs the erase as a person's edit, and no consolidation moves a file meanwhile.
     with store.lock("notes"), store.lock("journal"):
         for path in survey.documents:
@@ -142,7 +143,7 @@ def _apply(store: Store, target: Target, survey: Survey) -> None:
             history_log(store).rewrite(partial(cleaned_revision, target, survey.affected))
     for log, found in survey.logs_with_target.items():
         session = log.removeprefix(SESSIONS)
-        _rewrite(store, log, found, without_target(target, session), is_whole=session in target.sessions)
+        _rewrite(space, log, found, without_target(target, session), is_whole=session in target.sessions)
     # Wait for a note or a flush that was made from the old log, so that the next survey sees it. A later one fails.
     with store.lock("notes"), store.lock("journal"):
         pass
@@ -150,12 +151,21 @@ def _apply(store: Store, target: Target, survey: Survey) -> None:
         store.sweep(survey.is_unwanted)
 
 
-def _rewrite(store: Store, log: str, found: LogScan, clean: Clean, *, is_whole: bool = False) -> None:
+def _rewrite(space: Space, log: str, found: LogScan, clean: Clean, *, is_whole: bool = False) -> None:
     """The `Erasure` event forces a compaction. It comes first, so that no crash leaves a changed log without one."""
-    settings = SessionLog(store, log.removeprefix(SESSIONS)).settings() if log.startswith(SESSIONS) else None
-    if settings:
-        Log(store, log).append([Erasure(whole=is_whole, privacy=settings.privacy)])
-    Log(store, log).rewrite(clean, found.may_change)
+    if not log.startswith(SESSIONS):
+        return Log(space.store, log).rewrite(clean, found.may_change)
+    session = SessionLog(space.store, log.removeprefix(SESSIONS))
+    if settings := session.settings():
+        session.append([Erasure(whole=is_whole, privacy=settings.privacy)])
+
+    def change(event: Event) -> Event:
+        if (new := clean(event)) is not event and isinstance(event, Message | Observation):
+            changed.add(event.head.seq)
+        return new
+
+    with space.searcher.following_rewrite(session) as changed:
+        return session.rewrite(change, found.may_change)
 
 
 def _clean_document(store: Store, target: Target, survey: Survey, path: str) -> None:
