@@ -189,6 +189,16 @@ def test_a_note_whose_comment_was_deleted_stays_hidden_until_it_is_given_one(mem
     assert "quokka" in shown() and not faults()
 
 
+@pytest.mark.parametrize("comment", ["", ' <!-- everlog {"id'])
+def test_erasing_a_note_takes_the_bullet_that_lost_its_comment(memory, folder, save, comment):
+    note = memory.remember(SECRET, privacy="local")
+    save("MEMORY.md", f"- {SECRET}{comment}\n- Typed.\n")
+    memory.notes()
+    memory.erase(ref=note.ref)
+    assert [note.text for note in memory.notes()] == ["Typed."]
+    assert not any(b"quokka" in file.read_bytes() for file in folder.rglob("*.*") if file.is_file())
+
+
 def test_a_deleted_comment_does_not_share_a_private_note(memory, save, shown):
     memory.remember(SECRET)
     save("MEMORY.md", f"---\nprivacy: shared\n---\n- {SECRET}\n")

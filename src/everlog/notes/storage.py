@@ -14,9 +14,11 @@ from everlog.notes.cache import FileCache
 from everlog.notes.copies import Copies, is_conflict_copy
 from everlog.notes.documents import report_problems, retrying
 from everlog.notes.history import History, Revision, editor_revisions, is_recorded
+from everlog.notes.markdown.bullets import before_remnant
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.markdown.page import Page, conflict_copy_problem
 from everlog.notes.note import Note
+from everlog.notes.similarity import plain
 from everlog.store import HISTORY, Store, report
 
 T = TypeVar("T")
@@ -203,6 +205,13 @@ class Snapshot:
             for ref, section in file.sections.items()
             if f"note:{section.fields.get('id')}" in self._copies.reworded[file.path]
         ]
+
+    def damaged_versions(self, notes: Sequence[Note]) -> list[Note]:
+        """The bullets that have the words of one of `notes`, but another ref since their comment is damaged or lost."""
+        texts = {plain(before_remnant(note.text)) for note in notes}
+        files = filter(None, map(self.file, [*self._copies.paths, *self._retired_paths] if texts else []))
+        damaged = (file.notes[ref] for file in files for ref, each in file.sections.items() if "damaged" in each.fields)
+        return [note for note in damaged if plain(before_remnant(note.text)) in texts]
 
     def problems(self, document: Document) -> Iterator[str]:
         """What is wrong with a document of the store, each with its remedy."""

@@ -111,6 +111,11 @@ def has_remnant(text: str) -> bool:
     return _REMNANT.search(text) is not None
 
 
+def before_remnant(text: str) -> str:
+    """A bullet's text up to where a damaged comment may begin."""
+    return re.split(r"<!|&lt;|everlog\s*\{", text, maxsplit=1)[0]
+
+
 @lru_cache(maxsize=1024)
 def resembles(word: str, wanted: str) -> bool:
     """Whether `word` is `wanted`, but for case and a slip of the keyboard."""

@@ -18,6 +18,7 @@ from everlog.notes.markdown.bullets import comments, without_comments
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.markdown.page import Page
 from everlog.notes.note import Note
+from everlog.notes.storage import NoteStorage
 from everlog.store import ARCHIVE, ERASURES, HISTORY, SESSIONS, SETTINGS_FILE, Store
 from everlog.upkeep.erasing.cleaning import (
     changed_entries,
@@ -144,6 +145,11 @@ class Survey:
                 notes |= NoteFile(document).notes
         for note in notes.values():
             self._read_note(note)
+        destroyed = [note for ref, note in notes.items() if ref in self.affected.destroyed_notes]
+        for note in NoteStorage(self._store).snapshot().damaged_versions([] if self._target.phrase else destroyed):
+            self.affected.notes.add(note.ref)
+            self.affected.destroyed_notes.add(note.ref)
+            self.erased.append(Mention(note.ref, note.is_visible(self._reader)))
 
     def _read_note(self, note: Note) -> None:
         target, is_visible = self._target, note.is_visible(self._reader)
