@@ -1,11 +1,12 @@
-"""Rebuild everlog's copy of gitleaks' rules from a release's config/gitleaks.toml.
+"""Rebuild everlog's copy of gitleaks' rules from a release's config/gitleaks.toml, or from its executable.
 
-    python scripts/refresh_secret_rules.py path/to/gitleaks.toml v8.30.1
+    python scripts/refresh_secret_rules.py path/to/gitleaks v8.26.0
 
 Then update the version in NOTICE, and run tests/masking.
 """
 
 import json
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -19,6 +20,8 @@ EDITS = {
     # In prose a key may end at any punctuation, and in JSON text it may follow an escape.
     r"""(?:[\x60'"\s;]|\\[nr]|$)""": r"(?:[^\w-]|$)",
     r"\b(": r"(?:\b|\\[nrt])(",
+    # The first group is taken for the secret, so Sonar's label must not be one.
+    "(login|token)": "(?:login|token)",
 }
 
 
@@ -39,7 +42,8 @@ def converted(rule: dict) -> dict:
 
 
 def main(source: str, version: str) -> None:
-    rules = tomllib.loads(Path(source).read_text("utf-8"))["rules"]
+    [config] = re.findall(rb'title = "gitleaks config"[^\0]*', Path(source).read_bytes())
+    rules = tomllib.loads(config.decode())["rules"]
     # A rule with a path is about one kind of file, and a client id is public.
     kept = [r for r in rules if "path" not in r and r["id"] not in REPLACED and not r["id"].endswith("-client-id")]
     lines = ",\n".join(json.dumps(converted(rule)) for rule in kept)

@@ -1,4 +1,4 @@
-"""What counts as a secret: gitleaks' rules for vendors' keys, and ours for the shapes that belong to no vendor."""
+"""What counts as a secret: gitleaks' rules for vendors' keys, and ours for newer keys and for shapes of no vendor."""
 
 import json
 import math
@@ -53,6 +53,7 @@ _VALUE = (
 """Up to the next space, less the punctuation of the sentence, command or query string around it."""
 _PREFIXES = ["sk-", "gsk_", "xai-", "hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "whsec_"]
 _PREFIXES += ["xoxb-", "xoxp-", "AIza", "ya29.", "GOCSPX-", "sb_secret_", "tvly-", "nvapi-", "pplx-", "npm_", "evl_"]
+_PREFIXES += ["AKCp", "cmVmd", "HRKU-", "ntn_", "squ_", "sqp_", "sqa_"]
 
 
 class Rule:
@@ -144,7 +145,7 @@ def _is_punctuated_secret(value: bytes, prefix: bytes) -> bool:
     return not is_code and _looks_like_password(value) and _is_assigned_secret(value, prefix)
 
 
-_GENERIC_RULES = [
+_OWN_RULES = [
     # Vendors change the length of their keys sooner than their prefixes.
     Rule(
         [prefix.lower() for prefix in _PREFIXES],
@@ -154,6 +155,8 @@ _GENERIC_RULES = [
     Rule(
         ["akia", "asia"], rf"{_WORD_START}((?:AKIA|ASIA)[A-Z0-9]{{16}})\b", lambda value, prefix: _entropy(value) > 2.5
     ),
+    Rule(["absk", "bedrock-api-key-"], rf"{_WORD_START}((?:ABSK|bedrock-api-key-){_BASE64}{{40,}})", _is_prefixed_key),
+    Rule(["pat"], rf"{_WORD_START}(pat\w{{14}}\.[0-9a-f]{{64}})", _is_prefixed_key),  # Airtable
     Rule(["eyj"], r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w.-]*[\w-]", lambda value, prefix: True),
     Rule(["private key"], rf"-----BEGIN{_KEY_MARKER}\s*((?:-{{0,4}}[^-])+?)\s*-{{5,}}END", _is_key_body),
     # Output that was cut short has only one of a private key's markers.
@@ -211,7 +214,7 @@ _GENERIC_RULES = [
 def all_rules() -> list[Rule]:
     with open(os.path.join(os.path.dirname(__file__), "gitleaks.json"), "rb") as file:
         vendors = json.load(file)["rules"]
-    return _GENERIC_RULES + [
+    return _OWN_RULES + [
         Rule(
             rule["keywords"], rule["pattern"], partial(_is_vendor_key, rule["entropy"], rule["allowed"]), rule["group"]
         )
