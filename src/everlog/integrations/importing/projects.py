@@ -52,14 +52,14 @@ class Project:
         self._store, self._repository = store, _repository(cwd, remote)
         self._path = f"projects/{encode_name(self._repository.name)}.json"
         self._recorded: dict[str, frozenset[str]] = {}
-        """The keys of the repository behind each name, as stored. `_users` is the same with this repository added."""
+        """The keys of the repository behind each suffix of the name, as stored. `_users` also has this repository."""
         self._users = self._recorded
         self._look_up()
 
     def claim(self) -> str | None:
         """The name, now reserved for this repository. Call this before storing anything under the name."""
         while self._users != self._recorded:
-            data = json.dumps({name: sorted(keys) for name, keys in self._users.items()}, indent=1).encode()
+            data = json.dumps({suffix: sorted(keys) for suffix, keys in self._users.items()}, indent=1).encode()
             try:
                 self._store.write(self._path, data, expected=self._document.data if self._document else None)
                 self._recorded = self._users
@@ -73,12 +73,12 @@ class Project:
         self._recorded = _parsed(self._document) if self._document else {}
         users = self._users = dict(self._recorded)
         if own.is_known and not users and (first := _first_user(self._store, own.name)):
-            users[own.name] = first.keys
-        self.name: str | None = next((name for name, keys in users.items() if own.has_any(keys)), None)
-        if own.is_known and own.name:
-            self.name = self.name or next(name for name in _names(own) if name not in users)
-            users[self.name] = users.get(self.name, frozenset()) | own.keys
-        self.name = self.name or own.name or None
+            users[""] = first.keys
+        suffix = next((suffix for suffix, keys in users.items() if own.has_any(keys)), None)
+        if own.is_known:
+            suffix = next(each for each in _suffixes(own.owner) if each not in users) if suffix is None else suffix
+            users[suffix] = users.get(suffix, frozenset()) | own.keys
+        self.name = usable_name(own.name + (suffix or "")) if own.name else None
 
 
 def git_root(cwd: str) -> Path | None:
@@ -87,15 +87,14 @@ def git_root(cwd: str) -> Path | None:
     return next((place for place in above if os.path.exists(place / ".git")), None)
 
 
-def _names(repository: _Repository) -> Iterator[str]:
-    yield repository.name
-    qualified = usable_name(f"{repository.name}@{repository.owner}")
-    yield from (qualified if number == 1 else f"{qualified}_{number}" for number in count(1))
+def _suffixes(owner: str) -> Iterator[str]:
+    yield ""
+    yield from (f"@{usable_name(owner)}" + (f"_{number}" if number > 1 else "") for number in count(1))
 
 
 def _parsed(document: Document) -> dict[str, frozenset[str]]:
     try:
-        return {name: frozenset(map(str, keys)) for name, keys in json.loads(document.text).items()}
+        return {suffix: frozenset(map(str, keys)) for suffix, keys in json.loads(document.text).items()}
     except (ValueError, TypeError, AttributeError):
         raise EverlogError(
             f"{document.path} in the store is damaged, so everlog cannot tell which project this folder is. "
