@@ -152,8 +152,9 @@ def test_bad_json_in_a_folder_fails_the_import_and_the_rest_goes_in(run_import, 
 
 @pytest.mark.parametrize("before", ["a b X d", "X b c d", "a X Y Z", "a c d"])
 def test_a_corrected_list_stays_one_session(run_import, store, tmp_path, before):
-    for words in (before, "a b c d", "a b c d"):
-        out = run_import(write(tmp_path / "run.jsonl", [HELLO[0] | {"content": word} for word in words.split()]))[1]
+    versions = ([HELLO[0] | {"content": word} for word in words.split()] for words in (before, "a b c d", "a b c d"))
+    _, corrected, out = (run_import(write(tmp_path / "run.jsonl", version))[1] for version in versions)
+    assert "marked abandoned" in corrected
     assert (live(store, "run"), said(store, "run_2")) == (["a", "b", "c", "d"], [])
     assert "Added 0 messages" in out
 

@@ -11,7 +11,7 @@ from rich.progress import DownloadColumn, Progress
 from everlog.cli.common import AsJson, SpaceOption, StoreOption, say, say_json
 from everlog.core.errors import EverlogError
 from everlog.integrations.importing.files import files_under, import_files
-from everlog.integrations.importing.reading import WAS_ERASED, FileReport
+from everlog.integrations.importing.reading import WAS_CORRECTED, WAS_ERASED, FileReport
 from everlog.store import Store, open_store
 
 
@@ -63,7 +63,7 @@ def _show(reports: list[FileReport]) -> None:
                 say(f"Skipped {report.path}: {reason}.")
             continue
         if report.added:
-            left_out.update({reason: count for reason, count in report.skipped.items() if reason != WAS_ERASED})
+            left_out.update({why: n for why, n in report.skipped.items() if why not in (WAS_ERASED, WAS_CORRECTED)})
             into = report.sessions[0] if len(report.sessions) == 1 else _counted(len(report.sessions), "session")
             say(f"{report.path}: {_counted(report.added, 'message')} ({report.kind}) into {into}")
         _show_skipped(report)
@@ -86,6 +86,8 @@ def _show_skipped(report: FileReport) -> None:
         say(f"Skipped in {report.path}, {problem}" if report.kind else f"Skipped: {problem.partition('. ')[0]}.")
     if "unfinished last line" in report.skipped:
         say(f"Skipped in {report.path}: its last line is unfinished.")
+    if WAS_CORRECTED in report.skipped:
+        say(f"{report.path} has changed. Its earlier messages from the first change on are now marked abandoned.")
     if erased := report.skipped.get(WAS_ERASED):
         say(
             f"Skipped in {report.path}: {_counted(erased, 'message')} {WAS_ERASED}. "

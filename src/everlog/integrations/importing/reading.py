@@ -13,8 +13,8 @@ from everlog.core.records import FormatName
 from everlog.core.times import utc
 from everlog.log.events import Message
 
-WAS_ERASED = "erased in the store"
-"""A reason in `FileReport.skipped`."""
+WAS_ERASED, WAS_CORRECTED = "erased in the store", "abandoned after a correction"
+"""Keys of `FileReport.skipped`."""
 MAX_JSON_BYTES = 256 * 2**20
 """For one line, or one file that is not JSON lines: either has to be held whole."""
 _MAX_PROBLEMS = 20

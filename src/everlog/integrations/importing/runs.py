@@ -11,7 +11,7 @@ from everlog.core.errors import ConflictError
 from everlog.core.records import Head, SessionSettings
 from everlog.integrations.importing.capture import append_imported
 from everlog.integrations.importing.forks import first_like, in_place_of, is_changed_by_erase
-from everlog.integrations.importing.reading import WAS_ERASED, FileReport, Run
+from everlog.integrations.importing.reading import WAS_CORRECTED, WAS_ERASED, FileReport, Run
 from everlog.log.events import Message, Rewind
 from everlog.log.session_log import LiveReader, SessionLog
 from everlog.log.sync import compare
@@ -103,7 +103,9 @@ def _correction(old: Sequence[Message], new: list[Message], shared: int, erased:
 
 def _apply(update: _Update, log: SessionLog, head: Head, settings: SessionSettings, report: FileReport) -> None:
     rewind, events = [] if update.rewind_to is None else [Rewind(to=update.rewind_to)], iter(update.new)
-    settings = replace(settings, rewound=True) if rewind else settings
+    if update.rewind_to is not None:
+        settings = replace(settings, rewound=True)
+        report.skip(WAS_CORRECTED, head.messages - update.rewind_to)
     while batch := list(islice(events, _BATCH)):
         head, rewind = append_imported(log, head, settings, [*rewind, *batch]), []
         report.added += len(batch)
