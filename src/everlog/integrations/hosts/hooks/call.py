@@ -88,25 +88,21 @@ class HookCall:
             with suppress(ConflictError):  # Another hook was quicker.
                 log.append([SettingsChanged.to(self.settings)], expected=Head())
 
-    def capture(self, seconds: float | None, *, subagents: bool = False) -> None:
-        """With no `seconds` it stores everything, however long that takes."""
-        if self._parser is None:
-            return
-        deadline = None if seconds is None else time.monotonic() + seconds
-        self._store_transcript(self._parser, deadline)
-        if subagents:
-            self.capture_subagents(deadline)
+    def capture(self, deadline: float | None) -> None:
+        """`deadline` is a `time.monotonic()` value. With none, it stores everything, however long that takes."""
+        if self._parser:
+            self._store_transcript(self._parser, deadline)
 
     def capture_subagents(self, deadline: float | None) -> None:
         for path in self._subagent_files():
             if (deadline is None or time.monotonic() < deadline) and (parser := recognise(path)):
                 self._store_transcript(parser, deadline)
 
-    def capture_answer(self, key: str, seconds: float) -> None:
+    def capture_answer(self, key: str, deadline: float) -> None:
         """Store the transcript that the input names under `key`, and wait briefly if it lacks the closing answer."""
         start, parser = time.monotonic(), _recognised(_path_in(self.input, key))
         while parser:
-            self._store_transcript(parser, start + seconds)
+            self._store_transcript(parser, deadline)
             is_due = self.input.get("last_assistant_message") and time.monotonic() < start + _WRITE_DELAY_SECONDS
             if not is_due or _has_answered(SessionLog(self._store, parser.session)):
                 return

@@ -15,7 +15,7 @@ _CAPTURE_SECONDS, _SHORT_CAPTURE_SECONDS = 0.6, 0.2
 
 def _session_start(call: HookCall) -> None:
     with call.reporting_errors():
-        call.capture(_SHORT_CAPTURE_SECONDS)
+        call.capture(time.monotonic() + _SHORT_CAPTURE_SECONDS)
     if call.input.get("source") == "compact":
         if call.is_subagents_compaction():
             return
@@ -30,7 +30,7 @@ def _session_start(call: HookCall) -> None:
 def _user_prompt_submit(call: HookCall) -> None:
     with call.reporting_errors():
         call.open_session(call.log)  # It tells the MCP server of a transcript that may not exist yet.
-        call.capture(_SHORT_CAPTURE_SECONDS)
+        call.capture(time.monotonic() + _SHORT_CAPTURE_SECONDS)
     if call.space.settings.recall.enabled and call.settings.recall:
         from everlog.integrations.hosts.hooks.recall import recall
 
@@ -47,7 +47,8 @@ def _user_prompt_submit(call: HookCall) -> None:
 
 def _pre_compact(call: HookCall) -> None:
     call.check_transcript(may_be_absent=False)
-    call.capture(None, subagents=True)
+    call.capture(None)
+    call.capture_subagents(None)
     if call.log.head().messages and not call.is_subagents_compaction():
         from everlog.integrations.hosts.hooks.restore import prepare
 
@@ -55,22 +56,22 @@ def _pre_compact(call: HookCall) -> None:
 
 
 def _post_tool_use(call: HookCall) -> None:
-    call.capture(_CAPTURE_SECONDS)
+    call.capture(time.monotonic() + _CAPTURE_SECONDS)
 
 
 def _stop(call: HookCall) -> None:
     call.check_transcript(may_be_absent=True)  # A host can be told to keep none.
-    start = time.monotonic()
-    call.capture_answer("transcript_path", _CAPTURE_SECONDS)
-    call.capture_subagents(start + _CAPTURE_SECONDS)
+    call.capture_answer("transcript_path", deadline := time.monotonic() + _CAPTURE_SECONDS)
+    call.capture_subagents(deadline)
 
 
 def _subagent_stop(call: HookCall) -> None:
-    call.capture_answer("agent_transcript_path", _CAPTURE_SECONDS)
+    call.capture_answer("agent_transcript_path", time.monotonic() + _CAPTURE_SECONDS)
 
 
 def _session_end(call: HookCall) -> None:
-    call.capture(_CAPTURE_SECONDS, subagents=True)
+    call.capture(deadline := time.monotonic() + _CAPTURE_SECONDS)
+    call.capture_subagents(deadline)
 
 
 HANDLERS: dict[str, Callable[[HookCall], None]] = {

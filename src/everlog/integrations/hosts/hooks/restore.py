@@ -105,7 +105,7 @@ def _since_checkpoint(log: SessionLog, newest_first: Iterable[Event], detailed: 
     recent.messages = list(parse_all(log, reversed(list(islice(messages, detailed)))))
     older = islice(messages, limit - detailed)
     while batch := list(islice(older, _BATCH)):
-        recent.messages[:0] = _user_words(log, reversed(batch))
+        recent.messages[:0] = [m.with_user_words_only() for m in parse_all(log, reversed(batch)) if m.user_words]
     if beyond := next(messages, None):
         recent.stopped_at, recent.opening = beyond.number + 1, 1
     return recent
@@ -130,10 +130,6 @@ def _task_row(message: ParsedMessage) -> str:
     return (
         f"{who} (#{message.number}, the opening task): {_without_middle(mask(message.user_words or message.view.text))}"
     )
-
-
-def _user_words(log: SessionLog, messages: Iterable[Message]) -> Iterator[ParsedMessage]:
-    return (message.with_user_words_only() for message in parse_all(log, messages) if message.user_words)
 
 
 def _without_middle(text: str) -> str:
