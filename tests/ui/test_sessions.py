@@ -170,7 +170,7 @@ def test_opening_a_long_session_reads_no_more_than_a_shorter_one(start, folder, 
                 session.extend(part)
     client, decode, read = start(store=folder), lines.decode, []
     client.get("/?token=once")
-    monkeypatch.setattr(lines, "decode", lambda line, epoch: read.append(line) or decode(line, epoch))
+    monkeypatch.setattr(lines, "decode", lambda line, *rest: read.append(line) or decode(line, *rest))
     counts = []
     for name in ("short", "long"):
         read.clear()
