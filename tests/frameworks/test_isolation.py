@@ -3,10 +3,11 @@
 import asyncio
 import itertools
 import threading
+from pathlib import Path
 
 import pytest
 
-from everlog import formats
+from everlog import EverlogError, Memory, formats
 from everlog.log.session_log import SessionLog, latest_sessions
 from tests.frameworks import drivers
 from tests.support import rules, talk
@@ -193,6 +194,16 @@ def test_a_nested_run_gets_a_child_session(memory, serve, start, name):
     (child,) = children(memory)
     assert (child.message(1).origin, child.message(4).view.text) == ("agent", "bonjour")
     assert SessionLog(child.store, "s").head().messages == 4
+
+
+def test_no_child_session_is_opened_from_damaged_settings(folder, serve):
+    serve(lambda messages: ("translate", {"input": TASK}))
+    with Memory(folder) as memory:
+        memory.session("s", agent="payroll").add(talk.user("Hello."))
+    log = Path(folder, "records/sessions/s.jsonl")
+    log.write_text(log.read_text().replace("payroll", "payrole"))
+    with Memory(folder) as memory, pytest.raises(EverlogError, match="cannot inherit its privacy"):
+        asyncio.run(pydantic_ai_nesting(memory, "s"))
 
 
 @pytest.mark.parametrize("driver", [drivers.OpenAIAgents, drivers.LangChain, drivers.PydanticAI])

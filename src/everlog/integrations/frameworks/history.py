@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from everlog import formats
+from everlog.core.errors import EverlogError
 from everlog.core.records import ERASED, Json, Origin, Privacy
 from everlog.formats.plain import copied, plain
 from everlog.log.events import Event, Message, Rewind
@@ -128,7 +129,12 @@ def _child_name(parent: Session, key: str) -> str:
 
 def open_child(memory: Memory, parent: Session, key: str) -> Session:
     """A session for a run that must not see `parent`'s conversation. Recall is off, since it would quote from there."""
-    child, settings = memory.session(_child_name(parent, key)), parent._settings
+    if (settings := parent._settings).guessed:
+        raise EverlogError(
+            f"The settings of session {parent.id} are damaged, so a nested run cannot inherit its privacy. "
+            "Give the adapter the session's `audience` and `agent` again."
+        )
+    child = memory.session(_child_name(parent, key))
     child._configure(parent=parent.id, recall=False, **{name: getattr(settings, name) for name in _INHERITED_SETTINGS})
     return child
 

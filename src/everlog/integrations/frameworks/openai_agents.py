@@ -2,8 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable
-from itertools import takewhile
-from operator import eq
 from typing import Any
 
 from everlog import formats
@@ -55,14 +53,11 @@ class EverlogSession:
         Any other input is a nested agent's, or what the application's own filter chose, and gets nothing from the log.
         """
         given, starting_task, self._starting_task = data.model_data, self._starting_task, None
-        unlogged = await asyncio.to_thread(self._unlogged, given.input)
-        if unlogged and asyncio.current_task() is starting_task:  # A streamed run adds its input after this filter.
-            await self.add_items(unlogged)
-            self._logged_early, unlogged = unlogged, []
-        if unlogged != [] and not self._is_used:
-            raise EverlogError("The run does not log to this session. Pass it to `Runner.run` as `session=` too.")
-        items: list[Any] = await asyncio.to_thread(self._context if unlogged == [] else self._own_input, data)
-        return ModelInputData(items, given.instructions)
+        # A streamed run calls this filter before it adds its input.
+        if asyncio.current_task() is starting_task and (new := await asyncio.to_thread(self._unlogged, given.input)):
+            await self.add_items(new)
+            self._logged_early = new
+        return ModelInputData(await asyncio.to_thread(self._model_input, data), given.instructions)
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
         self._is_used, self._starting_task, self._logged_early = True, asyncio.current_task(), []
@@ -99,6 +94,15 @@ class EverlogSession:
             self._session.rewind(f"#{previous}")
             return items[last]
 
+    def _model_input(self, data: CallModelData[Any]) -> list[Any]:
+        with self._session._locked():
+            if self._unlogged(data.model_data.input) == []:
+                reserve_for(self._session, _preamble(data))
+                return self._session.context()
+        if not self._is_used:
+            raise EverlogError("The run does not log to this session. Pass it to `Runner.run` as `session=` too.")
+        return self._own_input(data)
+
     def _unlogged(self, given: list[Any]) -> list[Any] | None:
         """What `given` has after this session's conversation, or None if it is not that conversation."""
         logged, sent = _by_identity(self._read().values()), _by_identity(given)
@@ -112,10 +116,6 @@ class EverlogSession:
         end = max((at + 1 for key, (at, _) in sent.items() if key in logged), default=0)
         return given[end:] if all(key in logged or at >= end for key, (at, _) in sent.items()) else None
 
-    def _context(self, data: CallModelData[Any]) -> list[Json]:
-        reserve_for(self._session, _preamble(data))
-        return self._session.context()
-
     def _own_input(self, data: CallModelData[Any]) -> list[Any]:
         """The input as it is. Once it outgrows the window, it is logged to a child session and compacted there."""
         given = [plain(item) for item in data.model_data.input]
@@ -127,7 +127,8 @@ class EverlogSession:
         with child._locked():
             reserve_for(child, _preamble(data))
             live = LiveMessages(child._log).read()
-            kept = len(list(takewhile(bool, map(eq, (event.message for event in live), given))))
+            changes = (at for at, event in enumerate(live) if given[at : at + 1] != [event.message])
+            kept = next(changes, len(live))
             if kept < len(live):
                 child.rewind(f"#{live[kept - 1].number if kept else 0}")
             child.extend(given[kept:])

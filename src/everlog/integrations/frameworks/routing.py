@@ -1,4 +1,4 @@
-"""Chooses the session for a run. Two runs never mix in one: a nested or a parallel run gets a child session."""
+"""Chooses the session for a run. A nested or a parallel run gets a child session, so that its turns stay apart."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,12 +21,12 @@ _OPEN_SESSIONS = 64
 @dataclass(frozen=True, slots=True, eq=False)
 class _Run:
     session: tuple[Memory, str]
-    """The session that it asked for."""
+    """The memory and the name of the session that the run asked for."""
     key: str
-    """Tells it from the session's other runs, and stays the same when it is resumed."""
+    """Distinguishes the run from the session's others, and stays the same when the run is resumed."""
     position: Position
     is_second: bool
-    """Another run was using the session when it began."""
+    """Another run was using the session when this one began."""
 
 
 _CURRENT: ContextVar[_Run] = ContextVar("everlog_run")
@@ -47,7 +47,7 @@ class SessionRouter:
         if self._name is None and conversation is None:
             raise EverlogError("This run has no thread id. Give it one, or give the adapter a `session` name.")
         session = self._memory, str(conversation) if self._name is None else self._name
-        position = position if self._name is None else "top"  # Only a conversation id is inherited by accident.
+        position = position if self._name is None else "top"  # A name is chosen, where an id may be inherited.
         with _ACTIVE_LOCK:
             others = [run for run in _ACTIVE if run.session == session]
             if (outer := _CURRENT.get(None)) and outer in others:
