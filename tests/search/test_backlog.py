@@ -39,7 +39,7 @@ def erase_from_log(memory, session, word):
 def small_limits(monkeypatch):
     """With these a few pages of text are a backlog."""
     limits = Limits(work=80_000, work_if_large=40_000, batch=20_000, lock_seconds=0.05)
-    for name in ("_RECALL", "_QUICK_RECALL"):
+    for name in ("_RECALL", "_HOOK_RECALL"):
         monkeypatch.setattr(f"everlog.search.searcher.{name}", limits)
     monkeypatch.setattr("everlog.search.indexing.logs._LONG_CHARACTERS", 2_000)
     monkeypatch.setattr("everlog.search.indexing.catch_up._LARGE_TEXT_WORK", 500)

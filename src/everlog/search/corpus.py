@@ -95,7 +95,9 @@ def _current_then(attributes: Attributes, query: Filters) -> Mask:
     if query.as_of is None:
         return np.asarray(kept & (attributes["state"] != STATES["superseded"]))
     moment = query.as_of.timestamp()
-    kept |= np.isfinite(attributes["until"])  # A note that was forgotten or retired knows until when it held.
+    kept |= np.isfinite(
+        attributes["until"]
+    )  # A note that was forgotten or retired records when it stopped being current.
     return np.asarray(kept & (attributes["at"] <= moment) & (moment < attributes["until"]))
 
 
@@ -145,7 +147,7 @@ def prompt_passages(index: Transaction, question: Question, reader: Reader) -> l
 
 
 def restored_later(index: Transaction, moment: datetime) -> list[int]:
-    """The passages of notes that are older than `moment`, but came back in the place of one that held then."""
+    """The passages of notes that are older than `moment`, but only later replaced the note that was current then."""
     attributes, then = index.attributes(), moment.timestamp()
     is_note = (attributes["kind"] == KINDS["note"]) & (attributes["until"] > then)
     if not (is_note & (attributes["at"] <= then) & np.isfinite(attributes["until"])).any():

@@ -52,8 +52,10 @@ _LIST_ALL_SECONDS = 60
 _RECALL_HITS, _RECALL_DEPTH = 5, 30
 
 _RECALL = Limits(work=1_000_000, work_if_large=400_000, parsing=700_000, batch=250_000, lock_seconds=0.5)
-_QUICK_RECALL = Limits(work=600_000, work_if_large=40_000, parsing=150_000, batch=250_000, lock_seconds=0.3)
-"""For a hook, and for any recall while this process's thread works on the backlog."""
+_HOOK_RECALL = Limits(work=600_000, work_if_large=40_000, parsing=150_000, batch=250_000, lock_seconds=0.3)
+_RECALL_BESIDE_THREAD = replace(_HOOK_RECALL, parsing=0)
+"""While this process's thread works on the backlog, recall only has to index new writes."""
+_STATUS_LOCK_SECONDS = 3
 _BACKGROUND = Limits(batch=200_000, lock_seconds=0.5)
 _START_SECONDS, _PAUSE_SECONDS = 0.5, 0.1
 """The thread lets a short process end before it starts, and leaves the GIL to the program between transactions."""
@@ -113,7 +115,7 @@ class Searcher:
         has_subject = (question.dates and question.asks) or question.required
         if budget < 1 or not has_subject or not self._indexes.stored.exists():
             return []
-        limits = _QUICK_RECALL if is_hook or self._background.is_running else _RECALL
+        limits = _HOOK_RECALL if is_hook else _RECALL_BESIDE_THREAD if self._background.is_running else _RECALL
 
         def look(index: Index) -> tuple[Outcome, list[Hit]]:
             outcome = catch_up(self._store, index, limits)
@@ -196,7 +198,10 @@ class Searcher:
         """The index's size. `refresh` first indexes as much as a recall would. No model is loaded."""
 
         def look(stored: Index) -> IndexStatus:
-            behind = catch_up(self._store, stored, _RECALL, list_all=True).behind if refresh else ()
+            behind: frozenset[str] = frozenset()
+            if refresh:
+                limits = replace(_RECALL, lock_seconds=_STATUS_LOCK_SECONDS)
+                behind = catch_up(self._store, stored, limits, list_all=True).behind
             with stored.reading(LOCK_TIMEOUT) as index:
                 passages = int(np.count_nonzero(index.attributes()["kind"]))
                 is_current = index.metadata("embedder").get("name") == self._vectors.name

@@ -27,7 +27,7 @@ _PROBES = (
     "Thanks, that sounds good to me!",
     "A judge will hear the case.",
 )
-"""Their vectors tell one model from another, and show what unrelated texts have in common under it."""
+"""These sentences' vectors identify a model, and estimate its mean vector while the store is small."""
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Vectors:
         return self._choice == "none"
 
     def model(self, stored: Index, revision: str | None) -> VectorModel | None:
-        """The model, once it has embedded what is pending, or for a second. None means keywords alone."""
+        """The model, after up to a second of embedding pending passages. None means keywords alone."""
         with self._or_keywords():
             if time.monotonic() < self._retry_at or (model := self._load()) is None:
                 return None
@@ -108,7 +108,7 @@ class Vectors:
         self.problem, self._retry_at = str(error), time.monotonic() + seconds
 
     def _embed_briefly(self, stored: Index, model: VectorModel) -> bool:
-        """Whether nothing is left for a new thread to do."""
+        """Embed for about a second. Return False if some are left and no thread is embedding them."""
         deadline = time.monotonic() + _FOREGROUND_SECONDS
         while not self._background.is_running and self._embed_batch(stored, model):
             if time.monotonic() > deadline:
@@ -123,7 +123,7 @@ class Vectors:
             report(self._store, f"Embedding stopped, and resumes at a later search. {error}")
 
     def _embed_batch(self, stored: Index, model: VectorModel, *, take_over: bool = True) -> tuple[int, int] | None:
-        """Embed the newest passages that lack a vector. Return how many, and how many are left; None if none did."""
+        """Embed the newest pending passages. Return how many, and how many are left, or None if none was pending."""
         with self._working:
             with stored.reading(LOCK_TIMEOUT) as index:
                 is_ours, pending, revision = model.matches_index(index), self.pending(index), index.revision
@@ -153,7 +153,7 @@ class Vectors:
         with stored.writing(LOCK_TIMEOUT) as index:
             if not model.matches_index(index):
                 if before := index.metadata("embedder").get("name"):
-                    if not from_another:  # Or else the two would undo each other's work for ever.
+                    if not from_another:  # Two processes would undo each other's work for ever.
                         raise EverlogError(f"Another process embeds this store with {before}. Give both one embedder.")
                     report(
                         self._store,

@@ -16,8 +16,8 @@ from everlog.search.passages import DETAIL_TERM, OVERLAP, attributes_of, passage
 PAGE = 128
 """How many stored passages are read, changed or removed in one step."""
 _PASSAGE_WORK = 150
-_MOST_SECONDS = 0.5
-"""A transaction also ends after this long, since on a busy machine little work can keep the lock for long."""
+_GRACE_SECONDS = 0.5
+"""A transaction also ends this long after its estimate, since a busy machine would keep the lock for much longer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ class Batch:
     def __init__(self, index: Transaction, allowance: float) -> None:
         self.index, self.work = index, 0
         self.unfinished = unfinished_sources(index)
-        self._allowance, self._deadline = allowance, time.monotonic() + _MOST_SECONDS
+        self._allowance, self._deadline = allowance, time.monotonic() + allowance / 1e6 + _GRACE_SECONDS
         self._counters = {"ids": 0, "groups": 0} | index.metadata("counters")
         self._added: list[Passage] = []
         self._amended: list[Passage] = []

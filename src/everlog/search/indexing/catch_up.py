@@ -24,12 +24,15 @@ Progress = Callable[[str, int, int], None]
 """Is called after each transaction with what is being done, how much of it is done, and how much there is."""
 
 _SOURCE_WORK = 600
+"""For opening a source and saving its position."""
 _TURN = 1 / 4
 """After this share of a call's work, a source goes to the end of the queue."""
 _LARGE_TEXT_WORK = 60_000
 """A text that takes more than this to parse comes last, and is parsed while the lock is free."""
 _MANY_SOURCES, _MANY_EVENTS = 200, 5_000
 """A backlog with more of either is large."""
+_SURVEY_SECONDS = 0.15
+"""So is one that takes this much CPU time just to count, as when many logs end in a huge line."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,7 +55,7 @@ class Limits:
 @dataclass(frozen=True, slots=True)
 class Outcome:
     identity: str
-    """Of the index that this is true of."""
+    """The index's identity. If that has changed since, the rest no longer holds."""
     revision: str | None
     """The index's revision, if nothing had to be written."""
     behind: frozenset[str] = frozenset()
@@ -77,6 +80,8 @@ def catch_up(
 
 
 class _Run:
+    """One call's queue of sources. The first in the queue is the one that is being indexed."""
+
     def __init__(self, store: Store, index: Index, limits: Limits, list_all: bool, progress: Progress | None) -> None:
         self._store, self._index, self._limits, self._progress = store, index, limits, progress
         with index.reading(limits.lock_seconds) as seen:
@@ -89,7 +94,7 @@ class _Run:
         self._stamps, self._queue, self._texts = due, deque(due), Texts(store)
         self._work_left, self._parsing_left = limits.work_if_large if is_large else limits.work, limits.parsing
         self._work_in_turn, self._done = 0, 0
-        self._too_large: set[str] = set()
+        self._left_unparsed: set[str] = set()
 
     def work(self) -> bool:
         """Return False if the index was discarded meanwhile."""
@@ -99,7 +104,7 @@ class _Run:
                 if index.identity != self.outcome.identity:
                     return False
                 unparsed = self._write(index)
-            self.outcome = Outcome(self.outcome.identity, None, frozenset([*self._queue, *self._too_large]))
+            self.outcome = Outcome(self.outcome.identity, None, frozenset([*self._queue, *self._left_unparsed]))
             if self._progress:
                 self._progress("Indexing sessions and files", self._done, self._done + len(self._queue))
             if unparsed:
@@ -158,7 +163,6 @@ class _Run:
         return None
 
     def _record(self, batch: Batch, name: str, *, is_done: bool) -> None:
-        """`name` is the first in the queue."""
         if is_done:
             batch.unfinished.discard(name)
             self._texts.close(self._queue.popleft())
@@ -168,7 +172,7 @@ class _Run:
 
     def _parse(self, text: Text) -> None:
         if text.work_to_parse > self._parsing_left or self._work_left <= 0:
-            self._too_large.add(name := self._queue.popleft())
+            self._left_unparsed.add(name := self._queue.popleft())
             self._texts.close(name)
         else:
             text.items()
@@ -191,6 +195,11 @@ def _due(store: Store, index: Transaction, list_all: bool) -> tuple[dict[str, st
 
 
 def _is_large(store: Store, index: Transaction, due: Collection[str]) -> bool:
-    logs = (name for name in due if name.startswith(SESSIONS))
-    events = (max(0, store.head(log).seq - index.metadata(log).get("seq", 0)) for log in logs)
-    return len(due) > _MANY_SOURCES or sum(events) > _MANY_EVENTS
+    if len(due) > _MANY_SOURCES:
+        return True
+    events, deadline = 0, time.thread_time() + _SURVEY_SECONDS
+    for log in (name for name in due if name.startswith(SESSIONS)):
+        events += max(0, store.head(log).seq - index.metadata(log).get("seq", 0))
+        if events > _MANY_EVENTS or time.thread_time() > deadline:
+            return True
+    return False

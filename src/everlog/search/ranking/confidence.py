@@ -17,7 +17,7 @@ CONFIDENT = 0.6
 """Recall gives only hits with this much."""
 
 _USUAL_SIZE = 500
-"""Passages added to every store's count. Among fewer, a word's rarity or absence says little."""
+"""Passages added to every store's count. In a small store a word's rarity or absence says little."""
 _DATE_RARITY = 0.5
 _RARE, _RARE_IF_ASKED = 1 / 2_000, 1 / 100
 """The share of passages up to which one word is enough for recall."""
@@ -29,7 +29,7 @@ def is_specific(question: Question, frequency: int, count: int) -> bool:
 
     A passage with the one word of "try again" has all of that message's words, and is still not relevant.
     """
-    thirds = sum(1 if is_unspaced(term) else 3 for term in question.required)  # Such a word gives three terms.
+    thirds = sum(1 if is_unspaced(term) else 3 for term in question.required)  # A CJK word gives three terms.
     if thirds >= 6 or question.has_identifier or (question.dates and question.asks):
         return True
     if question.asks and question.is_sentence:

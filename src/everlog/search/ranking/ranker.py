@@ -37,7 +37,7 @@ _MEANING_AROUND = np.array([1, 0.35, 0.2, 0.2, 0.15], np.float32)[:, None]
 _SIMILAR = 0.25
 """From this cosine up, a passage can be a hit without sharing a word with the query."""
 _SHORT_BYTES = 45
-"""About what a hit's label costs, so that being shorter than this gains little."""
+"""About the size of a hit's label, so a passage gains little by being shorter than this."""
 _BULKY_CHARACTERS = 360
 
 
