@@ -5,6 +5,7 @@ import json
 import pytest
 
 from everlog import Memory
+from everlog.integrations.frameworks.anthropic import EverlogMemoryTool
 from tests.support import rules, talk
 
 TOKENS = (
@@ -59,6 +60,12 @@ def test_the_digest_and_a_models_prompts_escape_control_tokens(location):
         check(session.context())
         memory.sync()
     check(prompts)
+
+
+def test_anthropics_memory_tool_escapes_control_tokens(memory):
+    tool = EverlogMemoryTool(memory.session("s"))
+    tool.call({"command": "create", "path": "/memories/a.md", "file_text": HOSTILE})
+    check(tool.call({"command": "view", "path": "/memories/a.md"}))
 
 
 def test_code_that_only_resembles_a_token_is_given_as_it_is(memory):

@@ -153,14 +153,18 @@ def request(system: list[Json], messages: list[Json]) -> Json:
     The top-level one follows the end of the conversation. The one on the system prompt keeps the prompt and the
     tools cached across a compaction.
     """
-    sent = [block for message in messages if isinstance(message.get("content"), list) for block in message["content"]]
-    if any(map(_is_signed_summary, sent)):  # The API refuses any message before it.
-        start = max(at for at, m in enumerate(messages) if any(map(_is_signed_summary, blocks(m.get("content")))))
-        messages = messages[start:]
-    ids = [block["id"] for block in sent if block["type"] == "tool_use"]
+    start, ids, is_long = 0, [], False
+    for at, message in enumerate(messages):  # One pass, as this runs over the whole window for every request.
+        body = message.get("content")
+        for block in body if type(body) is list else ():
+            is_long |= "cache_control" in block
+            if block["type"] == "tool_use":
+                ids.append(block["id"])
+            elif block["type"] == "compaction" and block.get("signature"):
+                start = at  # The API refuses any message before a signed summary.
+    messages = messages[start:]
     if len(set(ids)) < len(ids) or _NOT_IN_AN_ID.search("".join(ids)):
         messages = _with_valid_ids(messages)
-    is_long = any("cache_control" in block for block in sent)
     messages = list(map(_unmarked, messages)) if is_long else messages
     arguments: Json = {"messages": _trimmed(messages), "cache_control": _LONG_CACHE if is_long else _SHORT_CACHE}
     if prompt := _joined(system):
@@ -188,10 +192,6 @@ def _is_directive(message: Json) -> bool:
         or message.get("output_config")
         or _of_type(message, *_TOOL_CHANGES)
     )
-
-
-def _is_signed_summary(block: Json) -> bool:
-    return block["type"] == "compaction" and bool(block.get("signature"))
 
 
 def _call(block: Json) -> Call:

@@ -64,9 +64,11 @@ def _is_number(value: object) -> bool:
 
 def _fields(model: Any) -> dict[str, Any]:
     """One level of a Pydantic model, by the names that the API uses. `model_dump` would keep nested parsed fields."""
-    fields = type(model).model_fields
+    fields, excluded = type(model).model_fields, getattr(model, "__api_exclude__", None)
+    # An SDK names its local fields in a set. A dict there describes nested models, which have their own sets.
+    local = {*_PARSED_FIELDS, *(excluded if isinstance(excluded, set) else ())}
     return {
         (fields[name].alias if name in fields else None) or name: value
         for name, value in model
-        if value is not None and name not in _PARSED_FIELDS
+        if value is not None and name not in local
     }
