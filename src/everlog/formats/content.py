@@ -135,11 +135,11 @@ def map_strings(value: Any, change: Callable[[str], str]) -> Any:
 
 def encodable_data(value: Any) -> Any:
     """Plain data without the lone surrogates that a log can hold, but that no SDK can send."""
+    if isinstance(value, str):
+        return value if value.isascii() else encodable(value)
     if isinstance(value, dict):
-        return {encodable_data(key): encodable_data(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [encodable_data(item) for item in value]
-    return encodable(value) if isinstance(value, str) and not value.isascii() else value
+        return {key if key.isascii() else encodable(key): encodable_data(item) for key, item in value.items()}
+    return [encodable_data(item) for item in value] if isinstance(value, list) else value
 
 
 def shortened_arguments(encoded: object, shorten: Shorten) -> object:

@@ -51,7 +51,8 @@ def _add_unreadable(value: object, weight: Weight) -> None:
     """Add to `weight` all that `readable` leaves out."""
     if isinstance(value, list):
         for item in value:
-            _add_unreadable(item, weight)
+            if isinstance(item, (dict, list)):
+                _add_unreadable(item, weight)
     if not isinstance(value, dict):
         return
     kind = type_of(value)
