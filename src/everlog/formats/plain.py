@@ -1,10 +1,9 @@
 """Turns what a caller hands over into plain JSON data, within the stated limits."""
 
-import marshal
 import math
 from collections.abc import Mapping
 from datetime import date
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from everlog.core.errors import EverlogError
 
@@ -53,9 +52,16 @@ def plain(value: object, what: str = "The message") -> Any:
 
 
 def copied(value: _Plain) -> _Plain:
-    """A deep copy of plain data, some twenty times as fast as `copy.deepcopy`."""
-    copy: _Plain = marshal.loads(marshal.dumps(value, 2))  # type: ignore[arg-type]
-    return copy
+    """A deep copy of plain data. Every request is copied, and `copy.deepcopy` is many times slower."""
+    copy: Any = value
+    if type(copy) is list:
+        copy = [copied(item) for item in copy]
+    elif type(copy) is dict:
+        copy = copy.copy()
+        for key, item in copy.items():
+            if type(item) is not str:
+                copy[key] = copied(item)
+    return cast("_Plain", copy)
 
 
 def _is_number(value: object) -> bool:
