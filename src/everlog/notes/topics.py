@@ -33,7 +33,7 @@ class Topics:
 
     def sizes(self, folder: str = locations.TOPICS) -> dict[str, int]:
         """The size in bytes of each file under `folder`."""
-        inside = self._checked(folder.rstrip("/") + "/any.md").removesuffix("any.md")
+        inside = self._resolved(folder.rstrip("/") + "/any.md").removesuffix("any.md")
         pages = (read_page(self._store, path) for path in sorted(self._store.documents(inside)))
         return {
             p.path: len(p.document.data) for p in pages if p and locations.is_markdown(p.path) and self._is_visible(p)
@@ -141,10 +141,14 @@ class Topics:
         report_problems(self._store, page)
         return self._reader.may_see(page.privacy) and len(page.visible_lines(self._reader)) == len(page.lines)
 
-    def _checked(self, path: str) -> str:
+    def _resolved(self, path: str) -> str:
         real = self._store.resolve(path)
         if not (real.startswith(locations.TOPICS) and locations.is_markdown(real)):
             raise EverlogError(f"{path} is not a Markdown file under topics/. Use a path such as topics/plan.md.")
+        return real
+
+    def _checked(self, path: str) -> str:
+        real = self._resolved(path)
         if not locations.is_portable(real) and not self._store.stamp(real):
             raise EverlogError(f"{path} is not a name that every system allows. Use letters, digits, spaces, - and _.")
         return real
