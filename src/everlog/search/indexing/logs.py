@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Self
 
@@ -135,7 +136,11 @@ class LogIndexer:
                 self._set_retired(event.retired)
             case Observation():
                 ref = str(ObservationRef(self._log.session, event.head.seq))
-                self._put(event, [Item(_entry(self._log, self._at, event, ref, mask(event.text)))], previous=0)
+                self._put(
+                    event,
+                    [Item(_entry_maker(self._log, self._at, event, ref)(text=mask(event.text), origin="agent"))],
+                    previous=0,
+                )
             case Message():
                 self._set_retired(False)
                 self._add_message(self._parser.parse(event))
@@ -204,10 +209,10 @@ def message_items(log: SessionLog, at: LogPosition, message: ParsedMessage) -> l
     """What everlog itself wrote is left out, or whatever was recalled would be found again as a second copy."""
     event = message.event
     speaker = event.speaker and one_line(mask(event.speaker), 80)
-    blank = _entry(log, at, event, log.ref(event.number), "")
+    entry = _entry_maker(log, at, event, log.ref(event.number))
     return [
-        Item(replace(blank, text=span.text, origin=span.origin, role=span.role, speaker=speaker), span.offset)
-        for span in message.spans(mask)
+        Item(entry(text=span.text, origin=span.origin, role=span.role, speaker=speaker), span.offset)
+        for span in message.spans(lambda text: text and mask(text))
         if span.origin != "everlog"
     ]
 
@@ -225,13 +230,13 @@ def work_to_read(event: Event) -> int:
     return _EVENT_WORK + characters // _CHARACTERS_READ_A_MICROSECOND
 
 
-def _entry(log: SessionLog, at: LogPosition, event: Event, ref: str, text: str) -> Entry:
-    return Entry(
+def _entry_maker(log: SessionLog, at: LogPosition, event: Event, ref: str) -> partial[Entry]:
+    """Makes entries of `event`, given their text and who said it."""
+    return partial(
+        Entry,
         ref=ref,
-        text=text,
         kind="message" if isinstance(event, Message) else "observation",
         at=event.at,
-        origin="agent",
         privacy=event.privacy,
         session=log.session,
         project=at.project,
