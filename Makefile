@@ -30,6 +30,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.notes
 	$(BIN)/python -m benchmarks.hooks
 	$(BIN)/python -m benchmarks.ui
+	$(BIN)/python -m benchmarks.sessions
 	$(BIN)/python -m benchmarks.long_session
 	$(BIN)/python -m benchmarks.reliability
 	$(BIN)/python -m benchmarks.install

@@ -19,6 +19,8 @@ from everlog.memory import Memory
 from everlog.store import Location, Store
 
 if TYPE_CHECKING:
+    from everlog.browse.listing import Sessions
+    from everlog.browse.outline import SessionOutline
     from everlog.condense.spend import Spend
     from everlog.context.explain.replay import Replay
     from everlog.context.explain.session import SessionHistory
@@ -71,6 +73,9 @@ class AdminMemory(Memory):
             query, self._reader(options.get("project"), options.get("agent")), progress, **options
         )
 
+    def session_label(self, session: str) -> str:
+        return self._space.session_ids.label(session, self.reader)
+
     def call_tool(self, name: str, arguments: Json | None, reader: Reader, budget: int, *, once: bool = False) -> str:
         """`Session.call` for a caller that may have no session. With `once`, a write sent twice is made once."""
         call = tools.call_once if once else tools.call
@@ -89,6 +94,19 @@ class AdminMemory(Memory):
         from everlog.upkeep.overview import overview
 
         return overview(self._space, self.reader)
+
+    def outline(self, session: str) -> "SessionOutline":
+        from everlog.browse.outline import outline
+
+        return outline(self._space, self.reader, session)
+
+    @contextmanager
+    def browsing(self) -> Iterator["Sessions"]:
+        from everlog.browse.catalog import Catalog
+        from everlog.browse.listing import Sessions
+
+        with Catalog(self._space) as catalog:
+            yield Sessions(catalog, self.reader)
 
     def spend(self) -> "Spend":
         from everlog.condense.spend import spend_of

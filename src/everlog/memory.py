@@ -21,6 +21,7 @@ from everlog.space import Space
 from everlog.store import open_store
 
 if TYPE_CHECKING:
+    from everlog.browse.listing import SessionSummary
     from everlog.context.builder import PressureAlerts
     from everlog.notes.note import Change, LinkKind, Note, NoteKind, Report
     from everlog.search.query import Hit
@@ -156,6 +157,21 @@ class Memory:
             diversity=diversity,
         )
 
+    def sessions(
+        self,
+        project: str | None = None,
+        agent: str | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        file: str | os.PathLike[str] | None = None,
+        limit: int = 20,
+    ) -> "list[SessionSummary]":
+        """Past sessions, newest first. `file` keeps those that changed it. A subagent counts for its parent."""
+        from everlog.browse.listing import list_sessions
+
+        filters = {"project": project, "agent": agent, "since": since, "until": until, "limit": limit}
+        return list_sessions(self._space, self._reader(project, agent), file, **filters)
+
     def remember(
         self,
         text: str,
@@ -231,7 +247,10 @@ class Memory:
 
     def sync(self) -> None:
         """Return once the model's background work and the index, vectors included, have caught up."""
+        from everlog.browse.catalog import complete_catalog
+
         self._space.sync()
+        complete_catalog(self._space)
 
     def _reader(self, project: str | None = None, agent: str | None = None) -> Reader:
         project = None if project is None else check_name(project, "project")

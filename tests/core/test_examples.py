@@ -34,7 +34,7 @@ def test_the_loop_outgrows_its_window_and_fetches_back_a_detail(location, monkey
         monkeypatch.setenv("EVERLOG_STORE", location)
         exec(code, {"input": lambda prompt: next(typed)})
     assert capsys.readouterr().out.endswith("It is 48213.\n") and not provider.refusals
-    assert "48213" not in rules.text(provider.requests[6]) and len(provider.requests[0]["tools"]) == 7
+    assert "48213" not in rules.text(provider.requests[6]) and len(provider.requests[0]["tools"]) == 8
     with Memory(location) as memory:
         assert memory.session("billing").status().compactions > 0
 

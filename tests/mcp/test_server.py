@@ -68,15 +68,16 @@ def call(server, name, arguments, meta=None):
     return ("Failed: " if result.is_error else "") + result.content[0].text
 
 
-def test_seven_tools_fit_the_limit_and_can_be_approved_unasked(server):
+def test_the_tools_fit_the_limit_and_can_be_approved_unasked(server):
     listed = using(server, lambda client: client.list_tools()).tools
     sent = [tool.model_dump(by_alias=True, exclude_none=True) for tool in listed]
-    assert len(sent) == 7
+    assert len(sent) == 8
     assert tokens.count(json.dumps(sent)) < 1_200
     hints = {tool["name"]: tool["annotations"] for tool in sent}
     assert [name for name in hints if hints[name].get("readOnlyHint")] == [
         "memory_search",
         "memory_get",
+        "memory_sessions",
         "memory_resume",
     ]
     assert all(h.get("readOnlyHint") or h["destructiveHint"] is h["openWorldHint"] is False for h in hints.values())
@@ -113,7 +114,7 @@ def test_each_request_can_have_its_own_rights(space, memory):
         lambda request, *call: space.call_tool(*call, Reader("private" if is_owner(request) else "shared"), 2_000),
         is_owner,
     )
-    assert len(using(server, lambda client: client.list_tools()).tools) == 3
+    assert len(using(server, lambda client: client.list_tools()).tools) == 4
     assert "may only read" in call(server, "memory_remember", {"text": RULE})
     assert "1234" not in call(server, "memory_search", {"query": "door code"})
     assert "1234" in call(server, "memory_search", {"query": "door code"}, {"who": "owner"})

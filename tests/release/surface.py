@@ -11,6 +11,7 @@ from pathlib import Path
 
 import everlog
 from everlog import tools
+from everlog.browse.outline import SessionOutline, TurnOutline
 from everlog.cli import build
 from everlog.condense.spend import Spend
 from everlog.context.explain.replay import Replay
@@ -30,7 +31,7 @@ ADAPTERS = ("anthropic", "langchain", "openai_agents", "pydantic_ai")
 RETURNED = (Change, Receipt, Report, Spend)
 PRINTED = (
     *(Explanation, Shown, LeftOut, Replay, Step),
-    *(Overview, Layer, SessionSummary, Failure, IndexStatus, FileReport, Export, Grant),
+    *(Overview, Layer, SessionSummary, SessionOutline, TurnOutline, Failure, IndexStatus, FileReport, Export, Grant),
 )
 """By `--json`, with their fields as keys."""
 

@@ -19,6 +19,8 @@ _COMMANDS = {
     "import": ("importing:import_", "Bring in transcripts, message lists or Markdown."),
     "search": ("search:search", "Find stored words, with their source."),
     "get": ("search:get", "Show what a ref stands for."),
+    "sessions": ("browsing:sessions", "List past sessions, newest first."),
+    "show": ("browsing:show", "Show one session turn by turn."),
     "remember": ("notes:remember", "Write a note."),
     "forget": ("notes:forget", "Retire a note, or bring one back."),
     "erase": ("upkeep:erase", "Destroy a text, a record or a session everywhere in the store."),

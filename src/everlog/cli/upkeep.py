@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from everlog.admin import AdminMemory
+from everlog.cli.browsing import say_sessions
 from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
 from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.escaping import one_line
@@ -44,7 +45,7 @@ def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) ->
         return 1 if faults else 0
     say(found.location)
     if found.layers:
-        _show(found)
+        _show(memory, found)
     if failed:
         say(f"\nHooks that failed in the last week: {len(failed):,}")
     for each in failed[:_MOST_FAILURES]:
@@ -58,7 +59,7 @@ def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) ->
     return 1 if faults else 0
 
 
-def _show(found: Overview) -> None:
+def _show(memory: AdminMemory, found: Overview) -> None:
     say()
     for layer in found.layers:
         size = ", ".join(f"{what}: {count:,}" for what, count in layer.size.items())
@@ -70,9 +71,7 @@ def _show(found: Overview) -> None:
         say("\nThere are no sessions yet. `everlog import` brings some in, and `everlog setup` connects an agent.")
         return
     say("\nLatest sessions")
-    for each in found.sessions:
-        scope = "".join(f", {what} {name}" for what, name in (("project", each.project), ("agent", each.agent)) if name)
-        say(f"  {to_minute(each.last_at)}  {each.id} (messages: {each.messages:,}{scope})")
+    say_sessions(memory, found.sessions)
 
 
 def erase(

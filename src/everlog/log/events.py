@@ -260,6 +260,20 @@ class Retention(Event):
     retired: bool
 
 
+class Detail(Event):
+    """A fact about the session that its host recorded. It replaces an earlier one of the same name."""
+
+    KIND = "detail"
+    BY_MODEL: ClassVar = ("title", "summary")
+    """These are derived from the messages."""
+    TITLES: ClassVar = ("name", *BY_MODEL)
+    """In order of preference. `name` is the one that a person gave."""
+
+    name: str
+    """One of `TITLES`, or `host`, `folder` or `branch`."""
+    value: str
+
+
 class Erasure(Event):
     """An erase changed earlier events. It forces a compaction, and no rewind abandons it."""
 
@@ -283,7 +297,7 @@ def by_kind(*classes: type[Event]) -> dict[str, type[Event]]:
 
 SESSION_EVENTS = by_kind(
     *(Message, SettingsChanged, Rewind, Compaction, Injection, Checkpoint, Observation, JobDone),
-    *(UsageReported, Flushed, Unanswered, Retention, Erasure),
+    *(UsageReported, Flushed, Unanswered, Retention, Detail, Erasure),
 )
 
 

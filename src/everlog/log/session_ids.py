@@ -16,7 +16,7 @@ from everlog.log.session_log import SessionLog
 from everlog.store import SESSIONS, Store
 
 _SUBAGENT = "-agent-"
-_SHORTEST_LABEL = 8
+SHORTEST_LABEL = 8
 _LONGEST_WHOLE_ID = 24
 """An id of up to this many characters is its own label, since a person probably chose it."""
 _MOST_CANDIDATES = 8
@@ -52,14 +52,10 @@ class SessionIds:
 
     def label(self, session: str, reader: Reader) -> str:
         """The shortest form of the id that `resolve` turns back into it, for this reader and for now."""
-        if len(session) <= _LONGEST_WHOLE_ID:
-            return session
-        self._catch_up()
-        for length in range(_SHORTEST_LABEL, len(session)):
-            short = _SUBAGENT.join(part[:length] for part in session.split(_SUBAGENT)).rstrip()
-            if list(islice(self._matches(short, reader, whole=False), 2)) == [session]:
-                return short
-        return session
+        if labels := short_labels(session):
+            self._catch_up()
+        unique = (short for short in labels if list(islice(self._matches(short, reader, False), 2)) == [session])
+        return next(unique, session)
 
     def _matches(self, typed: str, reader: Reader, whole: bool) -> Iterator[str]:
         """The visible ids that `typed` is short for, leaving out the subagents of one that matches itself."""
@@ -89,6 +85,12 @@ class SessionIds:
                 self._by_age = written if changes.complete else self._by_age | written
                 self._sorted = sorted(self._by_age)
             return reversed(self._by_age)
+
+
+def short_labels(session: str) -> list[str]:
+    """Every short form that `SessionIds.label` could give, shortest first. Each begins with the same characters."""
+    lengths = range(SHORTEST_LABEL, len(session)) if len(session) > _LONGEST_WHOLE_ID else ()
+    return [_SUBAGENT.join(part[:length] for part in session.split(_SUBAGENT)).rstrip() for length in lengths]
 
 
 def _listed(ids: list[str]) -> str:

@@ -9,7 +9,7 @@ from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.records import Head, Privacy, Record, SessionSettings
 from everlog.core.refs import check_name
 from everlog.formats import Format
-from everlog.log.events import SESSION_EVENTS, Erasure, Event, Message, Rewind, SettingsChanged, decode, encode
+from everlog.log.events import SESSION_EVENTS, Detail, Erasure, Event, Message, Rewind, SettingsChanged, decode, encode
 from everlog.store import SESSIONS, Store, lines, report
 
 
@@ -128,6 +128,10 @@ class SessionLog(Log):
     def messages_back(self, at: Head | None = None) -> Iterator[Message]:
         """The live messages that are not erased, newest first."""
         return (event for event in self.live_back(at) if isinstance(event, Message) and not event.erased)
+
+    def details(self) -> Iterator[Detail]:
+        """Oldest first. Other lines are passed over without being decoded."""
+        return (event for _, event in self.scan(lambda line: b'"detail"' in line) if isinstance(event, Detail))
 
     def abandoned(self, numbers: Collection[int]) -> set[int]:
         """Those of these messages that a rewind has abandoned."""

@@ -23,7 +23,7 @@ from everlog.log.session_log import SessionLog
 
 OWN_TOOL = re.compile(
     r"(?P<server>.{0,200}everlog.{0,200}[_.:/-])?"
-    r"memory_(?:(?P<reads>search|get|resume)|remember|forget|write|consolidate)",
+    r"memory_(?:(?P<reads>search|get|sessions|resume)|remember|forget|write|consolidate)",
     re.I,
 )
 """The whole name of one of everlog's tools: bare, or as a host spells it after the server's name."""
@@ -101,6 +101,14 @@ class ParsedMessage:
         pieces = [piece for result in self.view.results for piece in self._in_result(result, result.text)]
         pieces += self._in_text(self.view.text)
         return "\n".join(words for origin, text in pieces if origin == "user" and (words := text.strip()))
+
+    @property
+    def prompt(self) -> str:
+        """The user's words, or else the plan or the task that an agent wrote in the user's role."""
+        if self.user_words or not self.event.is_prompt:
+            return self.user_words
+        pieces = split_user_text(self.view.text)
+        return "".join(text for origin, text in pieces if origin in ("user", "agent")).strip()
 
     @property
     def agent_words(self) -> str:

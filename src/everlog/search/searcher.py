@@ -98,6 +98,11 @@ class Searcher:
         self._last: tuple[object, Retriever] | None = None
         self._list_all_at = 0.0
 
+    @property
+    def indexes(self) -> Indexes:
+        """For other derived data, which is kept in the index's metadata."""
+        return self._indexes
+
     def search(self, query: Query, reader: Reader, progress: Progress | None = None) -> list[Hit]:
         """The best hits within the query's limit and budget, once every write is indexed."""
         if not (query.text if query.exact else query.text.strip()) or not self._indexes.stored.exists():

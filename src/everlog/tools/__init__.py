@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from everlog.core.errors import EverlogError
 from everlog.core.escaping import escape_for_model
-from everlog.tools import reading, writing
+from everlog.tools import browsing, reading, writing
 from everlog.tools.tool import Caller, Tool
 
 __all__ = ["TOOLS", "Caller", "Tool", "call", "call_once", "named"]
@@ -12,6 +12,7 @@ __all__ = ["TOOLS", "Caller", "Tool", "call", "call_once", "named"]
 TOOLS = (
     reading.SEARCH,
     reading.GET,
+    browsing.SESSIONS,
     writing.REMEMBER,
     writing.FORGET,
     writing.WRITE,

@@ -1,17 +1,18 @@
-"""What a space holds and what is due. It reads the end of each log and no more, so it stays quick."""
+"""What a space holds and what is due."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import islice
 
+from everlog.browse.catalog import Catalog
+from everlog.browse.listing import Sessions, SessionSummary
 from everlog.condense.spend import Spend, spend_of
 from everlog.context.parts import PartFactory
 from everlog.context.window import Status, Window, status_of
-from everlog.core.records import FormatName, Head, SessionSettings
+from everlog.core.records import SessionSettings
 from everlog.core.visibility import Reader
-from everlog.log.events import Compaction, Event
-from everlog.log.session_log import SessionLog, latest_sessions
+from everlog.log.events import Compaction
+from everlog.log.session_log import SessionLog
 from everlog.notes import locations
 from everlog.space import Space
 from everlog.store import ARCHIVE, Store
@@ -32,18 +33,6 @@ class Layer:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SessionSummary:
-    id: str
-    messages: int
-    last_at: datetime
-    format: FormatName
-    window: int
-    project: str | None
-    agent: str | None
-    imported_from: str | None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
 class Overview:
     """All of it is as far as the reader may see."""
 
@@ -58,11 +47,11 @@ class Overview:
 
 def overview(space: Space, reader: Reader) -> Overview:
     store = space.store
-    heads = visible_sessions(store, reader)
-    # An import writes old sessions last, so more are opened than shown, and compared by when they were said.
-    summaries = [summary(log, heads[log]) for log in islice(heads, 20 * _LATEST)]
-    latest = sorted(summaries, key=lambda each: each.last_at, reverse=True)[:_LATEST]
-    layers = _layers(space, reader, list(heads.values()), SessionLog(store, latest[0].id) if latest else None)
+    with Catalog(space) as catalog:
+        sessions = Sessions(catalog, reader)
+        latest = [sessions.summary(id) for id in sessions.top_level[:_LATEST]]
+    sizes = [entry.messages for entry in sessions.entries.values()]
+    layers = _layers(space, reader, sizes, SessionLog(store, latest[0].id) if latest else None)
     spend = spend_of(store, space.settings.model)
     return Overview(
         location=store.location,
@@ -73,38 +62,13 @@ def overview(space: Space, reader: Reader) -> Overview:
     )
 
 
-def visible_sessions(store: Store, reader: Reader) -> dict[SessionLog, Head]:
-    """Each session that the reader may see, with its head. The last to be written to comes first."""
-    logs = latest_sessions(store)
-    return {log: head for log in logs if (head := log.head()).seq and (reader.is_person or _may_see(log, reader))}
-
-
 def known_problems(store: Store) -> list[str]:
     """An unfinished erase, and the damage that reading has met so far."""
     unfinished = "An erase was interrupted, or is still running. Run the same `everlog erase` again."
     return [unfinished] * is_interrupted(store) + sorted(store.problems)
 
 
-def _may_see(log: SessionLog, reader: Reader) -> bool:
-    settings = log.settings()
-    return settings is not None and reader.may_open(log.session, settings)
-
-
-def summary(log: SessionLog, head: Head) -> SessionSummary:
-    settings, last = log.settings(head) or SessionSettings(), log.message(head.messages)
-    return SessionSummary(
-        id=log.session,
-        messages=head.messages,
-        last_at=(last or next(log.read_back(), Event())).at,
-        format=settings.format,
-        window=settings.window,
-        project=settings.project,
-        agent=settings.agent,
-        imported_from=settings.imported_from,
-    )
-
-
-def _layers(space: Space, reader: Reader, heads: Sequence[Head], latest: SessionLog | None) -> tuple[Layer, ...]:
+def _layers(space: Space, reader: Reader, sizes: Sequence[int], latest: SessionLog | None) -> tuple[Layer, ...]:
     status, days = _window_status(space, latest) if latest else None, space.settings.notes.session_days
     retention = f"leaves default search {days} days after its last message" if days else "is kept"
     return (
@@ -116,7 +80,7 @@ def _layers(space: Space, reader: Reader, heads: Sequence[Head], latest: Session
         ),
         Layer(
             name="session",
-            size={"sessions": len(heads), "messages": sum(head.messages for head in heads)},
+            size={"sessions": len(sizes), "messages": sum(sizes)},
             policy=f"Word for word. A session {retention}, and only erase destroys.",
         ),
         Layer(

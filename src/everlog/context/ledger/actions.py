@@ -2,13 +2,14 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from everlog.core.escaping import one_line
-from everlog.core.masking import mask_data
+from everlog.core.masking import mask, mask_data
 from everlog.formats import Call, Result, values
-from everlog.log.speakers import OWN_TOOL
+from everlog.log.speakers import OWN_TOOL, ParsedMessage
 from everlog.log.turns import todos
 
 # For telling what a call does.
@@ -141,6 +142,15 @@ def action_of(call: Call) -> Action:
     looks = verb in _LOOKS and "or" not in words and not _CHANGING_SQL.search(values(call.arguments)[:_MOST_READ])
     kind: Literal["look", "change"] = "look" if looks or command == "view" or "stdin" in words else "change"
     return Action(kind, tool, paths or (_summary(call),), paths)
+
+
+def changed_files(message: ParsedMessage) -> Iterator[str]:
+    """The masked paths that were changed by the calls which `message` answers, unless they failed."""
+    for result in message.view.results:
+        call = message.answered.get(result.call_id)
+        action = action_of(call) if call and _paths(call) else None
+        if action and action.kind == "change" and outcome_of(result, action).verdict != "failed":
+            yield from map(mask, action.paths)
 
 
 def jobs_asked_about(call: Call) -> list[str]:

@@ -50,6 +50,9 @@ class Branches:
             self._leaf = line["uuid"]
         return withdrawn
 
+    def has(self, id: str) -> bool:
+        return self._find(id) is not None
+
     def _left_behind(self, parent: str | None) -> str | None:
         """The first prompt on the current branch that is no ancestor of a new child of `parent`."""
         shared = set()

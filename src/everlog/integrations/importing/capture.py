@@ -19,7 +19,7 @@ from everlog.integrations.importing.parser import TranscriptParser, Undo
 from everlog.integrations.importing.projects import Project
 from everlog.integrations.importing.reading import FileReport, JsonLine, json_lines
 from everlog.integrations.importing.transcripts import parse_line, recognise
-from everlog.log.events import Event, Message, Rewind, SettingsChanged
+from everlog.log.events import Detail, Event, Message, Rewind, SettingsChanged
 from everlog.log.session_log import SessionLog
 from everlog.store import ERASURES, Store
 
@@ -85,10 +85,15 @@ class _Capture:
         """How much tool output the batch has from outside the transcript."""
         self._bookmark: JsonLine | None = None
         """The line of the batch's last message, if reading could go on from there."""
+        self._saved_details: dict[str, str] = {}
+        """Those of the parser's details that need not be stored again."""
 
     def run(self, progress: Progress | None) -> None:
-        batch_start = None
-        for line in self._unread_lines(progress):
+        missed = self._missed_details()
+        batch_start, lines = None, self._unread_lines(progress)
+        self._parser.details |= missed | self._parser.details_elsewhere()
+        self._saved_details = {} if missed else self._saved_details
+        for line in lines:
             batch_start = line.offset if batch_start is None else batch_start
             previous = self._parser.at, self._parser.source
             for item in parse_line(self._parser, line, self._report):
@@ -106,6 +111,8 @@ class _Capture:
                 self._report.finished = False
                 break
         self._save(is_end=self._report.finished)
+        if self._report.finished and self._head.messages and (details := self._new_details()):
+            append_imported(self._log, self._head, self._log.settings(self._head) or SessionSettings(), details)
 
     def _unread_lines(self, progress: Progress | None) -> Iterator[JsonLine]:
         is_rewritten = False
@@ -133,10 +140,12 @@ class _Capture:
         """None unless the event's line is still where its bookmark says."""
         path, unreported = self._parser.path, FileReport("")
         line = next(json_lines(path, unreported, offset, number), None)
-        found = parse_line(copy.deepcopy(self._parser), line, unreported)[-1:] if line else []
+        trial = copy.deepcopy(self._parser)
+        found = parse_line(trial, line, unreported)[-1:] if line else []
         if not line or not any(isinstance(each, Message) and _has_same_line(each, event) for each in found):
             return None
         self._parser.resume_after(line, event)
+        self._parser.details, self._saved_details = trial.details, dict(trial.details)
         return islice(json_lines(path, self._report, offset, number), 1, None)
 
     def _add(self, message: Message, line: JsonLine, previous: tuple[datetime, str]) -> None:
@@ -191,11 +200,30 @@ class _Capture:
             events = without_erased(self._log.store, self._parser, events, erasure.written)
         if self._bookmark and (is_end or not self._ahead):  # It promises that no stored message comes after it.
             events[-1] = replace(events[-1], bookmark=[self._bookmark.offset, self._bookmark.number])
-        self._head = append_imported(self._log, self._head, settings, events)
+        self._head = append_imported(self._log, self._head, settings, [*events, *self._new_details()])
         self._report.added += len(events)
         for event in events:
             self._parser.originals.pop(event.source, None)
         self._batch, self._output_length = [], 0
+
+    def _missed_details(self) -> dict[str, str]:
+        """The whole file's details, for a log that was imported without any. A hook has no time to read them."""
+        is_due = self._deadline is None and self._head.messages and not self._head.generation
+        if not is_due or any(each.name == "host" for each in self._log.details()):
+            return {}
+        parser, unreported = copy.deepcopy(self._parser), FileReport("")
+        for line in json_lines(parser.path, unreported):
+            parse_line(parser, line, unreported)
+        return parser.details | self._parser.details_elsewhere()
+
+    def _new_details(self) -> list[Detail]:
+        """None once an erase has rewritten the log, since the transcript's title or branch may be what was erased."""
+        read = self._parser.details
+        new = {name: value for name, value in read.items() if value.strip() and value != self._saved_details.get(name)}
+        if not new or self._head.generation:
+            return []
+        stored, self._saved_details = {each.name: each.value for each in self._log.details()}, dict(read)
+        return [Detail(name=name, value=new[name], at=self._parser.at) for name in new if new[name] != stored.get(name)]
 
     def _settings(self, stored: SessionSettings | None) -> SessionSettings:
         store, parser = self._log.store, self._parser

@@ -23,6 +23,8 @@ MAX_OUTPUT_BYTES = 16 * 2**20
 _SAVED_TO = r"(?:<persisted-output>\n|Error: result \()[^\n]{0,200}? saved to:? ([^\n]{1,1000}?)\.?(?:\n|\Z)"
 _PEOPLE = (None, "human", "channel", "unclassified")
 """The values of a line's `origin.kind` with which a person may be speaking."""
+_TITLES = {"custom-title": ("name", "customTitle"), "ai-title": ("title", "aiTitle")}
+"""For each type of line, the detail that it gives and the key that has it."""
 _REJECTED = "The user doesn't want to proceed with this tool use."
 _REASON_FOLLOWS = "the user said:\n"
 _MAX_QUEUE_WAIT = 100
@@ -39,6 +41,8 @@ class ClaudeCode(TranscriptParser):
     def __init__(self, path: Path, session: str, cwd: str, parent: str | None = None) -> None:
         super().__init__(path, session, cwd, parent)
         self._branches = Branches()
+        self._summaries: dict[str, str] = {}
+        """By the id of the last line that each covers, until that line is read."""
         self._queue: list[Json] = []
         self._taken = 0
         """How many of the queued prompts have joined the running turn."""
@@ -65,6 +69,7 @@ class ClaudeCode(TranscriptParser):
 
     def read(self, line: Json) -> list[Message | Undo] | str:
         withdrawn, read = self._branches.add(line), self._messages(line)
+        self._read_details(line)
         messages = [] if isinstance(read, str) else read
         if messages and (fork := mapping(line.get("forkedFrom"))):
             self.originals[self.source] = Original(string(fork.get("sessionId")), string(fork.get("messageUuid")))
@@ -100,6 +105,20 @@ class ClaudeCode(TranscriptParser):
             return None
         with opened(path) as file:
             return file.read(MAX_OUTPUT_BYTES).decode("utf-8", "replace")
+
+    def _read_details(self, line: Json) -> None:
+        kind = string(line.get("type"))
+        if (branch := string(line.get("gitBranch"))) not in ("", "HEAD"):
+            self.details["branch"] = branch
+        if kind in _TITLES and line.get("sessionId", self.session) == self.session:
+            name, key = _TITLES[kind]
+            self.details[name] = string(line.get(key))
+        # A summary may be of another session in the same folder. Only the line that it names tells.
+        leaf = string(line.get("leafUuid" if kind == "summary" else "uuid"))
+        if kind == "summary":
+            self._summaries[leaf] = string(line.get("summary"))
+        if leaf in self._summaries and (not leaf or self._branches.has(leaf)):
+            self.details["summary"] = self._summaries.pop(leaf)
 
     def _messages(self, line: Json) -> list[Message] | str:
         kind, attachment = string(line.get("type")), mapping(line.get("attachment"))

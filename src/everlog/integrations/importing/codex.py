@@ -9,7 +9,7 @@ from typing import Self
 from everlog.core.records import Json, Origin
 from everlog.formats.content import mapping, string
 from everlog.integrations.importing.parser import INJECTED, Original, TranscriptParser, Undo, texts, without_injections
-from everlog.integrations.importing.reading import FileReport, json_lines, time_of
+from everlog.integrations.importing.reading import FileReport, json_lines, json_lines_with, modified, time_of
 from everlog.log.events import Message
 from everlog.log.speakers import host_origin
 
@@ -39,6 +39,7 @@ class Codex(TranscriptParser):
         parser = cls(path, meta["id"], string(meta.get("cwd")), string(parent))
         parser.at = time_of(meta.get("timestamp")) or parser.at
         parser.remote = string(mapping(meta.get("git")).get("repository_url"))
+        parser.details["branch"] = string(mapping(meta.get("git")).get("branch"))
         parser._has_bare_items, parser._is_subagent = is_bare, "subagent" in source
         if meta.get("forked_from_id") and not meta.get("history_base"):  # With a base, it refers and does not copy.
             parser._forked_from = string(meta["forked_from_id"])
@@ -51,6 +52,8 @@ class Codex(TranscriptParser):
         item = line if is_bare else mapping(line.get("payload"))
         if self._copy_ends and (at > self._copy_ends or self._is_own_turn(item)):
             self._copy_ends = None
+        if item.get("type") == "thread_name_updated" and item.get("thread_id", self.session) == self.session:
+            self.details["title"] = string(item.get("thread_name"))
         if undo := self._undo(kind, item, at):
             return [undo]
         if not is_bare and kind != "response_item":
@@ -65,6 +68,16 @@ class Codex(TranscriptParser):
         if self._copy_ends:
             self.originals[source] = Original(self._forked_from, None)
         return [self.event(kept, source, line.get("timestamp"), self._origin(item))]
+
+    def details_elsewhere(self) -> dict[str, str]:
+        """Codex lists the threads' names in one file beside its folder of rollouts, where the last line counts."""
+        folders = (each for each in self.path.absolute().parents[:4] if each.name in ("sessions", "archived_sessions"))
+        index = next((folder.parent / "session_index.jsonl" for folder in folders), None)
+        if not (index and index.is_file()) or (self.source and modified(index) < self.at):
+            return {}
+        lines = map(mapping, json_lines_with(index, self.session.encode()))
+        names = [string(line.get("thread_name")) for line in lines if line.get("id") == self.session]
+        return {"name": names[-1]} if names else {}
 
     def _is_own_turn(self, item: Json) -> bool:
         """Turns and sessions have version 7 UUIDs, which sort by time. A copied turn is older than the fork."""

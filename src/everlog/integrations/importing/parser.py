@@ -50,6 +50,8 @@ class TranscriptParser(ABC):
         """For a subagent, the session that started it."""
         self.remote = ""
         """The repository's URL, if the host recorded it."""
+        self.details = {"host": self.HOST, "folder": cwd}
+        """By `Detail.name`, as of the latest line. An empty value tells nothing."""
         self.at = modified(path)
         """The time of the latest message, which also serves a line that has none."""
         self.source = ""
@@ -74,6 +76,10 @@ class TranscriptParser(ABC):
     def resume_after(self, line: JsonLine, message: Message) -> None:
         """Go on after `line`, whose last message was stored as `message`."""
         self.at, self.source = message.at, message.source or ""
+
+    def details_elsewhere(self) -> dict[str, str]:
+        """The details that the host keeps outside the transcript, if they may have changed since the latest message."""
+        return {}
 
     def with_saved_output(self, message: Message, report: FileReport) -> tuple[Message, int]:
         """`message` with any tool output that the host keeps in a file of its own, and that output's length."""

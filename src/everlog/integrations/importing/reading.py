@@ -112,6 +112,12 @@ def json_lines_back(path: Path, end: int) -> Iterator[Any]:
         end, size = (start + cut, _BLOCK_BYTES) if cut < len(data) else (end, size * 2)
 
 
+def json_lines_with(path: Path, wanted: bytes) -> list[Any]:
+    """The values of the lines that contain `wanted`. A bad line gives None."""
+    with opened(path) as file:
+        return [_parsed(line, 0, FileReport("")) for line in file if wanted in line]
+
+
 def _parsed(data: bytes, number: int, report: FileReport) -> Any:
     try:
         return json.loads(data.decode("utf-8-sig"))

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from everlog.browse.catalog import purge_catalog
 from everlog.core.refs import MessageRef, ObservationRef
 from everlog.core.visibility import Reader
 from everlog.log.events import Erasure, Event, Message, Observation
@@ -117,6 +118,7 @@ def _erase(space: Space, target: Target, reader: Reader) -> tuple[list[Survey], 
         erasure_log(store).append([EraseBegun(sources=sorted(surveys[-1].note_sources) or None)])
         _apply(space, target, surveys[-1])
         surveys.append(Survey(store, target, reader, surveys[-1]))
+    purge_catalog(space)
     space.searcher.purge()  # Even if nothing was found: the index may have text that an editor has removed since.
     last, remaining = surveys[-1], list(surveys[-1].obstacles)
     if not last.is_clean:

@@ -10,10 +10,11 @@ from urllib.parse import unquote
 from everlog import formats
 from everlog.core.errors import EverlogError
 from everlog.core.records import ERASED
-from everlog.core.refs import FileRef, MessageRef, ObservationRef, Ref, check_name, parse_ref
+from everlog.core.refs import MAX_ENCODED_NAME, FileRef, MessageRef, ObservationRef, Ref, check_name, parse_ref
 from everlog.formats.mapping import is_encoded, is_format_word
 from everlog.log.events import Event, Message
 from everlog.log.redaction import contents, message_line, redacted, tombstone
+from everlog.log.session_ids import SHORTEST_LABEL, short_labels
 from everlog.log.session_log import latest_sessions
 from everlog.notes import locations
 from everlog.notes.note import Note
@@ -27,6 +28,7 @@ Prefilter = Callable[[bytes], object]
 """A quick test of stored bytes. It passes all that may matter, and passes the whole if it passes a part."""
 
 _NOTE = re.compile(r"note:[a-z0-9]+")
+_NUMBERS = re.compile(r"#o?\d{1,12}(?:-#?\d{1,12})?", re.A)
 _ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|[nrt])?")
 
 
@@ -130,12 +132,14 @@ class Affected:
             return re.split(r"[^A-Za-z0-9_.-]", name)[-1].replace(".", r"\.")
 
         ends = {plain_end(session) + "(?:#|%23)" for session in self.messages | self.observations}
+        ends |= {plain_end(label[:SHORTEST_LABEL]) for label in self._by_label}
         return compiled("|".join(ends | set(map(plain_end, self.notes | self.files)))).search  # type: ignore[no-any-return]
 
     def is_cited_in(self, text: str) -> bool:
         """Whether `text`, as it is or with its escapes undone, has the ref of an affected record."""
         return any(
             self.has_message_in(each)
+            or self._has_label_in(each)
             or not self.notes.isdisjoint(_NOTE.findall(each))
             # A path that is only listed comes with none of the file's text.
             or any(f"{path}{after}" in each for path in self.files for after in (":", "#", " ("))
@@ -151,6 +155,23 @@ class Affected:
             if int(first) in numbers or (last and any(int(first) <= number <= int(last) for number in numbers)):
                 return True
         return False
+
+    def _has_label_in(self, text: str) -> bool:
+        """Whether `text` cites an affected record by a short form of its session's id, as a tool's answer does."""
+        for found in _NUMBERS.finditer(text) if self._by_label else ():
+            before = text[max(0, found.start() - MAX_ENCODED_NAME) : found.start()]
+            sessions = (session for start in range(len(before)) for session in self._by_label.get(before[start:], ()))
+            if any(self.has_message_in(session + found[0]) for session in sessions):
+                return True
+        return False
+
+    @cached_property
+    def _by_label(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for session in self.messages | self.observations:
+            for label in short_labels(session):
+                found.setdefault(label, []).append(session)
+        return found
 
     @cached_property
     def _refs(self) -> re.Pattern[str]:

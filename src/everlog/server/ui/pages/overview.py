@@ -5,7 +5,6 @@ from starlette.responses import Response
 from everlog.integrations.hosts.hooks.failure_log import failures
 from everlog.server.ui.page_request import PageRequest
 from everlog.server.ui.rendering import render
-from everlog.upkeep import overview as upkeep
 
 _SESSIONS = 50
 
@@ -23,8 +22,7 @@ def overview(request: PageRequest) -> Response:
 
 def sessions(request: PageRequest) -> Response:
     wanted = request.fields.get("name", "")
-    heads = upkeep.visible_sessions(request.memory.store, request.reader)
-    page = request.paged([log for log in heads if wanted.casefold() in log.session.casefold()], _SESSIONS)
-    return render(
-        "sessions", page=page, wanted=wanted, sessions=[upkeep.summary(log, heads[log]) for log in page.items]
-    )
+    with request.memory.browsing() as found:
+        ids = found.named(wanted) if wanted else found.top_level
+        page = request.paged(ids, _SESSIONS)
+        return render("sessions", page=page, wanted=wanted, sessions=[found.summary(id) for id in page.items])

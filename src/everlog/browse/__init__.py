@@ -1,0 +1,1 @@
+"""Browsing past sessions: a list of them, and an outline of one."""

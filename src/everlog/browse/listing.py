@@ -1,0 +1,142 @@
+"""Lists the sessions that a reader may see."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+
+from everlog.browse.catalog import Catalog
+from everlog.core.errors import EverlogError, NotFoundError
+from everlog.core.records import FormatName
+from everlog.core.visibility import Reader
+from everlog.search.query import Query
+from everlog.space import Space
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SessionSummary:
+    """One session in a list. Secrets in it are masked."""
+
+    id: str
+    title: str | None
+    """The host's title, or else the start of the first prompt."""
+    project: str | None
+    branch: str | None
+    """The last git branch that the host recorded."""
+    folder: str | None
+    """The folder in which the host was started."""
+    started: datetime
+    last_at: datetime
+    messages: int
+    files: tuple[str, ...]
+    """The files that its tools and its subagents' tools changed, as the calls named them, earliest first."""
+    subagents: tuple[str, ...]
+    agent: str | None
+    format: FormatName
+    window: int
+    imported_from: str | None
+
+    def listed(self, paths: Sequence[str], most: int) -> str:
+        """A line with the first of these paths. Those in the session's folder come first, and relative to it."""
+        names = sorted((_relative(path, self.folder) for path in paths), key=posixpath.isabs)
+        return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+class Sessions:
+    """The part of a catalog that one reader may see."""
+
+    def __init__(self, catalog: Catalog, reader: Reader) -> None:
+        self._catalog = catalog
+        self.entries = {
+            id: entry for id, entry in catalog.entries.items() if entry.seq and reader.may_open(id, entry.settings)
+        }
+        times = {id: entry.last_at for id, entry in self.entries.items() if entry.last_at}
+        self._newest_first = sorted(times, key=times.__getitem__)[::-1]
+        """Leaves out the sessions that are empty or wholly erased."""
+        self._subagents: dict[str | None, list[str]] = defaultdict(list)
+        for id in reversed(self._newest_first):
+            parent = self.entries[id].settings.parent
+            self._subagents[parent if parent in times and parent != id else None].append(id)
+
+    @property
+    def top_level(self) -> list[str]:
+        """Newest first, without the subagents whose parent is listed."""
+        return self._subagents[None][::-1]
+
+    def named(self, part: str) -> list[str]:
+        """Newest first, the sessions and subagents that have `part` in their id or in their parent's."""
+        names = {id: f"{id}\n{self.entries[id].settings.parent or ''}" for id in self._newest_first}
+        return [id for id in names if part.casefold() in names[id].casefold()]
+
+    def summary(self, id: str) -> SessionSummary:
+        entry = self.entries.get(id)
+        if not (entry and entry.started and entry.last_at):
+            raise NotFoundError(f"The session {id} has no messages, or all are erased or rewound. Name another.")
+        settings, contents, family = entry.settings, self._catalog.contents(id), [id]
+        for member in family:  # It grows as it is walked. Only a circle of parents could lead back to `id`.
+            family += (child for child in self._subagents[member] if child != id)
+        return SessionSummary(
+            id=id,
+            title=contents.title,
+            project=settings.project,
+            branch=contents.details.get("branch"),
+            folder=contents.details.get("folder"),
+            started=entry.started,
+            last_at=entry.last_at,
+            messages=entry.messages,
+            files=tuple(dict.fromkeys(path for member in family for path in self._catalog.contents(member).files)),
+            subagents=tuple(family[1:]),
+            agent=settings.agent,
+            format=settings.format,
+            window=settings.window,
+            imported_from=settings.imported_from,
+        )
+
+    def matching(self, query: Query) -> Iterator[str]:
+        """The top-level sessions of the query's project and agent that were going on in its period."""
+        for id in self.top_level:
+            entry = self.entries[id]
+            is_in_scope = query.project in (None, entry.settings.project) and query.agent in (
+                None,
+                entry.settings.agent,
+            )
+            is_too_early = query.since and entry.last_at and entry.last_at < query.since
+            is_too_late = query.until and entry.started and entry.started > query.until
+            if is_in_scope and not is_too_early and not is_too_late:
+                yield id
+
+
+def list_sessions(space: Space, reader: Reader, file: object = None, **filters: object) -> list[SessionSummary]:
+    """Newest first. `filters` are a search's `project`, `agent`, `since`, `until` and `limit`."""
+    query = Query.of("", **filters)
+    if file is not None and not (isinstance(file, str | os.PathLike) and str(file).strip()):
+        raise EverlogError(f"`file` is {file!r:.60}. Pass a file's name or path.")
+    with Catalog(space) as catalog:
+        sessions = Sessions(catalog, reader)
+        summaries = map(sessions.summary, sessions.matching(query))
+        found = (each for each in summaries if file is None or _has_changed(each, str(file)))
+        return list(islice(found, min(query.limit, len(sessions.entries))))
+
+
+def _has_changed(session: SessionSummary, typed: str) -> bool:
+    """`typed` may be the end of a changed file's path, or that file's whole path in another checkout of the project."""
+    typed = os.path.expanduser(typed.strip())
+    wanted = _plain(os.path.abspath(typed) if _plain(typed).startswith("../") else typed).casefold()
+    is_in_project = not session.project or f"/{session.project.partition('@')[0].casefold()}/" in f"/{wanted}"
+    for path in session.files:
+        whole = _plain(posixpath.join(session.folder or "", path)).casefold()
+        inside = _relative(path, session.folder).casefold()
+        if f"/{whole}".endswith(f"/{wanted}") or (is_in_project and wanted.endswith(f"/{inside}")):
+            return True
+    return False
+
+
+def _relative(path: str, folder: str | None) -> str:
+    return _plain(path).removeprefix(f"{_plain(folder)}/" if folder else "")
+
+
+def _plain(path: str) -> str:
+    return posixpath.normpath(path.replace("\\", "/"))
