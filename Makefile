@@ -32,6 +32,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.ui
 	$(BIN)/python -m benchmarks.sessions
 	$(BIN)/python -m benchmarks.long_session
+	$(BIN)/python -m benchmarks.erase
 	$(BIN)/python -m benchmarks.reliability
 	$(BIN)/python -m benchmarks.install
 	$(BIN)/python -m benchmarks.team load
