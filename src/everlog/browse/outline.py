@@ -39,7 +39,7 @@ class SessionOutline:
     session: SessionSummary
     turns: tuple[TurnOutline, ...]
     resume: str | None
-    """The host's shell command to go on with the session."""
+    """The host's shell command to go on with the session, or with the parent of a Claude Code subagent."""
 
 
 def outline(space: Space, reader: Reader, typed: str) -> SessionOutline:
@@ -54,7 +54,7 @@ def outline(space: Space, reader: Reader, typed: str) -> SessionOutline:
     return SessionOutline(
         session=summary,
         turns=tuple(turn for turn in outlines if turn.prompt or turn.changed or turn.ran or turn.answer),
-        resume=_resume_command(host, parent or log.session, summary.folder),
+        resume=_resume_command(host, parent if parent and host == "claude-code" else log.session, summary.folder),
     )
 
 
