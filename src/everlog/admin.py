@@ -95,6 +95,11 @@ class AdminMemory(Memory):
 
         return overview(self._space, self.reader)
 
+    def complete_catalog(self) -> None:
+        from everlog.browse.catalog import complete_catalog
+
+        complete_catalog(self._space)
+
     def outline(self, session: str) -> "SessionOutline":
         from everlog.browse.outline import outline
 

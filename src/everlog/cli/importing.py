@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import DownloadColumn, Progress
 
-from everlog.cli.common import AsJson, SpaceOption, StoreOption, say, say_json
+from everlog.cli.common import AsJson, SpaceOption, StoreOption, Where, say, say_json
 from everlog.core.errors import EverlogError
 from everlog.integrations.importing.files import files_under, import_files
 from everlog.integrations.importing.reading import WAS_CORRECTED, WAS_ERASED, FileReport
@@ -34,6 +34,8 @@ def import_(*paths: Path, store: StoreOption = None, space: SpaceOption = None, 
     if not any(report.kind for report in reports):
         remedy = "See what was skipped" if reports else "Check the path"
         raise EverlogError(f"Found no transcript, message list or Markdown there, outside the store. {remedy}.")
+    with Where(store=store, space=space).open() as memory:
+        memory.complete_catalog()
     return 0
 
 
