@@ -6,6 +6,8 @@ compactions branch too, so a branch counts as a rewind only if it leaves behind 
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
+from itertools import count, takewhile
+from math import inf
 from typing import NamedTuple
 
 from everlog.core.records import Json
@@ -22,6 +24,8 @@ class _Node(NamedTuple):
     """None if the line does not say."""
     is_prompt: bool
     is_compaction: bool
+    position: float
+    """It rises through the file."""
 
 
 class Branches:
@@ -29,6 +33,7 @@ class Branches:
         """`earlier` is the lines before the first that is added, last first. They are read only when needed."""
         self._earlier = filter(_is_node, earlier)
         self._nodes: OrderedDict[str, _Node] = OrderedDict()
+        self._positions = count(1)
         self._leaf = ""
         """The latest message."""
 
@@ -38,7 +43,7 @@ class Branches:
             return self._left_behind(string(line["leafUuid"]))  # Newer versions record the rewind itself.
         if not _is_node(line):
             return None
-        node = _node(line)
+        node = _node(line, next(self._positions))
         may_rewind = _is_typed(line) and not node.is_compaction and line["uuid"] not in self._nodes
         withdrawn = self._left_behind(node.parent) if may_rewind else None
         if line["uuid"] in self._nodes:  # The host has written it before, which looking back may only now have shown.
@@ -55,15 +60,15 @@ class Branches:
 
     def _left_behind(self, parent: str | None) -> str | None:
         """The first prompt on the current branch that is no ancestor of a new child of `parent`."""
-        shared = set()
+        shared: dict[str, float] = {}
         for id, node in self._ancestors(parent):
             if id == self._leaf:
                 return None
-            shared.add(id)
+            shared[id] = node.position
             if node.is_prompt:  # If the branches part before a prompt of each, two terminals share the session.
                 break
-        first = None
-        for id, node in self._ancestors(self._leaf if shared else None):
+        first, earliest = None, min(shared.values(), default=inf)
+        for id, node in takewhile(lambda each: each[1].position >= earliest, self._ancestors(self._leaf)):
             if id in shared:
                 return None if id == _ROOT and first == self._leaf else first  # The file may have no links at all.
             # What follows a compaction may go on from a message before it, and so leave only the summary behind.
@@ -78,11 +83,11 @@ class Branches:
             yield id, node
             id = node.parent
         if id == _ROOT:
-            yield _ROOT, _Node(None, False, False)
+            yield _ROOT, _Node(None, False, False, -inf)
 
     def _find(self, id: str) -> _Node | None:
         while id not in self._nodes and len(self._nodes) < MAX_LINES and (line := next(self._earlier, None)):
-            self._nodes[line["uuid"]] = _node(line)
+            self._nodes[line["uuid"]] = _node(line, -next(self._positions))
             self._nodes.move_to_end(line["uuid"], last=False)
         return self._nodes.get(id)
 
@@ -98,9 +103,9 @@ def _is_typed(line: Json) -> bool:
     return line.get("type") == "user" and all(block.get("type") != "tool_result" for block in blocks(content))
 
 
-def _node(line: Json) -> _Node:
+def _node(line: Json, position: int) -> _Node:
     is_compaction = line.get("subtype") == "compact_boundary" or bool(line.get("isCompactSummary"))
     parent = string(line["parentUuid"]) if "parentUuid" in line else None
     if is_compaction:
-        return _Node(parent or string(line.get("logicalParentUuid")) or None, False, True)
-    return _Node(parent, _is_typed(line) and not line.get("isMeta"), False)
+        return _Node(parent or string(line.get("logicalParentUuid")) or None, False, True, position)
+    return _Node(parent, _is_typed(line) and not line.get("isMeta"), False, position)

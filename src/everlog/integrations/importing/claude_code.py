@@ -20,6 +20,8 @@ SUBAGENTS, SAVED_OUTPUT = "subagents", "tool-results"
 """The folders in a session's own folder, which is beside its transcript and has the same name."""
 MAX_OUTPUT_BYTES = 16 * 2**20
 
+_LOOK_BACK_BYTES = 32 * 2**20
+"""What a hook has time to read again, to find where a new branch starts."""
 _SAVED_TO = r"(?:<persisted-output>\n|Error: result \()[^\n]{0,200}? saved to:? ([^\n]{1,1000}?)\.?(?:\n|\Z)"
 _PEOPLE = (None, "human", "channel", "unclassified")
 """The values of a line's `origin.kind` with which a person may be speaking."""
@@ -64,7 +66,7 @@ class ClaudeCode(TranscriptParser):
 
     def resume_after(self, line: JsonLine, message: Message) -> None:
         super().resume_after(line, message)
-        self._branches = Branches(map(mapping, json_lines_back(self.path, line.offset)))
+        self._branches = Branches(map(mapping, json_lines_back(self.path, line.offset, _LOOK_BACK_BYTES)))
         self._branches.add(mapping(line.value))
 
     def read(self, line: Json) -> list[Message | Undo] | str:

@@ -100,10 +100,10 @@ def json_lines(path: Path, report: FileReport, offset: int = 0, number: int = 1)
             offset, number = offset + len(data), number + 1
 
 
-def json_lines_back(path: Path, end: int) -> Iterator[Any]:
-    """The values of the lines before byte `end`, last first. A bad line gives None."""
-    size = _BLOCK_BYTES
-    while end > 0 and size <= MAX_JSON_BYTES:
+def json_lines_back(path: Path, end: int, limit: int) -> Iterator[Any]:
+    """The values of the lines in about `limit` bytes before byte `end`, last first. A bad line gives None."""
+    size, stop = _BLOCK_BYTES, max(end - limit, 0)
+    while end > stop and size <= limit:
         with opened(path) as file:  # Opened for each block, as the caller may never ask for the next.
             start = file.seek(max(end - size, 0))
             data = file.read(end - start)
