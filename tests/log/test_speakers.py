@@ -30,6 +30,8 @@ ALL_THE_USERS = [
 PARTLY_THE_HOSTS = [
     f"{REMINDER}\n{RULE}",
     f"{RULE}\n{REMINDER}",
+    f"<bash-stdout> M wombat.py</bash-stdout><bash-stderr></bash-stderr>\n{RULE}",
+    f"{RULE}\n<new-diagnostics>wombat.py has an error</new-diagnostics>",
     f"<ide_opened_file>wombat.py</ide_opened_file>{RULE}",
     f"<task-notification>\nwombat done\n</task-notification>\nRead the output file: wombat.txt\n{RULE}",
     f"{wrap('recall', 'A wombat.')}\n{RULE}",

@@ -200,6 +200,8 @@ def test_the_hosts_own_folders_are_respected(cli, tmp_path, monkeypatch):
     [
         ("me:hunter2@db/memory", "me@db/memory"),
         ("me:hun@t/e?r2@db:5432/memory", "me@db:5432/memory"),
+        ("me@work:hunter2@db/memory", "me@work@db/memory"),
+        ("me:123/hunter2=@db/memory", "me@db/memory"),
         ("db/memory?password=hunter2&sslmode=require", "db/memory?sslmode=require"),
         ("db:5432/memory?user=me@work&ssl%70assword=hunter2", "db:5432/memory?user=me@work"),
         ("me@db:5432/memory", "me@db:5432/memory"),

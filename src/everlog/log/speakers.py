@@ -36,12 +36,16 @@ _ASKS_USER = ("askuserquestion", "askuser", "askhuman", "askfollowupquestion", "
 """The tools whose result is what the user answered, in lower case and without `_`."""
 
 _HOST_TAGS = (
-    "system-reminder|user-prompt-submit-hook|ide_(?:opened_file|selection|diagnostics)|teammate-message"
+    "system-reminder|(?:user-prompt-submit|session-start|post-tool-use)-hook|new-diagnostics"
+    "|ide_(?:opened_file|selection|diagnostics)|teammate-message"
     "|command-(?:name|message|args)|local-command-(?:caveat|stdout|stderr)|bash-(?:stdout|stderr)"
     "|(?:task|bash|agent)-notification|subagent_notification|environment_context|turn_aborted|user_shell_command"
     "|hook_prompt|bash-exit-code|skill-format|cross-session-message|agent-message|coordinator-relay|remote-review"
 )
-_NOTICE_START = re.compile(rf'<({_HOST_TAGS}|everlog-[a-z]{{1,12}}(?=>\n))(?: \w+="[^"\n]*")*>(?:(?! )|(?<=-args>))')
+_NOTICE_START = re.compile(
+    rf'<({_HOST_TAGS}|everlog-[a-z]{{1,12}}(?=>\n))(?: \w+="[^"\n]*")*>(?:(?! )|(?<=-args>)|(?<=-std(?:out|err)>))'
+)
+"""A tag with a space after it is being talked about, unless it holds a command's arguments or output."""
 _NOTICE_TRAILER = r"\n(?:Read (?:the|its) output|Full transcript available)[^\n]*"
 """Claude Code writes this line after the tag that closes a task's notification."""
 _UNTAGGED_NOTICE = (
@@ -59,7 +63,8 @@ _WHOLE_NOTICE = (
     r"\s*+(?:<(?:user_instructions|user_action|skill)>(?:\n|\Z)|# AGENTS\.md instructions(?!.*</INSTRUCTIONS>\s*\S)"
     r"|This session is being continued from a previous conversation that ran out of context\."
     r"|Another language model started to solve this problem and produced a summary"
-    r"|Base directory for this skill: |(?:Subagent)?Stop hook feedback:\n|\[Image: (?:source:|original) [^\n]*\]\s*\Z"
+    r"|Base directory for this skill: |(?:(?:Subagent)?Stop|(?:Pre|Post)ToolUse:\S+) hook feedback:\n"
+    r"|\[Image: (?:source:|original) [^\n]*\]\s*\Z"
     r"|/(?:clear|compact|config|context|cost|exit|help|ide|mcp|model|resume|rewind|status|usage)\s*\Z)"
 )
 """How hosts' texts with no clear end begin. These count only in a host's own transcript."""

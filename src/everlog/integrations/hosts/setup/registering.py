@@ -29,7 +29,7 @@ _HOOK_SECONDS = {
 }
 """The host's timeout for each hook. PreCompact may have much to save, and Codex allows SessionEnd only three."""
 _OUR_HOOK = re.compile(r"""\beverlog(?:\.exe)?["']? hook \w""")
-_USER_PASSWORD = re.compile(r"^([\w+.-]+://[^:/?@]*):(?!\d+[/?,][^@]*=).*@", re.S)
+_USER_PASSWORD = re.compile(r"^([\w+.-]+://[^:/?\[]*):(?!\d+(?:[/,][^@?]*)?\?[^@]*=).*@", re.S)
 """Up to the last `@`, as a password may not be percent-encoded. A port that is followed by a query is no password."""
 _AUDIENCE = re.compile(r"""--audience[=\s]+["']?([\w-]+)""")
 
