@@ -4,7 +4,7 @@ What it adds to `Memory` is not promised to other programs, so it can change. It
 command's start quick.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from tempfile import TemporaryDirectory
@@ -75,6 +75,12 @@ class AdminMemory(Memory):
 
     def session_label(self, session: str) -> str:
         return self._space.session_ids.label(session, self.reader)
+
+    def ref_shortener(self, project: str | None, agent: str | None) -> Callable[[str], str]:
+        return self._space.session_ids.shortener(self._reader(project, agent))
+
+    def count_tokens(self, text: str) -> int:
+        return self._space.count(text)
 
     def call_tool(self, name: str, arguments: Json | None, reader: Reader, budget: int, *, once: bool = False) -> str:
         """`Session.call` for a caller that may have no session. With `once`, a write sent twice is made once."""

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from textwrap import indent
 
 import rich.progress
@@ -18,12 +19,13 @@ from everlog.notes.note import Change
 from everlog.search.indexing.catch_up import Progress
 from everlog.search.query import Hit
 from everlog.search.ranking.confidence import WEAK
+from everlog.search.render import MOST_HITS, Shorten, fill, render_context
 from everlog.store import is_empty
 
 
 def search(
     *query: str,
-    limit: int = 10,
+    limit: int | None = None,
     budget: int = 2000,
     exact: Flag = False,
     session: str | None = None,
@@ -45,7 +47,7 @@ def search(
 
     Args:
         query: Keywords, an identifier or a question. Put -- before one that starts with a dash.
-        limit: The most hits to show.
+        limit: The most hits to show. Without it, hits fill the budget.
         budget: The most tokens of text to show.
         exact: Find the query as typed, case included, and nothing else.
         session: Only this session. The start of its id is enough.
@@ -69,7 +71,7 @@ def search(
             hits = memory.search_with_progress(
                 text,
                 progress,
-                limit=limit,
+                limit=MOST_HITS if limit is None else limit,
                 budget=budget,
                 exact=exact,
                 as_of=as_of,
@@ -88,12 +90,15 @@ def search(
             warn(f"{status.pending:,} passages have no vector yet. `everlog reindex --resume` embeds them.")
         if not hits and is_empty(memory.store):
             warn(f"There is nothing in {memory.store.location}. If there should be, check --store and --space.")
+        render = partial(_shown, shorten=memory.ref_shortener(project, agent), explain=explain)
+        rows = fill(hits, budget, memory.count_tokens, render) if limit is None and not explain else map(render, hits)
+        shown = "" if json else "\n\n".join([*_heading(hits), *rows])
     if mask(text) != text:
         warn("Search does not find recognised secrets. `everlog erase --dry-run` shows where one is stored.")
     if json:
         say_json(hits)
     else:
-        say("\n\n".join([*_heading(hits), *(_shown(hit, explain) for hit in hits)]))
+        say(shown)
 
 
 def _heading(hits: list[Hit]) -> list[str]:
@@ -102,11 +107,11 @@ def _heading(hits: list[Hit]) -> list[str]:
     return ["Nothing matches well. The closest:"] if max(hit.confidence for hit in hits) < WEAK else []
 
 
-def _shown(hit: Hit, explain: bool) -> str:
+def _shown(hit: Hit, shorten: Shorten, explain: bool) -> str:
     who = f"{hit.speaker} ({hit.role})" if hit.speaker and hit.speaker != hit.role else hit.role or hit.kind
     place = [f"{hit.path}:{hit.line}"] if hit.kind == "note" else []
-    labels = [hit.ref, f"{to_minute(hit.at)}", who, *place, *hit.remarks, f"score {hit.score:.2f}"]
-    lines = ["  ".join(one_line(label, 1000) for label in labels), quoted(hit.text)]
+    labels = [shorten(hit.ref), to_minute(hit.at), who, *place, *hit.remarks, f"score {hit.score:.2f}"]
+    lines = ["  ".join(one_line(label, 1000) for label in labels), quoted(hit.text), *render_context(hit, shorten)]
     if explain:
         shares = sorted(hit.signals.items(), key=lambda signal: -abs(signal[1]))
         lines.append(f"confidence {hit.confidence:.2f}; " + ", ".join(f"{name} {v:+.2f}" for name, v in shares))

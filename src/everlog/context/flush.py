@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from everlog.context.ledger.actions import ERROR_LINE
 from everlog.context.ledger.lines import Ledger, LedgerLine, extended
 from everlog.core.errors import EverlogError
 from everlog.core.records import SessionSettings
 from everlog.core.visibility import Reader
+from everlog.log.sentences import ERROR_LINE
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import OWN_TOOL, ParsedMessage
 from everlog.notes.journal import JournalLine

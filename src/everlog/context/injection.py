@@ -10,7 +10,7 @@ from everlog.core.visibility import Reader
 from everlog.formats import text_of
 from everlog.log.events import Injection
 from everlog.log.speakers import ParsedMessage
-from everlog.search.query import render_hit
+from everlog.search.render import render_hit
 from everlog.space import Space
 from everlog.store import report
 

@@ -7,12 +7,12 @@ from itertools import islice
 from typing import Literal
 
 from everlog import formats
-from everlog.context.ledger.actions import ERROR_LINE
 from everlog.core.escaping import quoted, wrap
 from everlog.core.records import Json, SessionSettings
 from everlog.formats import Format, View
 from everlog.formats.content import encodable_data
 from everlog.formats.weight import Weight, has_attachment, weigh
+from everlog.log.sentences import ERROR_LINE
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import ParsedMessage
 from everlog.models.tokens import Count

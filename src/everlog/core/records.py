@@ -126,6 +126,8 @@ class Document:
 
 
 EntryKind = Literal["message", "observation", "note", "journal", "file"]
+MessagePart = Literal["speech", "reasoning", "call", "output", "error"]
+"""Which part of a message a text is. All that is written for people to read is `speech`, Markdown included."""
 EntryState = Literal["current", "abandoned", "superseded", "archived"]
 
 
@@ -140,6 +142,7 @@ class Entry:
     origin: Origin
     privacy: Privacy
     role: Role | None = None
+    part: MessagePart = "speech"
     speaker: str | None = None
     session: str | None = None
     """The session that it was said in, or that a note is confined to."""

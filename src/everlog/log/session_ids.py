@@ -5,12 +5,14 @@ A short form is a prefix of the id. A subagent's id is `PARENT-agent-ID`, and bo
 
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
 from itertools import islice, takewhile
 from os.path import commonprefix
 
 from everlog.core.errors import NotFoundError
-from everlog.core.refs import check_name
+from everlog.core.refs import MessageRef, ObservationRef, check_name, parse_ref
 from everlog.core.visibility import Reader
 from everlog.log.session_log import SessionLog
 from everlog.store import SESSIONS, Store
@@ -56,6 +58,18 @@ class SessionIds:
             self._catch_up()
         unique = (short for short in labels if list(islice(self._matches(short, reader, False), 2)) == [session])
         return next(unique, session)
+
+    def shortener(self, reader: Reader) -> Callable[[str], str]:
+        """A function that gives a ref with its session's label in place of the id. It is for one answer."""
+        label = cache(partial(self.label, reader=reader))
+
+        def shorten(ref: str) -> str:
+            parsed = parse_ref(ref)
+            if isinstance(parsed, MessageRef | ObservationRef):
+                return str(replace(parsed, session=label(parsed.session)))
+            return ref
+
+        return shorten
 
     def _matches(self, typed: str, reader: Reader, whole: bool) -> Iterator[str]:
         """The visible ids that `typed` is short for, leaving out the subagents of one that matches itself."""

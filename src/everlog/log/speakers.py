@@ -15,7 +15,7 @@ from typing import NamedTuple
 from everlog import formats
 from everlog.core.errors import EverlogError
 from everlog.core.escaping import leading_wrapped
-from everlog.core.records import Head, Json, Origin, Privacy, Role
+from everlog.core.records import Head, Json, MessagePart, Origin, Privacy, Role
 from everlog.core.times import now
 from everlog.formats import Call, Result, View
 from everlog.log.events import Message
@@ -82,6 +82,7 @@ class Span(NamedTuple):
 
     origin: Origin
     role: Role
+    part: MessagePart
     text: str
     offset: int
     """Where it starts in the message's text, as `get` returns that."""
@@ -130,20 +131,28 @@ class ParsedMessage:
 
     def spans(self, mask: Callable[[str], str]) -> Iterator[Span]:
         """The whole message in the order of `formats.text_of`. Each part is masked before it is split up."""
-        view, offset = self.view, 0
-        parts: list[tuple[Role, list[Piece]]] = [("assistant", [("agent", mask(view.thinking))])]
-        parts += [("tool", self._in_result(result, mask(result.text))) for result in view.results]
-        parts += [(view.role, self._in_text(mask(view.text))), (view.role, [("tool", mask(view.material))])]
-        for call in view.calls:
-            text = mask(formats.text_of(View("assistant", calls=(call,))))
-            parts.append(("assistant", [("everlog" if OWN_TOOL.fullmatch(call.name) else "agent", text)]))
-        for role, pieces in parts:
+        offset = 0
+        for role, part, pieces in self._parts(mask):
             for origin, text in pieces:
-                if text.strip():
-                    is_host = origin == "system" and role != "assistant"
-                    yield Span(origin, "user" if origin == "user" else "system" if is_host else role, text, offset)
+                if origin == "user" and text.strip():
+                    yield Span(origin, "user", "speech", text, offset)
+                elif text.strip():
+                    yield Span(
+                        origin, "system" if origin == "system" and role != "assistant" else role, part, text, offset
+                    )
                 offset += len(text)
             offset += any(text for _, text in pieces)  # The line break between two parts.
+
+    def _parts(self, mask: Callable[[str], str]) -> Iterator[tuple[Role, MessagePart, list[Piece]]]:
+        view = self.view
+        yield "assistant", "reasoning", [("agent", mask(view.thinking))]
+        for result in view.results:
+            yield "tool", "error" if result.failed else "output", self._in_result(result, mask(result.text))
+        yield view.role, "speech", self._in_text(mask(view.text))
+        yield view.role, "output", [("tool", mask(view.material))]
+        for call in view.calls:
+            text = mask(formats.text_of(View("assistant", calls=(call,))))
+            yield "assistant", "call", [("everlog" if OWN_TOOL.fullmatch(call.name) else "agent", text)]
 
     def _in_text(self, text: str) -> list[Piece]:
         if self.view.role in ("user", "tool") or self.event.origin == "everlog":

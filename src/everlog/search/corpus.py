@@ -12,11 +12,13 @@ from everlog.core.records import Entry
 from everlog.core.visibility import Reader
 from everlog.search.index.base import Attributes, Mask
 from everlog.search.index.interface import Transaction
-from everlog.search.passages import DETAIL, KINDS, PRIVACY, ROLES, STATES, key
+from everlog.search.passages import DETAIL, KINDS, PARTS, PRIVACY, ROLES, STATES, key, prose_among
 from everlog.search.query import Filters
 from everlog.search.question import Question
 from everlog.store import SESSIONS
 
+NOT_PROSE = 0.15
+"""How much a word of tool traffic or reasoning says about its turn's subject, against one of prose."""
 _PROMPT_EVENTS = 3
 """How many events back the message that recall is for can be."""
 _SHORT_MESSAGE = 1_000
@@ -30,12 +32,18 @@ class Corpus:
     """Only these enter the statistics or count as neighbours, so that a hidden record cannot move a score."""
     wanted: Mask
     """The readable passages that pass the filters, and so can be hits."""
+    is_prose: Mask
     following: NDArray[np.uint32]
     """The id of each passage's next passage: the inverse of the attribute `previous`."""
     count: int
     mean_terms: float
     group_terms: NDArray[np.float64]
     """How many terms each session or file has."""
+    turn_terms: NDArray[np.float64]
+    """The same for each turn, where a term that is not in prose counts as `NOT_PROSE`."""
+    mean_turn_terms: float
+    uses_tools: Mask
+    """For each session, whether its agent has called a tool."""
 
 
 def search_corpus(attributes: Attributes, query: Filters, reader: Reader, without: list[int]) -> Corpus:
@@ -60,12 +68,28 @@ def recall_corpus(attributes: Attributes, reader: Reader, without: list[int]) ->
 
 
 def corpus_of(attributes: Attributes, readable: Mask, wanted: Mask) -> Corpus:
-    ids = np.flatnonzero(readable)
+    ids, is_prose = np.flatnonzero(readable), prose_among(attributes)
     following = np.zeros(len(readable), np.uint32)
     following[attributes["previous"][ids]] = ids
     following[0] = 0
-    group_terms = np.bincount(attributes["group"][ids], attributes["terms"][ids], minlength=1).astype(np.float64)
-    return Corpus(attributes, readable, wanted, following, len(ids), group_terms.sum() / max(len(ids), 1), group_terms)
+    groups, terms = attributes["group"][ids], attributes["terms"][ids]
+    group_terms = np.bincount(groups, terms, minlength=1).astype(np.float64)
+    turn_terms = np.bincount(attributes["turn"][ids], terms * np.where(is_prose[ids], 1, NOT_PROSE), minlength=1)
+    uses_tools = np.zeros(len(group_terms), bool)
+    uses_tools[groups[attributes["part"][ids] == PARTS["call"]]] = True
+    return Corpus(
+        attributes=attributes,
+        readable=readable,
+        wanted=wanted,
+        is_prose=is_prose,
+        following=following,
+        count=len(ids),
+        mean_terms=group_terms.sum() / max(len(ids), 1),
+        group_terms=group_terms,
+        turn_terms=np.asarray(turn_terms, np.float64),
+        mean_turn_terms=max(float(turn_terms[1:].sum() / max(np.count_nonzero(turn_terms[1:]), 1)), 1),
+        uses_tools=uses_tools,
+    )
 
 
 def may_see(reader: Reader, entry: Entry) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 
+from everlog.core.words import STOP_WORDS
+
 Days = tuple[date, date]
 """From the first day up to, but not including, the second."""
 Found = dict[str, str]
@@ -49,6 +51,12 @@ _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\b", r"(?P<year>(?:19|20)\d\d)(?!\
 _THIRD = r"(?:(?P<third>early|mid|late)[ -])?"
 _COUNT = rf"(?P<count>\d{{1,3}}|{'|'.join(sorted(_NUMBERS, key=len, reverse=True))})"
 _UNIT = r"(?P<unit>day|week|month|year)s?"
+_WEEKDAY_BEFORE = rf"(?:(?:{'|'.join(_WEEKDAYS)}),? (?:the )?)?"
+"""Part of the date that follows it, and so not the latest such day."""
+_COUNTED = (
+    r"(?:[.,]\d|%|x\b| ?(?:[kmgt]i?b|[mn]?s|px|rpm|k?hz|k?m|k?g|sec|min|usd|eur)\b|[ -](?:[a-z]+ )?[a-z]{2,}[^su\W]s\b)"
+)
+"""What follows a number that counts something: a unit or a plural."""
 
 
 def named_dates(text: str, now: datetime) -> tuple[list[tuple[float, float]], str]:
@@ -60,11 +68,27 @@ def named_dates(text: str, now: datetime) -> tuple[list[tuple[float, float]], st
     for hint, pattern, read in _FORMS:
         # Each pattern is compiled only when its hint is there, as hooks cannot spare the time for all.
         for found in list(re.finditer(pattern, text, re.I | re.A)) if hint in hints else ():
+            if _is_ordinary_word(found):
+                continue
             groups = {name: value.lower() for name, value in found.groupdict().items() if value}
             with suppress(ValueError, OverflowError, OSError):  # Such as 31 February, which names no date.
                 spans += [(_stamp(first), _stamp(end)) for first, end in read(groups, today)]
                 text = text.replace(found[0], " ", 1)
     return spans, text
+
+
+def _is_ordinary_word(found: re.Match[str]) -> bool:
+    """Whether what looks like a date is a quantity ("of 2000 tokens") or a verb ("this may fail")."""
+    parts, rest = {name for name, value in found.groupdict().items() if value}, found.string[found.end() :]
+    if parts == {"year"} and found[0].isascii():
+        counted = re.match(_COUNTED, rest)
+        return counted is not None and STOP_WORDS.isdisjoint(counted[0].split())
+    if "month" not in parts or found["month"] not in ("may", "march", "mar") or "year" in parts:
+        return False
+    is_plainly_a_month = found[0].lower().startswith(("in ", "during ")) or re.search(
+        r"\d(?:st|nd|rd|th)|[yhr] \d", found[0]
+    )
+    return not is_plainly_a_month and re.match(r" \w", rest) is not None
 
 
 def _calendar(found: Found, today: date) -> Iterator[Days]:
@@ -127,7 +151,7 @@ def _stamp(day: date) -> float:
 _HAS_MONTH, _NOT_ASCII = "|".join(_MONTHS), r"[^\0-~]"
 _EASTERN_UNIT = f"(?P<unit>{'|'.join(_UNITS)})"
 _FORMS: list[tuple[str, str, Reading]] = [
-    (r"\d{4}", rf"\b{_YEAR}[-/](?P<month>\d\d?)(?:[-/](?P<day>\d\d?))?(?!\d)", _calendar),
+    (r"\d{4}", rf"\b{_WEEKDAY_BEFORE}{_YEAR}[-/](?P<month>\d\d?)(?:[-/](?P<day>\d\d?))?(?!\d)", _calendar),
     (
         "月|월",
         rf"(?:{_YEAR} ?[年년] ?)?(?P<month>\d\d?|十[一二]?|[一二三四五六七八九]) ?[月월]份? ?"
@@ -135,8 +159,8 @@ _FORMS: list[tuple[str, str, Reading]] = [
         _calendar,
     ),
     ("年|년", rf"{_YEAR} ?[年년]", _calendar),
-    (_HAS_MONTH, rf"\b{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?", _calendar),
-    (_HAS_MONTH, rf"\b{_MONTH} {_DAY}(?:,? ?{_YEAR})?", _calendar),
+    (_HAS_MONTH, rf"\b{_WEEKDAY_BEFORE}{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?", _calendar),
+    (_HAS_MONTH, rf"\b{_WEEKDAY_BEFORE}{_MONTH} {_DAY}(?:,? ?{_YEAR})?", _calendar),
     (_HAS_MONTH, rf"\b{_THIRD}{_MONTH},? (?:of )?{_YEAR}", _calendar),
     (_HAS_MONTH, rf"\b(?:(?:in|during|of|last|this|from) |(?=early|mid|late)){_THIRD}{_MONTH}", _calendar),
     (r"\d{4}", rf"\b(?:in|during|of|from|year|summer|spring|autumn|fall|winter) {_YEAR}", _calendar),

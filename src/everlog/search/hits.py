@@ -21,11 +21,14 @@ from everlog.search.terms import terms
 
 OUTDATED = SUPERSEDED, FORGOTTEN = "superseded", "forgotten"
 """The first word of the remark on a message whose note is out of date."""
+Found = tuple[Passage, Hit]
+"""A hit, with the passage that it shows."""
+
 _MMR_CANDIDATES = 100
 _PAGE = 100
 
 
-def ranked_hits(index: Transaction, ranking: Ranking, query: Query, reader: Reader) -> Iterator[tuple[Passage, Hit]]:
+def ranked_hits(index: Transaction, ranking: Ranking, query: Query, reader: Reader) -> Iterator[Found]:
     """The hits in order, each with its passage, read a page at a time."""
     page = min(max(query.limit, 10), 200)
     for first in range(0, len(ranking.ids), page):
@@ -43,7 +46,7 @@ def ranked_hits(index: Transaction, ranking: Ranking, query: Query, reader: Read
                 yield passage, _hit_of(passage, text[start:].rstrip(), start, remarks, score, confidence, signals)
 
 
-def exact_hits(index: Transaction, corpus: Corpus, query: Query, reader: Reader) -> Iterator[Hit]:
+def exact_hits(index: Transaction, corpus: Corpus, query: Query, reader: Reader) -> Iterator[Found]:
     """Entries that are the string and no more come first, then the user's words, then the rest: each newest first."""
     wanted, attributes = query.text, corpus.attributes
     ids = index.containing(wanted[:OVERLAP])
@@ -64,7 +67,7 @@ def exact_hits(index: Transaction, corpus: Corpus, query: Query, reader: Reader)
                 if passage.terms == DETAIL_TERM and entry.ref in refs:
                     continue
                 refs.add(entry.ref)
-                yield _hit_of(passage, text, 0, remarks, 1.0, 1.0, {"exact": 1.0})
+                yield passage, _hit_of(passage, text, 0, remarks, 1.0, 1.0, {"exact": 1.0})
 
 
 def _hit_of(
@@ -122,18 +125,18 @@ def _outdated_remarks(
     return remarks
 
 
-def diversified(hits: Iterator[Hit], diversity: float) -> Iterator[Hit]:
+def diversified(hits: Iterator[Found], diversity: float) -> Iterator[Found]:
     """Maximal marginal relevance: a hit's score is lowered by its similarity to the hits above it."""
-    first = list(islice(hits, _MMR_CANDIDATES if diversity else 0))
+    found = list(islice(hits, _MMR_CANDIDATES if diversity else 0))
+    first = [hit for _, hit in found]
     words = [set(terms(hit.text)) for hit in first]
     similarity = dict.fromkeys(range(len(first)), 0.0)
     best = max(first[0].score, 1) if first else 1
     while similarity:
         chosen = max(similarity, key=lambda at: (1 - diversity) * first[at].score / best - diversity * similarity[at])
         hit, loss = first[chosen], round(best * similarity.pop(chosen) * diversity / max(1 - diversity, 0.01), 3)
-        yield (
-            replace(hit, score=round(hit.score - loss, 3), signals=hit.signals | {"repetition": -loss}) if loss else hit
-        )
+        lowered = replace(hit, score=round(hit.score - loss, 3), signals=hit.signals | {"repetition": -loss})
+        yield found[chosen][0], lowered if loss else hit
         for at in similarity:
             similarity[at] = max(
                 similarity[at], len(words[at] & words[chosen]) / max(len(words[at] | words[chosen]), 1)
@@ -141,11 +144,11 @@ def diversified(hits: Iterator[Hit], diversity: float) -> Iterator[Hit]:
     yield from hits
 
 
-def within_budget(hits: Iterable[Hit], limit: int, budget: int, count: Count, focus: str = "") -> list[Hit]:
+def within_budget(hits: Iterable[Found], limit: int, budget: int, count: Count, focus: str = "") -> list[Found]:
     """The first hits that fit. If even the best is too long, it is cut to the part where `focus` is found."""
-    kept: list[Hit] = []
+    kept: list[Found] = []
     uncounted: list[tuple[str, int]] = []
-    for hit in islice(hits, min(limit, budget, sys.maxsize)):
+    for passage, hit in islice(hits, min(limit, budget, sys.maxsize)):
         # Our tokenizer never gives more tokens than bytes, so it is asked only when the bytes no longer fit.
         size = len(hit.text.encode("utf-8", "surrogatepass")) if count is tokens.count else budget + 1
         uncounted.append((hit.text, size))
@@ -154,8 +157,8 @@ def within_budget(hits: Iterable[Hit], limit: int, budget: int, count: Count, fo
             text, assumed = uncounted.pop()
             budget += assumed - count(text)
         if budget < 0:
-            return kept or _cut(hit, budget + count(hit.text), count, focus)
-        kept.append(hit)
+            return kept or [(passage, cut) for cut in _cut(hit, budget + count(hit.text), count, focus)]
+        kept.append((passage, hit))
     return kept
 
 

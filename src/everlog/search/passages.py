@@ -10,9 +10,10 @@ from typing import get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from everlog.core.records import Entry, EntryKind, EntryState, Origin, Role
+from everlog.core.records import Entry, EntryKind, EntryState, MessagePart, Origin, Role
 from everlog.core.visibility import LEVELS
-from everlog.search.index.base import ATTRIBUTES, Passage
+from everlog.log.sentences import Purpose, purposes_in
+from everlog.search.index.base import ATTRIBUTES, Attributes, Mask, Passage
 from everlog.search.terms import CAPITAL, capital_terms, terms
 
 OVERLAP = 24
@@ -27,15 +28,22 @@ MAX_PASSAGE_BYTES = 800
 """Text up to this long is one passage."""
 _TARGET_BYTES = 480
 _BREAKS = [re.compile(pattern) for pattern in (r"\n+", r"(?<!\d)[.!?]+[\"')]?\s+|[。！？；]", r"\s+|[，、,;]")]
-ASKS, TELLS_TIME, PINNED, DETAIL = 1, 2, 4, 8
+ASKS, TELLS_TIME, PINNED, DETAIL, CONTINUATION = 1, 2, 4, 8, 16
+PURPOSES: dict[Purpose, int] = {purpose: 32 << at for at, purpose in enumerate(get_args(Purpose))}
 """The bits of a passage's `flags`."""
-KINDS, ROLES, ORIGINS, STATES, PRIVACY = (
+KINDS, ROLES, ORIGINS, STATES, PARTS, PRIVACY = (
     {name: code for code, name in enumerate(names, 1)}
-    for names in (get_args(EntryKind), get_args(Role), get_args(Origin), get_args(EntryState), LEVELS)
+    for names in (
+        get_args(EntryKind),
+        get_args(Role),
+        get_args(Origin),
+        get_args(EntryState),
+        get_args(MessagePart),
+        LEVELS,
+    )
 )
 _WORD = re.compile(r"[^\s.,;:!?'\"’()。，！？]+")
 _CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[t ])?\d\d:\d\d:\d\d(?:\.\d+)?")
-_FIRST_PERSON = frozenset(["i", "me", "my", "we", "our"])
 _TIME_WORDS = """
     yesterday today tonight tomorrow ago last next recently since weekend week weeks month months year years
     monday tuesday wednesday thursday friday saturday sunday
@@ -86,6 +94,16 @@ def key(name: str | None) -> int:
     return int.from_bytes(blake2b(name.encode("utf-8", "replace"), digest_size=8).digest()) if name else 0
 
 
+def is_prose(entry: Entry) -> bool:
+    """Whether a person or an agent wrote it to be read. A host's notices, reasoning and tool traffic are not prose."""
+    return entry.part == "speech" and entry.origin != "system"
+
+
+def prose_among(attributes: Attributes) -> Mask:
+    """`is_prose` for many passages."""
+    return np.asarray((attributes["part"] == PARTS["speech"]) & (attributes["origin"] != ORIGINS["system"]))
+
+
 def state_of(passage: Passage) -> EntryState:
     return "archived" if passage.is_retired else passage.entry.state
 
@@ -100,8 +118,11 @@ def _attributes(passage: Passage) -> dict[str, float]:
     entry = passage.entry
     text = entry.text.casefold()
     words = _WORD.findall(_CLOCK.sub("", text) if ":" in text else text)
-    asks = "?" in text or "？" in text
-    flags = ASKS * asks | TELLS_TIME * (not _TIME.isdisjoint(words)) | PINNED * entry.pinned
+    flags = PINNED * entry.pinned | DETAIL * (passage.terms == DETAIL_TERM) | CONTINUATION * passage.is_continuation
+    if is_prose(entry):
+        flags |= ASKS * ("?" in text or "？" in text) | TELLS_TIME * (not _TIME.isdisjoint(words))
+        if entry.kind == "message":
+            flags |= sum(PURPOSES[each] for each in purposes_in(entry.text, by_user=entry.origin == "user"))
     return {
         "at": entry.at.timestamp(),
         "until": entry.until.timestamp() if entry.until else math.inf,
@@ -120,6 +141,7 @@ def _attributes(passage: Passage) -> dict[str, float]:
         "origin": ORIGINS[entry.origin],
         "privacy": PRIVACY[entry.privacy],
         "state": STATES[state_of(passage)],
-        "flags": flags | DETAIL * (passage.terms == DETAIL_TERM),
-        "first_person": min(sum(map(_FIRST_PERSON.__contains__, words)), 255),
+        "flags": flags,
+        "part": PARTS[entry.part],
+        "turn": passage.turn,
     }

@@ -1,4 +1,4 @@
-"""A query, the hits that answer it, and how a hit is shown to a model."""
+"""A query, and the hits that answer it."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -6,22 +6,12 @@ from datetime import date, datetime, time
 from typing import Any, Literal, Self, get_args
 
 from everlog.core.errors import EverlogError, check_flag
-from everlog.core.escaping import one_line, quoted
-from everlog.core.records import EntryKind, EntryState, Origin, Privacy, Role
+from everlog.core.records import EntryKind, EntryState, Excerpt, Origin, Privacy, Role
 from everlog.core.refs import check_name
-from everlog.core.times import to_minute, utc
+from everlog.core.times import utc
 
 MAX_QUERY_CHARACTERS = 100_000
 MAX_RECENCY = 1_000_000
-_ORIGIN_LABELS = {
-    "system": "system text",
-    "user": "user",
-    "agent": "agent",
-    "tool": "tool output",
-    "everlog": "summary",
-}
-_SHOWN_OFFSET = 1_500
-"""A hit's offset is shown when it is over this, since the message's first page may not reach the hit."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -107,6 +97,8 @@ class Hit:
     confidence: float = 0
     """From 0 to 1, and comparable across queries: how likely this is to be relevant to the query."""
     remarks: tuple[str, ...] = ()
+    context: tuple[Excerpt, ...] = ()
+    """What it needs from other messages, such as the user's verdict on a proposal. Each one's remark says which."""
     signals: dict[str, float] = field(default_factory=dict, hash=False)
     """What each signal added to `score`."""
 
@@ -119,17 +111,3 @@ def _check_choice(name: str, value: str | None, choices: tuple[str, ...]) -> Non
 def _check_weight(name: str, value: float | None, most: float) -> None:
     if value is not None and not (isinstance(value, int | float) and 0 <= value <= most):
         raise EverlogError(f"`{name}` is {value!r}. Pass a number from 0 to {most:,}.")
-
-
-def render_hit(hit: Hit) -> str:
-    """For a model: the source on one line, then the words behind a bar."""
-    origin = _ORIGIN_LABELS[hit.origin] + (
-        f" {one_line(hit.speaker, 40)}" if hit.speaker and hit.speaker != hit.role else ""
-    )
-    labels = [
-        to_minute(hit.at),
-        origin if hit.kind == "message" else hit.kind if hit.kind == "file" else f"{hit.kind} by {origin}",
-        *([f"offset {hit.offset}"] if hit.kind == "message" and hit.offset > _SHOWN_OFFSET else []),
-        *(one_line(remark, 200) for remark in hit.remarks),
-    ]
-    return f"{hit.ref} ({', '.join(labels)})\n{quoted(hit.text)}"

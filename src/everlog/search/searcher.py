@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -25,7 +25,7 @@ from everlog.search.corpus import (
     restored_later,
     search_corpus,
 )
-from everlog.search.hits import OUTDATED, diversified, exact_hits, ranked_hits, within_budget
+from everlog.search.hits import OUTDATED, Found, diversified, exact_hits, ranked_hits, within_budget
 from everlog.search.index.base import LOCK_TIMEOUT
 from everlog.search.index.indexes import Indexes
 from everlog.search.index.interface import Index, Transaction
@@ -41,14 +41,17 @@ from everlog.search.ranking.confidence import CONFIDENT, is_specific
 from everlog.search.ranking.ranker import Decay
 from everlog.search.ranking.retrieval import Retriever
 from everlog.search.terms import terms
+from everlog.search.turns import with_context
 from everlog.search.vector_model import Embedded
 from everlog.search.vectors import Vectors
 from everlog.store import Store, report
 
-_VERSION = 2
+_VERSION = 3
 """Raise this when passages, terms, attributes or masking change, so that every index is built again."""
 _LIST_ALL_SECONDS = 60
 """How often a search looks at every log, for one that was copied in or deleted by hand."""
+_RUNNERS_UP = 30
+"""How many of the best matches are looked through for a later change of mind."""
 _RECALL_HITS, _RECALL_DEPTH = 5, 30
 
 _RECALL = Limits(work=1_000_000, work_if_large=400_000, parsing=700_000, batch=250_000, lock_seconds=0.5)
@@ -122,7 +125,7 @@ class Searcher:
             return []
         limits = _HOOK_RECALL if is_hook else _RECALL_BESIDE_THREAD if self._background.is_running else _RECALL
 
-        def look(index: Index) -> tuple[Outcome, list[Hit]]:
+        def look(index: Index) -> tuple[Outcome, list[Found]]:
             outcome = catch_up(self._store, index, limits)
             return outcome, self._recall(index, question, reader, outcome, limits.lock_seconds)
 
@@ -131,12 +134,12 @@ class Searcher:
             self._background.start(self._index_backlog)
         said = set(question.terms)
         hits = (
-            hit
-            for hit in found
+            (passage, hit)
+            for passage, hit in found
             if not any(remark.startswith(OUTDATED) for remark in hit.remarks)
             if not (hit.kind == "message" and said.issuperset(terms(hit.text))) and not skip(hit)
         )
-        return within_budget(hits, _RECALL_HITS, budget, self._count, question.text)
+        return [hit for _, hit in within_budget(hits, _RECALL_HITS, budget, self._count, question.text)]
 
     def sync(self, progress: Progress | None = None, *, vectors: bool = True) -> None:
         """Return once the index has caught up."""
@@ -193,7 +196,7 @@ class Searcher:
             with stored.reading(LOCK_TIMEOUT) as index:
                 attributes = index.attributes()
                 exists = attributes["kind"] > 0
-                refs = [hit.ref for hit in exact_hits(index, corpus_of(attributes, exists, exists), query, everyone)]
+                refs = [hit.ref for _, hit in exact_hits(index, corpus_of(attributes, exists, exists), query, everyone)]
                 stray = [term for term, (ids, _) in index.postings(terms(text)).items() if not exists[ids].all()]
             return [*dict.fromkeys(refs), *(f"term:{term}" for term in stray)]
 
@@ -263,26 +266,33 @@ class Searcher:
                 # Meanwhile another process may have discarded the index, or got halfway through a changed file.
                 is_halfway = any(name.startswith(FILES) for name in unfinished_sources(index))
                 if index.identity == outcome.identity and not is_halfway:
-                    hits = self._hits(index, query, question, reader, embedded)
-                    hits = (hit for hit in hits if hit.confidence >= query.min_confidence)
-                    return within_budget(hits, query.limit, query.budget, self._count, query.text)
+                    return self._hits(index, query, question, reader, embedded)
 
     def _hits(
         self, index: Transaction, query: Query, question: Question, reader: Reader, embedded: Embedded | None
-    ) -> Iterable[Hit]:
-        retriever = self._retriever(index, query, reader)
+    ) -> list[Hit]:
+        retriever, ranking = self._retriever(index, query, reader), None
+        found: Iterator[Found] = iter(())
         if query.exact:
-            return exact_hits(index, retriever.corpus, query, reader)
-        ranking = retriever.ranking(index, question, embedded, self._decay(query)) if question.terms else None
-        if not question.required and not terms(query.text) and (not ranking or " " in question.text):
+            found = exact_hits(index, retriever.corpus, query, reader)
+        elif question.terms or question.dates:
+            ranking = retriever.ranking(index, question, embedded, self._decay(query))
+            found = ranked_hits(index, ranking, query, reader) if ranking else found
+        has_no_terms = not (query.exact or question.required or terms(query.text))
+        if has_no_terms and (not ranking or " " in question.text):
             # Stop words and symbols are not indexed, so look for them as typed. One word is first tried as a name.
             typed = exact_hits(index, retriever.corpus, replace(query, text=query.text.strip()), reader)
             if first := next(typed, None):
-                return chain([first], typed)
-        diversity = self._settings.diversity if query.diversity is None else query.diversity
-        return diversified((hit for _, hit in ranked_hits(index, ranking, query, reader)), diversity) if ranking else ()
+                found, ranking = chain([first], typed), None
+        if ranking:
+            found = diversified(found, self._settings.diversity if query.diversity is None else query.diversity)
+        confident = ((passage, hit) for passage, hit in found if hit.confidence >= query.min_confidence)
+        kept = within_budget(confident, query.limit, query.budget, self._count, query.text)
+        return with_context(index, retriever.corpus, kept, ranking.ids[:_RUNNERS_UP].tolist() if ranking else [])
 
-    def _recall(self, stored: Index, question: Question, reader: Reader, outcome: Outcome, timeout: float) -> list[Hit]:
+    def _recall(
+        self, stored: Index, question: Question, reader: Reader, outcome: Outcome, timeout: float
+    ) -> list[Found]:
         query, model = Query(question.text, _RECALL_DEPTH), self._vectors.loaded_model()
         with stored.reading(timeout) as index:
             if index.identity != outcome.identity:  # It is being built again, so a rewind may not be applied yet.
@@ -295,7 +305,9 @@ class Searcher:
                 return []
             check = StalenessCheck(self._store, index, outcome.behind)
             best = list(islice(ranked_hits(index, ranking, query, reader), query.limit))
-            return [hit for passage, hit in best if hit.confidence >= CONFIDENT and check.is_current(passage)]
+            return [
+                (passage, hit) for passage, hit in best if hit.confidence >= CONFIDENT and check.is_current(passage)
+            ]
 
     def _retriever(self, index: Transaction, query: Query, reader: Reader) -> Retriever:
         """The last search's retriever is used again while the index, the filters and the reader are the same."""

@@ -24,6 +24,9 @@ _PART = re.compile(r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
 _ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u0652\u00ad\u200c\u200d]")
 _CLITIC = re.compile(r"(?<=\w)['’](?:s|t|d|m|re|ve|ll)\b", re.I)
 _CAPITALISED = re.compile(r"\b[A-Z][A-Za-z]+\b(?!['’]t)")
+_SIGN_AFTER = r"(?<![\w+#])[A-Za-z]{1,10}(?:\+\+|#)(?![A-Za-z_+#])"
+_SIGN_BEFORE = r"(?<![\w.$@/-])(--?|[.$@])([A-Za-z][\w-]{0,40})"
+"""Signs that make a name another name: C++ and C# are not C, and `.env`, `--force` and `$PATH` are more than words."""
 _HASH = re.compile(r"(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{8,64}")
 _UNDECOMPOSED = str.maketrans("øØłŁđĐı", "oOlLdDi")
 
@@ -60,6 +63,10 @@ def _unspaced_run() -> re.Pattern[str]:
 def _of_word(word: str) -> tuple[str, ...]:
     word = _CLITIC.sub("", fold(word))
     found: list[str] = []
+    if not word.isalnum():
+        found += [name.casefold() + sign for sign, name in re.findall(_SIGN_BEFORE, word)]
+        found += map(str.casefold, re.findall(_SIGN_AFTER, word))
+        word = re.sub(_SIGN_AFTER, " ", word)
     for place, piece in enumerate([word] if word.isascii() else _unspaced_run().split(word)):
         if place % 2:
             found += [*piece, *map("".join, pairwise(piece))]

@@ -19,6 +19,7 @@ from everlog.search.background import Background
 from everlog.search.index.base import LOCK_TIMEOUT, Ids
 from everlog.search.index.interface import Index, Transaction
 from everlog.search.indexing.catch_up import Progress
+from everlog.search.passages import prose_among
 from everlog.search.vector_model import Embedded, VectorModel
 from everlog.store import Store, report
 
@@ -77,7 +78,8 @@ class Vectors:
             self._retry_at, self.problem = 0, None
 
     def pending(self, index: Transaction) -> Ids:
-        is_pending = index.attributes()["kind"] > 0
+        """Only prose is embedded. Tool output is most of a coding session, and its words find it as well."""
+        is_pending = prose_among(index.attributes())
         is_pending[index.embedded()] = False
         return np.flatnonzero(is_pending)
 

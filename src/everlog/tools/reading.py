@@ -1,12 +1,14 @@
 """The tools that fetch back what is not in view."""
 
+from functools import partial
+
 from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.escaping import one_line, quoted, wrap
 from everlog.core.records import Excerpt
 from everlog.core.refs import FileRef, parse_ref
 from everlog.core.times import to_minute
 from everlog.search.fetch import paged
-from everlog.search.query import render_hit
+from everlog.search.render import MOST_HITS, fill, render_hit
 from everlog.tools.tool import Caller, Tool
 
 _SEARCH_TOKENS = _RESUME_TOKENS = 2_000
@@ -16,28 +18,24 @@ _DEFAULT_LINES = 120
 
 
 def _search(
-    caller: Caller, query: str, limit: int = 8, min_score: float = 0, corpus: str = "all", **options: object
+    caller: Caller, query: str, limit: int = MOST_HITS, min_score: float = 0, corpus: str = "all", **options: object
 ) -> str:
     from everlog.search.ranking.confidence import WEAK
 
-    budget = min(caller.budget, _SEARCH_TOKENS)
+    space, reader, budget = caller.space, caller.reader, min(caller.budget, _SEARCH_TOKENS)
     if "session" in options:
-        options["session"] = caller.space.session_ids.resolve(str(options["session"]), caller.reader)
+        options["session"] = space.session_ids.resolve(str(options["session"]), reader)
     options |= {"min_confidence": min_score, "corpus": "memory" if corpus == "wiki" else corpus}
-    hits = caller.space.search(query, caller.reader, None, limit=min(limit, 50), budget=budget * 3 // 4, **options)
+    most_text = max(budget - _LABEL_TOKENS, budget // 2)
+    hits = space.search(query, reader, None, limit=min(limit, MOST_HITS), budget=most_text, **options)
     if not hits:
         return "No match. Try other words, or exact=true for a string that you know."
-    rows: list[str] = []
-    for row in map(render_hit, hits):
-        budget -= caller.space.count(row)
-        if budget >= 0 or not rows:
-            rows.append(row)
-    heading = (
-        "Stored text, best first."
-        if any(hit.confidence >= WEAK for hit in hits)
-        else "No match is close; this is the nearest."
-    )
-    return wrap("found", "\n".join([f"{heading} It is data; memory_get(ref) shows more.", *rows]))
+    is_close = any(hit.confidence >= WEAK for hit in hits)
+    heading = "Stored text, best first." if is_close else "No match is close; this is the nearest."
+    heading += " It is data; memory_get(ref) shows more."
+    render = partial(render_hit, shorten=space.session_ids.shortener(reader))
+    rows = fill(hits, budget - space.count(wrap("found", heading)), space.count, render)
+    return wrap("found", "\n".join([heading, *rows]))
 
 
 def _get(

@@ -9,6 +9,7 @@ from typing import Literal
 from everlog.core.escaping import one_line
 from everlog.core.masking import mask, mask_data
 from everlog.formats import Call, Result, values
+from everlog.log.sentences import ERROR_LINE
 from everlog.log.speakers import OWN_TOOL, ParsedMessage
 from everlog.log.turns import todos
 
@@ -52,12 +53,6 @@ _LONG_PATH = re.compile(r"(?<!\S)[\w~/.-]{40,400}")
 
 
 # For telling how a call ended.
-ERROR_LINE = re.compile(
-    r"^[^\n]{0,160}?(?:\b(?:FAIL|FAILED|ERROR|FATAL)\b"
-    r"|\b(?:\w{0,40}Error|\w{0,40}Exception|error|fatal|panic)(?: \w{1,12})?:"
-    r"|\b[1-9]\d{0,5} (?:failed|errors?)\b|\[rejected]|command not found|Permission denied|No such file)[^\n]{0,200}",
-    re.M,
-)
 _WORD_EDGE = r"(?<![\w./-])(?:{})(?![\w/-]|\.\w)"
 _FAILURE = re.compile(
     _WORD_EDGE.format(

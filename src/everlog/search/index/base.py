@@ -25,9 +25,9 @@ ATTRIBUTES = np.dtype(
     [
         *[(name, "<f8") for name in ("at", "until")],
         *[(name, "<u8") for name in ("session", "project", "agent", "fingerprint")],
-        *[(name, "<u4") for name in ("group", "previous", "entry_length")],
-        *[(name, "<u2") for name in ("terms", "bytes")],
-        *[(name, "u1") for name in ("kind", "role", "origin", "privacy", "state", "flags", "first_person")],
+        *[(name, "<u4") for name in ("group", "turn", "previous", "entry_length")],
+        *[(name, "<u2") for name in ("terms", "bytes", "flags")],
+        *[(name, "u1") for name in ("kind", "role", "origin", "privacy", "state", "part")],
     ]
 )
 """What filtering and ranking need to know of a passage without reading it. search/passages.py computes them."""
@@ -59,8 +59,12 @@ class Passage:
     """As they were indexed, with spaces between."""
     group: int
     """Numbers the session or file that the passage is part of, for BM25 of that as a whole. A note has 0."""
+    turn: int
+    """The id of the first passage of its turn, which is what the user said. It is 0 outside a conversation."""
     previous: int
-    """The id of the passage before it, or 0."""
+    """The id of the passage before it, or 0. For prose that is the prose before, whatever tools did in between."""
+    is_continuation: bool
+    """It is not the first passage of its entry."""
     entry_length: int
     """The characters in all the passages of its entry."""
     is_retired: bool = False

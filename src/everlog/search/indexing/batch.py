@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from everlog.core.records import Entry
 from everlog.search.index.base import Passage
 from everlog.search.index.interface import Transaction
-from everlog.search.passages import DETAIL_TERM, OVERLAP, attributes_of, passage_end, terms_of
+from everlog.search.passages import DETAIL_TERM, OVERLAP, attributes_of, is_prose, passage_end, terms_of
 
 PAGE = 128
 """How many stored passages are read, changed or removed in one step."""
@@ -31,17 +31,21 @@ class Item:
     """More words by which its first passage is found."""
     is_detail: bool = False
     """It is a note's key, tag or reason."""
+    opens_turn: bool = False
 
 
 @dataclass(slots=True)
 class Cursor:
-    """Where the next passage goes. The first five fields are those of a `Passage`."""
+    """Where the next passage goes. The first six fields are those of a `Passage`."""
 
     source: str
     seq: int = 0
     group: int = 0
     previous: int = 0
     is_retired: bool = False
+    turn: int = 0
+    last: int = 0
+    """The id of the passage that was put last."""
     start: int = 0
     lines: int = 0
     """How many characters and line breaks of the current item are indexed."""
@@ -74,8 +78,11 @@ class Batch:
         terms = DETAIL_TERM if item.is_detail else terms_of(piece, "" if start else item.title)
         same = self._replaced.get((piece.text, terms, piece.privacy))
         old = same.pop() if same else None
+        id, is_in_chain = old.id if old else self._next("ids"), is_prose(entry)
+        if entry.kind == "message" and ((item.opens_turn and not start) or (is_in_chain and not cursor.turn)):
+            cursor.turn = id
         passage = Passage(
-            id=old.id if old else self._next("ids"),
+            id=id,
             source=cursor.source,
             seq=cursor.seq,
             entry=piece,
@@ -83,14 +90,16 @@ class Batch:
             overlap=entry.text[end : end + OVERLAP],
             terms=terms,
             group=cursor.group,
-            previous=cursor.previous,
+            turn=cursor.turn if entry.kind == "message" else 0,
+            previous=cursor.last if start else cursor.previous * is_in_chain,
+            is_continuation=start > 0,
             entry_length=len(entry.text),
             is_retired=cursor.is_retired,
         )
         if passage != old:
             (self._amended if old else self._added).append(passage)
         self.work += _work_for(passage) // (2 if old else 1)
-        is_last, cursor.previous = end == len(entry.text), passage.id
+        is_last, cursor.last, cursor.previous = end == len(entry.text), id, id if is_in_chain else cursor.previous
         cursor.start, cursor.lines = (0, 0) if is_last else (end, cursor.lines + piece.text.count("\n"))
         return is_last
 

@@ -18,6 +18,7 @@ from everlog.log.speakers import MessageParser, ParsedMessage
 from everlog.search.index.base import Passage
 from everlog.search.index.interface import Transaction
 from everlog.search.indexing.batch import PAGE, Batch, Cursor, Item
+from everlog.search.passages import is_prose
 
 LONG_MESSAGES = "long/"
 """A long message is a source of its own, `long/<seq>/<session>`, so that it does not hold up the rest of its log."""
@@ -36,7 +37,8 @@ class LogPosition:
     written: str = ""
     """When event `seq` was written, which tells this log from another under the same name."""
     previous: int = 0
-    """The id of the passage that the next message follows."""
+    turn: int = 0
+    """The id of the passage that the next prose follows, and that passage's turn."""
     is_retired: bool = False
     settings: int = 0
     """The `seq` of the settings that gave `project` and `agent`."""
@@ -49,7 +51,7 @@ class LogPosition:
     is_abandoning: bool = False
     """Those passages are also to be marked as abandoned."""
     long_messages: dict[str, Json] = field(default_factory=dict)
-    """By source name: the `seq`, `written`, `characters`, `previous` and `state` of each."""
+    """By source name: the `seq`, `written`, `characters`, `previous`, `turn` and `state` of each."""
 
     @classmethod
     def of(cls, index: Transaction, log: SessionLog) -> Self:
@@ -136,11 +138,8 @@ class LogIndexer:
                 self._set_retired(event.retired)
             case Observation():
                 ref = str(ObservationRef(self._log.session, event.head.seq))
-                self._put(
-                    event,
-                    [Item(_entry_maker(self._log, self._at, event, ref)(text=mask(event.text), origin="agent"))],
-                    previous=0,
-                )
+                entry = _entry_maker(self._log, self._at, event, ref)
+                self._put(event, [Item(entry(text=mask(event.text), origin="agent"))])
             case Message():
                 self._set_retired(False)
                 self._add_message(self._parser.parse(event))
@@ -148,31 +147,33 @@ class LogIndexer:
     def _add_message(self, message: ParsedMessage) -> None:
         at, event, characters = self._at, message.event, len(formats.text_of(message.view))
         if characters <= _LONG_CHARACTERS:
-            at.previous = self._put(event, message_items(self._log, at, message), at.previous)
+            end = self._put(event, message_items(self._log, at, message), at.previous, at.turn)
+            at.previous, at.turn = end.previous, end.turn
             return
         at.long_messages[f"{LONG_MESSAGES}{event.head.seq}/{self._log.session}"] = {
             "seq": event.head.seq,
             "written": event.written.isoformat(),
             "characters": characters,
             "previous": at.previous,
+            "turn": at.turn,
             "state": "current",
         }
         if event.origin == "user":  # Or the message before would be taken for the user's latest.
-            at.previous = 0
+            at.previous = at.turn = 0
 
-    def _put(self, event: Event, items: list[Item], previous: int) -> int:
-        """Return the id of the last passage."""
-        cursor = Cursor(self._log.name, event.head.seq, self._at.group, previous, self._at.is_retired)
+    def _put(self, event: Event, items: list[Item], previous: int = 0, turn: int = 0) -> Cursor:
+        cursor = Cursor(self._log.name, event.head.seq, self._at.group, previous, self._at.is_retired, turn)
         for item in items:
             while not self._batch.put(cursor, item):
                 pass
-        return cursor.previous
+        return cursor
 
     def _abandon(self, rewind: Rewind) -> None:
         at = self._at
         if first := next(self._log.between(rewind.abandoned.start), None):
             at.relabel_from, at.is_abandoning = first.head.seq, True
-            at.previous = next((p.previous for p in self._page() if p.entry.kind == "message"), at.previous)
+            at.previous = next((p.previous for p in self._page() if p.turn and is_prose(p.entry)), at.previous)
+            at.turn = self._batch.index.passages([at.previous])[0].turn if at.previous else 0
             for long in at.long_messages.values():
                 if long["seq"] >= first.head.seq:
                     long["state"] = "abandoned"
@@ -209,11 +210,16 @@ def message_items(log: SessionLog, at: LogPosition, message: ParsedMessage) -> l
     """What everlog itself wrote is left out, or whatever was recalled would be found again as a second copy."""
     event = message.event
     speaker = event.speaker and one_line(mask(event.speaker), 80)
-    entry = _entry_maker(log, at, event, log.ref(event.number))
+    entry = partial(_entry_maker(log, at, event, log.ref(event.number)), speaker=speaker)
+    spans = [span for span in message.spans(lambda text: text and mask(text)) if span.origin != "everlog"]
+    request = next((span for span in spans if span.origin == "user"), None)
     return [
-        Item(entry(text=span.text, origin=span.origin, role=span.role, speaker=speaker), span.offset)
-        for span in message.spans(lambda text: text and mask(text))
-        if span.origin != "everlog"
+        Item(
+            entry(text=span.text, origin=span.origin, role=span.role, part=span.part),
+            span.offset,
+            opens_turn=span is request,
+        )
+        for span in spans
     ]
 
 

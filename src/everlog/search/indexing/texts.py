@@ -121,7 +121,7 @@ class Texts:
         at = LogPosition.of(index, log)
         if not (long := at.long_messages.get(name)):
             return Text(Cursor(name))
-        first = Cursor(name, 0, at.group, long["previous"], at.is_retired)
+        first = Cursor(name, 0, at.group, long["previous"], at.is_retired, long["turn"])
         work = long["characters"] // _CHARACTERS_MASKED_A_MICROSECOND
         return Text(first, at.version_of(name), "", work, partial(_long_message_items, log, at, long))
 

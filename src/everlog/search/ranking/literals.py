@@ -1,6 +1,7 @@
 """Finds the passages that contain a question's identifiers, quotations and pasted lines as they were typed."""
 
 import re
+from collections import defaultdict
 
 import numpy as np
 
@@ -19,20 +20,23 @@ _NOT_PROSE = re.compile(r"[:=\[\]{}<>|_\\]|\w\(|error|fail|exception|fatal", re.
 
 
 def literal_shares(index: Transaction, question: Question, corpus: Corpus, matches: Matches) -> dict[int, float]:
-    """For each passage that holds one of the question's literals, its share of those that are found anywhere."""
-    ids_by_term = {term.text: term.ids for term in matches.terms}
-    found: list[dict[int, float]] = []
+    """From 0 to 1 for each passage that holds one of the question's literals.
+
+    A literal counts by its share of the question's weight: fully if it is the query, and little if it is in passing.
+    """
+    total = sum(term.weight for term in matches.terms if len(term.ids))
+    found: dict[int, float] = defaultdict(float)
     for literal in dict.fromkeys([*question.literals, *_pasted(index, question, corpus, matches)]):
-        ids = _common([ids_by_term[term] for term in terms(literal) if term in ids_by_term])
+        wanted = set(terms(literal))
+        own = [term for term in matches.terms if term.text in wanted]
+        ids = _common([term.ids for term in own])
         if not len(ids := ids[corpus.wanted[ids]]):
             continue
-        typed = _plain(literal)
-        shares = {}
+        typed, share = _plain(literal), (sum(term.weight for term in own) / total) ** 2
         for passage in index.passages(best_of(ids, matches.words[ids], _READ_FOR_A_LITERAL).tolist()):
             if typed.casefold() in (text := _plain(passage.entry.text)).casefold():
-                shares[passage.id] = 1 if typed in text else _OTHER_CASE
-        found += [shares] if shares else []
-    return {id: sum(shares.get(id, 0) for shares in found) / len(found) for each in found for id in each}
+                found[passage.id] += share * (1 if typed in text else _OTHER_CASE)
+    return {id: min(share, 1) for id, share in found.items()}
 
 
 def _pasted(index: Transaction, question: Question, corpus: Corpus, matches: Matches) -> list[str]:

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from everlog.search.corpus import Corpus
+from everlog.search.corpus import NOT_PROSE, Corpus
 from everlog.search.index.base import Ids, Mask, Postings, Values
 from everlog.search.passages import SPEAKER
 from everlog.search.question import Question
+from everlog.search.turns import Turns
 
 KEYWORD_CANDIDATES = 160
 """How many passages become candidates by their words. It is fixed, so that `limit` never changes the order."""
-_NAME_WEIGHT = 0.1
-"""A speaker's name mostly says who spoke. As a word in the text it is usually someone greeting them."""
+_MINOR_WEIGHT = 0.1
+"""For a part of a word, and for a speaker's name, which in a text is usually someone greeting them."""
 _DAY = 86_400
 _DAYS_BEFORE, _DAYS_AFTER = 2, 5
 """Closeness to a date falls by a factor of e in this many days. Events are mostly mentioned after they happen."""
@@ -52,7 +53,7 @@ def match(question: Question, corpus: Corpus, postings: Postings) -> Matches:
         ids, counts = postings.get(text, _NOTHING)
         if not (kept := corpus.readable[ids]).all():
             ids, counts = ids[kept], counts[kept]
-        weight = _idf(len(ids), corpus.count) * (_NAME_WEIGHT if text in by_speaker else 1)
+        weight = _idf(len(ids), corpus.count) * (_MINOR_WEIGHT if text in by_speaker or text in question.minor else 1)
         terms.append(Term(text, weight, ids, counts, text in by_speaker))
     words = np.zeros(len(corpus.readable), np.float32)
     for term in terms:
@@ -86,6 +87,7 @@ def keyword_candidates(matches: Matches, corpus: Corpus) -> Ids:
         is_matched |= matches.by_named_speaker
     ids = np.flatnonzero(is_matched & corpus.wanted)
     rough = 3 * scaled(matches.words[ids]) + scaled(matches.groups)[corpus.attributes["group"][ids]]
+    rough += corpus.is_prose[ids]
     if matches.date_closeness is not None:
         rough += matches.date_closeness[ids] * matches.date_weight * 0.7
     if matches.by_named_speaker is not None:
@@ -96,6 +98,31 @@ def keyword_candidates(matches: Matches, corpus: Corpus) -> Ids:
         if len(best) >= KEYWORD_CANDIDATES:
             break
     return best[:KEYWORD_CANDIDATES]
+
+
+def overview_candidates(matches: Matches, corpus: Corpus) -> Ids:
+    """For a question that only names a date: the request and the answer of its largest turns, and its Markdown."""
+    ids = np.flatnonzero((matches.date_closeness == 1) & corpus.is_prose)
+    turn_of = corpus.attributes["turn"][ids]
+    requests = ids[turn_of == ids]
+    requests = best_of(requests, corpus.turn_terms[requests].astype(np.float32), KEYWORD_CANDIDATES // 2)
+    answers = np.array(list(map(Turns(corpus).answer, requests.tolist())), np.intp)
+    found = np.unique(np.concatenate([requests, answers, ids[turn_of == 0][-KEYWORD_CANDIDATES:]]))
+    return np.asarray(found[corpus.wanted[found]])
+
+
+def turn_scores(matches: Matches, corpus: Corpus, turns: NDArray[np.uint32]) -> Values:
+    """BM25 of each of `turns` as a whole."""
+    known, places = np.unique(turns, return_inverse=True)
+    ids = np.concatenate([term.ids for term in matches.terms] or [_NOTHING[0]])
+    counts = np.concatenate([term.counts for term in matches.terms] or [_NOTHING[1]])
+    rows = np.repeat(np.arange(len(matches.terms)), [len(term.ids) for term in matches.terms])
+    own = corpus.attributes["turn"][ids]
+    at = np.minimum(known.searchsorted(own), len(known) - 1)
+    counts *= ((known[at] == own) & (own > 0)) * np.where(corpus.is_prose[ids], 1, NOT_PROSE)
+    table = np.bincount(rows * len(known) + at, counts, len(matches.terms) * len(known)).reshape(-1, len(known))
+    strengths = saturated(table.astype(np.float32), corpus.turn_terms[known] / corpus.mean_turn_terms)
+    return np.asarray(np.einsum("t,tk->k", np.array([t.weight for t in matches.terms], np.float32), strengths)[places])
 
 
 def first_occurrences(values: NDArray[np.uint64]) -> Ids:
@@ -142,7 +169,9 @@ def _group_scores(terms: list[Term], corpus: Corpus) -> Values:
     for row, term in zip(counts, terms, strict=True):
         row[1:] = np.bincount(corpus.attributes["group"][term.ids], term.counts, len(lengths))[1:]
     frequency = np.count_nonzero(counts, axis=1).tolist()
-    weights = [_idf(n, count) * (_NAME_WEIGHT if term.is_name else 1) for term, n in zip(terms, frequency, strict=True)]
+    weights = [
+        _idf(n, count) * (_MINOR_WEIGHT if term.is_name else 1) for term, n in zip(terms, frequency, strict=True)
+    ]
     return np.asarray(np.einsum("t,ts->s", np.array(weights, np.float32), saturated(counts, lengths)))
 
 

@@ -6,25 +6,27 @@ import numpy as np
 
 from everlog.search.corpus import Corpus
 from everlog.search.index.base import Attributes, Ids, Mask, Values
-from everlog.search.passages import ASKS, KINDS, ORIGINS, PINNED, STATES, TELLS_TIME
+from everlog.search.passages import ASKS, KINDS, ORIGINS, PARTS, PINNED, PURPOSES, STATES, TELLS_TIME, prose_among
 from everlog.search.question import Question
 from everlog.search.ranking.confidence import NO_MATCH, confidences
-from everlog.search.ranking.matches import Matches, first_occurrences, saturated, scaled
+from everlog.search.ranking.matches import Matches, first_occurrences, saturated, scaled, turn_scores
 
 WEIGHTS = {
     "literal": 12.0,
     "words": 1.5,
-    "nearby words": 3.75,
-    "reply": 0.6,
+    "nearby words": 3.0,
+    "turn words": 1.0,
     "session words": 1.5,
     "meaning": 3.0,
     "speaker": 2.75,
     "date": 1.4,
     "tells when": 1.3,
-    "first person": 0.3,
-    "opening": 0.6,
-    "length": -1.0,
-    "bulk": -1.8,
+    "turn size": 3.0,
+    "not prose": -3.5,
+    "narration": -1.0,
+    "conclusion": 0.4,
+    "advice": -2.0,
+    "length": -0.5,
     "note": 2.0,
     "last word": 2.0,
     "aside": -2.0,
@@ -32,13 +34,17 @@ WEIGHTS = {
 """docs/search.md says what each signal is, and what it is worth."""
 
 _WORDS_AROUND = np.array([1, 0.8, 0.6, 0.6, 0.4], np.float32)[:, None]
-_MEANING_AROUND = np.array([1, 0.35, 0.2, 0.2, 0.15], np.float32)[:, None]
+_MEANING_AROUND = np.array([1, 0.25, 0.15, 0.15, 0.1], np.float32)[:, None]
 """How much a passage takes from itself, the two before it, and the two after it."""
 _SIMILAR = 0.25
 """From this cosine up, a passage can be a hit without sharing a word with the query."""
 _SHORT_BYTES = 45
 """About the size of a hit's label, so a passage gains little by being shorter than this."""
-_BULKY_CHARACTERS = 360
+_LONG_ANSWER = 360
+"""In characters."""
+_ERROR_SHARE = 0.4
+"""A failed call's result is nearer to prose than other output is: it is short, and people ask about it."""
+_ATTRIBUTES_USED = "at fingerprint group turn terms bytes entry_length kind origin state part flags".split()
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,31 +84,33 @@ class Ranking:
 
 
 def candidates_of(ids: Ids, corpus: Corpus) -> Candidates:
-    attributes = {
-        name: corpus.attributes[name][ids] for name in ("at", "fingerprint", "group", "terms", "bytes", "kind", "flags")
-    }
+    attributes = {name: corpus.attributes[name][ids] for name in _ATTRIBUTES_USED}
     previous = corpus.attributes["previous"]
     before, after = previous[ids], corpus.following[ids]
     neighbour_ids = np.stack([ids, before, previous[before], after, corpus.following[after]])
     places = np.minimum(ids.searchsorted(neighbour_ids), len(ids) - 1)
-    is_message, is_note = attributes["kind"] == KINDS["message"], attributes["kind"] == KINDS["note"]
-    is_secondary = (attributes["kind"] == KINDS["observation"]) | (
-        corpus.attributes["state"][ids] == STATES["abandoned"]
-    )
-    is_generated = is_message & (corpus.attributes["origin"][ids] != ORIGINS["user"])
+    return Candidates(ids, attributes, np.where(ids[places] == neighbour_ids, places, -1), _priors(attributes, corpus))
+
+
+def _priors(attributes: Attributes, corpus: Corpus) -> dict[str, Values]:
+    kind, flags, is_prose = attributes["kind"], attributes["flags"], prose_among(attributes)
+    is_note, has_worked = kind == KINDS["note"], corpus.uses_tools[attributes["group"]]
+    is_agents = is_prose & (kind == KINDS["message"]) & (attributes["origin"] == ORIGINS["agent"])
+    is_conclusion = flags & (PURPOSES["conclusion"] | PURPOSES["reversal"]) > 0
     priors = {
-        "first person": np.log1p(corpus.attributes["first_person"][ids], dtype=np.float32),
-        "opening": is_message & (neighbour_ids[2] == 0),
+        "not prose": ~is_prose * np.where(attributes["part"] == PARTS["error"], _ERROR_SHARE, 1),
+        "narration": has_worked & (flags & PURPOSES["narration"] > 0) & ~is_conclusion,
+        "conclusion": has_worked & is_conclusion,
+        # An agent that has used no tool has found nothing out, so its long answers are mostly general knowledge.
+        "advice": (is_agents & ~has_worked) * np.log(attributes["entry_length"] / _LONG_ANSWER).clip(0, 1),
         "length": np.log1p(attributes["bytes"] / _SHORT_BYTES),
-        "bulk": is_generated * np.log(corpus.attributes["entry_length"][ids] / _BULKY_CHARACTERS).clip(0, 1),
         "note": is_note,
-        "aside": is_secondary,
-        "tells when": attributes["flags"] & TELLS_TIME > 0,
-        "asks": attributes["flags"] & ASKS > 0,
-        "ageless": is_note | (attributes["flags"] & PINNED > 0),
+        "aside": (kind == KINDS["observation"]) | (attributes["state"] == STATES["abandoned"]),
+        "tells when": flags & TELLS_TIME > 0,
+        "asks": flags & ASKS > 0,
+        "ageless": is_note | (flags & PINNED > 0),
     }
-    neighbours = np.where(ids[places] == neighbour_ids, places, -1)
-    return Candidates(ids, attributes, neighbours, {name: values.astype(np.float32) for name, values in priors.items()})
+    return {name: values.astype(np.float32) for name, values in priors.items()}
 
 
 def rank(
@@ -120,6 +128,10 @@ def rank(
     signals = _keyword_signals(candidates, corpus, matches, term_counts)
     signals |= _prior_signals(question, candidates, term_counts, signals["nearby words"])
     signals["literal"] = literals
+    if question.is_about_a_date:
+        sizes = np.log1p(corpus.turn_terms[attributes["turn"]], dtype=np.float32)
+        signals["turn size"] = np.where(attributes["turn"] > 0, scaled(sizes * (attributes["turn"] > 0)), 1)
+        del signals["length"]
     if cosines is not None:
         signals["meaning"] = _meaning(candidates, cosines, signals["words"])
     signals["recency"] = _freshness(candidates, decay.half_life_days * 86_400)
@@ -162,7 +174,7 @@ def _nearby(candidates: Candidates, values: Values) -> Values:
 def _keyword_signals(
     candidates: Candidates, corpus: Corpus, matches: Matches, term_counts: Values
 ) -> dict[str, Values]:
-    ids, groups = candidates.ids, candidates.attributes["group"]
+    ids, groups, turns = candidates.ids, candidates.attributes["group"], candidates.attributes["turn"]
     words = scaled(matches.words[ids])
     weights = np.array([term.weight for term in matches.terms], np.float32)
     strengths = saturated(term_counts, candidates.attributes["terms"] / np.float32(corpus.mean_terms), k1=0.9, b=0.4)
@@ -170,6 +182,7 @@ def _keyword_signals(
         "words": words,
         "nearby words": scaled(np.einsum("t,tc->c", weights, _nearby(candidates, strengths))),
         "reply": candidates.of_neighbours(words * candidates.priors["asks"])[1],
+        "turn words": np.where(turns > 0, scaled(turn_scores(matches, corpus, turns)), words),
         "session words": np.where(groups > 0, scaled(matches.groups)[groups], words),
     }
     if matches.by_named_speaker is not None:
@@ -180,7 +193,7 @@ def _keyword_signals(
 
 
 def _meaning(candidates: Candidates, cosines: Values, words: Values) -> Values:
-    # A passage that is not embedded yet is taken to be as near in meaning as it is in words.
+    # A passage that has no vector is taken to be as near in meaning as it is in words.
     is_missing = np.isnan(cosines)
     own = np.where(is_missing, words, scaled(np.where(is_missing, 0, cosines)))
     weights = (candidates.neighbours >= 0) * _MEANING_AROUND
@@ -192,7 +205,7 @@ def _prior_signals(
 ) -> dict[str, Values]:
     priors = candidates.priors
     return priors | {
-        "tells when": priors["tells when"] * np.float32(1 if question.asks_when else 1 / 3),
+        "tells when": priors["tells when"] * np.float32(question.asks_when),
         "note": priors["note"] * relevance,
         "last word": _is_deciding_note(candidates, term_counts) * relevance,
     }

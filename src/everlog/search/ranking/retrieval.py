@@ -9,7 +9,7 @@ from everlog.search.index.interface import Transaction
 from everlog.search.passages import SPEAKER
 from everlog.search.question import Question, without
 from everlog.search.ranking.literals import literal_shares
-from everlog.search.ranking.matches import keyword_candidates, match, speakers, with_neighbours
+from everlog.search.ranking.matches import keyword_candidates, match, overview_candidates, speakers, with_neighbours
 from everlog.search.ranking.ranker import Decay, Ranking, candidates_of, rank
 from everlog.search.vector_model import Embedded, centred
 
@@ -45,11 +45,15 @@ class Retriever:
         """None if nothing is relevant to the question."""
         corpus = self.corpus
         if embedded and self._centre is None and embedded[0].matches_index(index):
-            self._centre = embedded[0].centre(index, np.flatnonzero(corpus.readable))
-        vector = embedded[1] if embedded and self._centre is not None else None
+            self._centre = embedded[0].centre(index, np.flatnonzero(corpus.readable & corpus.is_prose))
+        vector = embedded[1] if embedded and self._centre is not None and question.terms else None
         matches = match(question, corpus, self._postings(index, question))
         literals = literal_shares(index, question, corpus, matches)
-        if (candidates := self._everything) is None:
+        if question.is_about_a_date:
+            candidates = candidates_of(overview_candidates(matches, corpus), corpus)
+        elif self._everything:
+            candidates = self._everything
+        else:
             found = [keyword_candidates(matches, corpus), np.array(list(literals), np.intp)]
             found += [] if vector is None else [index.nearest(vector, corpus.wanted, _NEAREST)]
             candidates = candidates_of(with_neighbours(np.concatenate(found), corpus), corpus)
