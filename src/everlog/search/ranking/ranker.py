@@ -28,7 +28,7 @@ WEIGHTS = {
     "advice": -2.0,
     "length": -0.5,
     "note": 2.0,
-    "last word": 2.0,
+    "last word": 3.0,
     "aside": -2.0,
 }
 """docs/search.md says what each signal is, and what it is worth."""
