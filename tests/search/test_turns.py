@@ -111,8 +111,8 @@ def test_signs_that_make_a_name_count(say, refs):
 @pytest.mark.parametrize("query", ["this may break the cache", "a budget of 2000 tokens for the cache"])
 def test_a_word_or_a_number_is_not_taken_for_a_date(memory, say, query):
     say("the cache is warm", at=datetime(2000, 5, 10).astimezone())
-    say("the cache is cold", at=datetime(datetime.now().year, 5, 10).astimezone())
-    assert not any("date" in hit.signals for hit in memory.search(query))
+    say("the cache is cold", at=datetime(2026, 5, 10).astimezone())
+    assert not any("date" in hit.signals for hit in memory.search(query, as_of="2026-06-01"))
 
 
 def test_a_question_about_a_day_gets_the_work_of_that_day(memory):

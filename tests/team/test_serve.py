@@ -77,7 +77,7 @@ def test_the_command_serves_the_official_client_on_loopback(location, token):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = re.fullmatch(r"Serving (http://127\.0\.0\.1:\d+/mcp)\n", server.stdout.readline())[1]
-            assert anyio.run(use, url, token("--space", "ann"), "auto") == (3, True)
+            assert anyio.run(use, url, token("--space", "ann"), "auto") == (4, True)
             assert anyio.run(use, url, token("--space", "ann", "--write"), "auto") == (7, False)
             assert anyio.run(use, url, token("--space", "ann", "--write"), "legacy") == (7, False)
         finally:
