@@ -87,7 +87,7 @@ def search(
                 diversity=diversity,
             )
         if not exact and (status := memory.searcher.status()).pending and not status.problem:
-            warn(f"{status.pending:,} passages have no vector yet. `everlog reindex --resume` embeds them.")
+            warn(f"{status.pending:,} passages are found only by their words so far. Each search embeds more.")
         if not hits and is_empty(memory.store):
             warn(f"There is nothing in {memory.store.location}. If there should be, check --store and --space.")
         render = partial(_shown, shorten=memory.ref_shortener(project, agent), explain=explain)

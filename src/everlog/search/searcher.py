@@ -146,6 +146,15 @@ class Searcher:
         if self._indexes.stored.exists():
             self._indexes.run(partial(self._sync, progress=progress, vectors=vectors))
 
+    def keep_up(self, progress: Progress | None = None) -> None:
+        """Index the words of every write, and leave a thread to embed them."""
+
+        def follow(index: Index) -> None:
+            self._vectors.model(index, self._catch_up(index, list_all=False, progress=progress).revision)
+
+        if self._indexes.stored.exists():
+            self._indexes.run(follow)
+
     def reindex(self, progress: Progress | None = None, *, resume: bool = False) -> None:
         """Complete the stored index. Unless `resume`, start again without opening the old one."""
         if self._indexes.stored.exists():

@@ -69,6 +69,7 @@ class Vectors:
         return None
 
     def sync(self, stored: Index, progress: Progress | None) -> None:
+        self._background.stop()  # Its batches would not show in `progress`.
         if model := self._load():
             done, is_first = 0, True
             while step := self._embed_batch(stored, model, take_over=is_first):
