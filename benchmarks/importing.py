@@ -2,12 +2,15 @@
 
     python -m benchmarks.importing [TRANSCRIPT...]
 
-Transcripts that are named are also searched for each of their user messages and tool errors.
+Transcripts that are named are imported with the default embedder and with none, and then searched for each of their
+user messages and tool errors.
 """
 
 import json
+import os
 import random
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,6 +22,7 @@ from pathlib import Path
 
 from everlog import Memory, formats
 from everlog.core.masking import mask
+from everlog.core.settings import SearchSettings
 from everlog.integrations.importing.capture import capture
 from everlog.integrations.importing.files import read_runs
 from everlog.store import open_store
@@ -76,12 +80,22 @@ def generated(folder: Path, count: int) -> None:
     print(f"  two more in a fresh process: {min(hook) / min(bare):.1f} times `import json, sqlite3`")
 
 
+def first_run(store: Path, paths: list[Path], embedder: str, size: float) -> None:
+    """Whole commands, as a new user runs them."""
+    os.environ["EVERLOG_EMBEDDER"], before = embedder, sum(os.times()[2:4])
+    taken = seconds(python, "-m", "everlog", "import", *paths, "--store", store)
+    cpu = sum(os.times()[2:4]) - before
+    print(f"  with {embedder}: {taken:.1f} s, {cpu:.1f} s of CPU, {size / cpu:.1f} MB a second of CPU")
+    first, *later = (seconds(python, "-m", "everlog", "search", "why did it fail?", "--store", store) for _ in range(4))
+    print(f"    the first search takes {first:.1f} s, and later ones {statistics.median(later):.1f} s")
+
+
 def given(folder: Path, paths: list[Path]) -> None:
     size, store = sum(path.stat().st_size for path in paths) / 1e6, folder / "given"
-    taken = seconds(python, "-m", "everlog", "import", *paths, "--store", store)
+    print(f"From the import of {size:.1f} MB to a complete index")
+    first_run(folder / "embedded", paths, SearchSettings().embedder, size)
+    first_run(store, paths, "none", size)
     with Memory(store, embedder="none") as memory:
-        indexing = seconds(memory.sync)
-        print(f"{size:.1f} MB given: {size / taken:.1f} MB/s for the whole command, then {indexing:.2f} s to index")
         wanted, texts = [], []
         for run in (run for path in paths for run in read_runs(path)):
             for number, event in enumerate(run.events, 1):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import blake2b
+from operator import itemgetter
 from typing import get_args
 
 import numpy as np
@@ -42,8 +43,10 @@ KINDS, ROLES, ORIGINS, STATES, PARTS, PRIVACY = (
         LEVELS,
     )
 )
-_WORD = re.compile(r"[^\s.,;:!?'\"’()。，！？]+")
+_PUNCTUATION = ".,;:!?'\"’()。，！？"
 _CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[t ])?\d\d:\d\d:\d\d(?:\.\d+)?")
+_END_OF_CLOCK = re.compile(r":\d\d:\d\d")
+"""It starts with a literal, so it is far quicker to look for."""
 _TIME_WORDS = """
     yesterday today tonight tomorrow ago last next recently since weekend week weeks month months year years
     monday tuesday wednesday thursday friday saturday sunday
@@ -109,15 +112,13 @@ def state_of(passage: Passage) -> EntryState:
 
 
 def attributes_of(passages: Sequence[Passage]) -> NDArray[np.void]:
-    return np.array(
-        [tuple(map(_attributes(passage).__getitem__, ATTRIBUTES.names or ())) for passage in passages], ATTRIBUTES
-    )
+    return np.array(list(map(itemgetter(*ATTRIBUTES.names or ()), map(_attributes, passages))), ATTRIBUTES)
 
 
 def _attributes(passage: Passage) -> dict[str, float]:
     entry = passage.entry
     text = entry.text.casefold()
-    words = _WORD.findall(_CLOCK.sub("", text) if ":" in text else text)
+    words = _plain_words(text)
     flags = PINNED * entry.pinned | DETAIL * (passage.terms == DETAIL_TERM) | CONTINUATION * passage.is_continuation
     if is_prose(entry):
         flags |= ASKS * ("?" in text or "？" in text) | TELLS_TIME * (not _TIME.isdisjoint(words))
@@ -145,3 +146,11 @@ def _attributes(passage: Passage) -> dict[str, float]:
         "part": PARTS[entry.part],
         "turn": passage.turn,
     }
+
+
+def _plain_words(text: str) -> list[str]:
+    """Without punctuation and time stamps."""
+    text = _CLOCK.sub("", text) if _END_OF_CLOCK.search(text) else text
+    for mark in _PUNCTUATION:
+        text = text.replace(mark, " ")
+    return text.split()

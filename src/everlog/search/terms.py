@@ -11,6 +11,7 @@ CAPITAL = "^"
 """Starts the term of a stop word that has a capital, and so may be a name: Will, Don, IT, US."""
 
 _MAX_TERM = 48
+_MAX_CACHED_CHAIN = 200
 _SHORT_HASH = 7
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: scripts in which a space does not mark each word.
@@ -23,9 +24,9 @@ _JOINT = re.compile(r"[./\\:@-]+")
 _PART = re.compile(r"_+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z]{2})")
 _ACCENT = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u0652\u00ad\u200c\u200d]")
 _CLITIC = re.compile(r"(?<=\w)['’](?:s|t|d|m|re|ve|ll)\b", re.I)
-_CAPITALISED = re.compile(r"\b[A-Z][A-Za-z]+\b(?!['’]t)")
+_CAPITALISED = re.compile(r"[A-Z](?<!\w.)[A-Za-z]+\b(?!['’]t)")  # A leading \b would make the scan slow.
 _SIGN_AFTER = r"(?<![\w+#])[A-Za-z]{1,10}(?:\+\+|#)(?![A-Za-z_+#])"
-_SIGN_BEFORE = r"(?<![\w.$@/-])(--?|[.$@])([A-Za-z][\w-]{0,40})"
+_SIGN_BEFORE = re.compile(r"(?<![\w.$@/-])(--?|[.$@])([A-Za-z][\w-]{0,40})")
 """Signs that make a name another name: C++ and C# are not C, and `.env`, `--force` and `$PATH` are more than words."""
 _HASH = re.compile(r"(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{8,64}")
 _UNDECOMPOSED = str.maketrans("øØłŁđĐı", "oOlLdDi")
@@ -33,9 +34,7 @@ _UNDECOMPOSED = str.maketrans("øØłŁđĐı", "oOlLdDi")
 
 def terms(text: str) -> list[str]:
     """Every term of `text`, with repeats. A term holds no white space, and never starts with punctuation."""
-    return list(
-        chain.from_iterable((_of_short_word if len(word) < _MAX_TERM else _of_word)(word) for word in text.split())
-    )
+    return list(chain(*[(_of_short_word if len(word) < _MAX_TERM else _of_word)(word) for word in text.split()]))
 
 
 def capital_terms(text: str) -> list[str]:
@@ -61,21 +60,21 @@ def _unspaced_run() -> re.Pattern[str]:
 
 
 def _of_word(word: str) -> tuple[str, ...]:
-    word = _CLITIC.sub("", fold(word))
+    word = fold(word)
     found: list[str] = []
     if not word.isalnum():
-        found += [name.casefold() + sign for sign, name in re.findall(_SIGN_BEFORE, word)]
-        found += map(str.casefold, re.findall(_SIGN_AFTER, word))
-        word = re.sub(_SIGN_AFTER, " ", word)
+        word = _CLITIC.sub("", word)
+        found += [name.casefold() + sign for sign, name in _SIGN_BEFORE.findall(word)]
+        if "++" in word or "#" in word:
+            found += map(str.casefold, re.findall(_SIGN_AFTER, word))
+            word = re.sub(_SIGN_AFTER, " ", word)
     for place, piece in enumerate([word] if word.isascii() else _unspaced_run().split(word)):
         if place % 2:
             found += [*piece, *map("".join, pairwise(piece))]
         else:
-            found += chain.from_iterable(map(_of_chain, _CHAIN.findall(piece)))
+            for each in _CHAIN.findall(piece):
+                found += _of_short_chain(each) if len(each) <= _MAX_CACHED_CHAIN else _of_chain(each)
     return tuple(found)
-
-
-_of_short_word = lru_cache(maxsize=30_000)(_of_word)
 
 
 def _of_chain(text: str) -> list[str]:
@@ -87,3 +86,6 @@ def _of_chain(text: str) -> list[str]:
     words += ("".join(name) for name in names if len(name) > 2)
     short_hashes = [part[:_SHORT_HASH] for part in parts if _HASH.fullmatch(part)]
     return [stem(word[:_MAX_TERM]) for word in words + short_hashes]
+
+
+_of_short_word, _of_short_chain = lru_cache(maxsize=30_000)(_of_word), lru_cache(maxsize=30_000)(_of_chain)

@@ -7,6 +7,8 @@ give the neighbours. So every back end ranks alike.
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
+from itertools import groupby
+from operator import itemgetter
 from typing import Protocol
 
 import numpy as np
@@ -81,7 +83,7 @@ class Transaction(ABC):
 
     def add(self, passages: Sequence[Passage], attributes: NDArray[np.void]) -> None:
         self.amend(passages, attributes)
-        self._append_postings(packing.rows_of(packing.postings_of(passages)))
+        self._append_postings(packing.postings_of(passages))
 
     def amend(self, passages: Sequence[Passage], attributes: NDArray[np.void]) -> None:
         """Replace passages whose text and terms are unchanged. They keep their vectors."""
@@ -90,9 +92,10 @@ class Transaction(ABC):
 
     def remove(self, passages: Sequence[Passage]) -> None:
         """With their attributes, postings and vectors."""
-        gone, ids = packing.postings_of(passages), packing.ids_of(passages)
-        for block, by_term in gone.items():
-            self._append_postings(packing.rows_without(self._take_postings(block, list(by_term)), gone))
+        for block, rows in groupby(packing.postings_of(passages), itemgetter(0)):
+            gone = {term: data for _, term, data, _ in rows}
+            self._append_postings(packing.rows_without(self._take_postings(block, list(gone)), gone))
+        ids = packing.ids_of(passages)
         self._delete(ids)
         write_records(self._attribute_blocks, ids, np.zeros(len(ids), ATTRIBUTES), self._number + 1)
 

@@ -9,10 +9,11 @@ Attributes are a fixed-size record for each passage id: stored in blocks, and ke
 import json
 import threading
 import zlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from datetime import datetime
+from itertools import chain, groupby, pairwise, repeat
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -44,8 +45,6 @@ PassageRow = tuple[int, bytes, int, bytes, bytes, int]
 """Id, source, seq, text, details and checksum."""
 PostingRow = tuple[int, str, bytes, int]
 """Block, term, data and total. The total, which is the sum of the postings, is a checksum that an append can update."""
-Blocks = dict[int, dict[str, list[int]]]
-"""Postings, by block and then by term."""
 
 
 def encode(text: str) -> bytes:
@@ -85,25 +84,27 @@ def passage_of(id: int, text: Any, details: Any, crc: int) -> Passage:
     return Passage(id=id, entry=entry, overlap=words[length:], **dict(zip(_OF_PASSAGE, of_passage, strict=True)))
 
 
-def postings_of(passages: Sequence[Passage]) -> Blocks:
-    blocks: Blocks = defaultdict(lambda: defaultdict(list))
-    for passage in passages:
-        by_term, shifted = blocks[passage.id >> BLOCK_BITS], passage.id << _COUNT_BITS
-        for term, count in Counter(passage.terms.split()).items():
-            by_term[term].append(shifted | (count if count < _MAX_COUNT else _MAX_COUNT))
-    return blocks
+def postings_of(passages: Sequence[Passage]) -> Iterator[PostingRow]:
+    """In order of block and term, which is the order in which they are quickest to store."""
+    for block, in_block in groupby(sorted(passages, key=attrgetter("id")), lambda passage: passage.id >> BLOCK_BITS):
+        words = {passage.id: passage.terms.split() for passage in in_block}
+        occurrences = list(chain.from_iterable(words.values()))
+        numbers = {term: number for number, term in enumerate(sorted(set(occurrences)))}
+        pairs = np.fromiter(map(numbers.__getitem__, occurrences), np.int64, len(occurrences)) << 32
+        pairs, counts = np.unique(pairs | np.repeat([*words], [*map(len, words.values())]), return_counts=True)
+        packed = (pairs.astype(_POSTING) << _COUNT_BITS | np.minimum(counts, _MAX_COUNT)).astype(_POSTING)
+        starts = pairs.searchsorted(np.arange(len(numbers)) << 32)
+        data, cuts = packed.tobytes(), [*(starts * _POSTING.itemsize).tolist(), None]
+        totals = np.add.reduceat(packed, starts, dtype=np.int64).tolist()
+        yield from zip(repeat(block), numbers, [data[start:end] for start, end in pairwise(cuts)], totals)
 
 
-def rows_of(blocks: Blocks) -> Iterator[PostingRow]:
-    return (_row(block, *each) for block, by_term in blocks.items() for each in sorted(by_term.items()))
-
-
-def rows_without(rows: Iterable[PostingRow], blocks: Blocks) -> Iterator[PostingRow]:
-    """What is left of `rows` once the postings in `blocks` are gone."""
+def rows_without(rows: Iterable[PostingRow], gone: dict[str, bytes]) -> Iterator[PostingRow]:
+    """What is left of `rows` without the postings that `gone` has for each term."""
     for block, term, *stored in rows:
-        gone = set(blocks[block][term])
-        if kept := [posting for posting in _unpacked([stored]).tolist() if posting not in gone]:
-            yield _row(block, term, kept)
+        unwanted = set(np.frombuffer(gone[term], _POSTING).tolist())
+        if kept := [posting for posting in _unpacked([stored]).tolist() if posting not in unwanted]:
+            yield block, term, np.array(kept, _POSTING).tobytes(), sum(kept)
 
 
 def by_term(rows: Iterable[PostingRow]) -> Postings:
@@ -115,10 +116,6 @@ def by_term(rows: Iterable[PostingRow]) -> Postings:
         for term in found
         for packed in [_unpacked(found[term])]
     }
-
-
-def _row(block: int, term: str, packed: list[int]) -> PostingRow:
-    return block, term, np.array(packed, _POSTING).tobytes(), sum(packed)
 
 
 def _unpacked(rows: Sequence[Sequence[Any]]) -> NDArray[np.uint32]:

@@ -45,7 +45,7 @@ class Limits:
     """A large backlog or a large text cannot be finished in one call anyway, and gets only this much."""
     parsing: float = math.inf
     """For parsing large texts. One that needs more is left to a caller without limits."""
-    batch: float = 600_000
+    batch: float = 1_000_000
     """For one transaction. A larger one indexes faster, and keeps other writers waiting for longer."""
     lock_seconds: float = LOCK_TIMEOUT
     only_known: bool = False
