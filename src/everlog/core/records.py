@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 from everlog.core.errors import EverlogError
+from everlog.core.frozen import Frozen
 from everlog.core.times import now
 
 _Record = TypeVar("_Record")
@@ -19,8 +20,7 @@ ERASED = "[erased]"
 """What `erase` leaves in the place of a text."""
 
 
-@dataclass(frozen=True, slots=True)
-class Head:
+class Head(Frozen):
     """A position in a log: the counts up to and including one record. For an empty log they are all zero."""
 
     seq: int = 0
@@ -49,8 +49,7 @@ class Head:
         return Head(seq, self.messages + (kind == "message"), settings, self.generation, self.epoch)
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(Frozen):
     """One line of a log, as the store holds it. `log.events` gives each kind of record its type."""
 
     kind: str
@@ -74,8 +73,7 @@ class Record:
         return replace(self, head=head)
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class SessionSettings:
+class SessionSettings(Frozen, kw_only=True):
     """What `Memory.session` was given, and what everlog has noted about the session."""
 
     format: FormatName = "openai"
@@ -105,8 +103,7 @@ class SessionSettings:
         return "local" if self.audience == "local" else "private"
 
 
-@dataclass(frozen=True, slots=True)
-class Document:
+class Document(Frozen):
     """A file of the store, byte for byte."""
 
     path: str
@@ -131,8 +128,7 @@ MessagePart = Literal["speech", "reasoning", "call", "output", "error"]
 EntryState = Literal["current", "abandoned", "superseded", "archived"]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Entry:
+class Entry(Frozen, kw_only=True):
     """A piece of stored text for search to index: a message, a summary, a note or a section of a file."""
 
     ref: str

@@ -1,10 +1,10 @@
 """The grammar of refs, and of the names that they are made from (docs/format.md)."""
 
 import re
-from dataclasses import dataclass
 from urllib.parse import unquote
 
 from everlog.core.errors import EverlogError
+from everlog.core.frozen import Frozen
 
 MAX_ENCODED_NAME = 240
 """Most file systems stop at 255 bytes, and a suffix has to fit too."""
@@ -16,8 +16,7 @@ _FILE = r"(?ai)(?P<path>.+?\.(?:md|json))(?::(?P<first>\d{1,12})(?:-(?P<last>\d{
 _UNSAFE = re.compile(r"[^a-z0-9_-]|^(?=(?:con|prn|aux|nul|com\d|lpt\d)$).")
 
 
-@dataclass(frozen=True, slots=True)
-class MessageRef:
+class MessageRef(Frozen):
     """`billing#12`, or `billing#12-15` for a stretch."""
 
     session: str
@@ -28,8 +27,7 @@ class MessageRef:
         return f"{self.session}#{self.first}" + (f"-{self.last}" if self.last else "")
 
 
-@dataclass(frozen=True, slots=True)
-class ObservationRef:
+class ObservationRef(Frozen):
     """`billing#o40`: the observation event with that sequence number."""
 
     session: str
@@ -39,8 +37,7 @@ class ObservationRef:
         return f"{self.session}#o{self.seq}"
 
 
-@dataclass(frozen=True, slots=True)
-class NoteRef:
+class NoteRef(Frozen):
     """`note:k3x9q2`"""
 
     id: str
@@ -49,8 +46,7 @@ class NoteRef:
         return f"note:{self.id}"
 
 
-@dataclass(frozen=True, slots=True)
-class FileRef:
+class FileRef(Frozen):
     """`topics/billing.md`, with `:10`, `:10-20` or `#Heading` for a part of it."""
 
     path: str

@@ -1,14 +1,14 @@
 """everlog.toml. Every setting is optional; docs/settings.md describes them."""
 
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import field, fields, is_dataclass
 from typing import Any, get_args
 
 from everlog.core.errors import EverlogError
+from everlog.core.frozen import Frozen
 from everlog.core.records import Document
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class SearchSettings:
+class SearchSettings(Frozen, kw_only=True):
     embedder: str = "Xenova/all-MiniLM-L6-v2"
     """A hub model, a folder, `openai:MODEL`, or `none`."""
     embedder_url: str | None = None
@@ -20,15 +20,13 @@ class SearchSettings:
     """MMR: 0 only removes near-duplicates, and 1 puts novelty before relevance."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class RecallSettings:
+class RecallSettings(Frozen, kw_only=True):
     enabled: bool = True
     budget: int = 400
     """Tokens for each user message, and never more than a twentieth of the window."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class NotesSettings:
+class NotesSettings(Frozen, kw_only=True):
     budget: int = 2_000
     """Tokens of notes that a session begins with."""
     half_life_days: float = 90
@@ -43,8 +41,7 @@ class NotesSettings:
     """How often consolidation runs by itself. 0 leaves it to `everlog consolidate`."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ModelSettings:
+class ModelSettings(Frozen, kw_only=True):
     name: str | None = None
     """`provider:name`. `Memory(model=)` takes its place."""
     url: str | None = None
@@ -62,8 +59,7 @@ class ModelSettings:
     """Whether the model may propose notes."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Settings:
+class Settings(Frozen, kw_only=True):
     search: SearchSettings = field(default_factory=SearchSettings)
     recall: RecallSettings = field(default_factory=RecallSettings)
     notes: NotesSettings = field(default_factory=NotesSettings)

@@ -1,9 +1,9 @@
 """Who may read what. Search, get, notes, the tools, the inspector and export all ask `Reader.may_see`."""
 
-from dataclasses import dataclass
 from typing import Literal, get_args
 
 from everlog.core.errors import EverlogError
+from everlog.core.frozen import Frozen
 from everlog.core.masking import mask
 from everlog.core.records import EntryKind, Privacy, SessionSettings
 
@@ -24,8 +24,7 @@ def strictest(*levels: Privacy) -> Privacy:
     return min(levels, key=LEVELS.index)
 
 
-@dataclass(frozen=True, slots=True)
-class Reader:
+class Reader(Frozen):
     """Who is asking: a program, a session, a model or the store's owner."""
 
     audience: Privacy = "private"

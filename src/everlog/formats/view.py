@@ -1,16 +1,15 @@
 """The neutral view of a message, and what a format has to supply."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from everlog.core.frozen import Frozen
 from everlog.core.records import FormatName, Json, Role
 
 Shorten = Callable[[str], str]
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Frozen):
     id: str
     name: str
     arguments: Json
@@ -19,8 +18,7 @@ class Call:
     """A request is valid without the result, which is sent wherever in the conversation it arrives."""
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(Frozen):
     call_id: str
     text: str
     failed: bool | None = None
@@ -38,8 +36,7 @@ class ServerCalls(NamedTuple):
     finished: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True, slots=True)
-class View:
+class View(Frozen):
     """What a message says, whatever its format. An attachment appears in text as a label such as `[image]`."""
 
     role: Role

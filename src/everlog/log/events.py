@@ -4,37 +4,21 @@ A class's own fields are the keys of the stored body. The whole body is kept too
 version added survives being read and written again.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import MISSING, Field, FrozenInstanceError, asdict, dataclass, field, fields, replace
+from collections.abc import Mapping
+from dataclasses import MISSING, asdict, field, fields, replace
 from datetime import datetime
 from functools import cache, cached_property
 from typing import Any, ClassVar, Literal, dataclass_transform
 
 from everlog import formats
+from everlog.core.frozen import Frozen
 from everlog.core.records import Head, Json, Origin, Privacy, Record, SessionSettings, record_of
 from everlog.core.times import now
 from everlog.formats import View
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
-class _Frozen:
-    """Makes each subclass a frozen dataclass, without the generated methods: they would add 10 ms to every hook."""
-
-    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
-    _factories: ClassVar[dict[str, Callable[[], object]]]
-
-    def __init_subclass__(cls) -> None:
-        dataclass(cls, init=False, repr=False, eq=False, kw_only=True)
-        cls._factories = {f.name: f.default_factory for f in fields(cls) if f.default_factory is not MISSING}
-
-    def __init__(self, **values: object) -> None:
-        vars(self).update({name: make() for name, make in self._factories.items() if name not in values}, **values)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise FrozenInstanceError(f"cannot assign to field {name!r}")
-
-
-class Event(_Frozen):
+class Event(Frozen, kw_only=True):
     """What every event has. One of a kind that this version does not know has no more than this."""
 
     KIND: ClassVar[str] = ""
@@ -46,6 +30,11 @@ class Event(_Frozen):
     """The id that it had where it was imported from."""
     stored: Record | None = None
     """The record that it was read from. None until it is appended."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__(kw_only=True)
 
     @property
     def head(self) -> Head:

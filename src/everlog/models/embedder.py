@@ -4,15 +4,14 @@ import json
 import os
 import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from everlog.core.errors import EverlogError
+from everlog.core.frozen import Frozen
 from everlog.models import Embed
 
 _TIMEOUT_SECONDS = 30
@@ -29,8 +28,7 @@ class EmbedderError(EverlogError):
     """The embedder cannot be loaded, or did not answer with vectors."""
 
 
-@dataclass(frozen=True, slots=True)
-class Embedder:
+class Embedder(Frozen):
     name: str
     function: Embed
     is_remote: bool
@@ -133,6 +131,8 @@ class OnnxModel:
     def __call__(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
         if len(texts) == 1:
             return [self._vector(texts[0])]
+        from concurrent.futures import ThreadPoolExecutor  # Imported late: hooks embed nothing.
+
         # No batching: a quantised model scales by the whole batch, so a text's vector would depend on the others.
         with ThreadPoolExecutor(os.cpu_count()) as cores:
             return list(cores.map(self._vector, texts))

@@ -3,12 +3,13 @@
 import re
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
 from itertools import accumulate, islice, takewhile
 
 from everlog.core.errors import EverlogError
+from everlog.core.frozen import Frozen
 from everlog.core.records import Head, Privacy
 from everlog.core.times import now
 from everlog.core.visibility import LEVELS, Reader, strictest
@@ -35,8 +36,7 @@ _USES_READ = 100
 """How far back to look for a use that another process recorded."""
 
 
-@dataclass(frozen=True, slots=True)
-class Revision:
+class Revision(Frozen):
     """A new version of a note, with what was done and by whom."""
 
     action: str
@@ -52,8 +52,7 @@ class Revision:
         )
 
 
-@dataclass(frozen=True)
-class HistoryState:
+class HistoryState(Frozen):
     """The result of replaying the history log up to `head`."""
 
     head: Head = field(default_factory=Head)

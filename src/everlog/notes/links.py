@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from everlog.core.frozen import Frozen
 from everlog.core.records import Privacy
 from everlog.core.visibility import Reader
 from everlog.notes import locations
@@ -28,8 +28,7 @@ class Edge(NamedTuple):
     target: str
 
 
-@dataclass(frozen=True, slots=True)
-class _Outline:
+class _Outline(Frozen):
     """As much of a file as the graph needs."""
 
     stamp: str

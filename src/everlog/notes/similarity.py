@@ -7,7 +7,8 @@ from functools import lru_cache
 from everlog.core.words import STOP_WORDS, stem
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"(?=([{_UNSPACED}]{{2}}))|([^\W{_UNSPACED}]+)")
+_WORD = rf"(?=([{_UNSPACED}]{{2}}))|([^\W{_UNSPACED}]+)"
+"""Left to `re` to compile at its first use, since these ranges take 5 ms."""
 _FILLER = STOP_WORDS | set("always must never please s t use used user uses using".split())
 """Stop words, and the words that any rule uses whatever its subject."""
 
@@ -20,7 +21,8 @@ def plain(text: str) -> str:
 @lru_cache(maxsize=50_000)
 def subject(text: str) -> frozenset[str]:
     """The stems of the words that carry meaning. Scripts with no spaces give pairs of characters."""
-    return frozenset(stem(word) for found in _WORD.findall(plain(text)) if (word := "".join(found)) not in _FILLER)
+    matches = re.findall(r"\w+" if text.isascii() else _WORD, plain(text))
+    return frozenset(stem(word) for found in matches if (word := "".join(found)) not in _FILLER)
 
 
 def overlap(one: str, other: str) -> float:

@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import get_args
 
 from everlog.core.errors import EverlogError, check_flag
+from everlog.core.frozen import Frozen
 from everlog.core.records import Privacy
 from everlog.core.refs import NoteRef, parse_ref
 from everlog.core.times import now, utc
@@ -32,8 +33,7 @@ _ID_LETTERS = "abcdefghjkmnpqrsuvwxyz23456789"
 _NOTE_LINK = re.compile(r"\[\[(note:[a-z0-9]{1,40})[\]|]")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Draft:
+class Draft(Frozen, kw_only=True):
     """What a caller may say about a new note. docs/notes.md describes each."""
 
     key: str | None = None

@@ -1,12 +1,12 @@
 """An embedder as search uses it: what it may read, how its vectors are stored, and how they are compared."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from everlog.core.escaping import encodable
+from everlog.core.frozen import Frozen
 from everlog.core.masking import mask
 from everlog.core.records import Json
 from everlog.core.visibility import Reader
@@ -30,8 +30,7 @@ _PROBES = (
 """These sentences' vectors identify a model, and estimate its mean vector while the store is small."""
 
 
-@dataclass(frozen=True)
-class VectorModel:
+class VectorModel(Frozen):
     embedder: Embedder
     probes: Values
 

@@ -4,12 +4,12 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Protocol
 
 from everlog.core.errors import BusyError, EverlogError, warn
+from everlog.core.frozen import Frozen
 from everlog.core.records import Document, Head, Record
 
 FORMAT_VERSION = 1
@@ -37,8 +37,7 @@ class ConnectionLostError(EverlogError):
     """The connection to the database broke during a call. Work that is harmless to repeat can be tried again."""
 
 
-@dataclass(frozen=True, slots=True)
-class Changes:
+class Changes(Frozen):
     """The logs that may have changed, each with a stamp that differs whenever its content does."""
 
     cursor: str

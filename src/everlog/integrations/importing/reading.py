@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from everlog.core.errors import EverlogError
+from everlog.core.frozen import Frozen
 from everlog.core.records import FormatName
 from everlog.core.times import utc
 from everlog.log.events import Message
@@ -25,8 +26,7 @@ class UnknownFileError(EverlogError):
     """The file is of no kind that `import` reads. For a file found in a folder, that is no failure."""
 
 
-@dataclass(frozen=True, slots=True)
-class Run:
+class Run(Frozen):
     """One conversation in a file."""
 
     name: str

@@ -8,9 +8,9 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 
 from everlog.core.errors import BusyError
+from everlog.core.frozen import Frozen
 from everlog.log.session_log import SessionLog
 from everlog.search.index.base import LOCK_TIMEOUT
 from everlog.search.index.interface import Index, Transaction
@@ -35,8 +35,7 @@ _SURVEY_SECONDS = 0.15
 """So is one that takes this much CPU time just to count, as when many logs end in a huge line."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Limits:
+class Limits(Frozen, kw_only=True):
     """The most that one call does. By default it does everything."""
 
     work: float = math.inf
@@ -52,8 +51,7 @@ class Limits:
     """Leave out the sources of which the index has nothing yet."""
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Frozen):
     identity: str
     """The index's identity. If that has changed since, the rest no longer holds."""
     revision: str | None

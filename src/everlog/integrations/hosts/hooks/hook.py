@@ -15,7 +15,6 @@ from contextlib import closing
 from everlog.core.errors import EverlogError
 from everlog.core.records import Json
 from everlog.core.visibility import check_level
-from everlog.integrations.hosts.hooks import failure_log
 from everlog.integrations.hosts.hooks.call import HookCall, Reply
 from everlog.integrations.hosts.hooks.handlers import HANDLERS
 from everlog.store import open_store
@@ -65,6 +64,8 @@ class _Hook:
             self.reply.problems.append(f"It met {_type_and_place(error)}. Please report that as a bug.")
 
     def record(self, problems: Sequence[str]) -> None:
+        from everlog.integrations.hosts.hooks import failure_log
+
         try:
             for problem in problems:
                 failure_log.record(self._location, self._options.get("--host", ""), self.event, problem)
