@@ -1,10 +1,10 @@
 """The notes that a session begins with, and the changes to them that arrive later."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby, islice
 
 from everlog.core.escaping import one_line, wrap
+from everlog.core.frozen import Frozen
 from everlog.core.records import Json
 from everlog.core.times import local_day
 from everlog.core.visibility import Reader
@@ -30,8 +30,7 @@ _MAX_FILES_OPENED = 60
 _MAX_READERS = 10_000
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Briefing:
+class Briefing(Frozen, kw_only=True):
     text: str
     """Wrapped and ready to send, or empty."""
     shown: Json

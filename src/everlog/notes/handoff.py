@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import islice
 
 from everlog.core.errors import EverlogError
 from everlog.core.escaping import one_line, quoted, wrap
+from everlog.core.frozen import Frozen
 from everlog.core.records import Entry
 from everlog.core.times import to_minute
 from everlog.core.visibility import Reader
@@ -37,8 +37,7 @@ _MIN_SHARE = 50
 """The fewest tokens that make a part worth including."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Part:
+class _Part(Frozen):
     """One block of the handoff. If it is cut to fit, `more` says where the rest is."""
 
     kind: str

@@ -1,12 +1,12 @@
 """Which passages a search may draw on. It is settled before any candidate is chosen or any term is counted."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
+from everlog.core.frozen import Frozen
 from everlog.core.masking import mask
 from everlog.core.records import Entry
 from everlog.core.visibility import Reader
@@ -25,8 +25,7 @@ _SHORT_MESSAGE = 1_000
 """Characters up to which the user's latest message is taken to be in view. A longer one may have been clipped."""
 
 
-@dataclass(frozen=True, slots=True)
-class Corpus:
+class Corpus(Frozen):
     attributes: Attributes
     readable: Mask
     """Only these enter the statistics or count as neighbours, so that a hidden record cannot move a score."""

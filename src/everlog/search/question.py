@@ -1,9 +1,9 @@
 """What a query's text asks for: terms, exact strings and dates."""
 
 import re
-from dataclasses import dataclass
 from datetime import datetime
 
+from everlog.core.frozen import Frozen
 from everlog.core.words import STOP_WORDS
 from everlog.search.dates import named_dates
 from everlog.search.terms import CAPITAL, capital_terms, is_unspaced, terms
@@ -37,8 +37,7 @@ _ASKS = re.compile(r"[?？]|\A(?:what|where|when|which|who|why|how|tell me|remin
 _ASKS_WHEN = re.compile(r"\b(?:when|how long|(?:what|which) (?:year|month|day|date))\b", re.I)
 
 
-@dataclass(frozen=True, slots=True)
-class Question:
+class Question(Frozen):
     text: str
     terms: tuple[str, ...]
     optional: frozenset[str]

@@ -1,12 +1,12 @@
 """The records that the index stores. All of them can be derived again from the logs and the Markdown."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from everlog.core.errors import EverlogError
+from everlog.core.frozen import Frozen
 from everlog.core.records import Entry
 
 LOCK_TIMEOUT = 30.0
@@ -41,8 +41,7 @@ class UnwritableIndexError(EverlogError):
     """The index's disk is full, failing or read-only. An index in memory can stand in for it."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Passage:
+class Passage(Frozen, kw_only=True):
     """A stretch of an entry. Ids start at 1, and an id is never reused for other text or terms."""
 
     id: int

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+from everlog.core.frozen import Frozen
 from everlog.core.records import Entry
 from everlog.search.index.base import Passage
 from everlog.search.index.interface import Transaction
@@ -20,8 +21,7 @@ _GRACE_SECONDS = 0.5
 """A transaction also ends this long after its estimate, since a busy machine would keep the lock for much longer."""
 
 
-@dataclass(frozen=True, slots=True)
-class Item:
+class Item(Frozen):
     """An entry to index. Its text is masked already."""
 
     entry: Entry

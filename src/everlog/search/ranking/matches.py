@@ -1,11 +1,11 @@
 """The first stage of ranking: scores every passage from the postings alone, and chooses the candidates."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from everlog.core.frozen import Frozen
 from everlog.search.corpus import NOT_PROSE, Corpus
 from everlog.search.index.base import Ids, Mask, Postings, Values
 from everlog.search.passages import SPEAKER
@@ -22,8 +22,7 @@ _DAYS_BEFORE, _DAYS_AFTER = 2, 5
 _NOTHING = np.zeros(0, np.intp), np.zeros(0, np.float32)
 
 
-@dataclass(frozen=True, slots=True)
-class Term:
+class Term(Frozen):
     text: str
     weight: float
     ids: Ids
@@ -31,8 +30,7 @@ class Term:
     is_name: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Matches:
+class Matches(Frozen):
     terms: list[Term]
     words: Values
     """BM25, by passage id."""

@@ -1,9 +1,8 @@
 """The one ranker: a weighted sum of named signals, and a confidence. It reads no clock, disk or setting."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from everlog.core.frozen import Frozen
 from everlog.search.corpus import Corpus
 from everlog.search.index.base import Attributes, Ids, Mask, Values
 from everlog.search.passages import ASKS, KINDS, ORIGINS, PARTS, PINNED, PURPOSES, STATES, TELLS_TIME, prose_among
@@ -47,8 +46,7 @@ _ERROR_SHARE = 0.4
 _ATTRIBUTES_USED = "at fingerprint group turn terms bytes entry_length kind origin state part flags".split()
 
 
-@dataclass(frozen=True, slots=True)
-class Candidates:
+class Candidates(Frozen):
     """The passages to rank, with all that is known of them whatever the question is."""
 
     ids: Ids
@@ -65,14 +63,12 @@ class Candidates:
         return padded.take(self.neighbours, axis=-1)
 
 
-@dataclass(frozen=True, slots=True)
-class Decay:
+class Decay(Frozen):
     weight: float
     half_life_days: float
 
 
-@dataclass(frozen=True, slots=True)
-class Ranking:
+class Ranking(Frozen):
     """Best first, with one of each fingerprint. It is empty if nothing is relevant to the question."""
 
     ids: Ids

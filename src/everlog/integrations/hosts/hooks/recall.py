@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from everlog.context.injection import InView
 
 _EVENTS_IN_VIEW = 1_000
-"""About the limit that a host's window holds. It bounds the search if no hook saw the last compaction."""
+"""About the most that a host's window holds. It bounds the search if no hook saw the last compaction."""
 
 
 def recall(space: Space, log: SessionLog, reader: Reader, prompt: str, limit: int) -> tuple[str, list[str]]:

@@ -89,7 +89,7 @@ def restored(space: Space, log: SessionLog, reader: Reader, budget: int) -> str:
 
 
 def _since_checkpoint(log: SessionLog, newest_first: Iterable[Event], detailed: int, limit: int) -> _SinceCheckpoint:
-    """Of at limit `limit` messages, the latest `detailed` count in full, and of the others only the user's words."""
+    """Of at most `limit` messages, the latest `detailed` count in full, and of the others only the user's words."""
     recent = _SinceCheckpoint()
 
     def back_to_checkpoint() -> Iterator[Message]:
