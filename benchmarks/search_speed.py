@@ -5,7 +5,8 @@
 
 The data has a conversation on each line: {"messages": [{"session", "time", "role", "speaker", "text"}],
 "questions": [{"question"}]}. A large store's messages are pairs of the data's sentences, and each one's vector is the
-sum of its sentences'. Every question is embedded by the real model, inside the timed call.
+sum of its sentences'. Every question is embedded by the real model, inside the timed call. The conversations are then
+searched again with the questions' vectors at hand, which leaves the time of the search itself.
 """
 
 import argparse
@@ -69,6 +70,20 @@ class Summing:
         for line in set(lines).difference(self.known):
             self.known[line] = self.model.embed([line])[0]
         return sum(self.known[line] for line in lines)
+
+
+class Remembering:
+    """The real model. Once `repeats` is set, it answers with the vectors that it gave before."""
+
+    remote = False
+
+    def __init__(self):
+        self.model, self.known, self.repeats = embedder.load(MODEL).function, {}, False
+
+    def __call__(self, texts):
+        if not self.repeats:
+            self.known.update(zip(texts, self.model(texts), strict=True))
+        return [self.known[text] for text in texts]
 
 
 def synthetic(histories, size):
@@ -169,14 +184,16 @@ def peak_megabytes(folder, questions):
 
 
 def small(histories, scratch):
-    print("Each conversation on its own")
-    times = defaultdict(list)
+    times = {False: defaultdict(list), True: defaultdict(list)}
     for number, history in enumerate(histories):
-        build(scratch / f"small-{number}", history["messages"], MODEL)
-        with Memory(scratch / f"small-{number}", embedder=MODEL) as memory:
-            rivals = lancedb_searches(scratch / f"small-{number}-lance", history["messages"], MODEL)
-            race({"everlog": memory.search, **rivals}, [q["question"] for q in history["questions"]], times)
-    show(times, "LanceDB")
+        build(scratch / f"small-{number}", history["messages"], embed := Remembering())
+        with Memory(scratch / f"small-{number}", embedder=embed) as memory:
+            rivals = lancedb_searches(scratch / f"small-{number}-lance", history["messages"], embed)
+            for embed.repeats, taken in times.items():
+                race({"everlog": memory.search, **rivals}, [q["question"] for q in history["questions"]], taken)
+    for repeats, taken in times.items():
+        print(f"Each conversation on its own, {'without' if repeats else 'with'} embedding the question")
+        show(taken, "LanceDB")
 
 
 def large(histories, sizes, scratch):

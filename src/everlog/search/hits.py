@@ -14,7 +14,7 @@ from everlog.models.tokens import Count
 from everlog.search.corpus import Corpus, may_see
 from everlog.search.index.base import Passage
 from everlog.search.index.interface import Transaction
-from everlog.search.passages import DETAIL, DETAIL_TERM, ORIGINS, OVERLAP, citation_term, state_of
+from everlog.search.passages import DETAIL, DETAIL_TERM, KINDS, ORIGINS, OVERLAP, citation_term, state_of
 from everlog.search.query import Hit, Query
 from everlog.search.ranking.ranker import Ranking
 from everlog.search.terms import terms
@@ -113,6 +113,8 @@ def _outdated_remarks(
     index: Transaction, passages: list[Passage], query: Query, reader: Reader
 ) -> dict[str, tuple[str, ...]]:
     """By ref, a remark for each of `passages` whose words became a note that has since been superseded or forgotten."""
+    if KINDS["note"] not in index.attributes()["kind"]:
+        return {}
     postings = index.postings([citation_term(passage.entry.ref) for passage in passages])
     remarks: dict[str, tuple[str, ...]] = {}
     for passage in index.passages([id for ids, _ in postings.values() for id in ids.tolist()]):

@@ -60,8 +60,7 @@ class Turns:
         return next((id for id in islice(starts, 1) if not self._is_users(id)), 0)
 
     def has(self, id: int, *purposes: Purpose) -> bool:
-        flags = self._flags(id)
-        return any(flags & PURPOSES[each] for each in purposes)
+        return bool(self._flags(id) & sum(map(PURPOSES.__getitem__, purposes)))
 
     def links(self, passage: Passage, *, is_leading: bool) -> Iterator[Link]:
         """What belongs with a passage, the most needed first."""
@@ -134,7 +133,7 @@ def with_context(
             own += (Link(id, "said later", shared_terms=2) for id in islice(later, 1))
         links.append([link for link in own if corpus.readable[link.id]])
     ids = list({link.id for own in links for link in own})
-    passages = {each.id: each for each in index.passages(ids)} if ids else {}
+    passages = {each.id: each for each in index.passages(ids)}
     return [_attached(passage, hit, own, passages) for (passage, hit), own in zip(found, links, strict=True)]
 
 

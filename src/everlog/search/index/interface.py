@@ -68,7 +68,7 @@ class Transaction(ABC):
 
     def passages(self, ids: Sequence[int]) -> list[Passage]:
         """In the order of `ids`, which all exist."""
-        found = {row[0]: packing.passage_of(*row) for row in self._rows_by_id(ids)}
+        found = {row[0]: packing.passage_of(*row) for row in (self._rows_by_id(ids) if ids else ())}
         if found.keys() != set(ids):
             raise DamagedIndexError("a passage is missing")
         return [found[id] for id in ids]

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from datetime import datetime
+from functools import lru_cache
 from itertools import chain, groupby, pairwise, repeat
 from operator import attrgetter
 from typing import Any, Protocol
@@ -73,6 +74,7 @@ def vectors_by_id(rows: Iterable[tuple[int, bytes]], ids: Ids, size: int) -> NDA
         raise DamagedIndexError("a vector is malformed") from None
 
 
+@lru_cache(maxsize=1024)  # A search reads many passages twice, and the next is often on the same subject.
 def passage_of(id: int, text: Any, details: Any, crc: int) -> Passage:
     if not (type(text) is type(details) is bytes) or zlib.crc32(details, zlib.crc32(text)) != crc:
         raise DamagedIndexError("a passage's checksum is wrong")

@@ -75,8 +75,10 @@ class Retriever:
     def _cosines(self, index: Transaction, ids: Ids, vector: Values | None) -> Values | None:
         if vector is None or self._centre is None:
             return None
+        is_prose = self.corpus.is_prose[ids]  # Nothing else has a vector.
         if (rows := self._all_vectors) is None:
-            rows = centred(index.vectors(ids, len(vector)), self._centre)
+            rows = centred(index.vectors(ids[is_prose], len(vector)), self._centre)
             self._all_vectors = rows if self._everything else None
-        cosines: Values = np.einsum("ij,j->i", rows, unit(vector - self._centre))
+        cosines = np.full(len(ids), np.nan, np.float32)
+        cosines[is_prose] = np.einsum("ij,j->i", rows, unit(vector - self._centre))
         return None if np.isnan(cosines).all() else cosines
