@@ -197,7 +197,11 @@ class Session:
         while True:
             head = self._log.head()
             stored = self._log.settings(head)
-            wanted = replace(stored or self._defaults, **given)
+            if not stored and "audience" in given:
+                self._last_stored = None
+            elif not stored and self._defaults.audience != "shared":
+                self._last_stored = self._log.torn_settings() or self._last_stored
+            wanted = replace(stored or self._last_stored or self._defaults, **given)
             if stored and stored.guessed:
                 _check_audience(stored, self._defaults.audience)
                 wanted = replace(wanted, guessed="audience" not in given)
@@ -210,7 +214,7 @@ class Session:
     def _append(self, messages: list[object], at: datetime | None = None, speaker: str | None = None) -> list[str]:
         stored = self._stored_settings()
         settings = stored or self._last_stored or self._defaults
-        if settings.guessed and next(self._log.messages_back(), None) is None:
+        if stored and stored.guessed and next(self._log.messages_back(), None) is None:
             raise EverlogError(
                 f"Session {self.id} has nothing but damaged settings, so a message's privacy cannot be told. "
                 "Open it with its `audience` and its other settings."

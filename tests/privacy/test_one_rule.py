@@ -85,6 +85,20 @@ def test_a_group_with_damaged_settings_gets_no_private_note_and_the_cause_is_rep
             assert any("settings of session s were damaged" in each for each in session.status().problems)
 
 
+@pytest.mark.parametrize("length", [20, 200, -20])
+def test_a_group_whose_log_is_cut_short_in_its_settings_gets_no_private_note(folder, length):
+    with Memory(folder) as memory:
+        memory.remember("The salary is 91000.", pin=True)
+        memory.session("s", audience="shared")
+    log = folder / "records/sessions/s.jsonl"
+    log.write_bytes(log.read_bytes()[:length])
+    with Memory(folder) as memory:
+        session = memory.session("s")
+        assert session.add(talk.user("Hello.")) == "s#1" and "91000" not in told(session)
+        assert any("settings of session s were damaged" in each for each in session.status().problems)
+        assert "91000" in told(memory.session("s", audience="private"))
+
+
 def test_a_private_session_with_damaged_settings_shows_a_group_nothing_until_it_is_mended(folder):
     damaged_session(folder, audience="private")
     with Memory(folder) as memory, Memory(folder, audience="shared") as group:

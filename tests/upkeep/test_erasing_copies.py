@@ -49,6 +49,8 @@ ENCODINGS = {
     "emphasis": lambda text: text.replace("zib", "<b>zib</b>").replace("co", "**co**"),
     "wrapped in a word": lambda text: text.replace("zib", "zi\r\n  b"),
     "wrapped in a quotation": lambda text: text.replace(" ", "\n> "),
+    "hex": lambda text: text.encode().hex(),
+    "spaced hex": lambda text: text.encode().hex(" ").upper(),
     "base64": lambda text: b64(f"user:{text}"),
     "wrapped base64": lambda text: base64.encodebytes(f"{'-' * 46}{text.upper()} and more".encode()).decode().strip(),
 }

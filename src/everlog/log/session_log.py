@@ -87,6 +87,16 @@ class SessionLog(Log):
             known = self._settings = key, settings
         return known[1]
 
+    def torn_settings(self) -> SessionSettings | None:
+        """The safest guess for a log that was cut short before its first event ends, and so counts as empty.
+
+        None if there is nothing left of that event, or what is left shows the default audience.
+        """
+        rest = b"".join(line for line, _ in self.scan(bool)) if self.store.has_torn_end(self.name) else b""
+        if not rest or b'"audience":"private"' in rest:
+            return None
+        return SessionSettings(audience="local" if b'"privacy":"local"' in rest else "shared", guessed=True)
+
     @property
     def cached_settings(self) -> SessionSettings | None:
         """The last settings that were found, with no look at the store."""

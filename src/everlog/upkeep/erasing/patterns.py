@@ -70,6 +70,11 @@ def in_base64(word: str) -> str:
     return _either(*sorted(found))
 
 
+def in_hex(text: str) -> str:
+    """The pattern for the bytes of `text` in hexadecimal, run together or with a space or a colon between them."""
+    return f"(?i:{'[ :]?'.join(f'{byte:02x}' for byte in utf8(text))})"
+
+
 @lru_cache(maxsize=4096)
 def _character(character: str, is_simple: bool) -> str:
     """One character in either case, composed or not, and in the forms that typography gives it."""

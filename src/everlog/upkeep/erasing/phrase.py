@@ -1,4 +1,4 @@
-"""Finds and removes a text however it was stored: escaped, wrapped, masked, clipped, in base64 or in pieces."""
+"""Finds and removes a text however it was stored: escaped, wrapped, masked, clipped, in base64 or hex, or in pieces."""
 
 import base64
 import json
@@ -14,7 +14,7 @@ from everlog.core.masking import mask
 from everlog.core.masking.rules import MARK as MASKED
 from everlog.core.records import ERASED
 from everlog.core.words import STOP_WORDS
-from everlog.upkeep.erasing.patterns import DISTINCTIVE_BYTES, compiled, in_base64, literal, spelled, utf8
+from everlog.upkeep.erasing.patterns import DISTINCTIVE_BYTES, compiled, in_base64, in_hex, literal, spelled, utf8
 
 MAX_CHARACTERS, MAX_LINES = 5_000, 200
 """Room for a private key. The pattern for a much longer text is more than RE2 compiles."""
@@ -46,6 +46,7 @@ class Phrase:
         self.is_distinctive = len(utf8(self.text)) >= DISTINCTIVE_BYTES
         self.forms = _forms(self.text)
         self._patterns = [compiled(_pattern(form, is_given=form == self.text)) for form in self.forms]
+        self._patterns += [compiled(in_hex(self.text))] if self.is_distinctive else []
         if self.is_in(ERASED):
             raise EverlogError(f"That text is part of {ERASED}, which would replace it. Give more of it, or a ref.")
 
@@ -145,12 +146,12 @@ class Phrase:
 
     @cached_property
     def _partial_pattern(self) -> Any:
-        """For what shows no whole word: an attachment, a clipped copy, or a string that ends in the text's start."""
+        """For what shows no whole word: an attachment, hex, a clipped copy, or a string that ends in its start."""
         patterns = [_ATTACHMENT]
         if self.is_distinctive:
             start = self.text[:_PREFILTER_CHARACTERS]
             endings = (literal(start[:size]) for size in range(_LEAST_BYTES, len(start) + 1))
-            patterns += [rf'(?i:{"|".join(endings)})(?: |\\n)*"[,}}]', f"(?i:{literal(start)})"]
+            patterns += [rf'(?i:{"|".join(endings)})(?: |\\n)*"[,}}]', f"(?i:{literal(start)})", in_hex(start)]
         if len(self.text) > _LEAST_CLIPPED:
             (head, tail), dots = (end.pattern.decode() for end in self._ends), _ELLIPSIS.pattern.decode()
             patterns += [rf"(?:{head})[^\n]*{dots}", rf"{dots}[^\n]*(?:{tail})"]
