@@ -295,16 +295,17 @@ def test_only_the_lines_that_may_hold_it_are_decoded(memory, monkeypatch, what):
     assert len(decoded) < 1_000 and memory.search("zanzibar") == []
 
 
-@pytest.mark.parametrize("what", [{"text": TEXT}, {"ref": "s#301-303"}, {"ref": "s#607"}])
+@pytest.mark.parametrize("what", [{"text": TEXT}, {"ref": "s#301-303"}, {"ref": "s#607"}, {"ref": "s#1"}])
 def test_an_index_that_followed_an_erase_equals_one_that_was_built_anew(memory, what):
     def passages():
         memory.sync()
         with memory._space.searcher._indexes.stored.reading(5) as index:
             found = [each for source in ("sessions/s", "long/305/s") for each in index.passages_of(source)]
-        places = {each.id: (each.seq, each.offset) for each in found}
-        return [replace(each, id=0, group=0, previous=each.previous and places[each.previous]) for each in found]
+        places = {0: None} | {each.id: (each.seq, each.offset) for each in found}
+        return [replace(p, id=0, group=0, previous=places[p.previous], turn=places[p.turn]) for p in found]
 
     session, filler = memory.session("s"), [user(f"Message {n}.") for n in range(300)]
+    filler[1::2] = [{"role": "assistant", "content": f"Answer {n}. {TEXT * (n == 5)}"} for n in range(150)]
     session.extend([*filler, user(f"{TEXT} once."), user(f"{'Long. ' * 200}{TEXT}"), user(TEXT), user("a b " * 26_000)])
     session.extend([*filler, user(f"Kept {TEXT}."), user(f"Abandoned {TEXT}.")])
     session.rewind("s#605")

@@ -11,6 +11,7 @@ from everlog.log.speakers import MessageParser
 from everlog.search.index.interface import Transaction
 from everlog.search.indexing.batch import Batch, Cursor
 from everlog.search.indexing.logs import LogPosition, message_items
+from everlog.search.passages import is_prose
 
 LEAST_EVENTS = 500
 """A shorter log is as quick to read again."""
@@ -27,24 +28,38 @@ def patch(index: Transaction, log: SessionLog, generation: int, seqs: Collection
     changes = [(log.event(seq), index.passages_of(log.name, seq, seq)) for seq in sorted(seqs) if seq <= at.seq]
     if not all(old for _, old in changes):  # Nothing tells where the new passages would go.
         return
-    previous = index.attributes()["previous"].copy()
-    batch, moved = Batch(index, np.inf), dict[int, int]()  # From a message's old last passage to its new one.
+    previous, turns = (index.attributes()[name].copy() for name in ("previous", "turn"))
+    batch = Batch(index, np.inf)
+    # Passages point by id to the one before them and to the first of their turn. These map old ids to new ones.
+    moved, new_turns = dict[int, int](), dict[int, int]()
     for event, old in changes:
         batch.replace(old)
         if isinstance(event, Message):
             first = old[0]
-            cursor = Cursor(log.name, first.seq, at.group, moved.get(first.previous, first.previous), at.is_retired)
+            before = next((each.previous for each in old if is_prose(each.entry)), 0)
+            turn = int(turns[before]) if first.turn == first.id else first.turn
+            cursor = Cursor(log.name, first.seq, at.group, moved.get(before, before), at.is_retired)
+            cursor.turn = new_turns.get(turn, turn)
             for item in message_items(log, at, MessageParser(log).parse(event)):
                 while not batch.put(cursor, replace(item, entry=replace(item.entry, state=first.entry.state))):
                     pass
-            moved[old[-1].id] = cursor.previous
+            moved |= {each.id: cursor.previous for each in old}
+            new_turns |= {each.id: cursor.turn for each in old if each.turn == each.id}
         batch.flush()
     changed = {passage.id for _, old in changes for passage in old}
-    following = set(np.flatnonzero(np.isin(previous, list(moved))).tolist()) - changed
-    batch.amend([replace(each, previous=moved[each.previous]) for each in index.passages(sorted(following))])
+    is_linked = np.isin(previous, list(moved)) | np.isin(turns, list(new_turns))
+    following = index.passages(sorted(set(np.flatnonzero(is_linked).tolist()) - changed))
+    for each in following:  # If a session's first turn has lost its opening, its next prose opens it.
+        if new_turns.get(each.turn) == 0 and is_prose(each.entry):
+            new_turns[each.turn] = each.id
+    batch.amend(
+        [replace(p, previous=moved.get(p.previous, p.previous), turn=new_turns.get(p.turn, p.turn)) for p in following]
+    )
     for name, long in at.long_messages.items():
         long["previous"] = moved.get(long["previous"], long["previous"])
+        long["turn"] = new_turns.get(long["turn"], long["turn"])
         batch.unfinished.add(name)
     batch.finish()
-    at.generation, at.previous = generation + 1, moved.get(at.previous, at.previous)
+    at.generation = generation + 1
+    at.previous, at.turn = moved.get(at.previous, at.previous), new_turns.get(at.turn, at.turn)
     index.set_metadata(log.name, asdict(at), "")
