@@ -106,6 +106,11 @@ class AdminMemory(Memory):
 
         complete_catalog(self._space)
 
+    def why_no_sessions(self, project: str | None) -> str:
+        from everlog.browse.listing import why_none
+
+        return why_none(self._space, self.reader, project)
+
     def outline(self, session: str) -> "SessionOutline":
         from everlog.browse.outline import outline
 

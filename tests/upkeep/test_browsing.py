@@ -83,8 +83,8 @@ def test_a_session_is_listed_with_its_first_words_and_the_files_that_it_and_its_
     ("typed", "is_found"),
     [
         *((each, True) for each in ("retry.py", "./src/retry.py", "src\\Retry.py", "/srv/billing/src/retry.py")),
-        (Path("/home/me/billing/src/retry.py"), True),
-        *((each, False) for each in ("try.py", "lib/retry.py", "/home/me/shop/src/retry.py", "README.md")),
+        *((each, True) for each in (Path("/home/me/billing/src/retry.py"), "src/", "/srv/billing")),
+        *((each, False) for each in ("try.py", "lib/retry.py", "/home/me/shop/src/retry.py", "README.md", "/src")),
     ],
 )
 def test_a_file_is_found_as_a_person_types_it(load, memory, typed, is_found):
@@ -210,3 +210,30 @@ def test_a_list_reads_only_what_was_added_since_the_last(memory, location, monke
     with Memory(location) as fresh:
         assert [(each.id, each.files) for each in fresh.sessions(file="b.py")] == [("s3", ("a.py", "b.py"))]
     assert opened == {"s3"}
+
+
+def test_a_bare_slash_command_opens_a_turn_and_names_a_session(load, run, memory):
+    review = "<command-message>review</command-message>\n<command-name>/review</command-name>"
+    load([said(0, review), *WORK[1:], said(12, review), said(13, "It is sound.", "assistant")])
+    assert titles(memory) == ["/review Why do invoices fail twice?"]
+    turns = [(turn["prompt"], turn["answer"]) for turn in json.loads(run("show", ID, "--json"))["turns"]]
+    assert turns[1:] == [("Why do invoices fail twice?", "The retry had no key."), ("/review", "It is sound.")]
+
+
+def test_an_interrupted_turn_shows_what_was_found_and_what_did_not_run(load, run):
+    lines = [said(1, "Ship it."), *call(2, "Bash", {"command": "git commit -m 'Add a key'"})]
+    lines += [said(4, "Two tests are flaky.", "assistant"), said(5, "Let me try the others.", "assistant")]
+    lines += [line for n in range(5) for line in call(10 + 2 * n, "Bash", {"command": f"pytest t{n}.py"})]
+    load([*lines, *call(30, "Bash", {"command": "git push"}, is_error=True)])
+    shown = run("show", f"{ID[:8]}#3")
+    for part in ('commit "Add a key"\n', "`git push` (failed or refused)", "2 earlier calls", "said: Two tests are"):
+        assert part in shown
+
+
+def test_a_mistyped_project_or_session_gets_the_candidates(load, run, cli, location, memory):
+    load(WORK)
+    load([said(1, "Add refunds.", sessionId="b6-other")], "other.jsonl")
+    for answer in (run("sessions", "--project", "bill"), memory.session("s").call("memory_sessions", {"project": "x"})):
+        assert "Name one of: billing." in answer
+    code, out, err = cli("show", "b6", "--store", location)
+    assert code == 1 and "More than one" in err and "Add refunds." in out and "Why do invoices" in out

@@ -4,6 +4,7 @@ An entry is made in two steps. The ends of a log give its settings and times, wh
 and sort. The title and the changed files take the whole log, so they are read once they are wanted, and then extended.
 """
 
+import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
@@ -54,8 +55,9 @@ class Contents:
                 message = parser.parse(event)
                 for path in changed_files(message):
                     self.files.setdefault(path, event.number)
-                if not self.opening and message.prompt:
-                    self.opening = one_line(_heading_or_all(mask(message.prompt)), _TITLE_CHARACTERS)
+                words = message.prompt or message.command
+                if words and re.fullmatch(r"(/\S+)?", self.opening):  # A bare command says too little by itself.
+                    self.opening = one_line(f"{self.opening} {_heading_or_all(mask(words))}", _TITLE_CHARACTERS)
                     self.opening_number = event.number
             case Detail():
                 self.details[event.name] = mask(event.value)

@@ -10,10 +10,13 @@ from itertools import islice
 
 from everlog.browse.catalog import Catalog
 from everlog.core.errors import EverlogError, NotFoundError
+from everlog.core.escaping import one_line
 from everlog.core.records import FormatName
 from everlog.core.visibility import Reader
 from everlog.search.query import Query
 from everlog.space import Space
+
+_MOST_PROJECTS = 20
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -65,6 +68,11 @@ class Sessions:
     def top_level(self) -> list[str]:
         """Newest first, without the subagents whose parent is listed."""
         return self._subagents[None][::-1]
+
+    @property
+    def projects(self) -> list[str]:
+        """The most recent first."""
+        return list(dict.fromkeys(filter(None, (self.entries[id].settings.project for id in self._newest_first))))
 
     def named(self, part: str) -> list[str]:
         """Newest first, the sessions and subagents that have `part` in their id or in their parent's."""
@@ -121,15 +129,25 @@ def list_sessions(space: Space, reader: Reader, file: object = None, **filters: 
         return list(islice(found, min(query.limit, len(sessions.entries))))
 
 
+def why_none(space: Space, reader: Reader, project: object) -> str:
+    """For an empty list. A project that has no sessions was probably mistyped."""
+    with Catalog(space) as catalog:
+        projects = Sessions(catalog, reader).projects
+    if project is None or project in projects or not projects:
+        return "No session fits. Try a wider period, or no filter."
+    named = one_line(", ".join(projects[:_MOST_PROJECTS]), 1_000) + " and others" * (len(projects) > _MOST_PROJECTS)
+    return f"No session fits, as none is in that project. Name one of: {named}."
+
+
 def _has_changed(session: SessionSummary, typed: str) -> bool:
-    """`typed` may be the end of a changed file's path, or that file's whole path in another checkout of the project."""
+    """`typed` may be the end of a changed file's path or of its folder's, or its whole path in another checkout."""
     typed = os.path.expanduser(typed.strip())
     wanted = _plain(os.path.abspath(typed) if _plain(typed).startswith("../") else typed).casefold()
     is_in_project = not session.project or f"/{session.project.partition('@')[0].casefold()}/" in f"/{wanted}"
     for path in session.files:
         whole = _plain(posixpath.join(session.folder or "", path)).casefold()
         inside = _relative(path, session.folder).casefold()
-        if f"/{whole}".endswith(f"/{wanted}") or (is_in_project and wanted.endswith(f"/{inside}")):
+        if f"/{wanted}/" in f"/{whole}/" or (is_in_project and wanted.endswith(f"/{inside}")):
             return True
     return False
 

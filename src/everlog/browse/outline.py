@@ -6,17 +6,18 @@ from datetime import datetime
 
 from everlog.browse.catalog import Catalog
 from everlog.browse.listing import Sessions, SessionSummary
-from everlog.context.ledger.actions import Action, action_of, changed_files, masked
+from everlog.context.ledger.actions import Action, action_of, changed_files, masked, outcome_of
 from everlog.core.visibility import Reader
 from everlog.log.events import Message
+from everlog.log.sentences import purposes_in
 from everlog.log.session_log import LiveReader, SessionLog
 from everlog.log.speakers import parse_all
 from everlog.log.turns import Turn, turns
 from everlog.space import Space
 
 _RESUME_COMMANDS = {"claude-code": "claude --resume", "codex": "codex resume"}
-_BOOKKEEPING = ("TaskCreate", "TaskUpdate")
-"""Claude Code's tools for its own to-do list."""
+_BOOKKEEPING = ("TaskCreate", "TaskUpdate", "EnterPlanMode", "ExitPlanMode", "AskUserQuestion", "close_agent")
+"""The tools with which hosts run the session itself."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,9 +30,11 @@ class TurnOutline:
     """False if an agent wrote the prompt, as it does a plan or a subagent's task."""
     changed: tuple[str, ...]
     ran: tuple[str, ...]
-    """In brief, each other call that does more than read."""
+    """In brief, each other call that does more than read. One that failed or was refused says so."""
     answer: str | None
     answer_ref: str | None
+    last_said: str | None
+    """With no answer, as when the user interrupted, the agent's last words that were more than narration."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -50,7 +53,7 @@ def outline(space: Space, reader: Reader, typed: str) -> SessionOutline:
         host, parent = catalog.contents(log.session).details.get("host"), catalog.entries[log.session].settings.parent
     events = LiveReader(log, log.head()).after(0)
     messages = (event for event in events if isinstance(event, Message) and not event.erased)
-    outlines = (_turn(log, reader, turn) for turn in turns(parse_all(log, messages)))
+    outlines = (_turn(log, reader, turn) for turn in turns(parse_all(log, messages), at_commands=True))
     return SessionOutline(
         session=summary,
         turns=tuple(turn for turn in outlines if turn.prompt or turn.changed or turn.ran or turn.answer),
@@ -60,17 +63,31 @@ def outline(space: Space, reader: Reader, typed: str) -> SessionOutline:
 
 def _turn(log: SessionLog, reader: Reader, turn: Turn) -> TurnOutline:
     first, answer = next((each for each in turn.messages if each.prompt), turn.messages[0]), turn.answer
-    actions = (action_of(masked(call)) for message in turn.messages for call in message.view.calls)
+    command = turn.messages[0].command
+    said = () if answer else (each.agent_words for each in reversed(turn.messages) if each.agent_words)
+    last_said = next((words for words in said if "narration" not in purposes_in(words, by_user=False)), None)
     return TurnOutline(
         ref=log.ref(first.number),
         at=first.event.at,
-        prompt=reader.shown(first.prompt),
-        is_users=bool(first.user_words),
+        prompt=reader.shown(first.prompt or command),
+        is_users=bool(first.user_words or command),
         changed=tuple(dict.fromkeys(path for message in turn.messages for path in changed_files(message))),
-        ran=tuple(dict.fromkeys(filter(None, map(_in_brief, actions)))),
+        ran=_ran(turn),
         answer=reader.shown(answer.agent_words) if answer else None,
         answer_ref=log.ref(answer.number) if answer else None,
+        last_said=last_said and reader.shown(last_said),
     )
+
+
+def _ran(turn: Turn) -> tuple[str, ...]:
+    """A call that was repeated is listed once, with how it last ended."""
+    results = {result.call_id: result for message in turn.messages for result in message.view.results}
+    has_failed: dict[str, bool] = {}
+    for call in (call for message in turn.messages for call in message.view.calls):
+        if brief := _in_brief(action := action_of(masked(call))):
+            has_failed.pop(brief, None)
+            has_failed[brief] = call.id in results and outcome_of(results[call.id], action).verdict == "failed"
+    return tuple(brief + " (failed or refused)" * failed for brief, failed in has_failed.items())
 
 
 def _in_brief(action: Action) -> str | None:

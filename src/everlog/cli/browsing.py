@@ -6,10 +6,12 @@ from everlog.admin import AdminMemory
 from everlog.browse.listing import SessionSummary
 from everlog.browse.outline import TurnOutline
 from everlog.cli.common import HERE, AsJson, Where, say, say_json
+from everlog.core.errors import NotFoundError
 from everlog.core.escaping import one_line, quoted
 from everlog.core.times import to_minute
 
 _FILES_IN_LIST, _FILES_IN_TURN, _CALLS_IN_TURN = 3, 12, 4
+_MOST_CANDIDATES = 8
 _MOST_LINES, _MOST_CHARACTERS = 30, 2_000
 """Of one prompt or answer."""
 
@@ -32,7 +34,7 @@ def sessions(
         agent: Only this agent.
         since: Only those still going on at this time or later, such as 2026-03-01 or 2026-03-01T09:30.
         until: Only those begun by this time. A date alone means the end of that day.
-        file: Only those that changed this file. Give its name, the end of its path, or its whole path.
+        file: Only those that changed this file. Give its name, the end of its path, its whole path, or a folder.
         limit: The most sessions to show.
     """
     with where.open() as memory:
@@ -43,7 +45,7 @@ def sessions(
             say_sessions(memory, found)
             say("\n`everlog show ID` shows one." + " Raise --limit for older ones." * (len(found) == limit))
         elif any((project, agent, since, until, file)):
-            say("No session fits. `everlog sessions` with no filter lists the latest.")
+            say(memory.why_no_sessions(project))
         else:
             say(f"There are no sessions in {memory.store.location}. `everlog import` brings some in.")
 
@@ -52,10 +54,17 @@ def show(session: str, /, *, json: AsJson = False, where: Where = HERE) -> None:
     """Show one session turn by turn: what was asked, what was changed and run, and the closing answer.
 
     Args:
-        session: The session's id, or the start of it.
+        session: The session's id, the start of it, or the ref of one of its messages.
     """
     with where.open() as memory:
-        outline = memory.outline(session)
+        try:
+            outline = memory.outline(session)
+        except NotFoundError:
+            if not json:  # The error names the candidates by id alone, which tells a person little.
+                with memory.browsing() as known:
+                    candidates = [id for id in known.named(session) if id.startswith(session)]
+                    say_sessions(memory, map(known.summary, candidates[:_MOST_CANDIDATES]))
+            raise
         if json:
             return say_json(outline)
         summary = outline.session
@@ -97,9 +106,13 @@ def _say_turn(turn: TurnOutline, session: SessionSummary, label: str) -> None:
     say("\n" + said(turn.ref, f"{to_minute(turn.at)}  {who}", turn.prompt).rstrip())
     if turn.changed:
         say(f"  changed {session.listed(turn.changed, _FILES_IN_TURN)}")
-    if earlier := turn.ran[:-_CALLS_IN_TURN]:
-        say(f"  ran {len(earlier):,} more before these")
-    for call in turn.ran[-_CALLS_IN_TURN:]:
+    commits = [call for call in turn.ran if call.startswith("git commit")]
+    shown = [call for call in turn.ran if call in commits or call in turn.ran[-_CALLS_IN_TURN:]]
+    for call in shown:
         say(f"  ran {call}")
+    if hidden := len(turn.ran) - len(shown):
+        say(f"  and {hidden:,} earlier call{'s' * (hidden > 1)}")
+    if turn.last_said:
+        say(f"  last said: {one_line(turn.last_said, 300)}")
     if turn.answer and turn.answer_ref:
         say(said(turn.answer_ref, "agent", turn.answer))

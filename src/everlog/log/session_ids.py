@@ -3,6 +3,7 @@
 A short form is a prefix of the id. A subagent's id is `PARENT-agent-ID`, and both parts may be cut to a prefix.
 """
 
+import re
 import threading
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -47,6 +48,8 @@ class SessionIds:
             return found[0]
         if found:
             raise NotFoundError(f"More than one session begins with {typed!r}. Name one of: {_listed(found)}.")
+        if ref := re.fullmatch(r"(.+)#\d+(?:-\d+)?", typed):  # A ref was pasted whole.
+            return self.resolve(ref[1], reader, whole=whole)
         nearest = sorted(latest, key=lambda id: -len(commonprefix([id.lower(), typed.lower()])))  # noqa: RUF071
         found = list(islice((id for id in nearest if self._is_visible(id, reader, whole)), _MOST_CANDIDATES + 1))
         remedy = f"Name one of: {_listed(found)}." if found else "There are none to read yet."

@@ -68,6 +68,7 @@ _WHOLE_NOTICE = (
     r"|/(?:clear|compact|config|context|cost|exit|help|ide|mcp|model|resume|rewind|status|usage)\s*\Z)"
 )
 """How hosts' texts with no clear end begin. These count only in a host's own transcript."""
+_TASK_COMMAND = r"\s*<command-message>[^<]*</command-message>\s*<command-name>(/[^<\s]+)<"
 _ORIGINS: dict[Role, Origin] = {"system": "system", "user": "user", "assistant": "agent", "tool": "tool"}
 _MAX_LABEL = 1_000
 _CALLS_BACK = 200
@@ -115,6 +116,11 @@ class ParsedMessage:
             return self.user_words
         pieces = split_user_text(self.view.text)
         return "".join(text for origin, text in pieces if origin in ("user", "agent")).strip()
+
+    @property
+    def command(self) -> str:
+        """The slash command with which the user set the agent to work, such as `/review`. A built-in one is not."""
+        return found[1] if self.view.role == "system" and (found := re.match(_TASK_COMMAND, self.view.text)) else ""
 
     @property
     def agent_words(self) -> str:

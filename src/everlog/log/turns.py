@@ -38,10 +38,11 @@ class Todo(NamedTuple):
         return self.status not in ("completed", "done", "cancelled")
 
 
-def turns(messages: Iterable[ParsedMessage]) -> Iterator[Turn]:
+def turns(messages: Iterable[ParsedMessage], *, at_commands: bool = False) -> Iterator[Turn]:
+    """With `at_commands`, a slash command starts a turn even if the user added no words to it."""
     turn: list[ParsedMessage] = []
     for message in messages:
-        if turn and message.user_words:
+        if turn and (message.user_words or (at_commands and message.command)):
             yield Turn(turn)
             turn = []
         turn.append(message)

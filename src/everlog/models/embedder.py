@@ -123,9 +123,7 @@ class OnnxModel:
         self._tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        options.enable_mem_pattern = (
-            False  # It plans memory for each length of text anew, which costs more than it saves.
-        )
+        options.enable_mem_pattern = False  # Planning memory anew for each length of text costs more than it saves.
         self._session = onnxruntime.InferenceSession(_find(name, _ONNX_FILES), options, ["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
         pieces = self._tokenizer.encode(_COMMON_CHINESE).ids

@@ -9,7 +9,7 @@ _MOST_SESSIONS = 50
 
 
 def _sessions(caller: Caller, limit: int = 20, file: str | None = None, **filters: object) -> str:
-    from everlog.browse.listing import list_sessions
+    from everlog.browse.listing import list_sessions, why_none
 
     limit = min(limit, _MOST_SESSIONS)
     found = list_sessions(caller.space, caller.reader, file, limit=limit + (limit > 0), **filters)
@@ -26,7 +26,7 @@ def _sessions(caller: Caller, limit: int = 20, file: str | None = None, **filter
             rows.append(f'There are more: add until="{each.last_at.isoformat()}", or a file.')
             break
         rows.append(row)
-    return wrap("found", "\n".join(rows if found else ["No session fits. Try a wider period, or no filter."]))
+    return wrap("found", "\n".join(rows) if found else why_none(caller.space, caller.reader, filters.get("project")))
 
 
 SESSIONS = Tool(
