@@ -19,8 +19,8 @@ from everlog.upkeep.erasing import erasure
 from everlog.upkeep.erasing.phrase import MAX_CHARACTERS
 from everlog.upkeep.overview import Overview
 
-_MOST_FAILURES = 5
-_MOST_LISTED = 20
+_MAX_FAILURES = 5
+_MAX_LISTED = 20
 
 
 def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) -> int:
@@ -48,7 +48,7 @@ def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) ->
         _show(memory, found)
     if failed:
         say(f"\nHooks that failed in the last week: {len(failed):,}")
-    for each in failed[:_MOST_FAILURES]:
+    for each in failed[:_MAX_FAILURES]:
         say(f"  {to_minute(each.at)}  {each.host} {each.event}: {one_line(each.message, 200)}")
     if skipped:
         say("\n  ".join(["\nNot read", *skipped]))
@@ -150,7 +150,7 @@ def _show_receipt(receipt: erasure.Receipt, *, sees_all: bool) -> None:
         say("Not searched: images, compressed or encrypted data, git's history, other spaces, backups and exports.")
 
 
-def _listed(title: str, rows: tuple[str, ...], most: int = _MOST_LISTED) -> None:
+def _listed(title: str, rows: tuple[str, ...], most: int = _MAX_LISTED) -> None:
     if rows:
         say("\n  ".join([title, *rows[:most]]))
     if len(rows) > most:

@@ -21,7 +21,7 @@ from everlog.store import Store
 
 _Read = TypeVar("_Read")
 _TOKENS_PER_WORD = 2
-"""For telling the model its limit in words. It allows for the refs and labels on each line."""
+"""The model is given its limit in words. It allows for the refs and labels on each line."""
 _READ_SHARE, _SMALLEST_WINDOW = 0.7, 1_000
 """Tokenizers differ, but a server that reports less than this share of a prompt has cut the prompt to its window."""
 

@@ -57,7 +57,7 @@ class ContextBuilder:
                 return window
             if self._append(replace(event, privacy=settings.privacy), window) and isinstance(event, Compaction):
                 compact = False
-        raise BusyError(f"Session {self._log.session} changes faster than it can be fitted. Slow its other writers.")
+        raise BusyError(f"Session {self._log.session} changes faster than a request is built. Slow its other writers.")
 
     def will_list_notes(self, *, compact: bool) -> bool:
         """Whether the next request lists the notes afresh, as the first does and each one after a compaction."""

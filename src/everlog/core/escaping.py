@@ -45,6 +45,15 @@ def one_line(text: str, limit: int) -> str:
     return line if len(line) <= limit and len(text) <= limit * 8 else line[: limit - 1].rstrip() + "…"
 
 
+def without_backslashes(text: str) -> str:
+    """`text` with JSON's escapes undone at any depth, for comparing words. An escaped line break becomes a space."""
+
+    def plain(found: re.Match[str]) -> str:
+        return chr(int(found[1], 16)) if found[1] else " " if found[2] else ""
+
+    return re.sub(r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?", plain, text)
+
+
 def encodable(text: str) -> str:
     """`text` without lone surrogates, which a log can hold but UTF-8 cannot."""
     return _SURROGATE.sub("\ufffd", text)

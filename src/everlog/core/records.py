@@ -1,5 +1,6 @@
 """The frozen records that the layers pass to each other."""
 
+from codecs import BOM_UTF8
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal, TypeVar
@@ -120,6 +121,11 @@ class Document(Frozen):
             raise EverlogError(
                 f"{self.path} is not UTF-8 (at byte {error.start}). Save it again with the UTF-8 encoding."
             ) from None
+
+    def with_text(self, text: str) -> "Document":
+        """The document with other text, and with its byte order mark if it has one."""
+        encoding = "utf-8-sig" if self.data.startswith(BOM_UTF8) else "utf-8"
+        return replace(self, data=text.encode(encoding, "backslashreplace"))
 
 
 EntryKind = Literal["message", "observation", "note", "journal", "file"]

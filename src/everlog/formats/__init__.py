@@ -33,7 +33,7 @@ FORMATS: dict[str, Format] = {"openai": openai, "anthropic": anthropic, "respons
 _RESPONSES = ("chat.completion", "response", "response.compaction")
 """The `object` of each of OpenAI's whole responses. Anthropic's response is a message itself."""
 _STREAM_EVENTS = ("response.", "content_block_", "message_start", "message_delta", "message_stop")
-_MOST_TOKENS = 10**12
+_MAX_TOKENS = 10**12
 
 
 def named(name: str) -> Format:
@@ -107,7 +107,7 @@ def prompt_tokens(usage: object) -> int | None:
         # Anthropic alone leaves cached tokens out of `input_tokens`.
         keys = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
         fields = fields.get("prompt_tokens") or sum(fields[key] for key in keys if type(fields.get(key)) is int)
-    if type(fields) is not int or not 0 < fields < _MOST_TOKENS:
+    if type(fields) is not int or not 0 < fields < _MAX_TOKENS:
         raise EverlogError("This usage has no count of input tokens. Pass the response's `usage`, or a number of them.")
     return fields
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from everlog import formats
 from everlog.core.records import Json
-from everlog.formats.content import OPAQUE
+from everlog.formats.content import OPAQUE, mapping
 
 Redact = Callable[[str], str]
-_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+', re.S)
+_JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+', re.S)
 _FORMAT_WORDS = frozenset(
     """
     action add annotations application applied apply approval args arguments assistant attempts audio auto base64 bash
@@ -26,26 +26,37 @@ _FORMAT_WORDS = frozenset(
     user view wait wav web webp
     """.split()
 )
-"""What the providers' keys, and the values under `_FIXED_VALUES`, are made of."""
-_FIXED_VALUES = ("role", "type", "status", "phase", "media_type", "format", "detail")
-_IDENTIFIERS = ("id", "call_id", "tool_call_id", "tool_use_id", "name")
-_FREE_OBJECTS = ("input", "arguments", "metadata")
+"""The words in the providers' own keys and enum values. These stay, or erasing "user" would break every message."""
+_ENUM_KEYS = ("role", "type", "status", "phase", "media_type", "format", "detail")
+_IDENTIFIER_KEYS = ("id", "call_id", "tool_call_id", "tool_use_id", "name")
+"""Providers take only letters, digits, - and _ under these, so a marker such as `[erased]` loses its brackets."""
+_FREE_FORM_KEYS = ("input", "arguments", "metadata")
 """A tool or an application chooses the keys in these, so no word there is the format's."""
-_ENCODED_VALUES = (*OPAQUE, "data", "url", "image_url", "audio_url", "file_data", "result")
+_ENCODED_KEYS = (*OPAQUE, "data", "url", "image_url", "audio_url", "file_data", "result")
 _ENCODED = re.compile(r"(data:[\w.+/;=-]{0,100};base64,|(?=.{64}))([A-Za-z0-9+/_-]*+={0,2})")
+"""A data URL, or bare base64 that is too long to be a word."""
 
 
 def redact_message(message: Json, redact: Redact) -> Json | None:
-    """None if what is left is no longer a message."""
+    """`message` itself if nothing changes, and None if what is left is no longer a valid message."""
     new: Json = redact_value(message, "", redact)
     if new == message:
         return message
-    if isinstance(new.get("content"), list):
-        # A signature seals a copy of its thinking, and is refused beside any other text.
-        new["content"] = [block for block in new["content"] if not _is_signed(block) or block in message["content"]]
+    new = without_other_thinking(new, message)
     format = formats.detect(message) or formats.named("openai")
     is_emptied = new.get("content") == [] and message.get("content") != []
     return None if is_emptied or (format.fault(new) and not format.fault(message)) else new
+
+
+def without_other_thinking(message: Json, original: Json) -> Json:
+    """`message` with only those thinking blocks that `original` has too.
+
+    A block's signature holds an encrypted copy of its text, and the API refuses it beside any other text.
+    """
+    blocks, known = message.get("content"), original.get("content")
+    if not (isinstance(blocks, list) and isinstance(known, list)):
+        return message
+    return message | {"content": [each for each in blocks if mapping(each).get("type") != "thinking" or each in known]}
 
 
 def redact_text(text: str, redact: Redact) -> str:
@@ -58,12 +69,13 @@ def redact_text(text: str, redact: Redact) -> str:
         new = redact_text(old, redact)
         return found[0] if new == old else json.dumps(new, ensure_ascii=found[0].isascii())
 
-    whole = redact(_SCALAR.sub(scalar, text))  # A second pass, for a text that spans a key and its value.
+    whole = redact(_JSON_SCALAR.sub(scalar, text))  # A second pass, for a text that spans a key and its value.
     return whole if _is_json(whole) else json.dumps({"text": whole})
 
 
 def redact_value(value: Any, key: str, redact: Redact) -> Any:
-    if key in _FREE_OBJECTS and isinstance(value, dict):
+    """Any JSON value, with its keys and numbers. `key` is the one that it stands under, and tells what it is."""
+    if key in _FREE_FORM_KEYS and isinstance(value, dict):
         return json.loads(redact_text(json.dumps(value), redact))
     if isinstance(value, list):
         return [redact_value(item, key, redact) for item in value]
@@ -82,7 +94,7 @@ def is_format_word(text: str) -> bool:
 
 def is_encoded(key: str, value: str) -> bool:
     """Whether `value` is an attachment or a signature, in which a short text could turn up by chance."""
-    return key in _ENCODED_VALUES and _ENCODED.fullmatch(value) is not None
+    return key in _ENCODED_KEYS and _ENCODED.fullmatch(value) is not None
 
 
 def _redact_field(block: Json, key: str, redact: Redact) -> Any:
@@ -92,13 +104,12 @@ def _redact_field(block: Json, key: str, redact: Redact) -> Any:
 
 
 def _redact_string(value: str, key: str, redact: Redact) -> str:
-    if key in _FIXED_VALUES and is_format_word(value):
+    if key in _ENUM_KEYS and is_format_word(value):
         return value
     if is_encoded(key, value):
         return value if key in OPAQUE else _redact_attachment(value, redact)
     new = redact_text(value, redact)
-    # Providers take only letters, digits, - and _ in these.
-    return re.sub(r"[\[\]]", "", new) if key in _IDENTIFIERS and new != value else new
+    return re.sub(r"[\[\]]", "", new) if key in _IDENTIFIER_KEYS and new != value else new
 
 
 def _redact_attachment(value: str, redact: Redact) -> str:
@@ -110,10 +121,6 @@ def _redact_attachment(value: str, redact: Redact) -> str:
         return value
     new = redact_text(text, redact)
     return value if new == text else prefix + comma + base64.b64encode(new.encode("utf-8", "replace")).decode()
-
-
-def _is_signed(block: object) -> bool:
-    return isinstance(block, dict) and block.get("type") == "thinking"
 
 
 def _is_json(text: str) -> bool:

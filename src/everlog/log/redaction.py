@@ -16,7 +16,7 @@ _WORDLESS = (
 )
 SUMMARY_LINE = re.compile(rb'"(?:compaction|observation|checkpoint|compacted|detail)"')
 """Matches the stored line of each event that may hold a clipped copy of the events before it."""
-_MOST_NUMBERS = 1_000
+_MAX_NUMBERS = 1_000
 
 
 def has_words(event: Event) -> bool:
@@ -38,7 +38,7 @@ def contents(event: Event) -> list[object]:
 
 def message_line(numbers: range) -> re.Pattern[bytes]:
     """Matches the stored line of each of these messages, among others."""
-    choices: Iterable[int | str] = numbers if len(numbers) <= _MOST_NUMBERS else [r"\d+"]
+    choices: Iterable[int | str] = numbers if len(numbers) <= _MAX_NUMBERS else [r"\d+"]
     return re.compile(rf'"messages"\s*:\s*(?:{"|".join(map(str, choices))})\b'.encode())
 
 

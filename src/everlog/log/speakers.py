@@ -320,12 +320,12 @@ def _split_answers(text: str, call: Call) -> list[Piece]:
     """The result of a question to the user. Hosts repeat the questions in it, and those are not the user's words."""
     listed = call.arguments.get("questions")
     asked = [each.get("question") for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
-    echoes = "|".join(re.escape(f'"{question}"="') for question in asked if isinstance(question, str))
+    questions = "|".join(re.escape(f'"{question}"="') for question in asked if isinstance(question, str))
     if text.startswith("{"):  # Codex and Gemini CLI give JSON, whose strings are keys or answers.
         strings = re.finditer(r'"((?:[^"\\]++|\\.)*+)"(\s*:)?', text)
         answers = [found.span(1) for found in strings if not found[2] and found[1] not in asked]
-    elif echoes:  # Claude Code gives `"question"="answer", "question"="answer". You can now continue…`
-        pattern = rf'(?:{echoes})(.*?)(?=", (?:{echoes})|"?\.(?: You can now continue[^\n]*)?\s*\Z|\Z)'
+    elif questions:  # Claude Code gives `"question"="answer", "question"="answer". You can now continue…`
+        pattern = rf'(?:{questions})(.*?)(?=", (?:{questions})|"?\.(?: You can now continue[^\n]*)?\s*\Z|\Z)'
         answers = [found.span(1) for found in re.finditer(pattern, text, re.S)]
     else:
         answers = [(0, len(text))]

@@ -10,7 +10,9 @@ from itertools import islice
 from typing import Literal
 
 from everlog import formats
+from everlog.core.escaping import without_backslashes
 from everlog.core.records import ERASED, Head, Json
+from everlog.formats.mapping import without_other_thinking
 from everlog.log.events import Message, Rewind
 from everlog.log.session_log import SessionLog
 from everlog.store.lines import dump
@@ -20,7 +22,6 @@ Match = Literal["equal", "redacted", "unknown", "different"]
 
 _ERASED_WORD = ERASED.strip("[]")
 """In an id or a tool's name, the erasure marker is written without its brackets."""
-_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|[nrt])?")
 _IGNORED = re.compile(r"\btext\b|[\W\U00010000-\U0010ffff]")
 """To keep JSON valid, an erase may change its escapes and quotes, or put it all under the key `text`."""
 
@@ -69,7 +70,7 @@ def shared_prefix(logged: Sequence[HistoryItem], sent: Sequence[HistoryItem]) ->
         if len(logged) - at >= best[0] and (match := _match_length(logged, at, sent)) >= best:
             best, start = match, at
     length = best[1]
-    has_replies = any(item.message and item.message["role"] == "assistant" for item in sent)
+    has_replies = any(item.message and formats.read(item.message).role == "assistant" for item in sent)
     reaches_end = length > 0 and start + length == len(logged)
     if has_replies or has_same_id or reaches_end or (length and first.id is None and start == 0):
         return start + length, length
@@ -82,17 +83,14 @@ def compare(kept: Json | None, given: Json) -> Match:
         return "unknown"
     if kept == given:
         return "equal"
-    if isinstance(kept.get("content"), list) and isinstance(given.get("content"), list):
-        # An erase removes a signed thinking block whole, and leaves no marker.
-        given = given | {
-            "content": [b for b in given["content"] if b.get("type") != "thinking" or b in kept["content"]]
-        }
+    given = without_other_thinking(given, kept)  # An erase removes such a block whole, and leaves no marker.
     if kept == given:
         return "redacted"
-    if _ERASED_WORD.encode() not in dump(kept) or kept.get("role") != given.get("role"):
+    if _ERASED_WORD.encode() not in dump(kept):
         return "different"
-    pieces = _letters(kept).split(_ERASED_WORD)
-    if not _consists_of(_letters(given), pieces):
+    old, new = formats.read(kept), formats.read(given)
+    pieces = _letters(old).split(_ERASED_WORD)
+    if old.role != new.role or not _consists_of(_letters(new), pieces):
         return "different"
     return "redacted" if any(pieces) else "unknown"
 
@@ -113,14 +111,13 @@ def _is_same(logged: HistoryItem, sent: HistoryItem, *, is_last: bool) -> bool:
     The user's newest message has to match exactly or by id, so that a new question is never taken for an erased one.
     """
     message = sent.message or {}
-    if is_last and message.get("role") == "user" and (sent.id is None or sent.id != logged.id):
+    if is_last and formats.read(message).role == "user" and (sent.id is None or sent.id != logged.id):
         return logged.message == message
     return compare(logged.message, message) != "different"
 
 
-def _letters(message: Json) -> str:
-    text = formats.text_of(formats.read(message))
-    return _IGNORED.sub("", _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text))
+def _letters(view: formats.View) -> str:
+    return _IGNORED.sub("", without_backslashes(formats.text_of(view)))
 
 
 def _consists_of(text: str, pieces: list[str]) -> bool:

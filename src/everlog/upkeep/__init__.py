@@ -1,1 +1,1 @@
-"""Work on a whole space: erasing from it, telling what it holds, checking it, and moving it."""
+"""Work on a whole space: erase, status, check, export and restore."""

@@ -49,7 +49,7 @@ def check(space: Space) -> list[str]:
 
 
 def _log_faults(store: Store, log: str) -> Iterator[str]:
-    head, known, is_fitted = Head(), len(store.problems), False
+    head, known, has_window = Head(), len(store.problems), False
     for record in store.read(log):
         event, expected = decode(record), head.after(record.kind)
         is_explained, known = len(store.problems) > known, len(store.problems)  # By a damaged line, just reported.
@@ -57,12 +57,12 @@ def _log_faults(store: Store, log: str) -> Iterator[str]:
             yield f"In {log}, event {event.head.seq} follows event {head.seq}. Put its lines in order in an editor."
         elif (event.head.seq, event.head.messages) != (expected.seq, expected.messages) and not is_explained:
             yield f"{log} lacks what came between events {head.seq} and {event.head.seq}. {_RESTORE}"
-        head, is_fitted = event.head, is_fitted or isinstance(event, Compaction | Injection)
+        head, has_window = event.head, has_window or isinstance(event, Compaction | Injection)
     if log == HISTORY:
-        History(store).known()
-    elif log.startswith(SESSIONS) and is_fitted:
+        History(store).known()  # Replaying it reports each revision that cannot be read.
+    elif log.startswith(SESSIONS) and has_window:
         session = SessionLog(store, log.removeprefix(SESSIONS))
-        if settings := session.settings():
+        if settings := session.settings():  # Building the window reads the last compaction, and raises if it cannot.
             Window(session, PartFactory.of(session, settings, len), session.head())
 
 

@@ -1,6 +1,5 @@
 """Takes words out of documents and out of their history, and leaves their structure sound."""
 
-import codecs
 from dataclasses import replace
 
 from everlog.core.records import Document, Json
@@ -47,13 +46,12 @@ def names_in(fields: Json) -> list[str]:
 
 
 def with_text(document: Document, text: str) -> Document:
-    """The document with other text, and with the byte order mark and the privacy that it had."""
+    """The document with other text, and with the privacy that it had."""
     if text == document.text:
         return document
     if locations.is_markdown(document.path) and (level := declared_privacy(split_lines(document.text))):
         text = with_privacy(text, level)
-    mark = codecs.BOM_UTF8 if document.data.startswith(codecs.BOM_UTF8) else b""
-    return replace(document, data=mark + text.encode("utf-8", "backslashreplace"))
+    return document.with_text(text)
 
 
 def _bullet(page: Page, section: Section, redact: Redact) -> str:

@@ -12,7 +12,7 @@ _HARMLESS = re.compile(r"\.DS_Store|desktop\.ini|Thumbs\.db|\..+\.tmp")
 """What file managers leave, and the temporary files of writers, which the next writer removes."""
 _SKIPPED_FOLDER = re.compile(r"(?:^|.*?/)(?:\.[^/]*|node_modules)/")
 _LIKE_A_LOG = re.compile(r"records/(sessions/)?[^/]*\.jsonl", re.I)
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 
 
 def file_faults(store: Store) -> Iterator[str]:
@@ -36,8 +36,8 @@ def skipped(store: Store) -> list[str]:
     """What is not read and need not be a fault: hidden folders, other types of file, and unfinished writes."""
     paths = (path for path in _other_paths(store) if path != SETTINGS_FILE and not _fault_of(store, path))
     names = sorted({found[0] if (found := _SKIPPED_FOLDER.match(path)) else path for path in paths})
-    more = f", and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    notices = [f"Hidden, unreadable, or not Markdown or JSON: {', '.join(names[:_MOST_NAMED])}{more}"] if names else []
+    more = f", and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+    notices = [f"Hidden, unreadable, or not Markdown or JSON: {', '.join(names[:_MAX_NAMED])}{more}"] if names else []
     return notices + [
         f"{log} ends in an unfinished write, which the next write removes. If the file was cut short instead, "
         "restore it first."

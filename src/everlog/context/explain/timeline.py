@@ -25,7 +25,7 @@ _LEAD_IN = 20
 _OPENING = 50
 _NEAR = 1_000
 """How many events are read back for a compaction, unless the caller is thorough."""
-_MOST_CHARACTERS_A_TOKEN = 12
+_MAX_CHARACTERS_A_TOKEN = 12
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -74,8 +74,8 @@ class Timeline:
     settings: SessionSettings
     first: int
     last: int
-    state: Literal["measured", "distant", "unfitted"]
-    """A distant stretch is measured only on request. In an unfitted one, everlog made no request."""
+    state: Literal["measured", "distant", "unsent"]
+    """A distant stretch is measured only on request. In an unsent one, everlog made no request."""
     steps: tuple[Step, ...] = ()
     measured_from: int | None = None
     """The first message after which there is a request to explain."""
@@ -98,9 +98,9 @@ def timeline(history: SessionHistory, at: int | None = None, *, thorough: bool =
     earlier, reach = _back_to_compaction(log, events[0].head if events else head, settings.window, thorough)
     if reach == "too far":  # Whatever came before, a compaction makes a fresh start.
         events = events[next((n for n, event in enumerate(events) if isinstance(event, Compaction)), len(events)) :]
-    is_fitted = any(map(_shows_a_request, chain(events, earlier, islice(log.read(), _OPENING))))
-    if not events or not is_fitted or reach == "distant":
-        state: Literal["distant", "unfitted"] = "distant" if events and is_fitted else "unfitted"
+    has_requests = any(map(_shows_a_request, chain(events, earlier, islice(log.read(), _OPENING))))
+    if not events or not has_requests or reach == "distant":
+        state: Literal["distant", "unsent"] = "distant" if events and has_requests else "unsent"
         return Timeline(head=head, settings=settings, first=first, last=last, state=state)
     found = tuple(step for step in steps_of(history.space, log, settings, events) if step.after >= first)
     start = max(first, events[0].head.messages)
@@ -138,16 +138,16 @@ def summaries_at(history: SessionHistory, at: int) -> tuple[Summary, ...]:
 
 def _at_each_request(factory: PartFactory, log: SessionLog, events: Iterable[Event]) -> Iterator[Window]:
     """The window at each request: before each turn of the model, and after each event that only `context()` writes."""
-    window, was_fitted = None, False
+    window, was_requested = None, False
     for event in events:
         if window and window.parts and isinstance(event, Message | Rewind):
             is_answer = isinstance(event, Message) and event.view.role == "assistant"
-            if was_fitted or (is_answer and not window.parts[-1].by_model):
+            if was_requested or (is_answer and not window.parts[-1].by_model):
                 yield window
-            was_fitted = False
+            was_requested = False
         window = window.after(log, event) if window else Window(log, factory, event.head)
-        was_fitted |= _is_kind(event, Compaction, Injection, Unanswered)
-    if window and window.parts and was_fitted:
+        was_requested |= _is_kind(event, Compaction, Injection, Unanswered)
+    if window and window.parts and was_requested:
         yield window
 
 
@@ -165,7 +165,7 @@ def _back_to_compaction(
             view = event.view
             # A repeated system prompt is not sent again.
             characters = 0 if view.role == "system" else len(formats.text_of(view))
-            least_tokens += MESSAGE_TOKENS + characters // _MOST_CHARACTERS_A_TOKEN
+            least_tokens += MESSAGE_TOKENS + characters // _MAX_CHARACTERS_A_TOKEN
         if least_tokens > 2 * window:
             return events, "too far"
         if len(events) > _NEAR and not thorough:

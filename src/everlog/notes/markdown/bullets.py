@@ -148,7 +148,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_without_duplicates)
 
 
 def _is_valid(name: str, value: Any) -> bool:
-    """An unknown name passes, since a later version may have written it, unless it looks like a misspelt limit."""
+    """An unknown name passes, as a later version may have written it, unless it is a misspelt `_ACCESS` field."""
     if name in _CHOICES:
         return value in _CHOICES[name]
     if name == "id":

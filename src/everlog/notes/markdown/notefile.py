@@ -1,6 +1,5 @@
 """A file of notes: reading them from its bullets, and changing some bullets while the rest keeps its bytes."""
 
-import codecs
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -64,8 +63,8 @@ class NoteFile:
         others = {ref: note for ref, note in self.notes.items() if ref not in touched}
         rewritten: list[Note] = []
         for filler in _FILLERS * 2:
-            data = self._edited([*put, *rewritten], drop, filler, is_erasing)
-            new = NoteFile(replace(self.page.document, data=data), self, self.page.was_hidden, self._copies)
+            text = self._edited([*put, *rewritten], drop, filler, is_erasing)
+            new = NoteFile(self.page.document.with_text(text), self, self.page.was_hidden, self._copies)
             is_put = all(n.ref in new.notes and new.notes[n.ref].text.split() == n.text.split() for n in put)
             if is_put and new._meaning(touched) == self._meaning(touched):
                 return new
@@ -90,8 +89,11 @@ class NoteFile:
         notes = Counter((n.text, n.heading, n.place, n.privacy) for ref, n in self.notes.items() if ref not in skipped)
         return notes, self.page.privacy, front_matter_end(self.page.content)
 
-    def _edited(self, put: Sequence[Note], drop: Collection[str], filler: str, is_erasing: bool) -> bytes:
-        """With any `filler`, a rewritten bullet gets a blank line after it. An erase also drops a merge's base."""
+    def _edited(self, put: Sequence[Note], drop: Collection[str], filler: str, is_erasing: bool) -> str:
+        """The file's new text. With a `filler`, a rewritten bullet also gets a blank line after it.
+
+        An erase also drops the common ancestor in a merge conflict, which is no note but may hold the erased words.
+        """
         lines, newline = [*self.page.lines, ""], line_ending("".join(self.page.lines[:1]))
         bullets = dict.fromkeys(drop, "") | {note.ref: bullet_of(note) for note in put}
         for ref in bullets.keys() & self.sections.keys():
@@ -114,13 +116,12 @@ class NoteFile:
             is_ended = at == 0 or lines[at - 1].endswith(("\n", "\r")) or not lines[at - 1]
             is_apart = not lines[at].strip() or BULLET.match(lines[at])  # Or the next line would join the bullet.
             lines[at] = ("" if is_ended else newline) + "".join(new) + ("" if is_apart else newline) + lines[at]
-        mark = codecs.BOM_UTF8 if self.page.document.data.startswith(codecs.BOM_UTF8) else b""
-        return mark + "".join(lines).encode()
+        return "".join(lines)
 
     def _place_for(self, note: Note) -> tuple[int, str]:
         """A new bullet's line, and the heading or blank line to put before it.
 
-        A typed note goes back under its heading, which may be part of its meaning, as "Never" is.
+        A hand-typed note goes back under its heading, which may be part of its meaning, as "Never" is.
         """
         sections, end = self.page.sections, len(self.page.lines)
         if self._is_archive or not note.typed:
@@ -132,13 +133,16 @@ class NoteFile:
         return sections[0].start if sections else end, ""
 
     def _duplicates(self, refs: Collection[str]) -> list[Note]:
-        """The typed notes with the words or the id of one of `refs`. Without an id, one would take over that ref."""
+        """The hand-typed notes that have the words or the id of one of `refs`.
+
+        They are rewritten with an id of their own. Otherwise one would take over that ref once its note has changed.
+        """
         words = {_words(self.notes[ref].text) for ref in refs if ref in self.notes}
         typed = (note for note in self.notes.values() if note.typed and note.ref not in refs) if words else ()
         return [n for n in typed if _words(n.text) in words or f"note:{self.sections[n.ref].fields.get('id')}" in refs]
 
     def _dated(self) -> Iterator[tuple[Section, datetime]]:
-        """Each bullet with its time. A typed note has none, and counts as just older than the note below it."""
+        """Each bullet with its time. A hand-typed one has none, and counts as just older than the one below."""
         dated, at = [], self.page.document.modified
         for section in reversed(self.page.sections):
             if section.is_bullet and section.text:
@@ -147,7 +151,7 @@ class NoteFile:
         return reversed(dated)
 
     def _ref(self, section: Section) -> str:
-        """The ref of a typed note or of a copied bullet is a hash of its words, since reading cannot store an id."""
+        """The ref of a hand-typed or copied bullet is a hash of its words, since reading cannot store an id."""
         ref = f"note:{section.fields['id']}" if "id" in section.fields else None
         copy = 0
         while ref is None or ref in self.notes or ref in self._copies:

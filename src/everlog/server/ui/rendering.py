@@ -14,7 +14,7 @@ from everlog.core.escaping import escape_controls, one_line
 from everlog.core.times import local
 from everlog.search.terms import terms
 
-_MOST_MARKED_WORDS = 30
+_MAX_MARKED_WORDS = 30
 _IN_SESSION = r"#o?[0-9]{1,12}(?:-[0-9]{1,12})?\b"
 _SHORT_REF = rf"(?:(?<=\()|(?<=, )|(?<=up to )|(?<= )(?=#o)){_IN_SESSION}"
 """Only where a digest or a summary cites one, so that "PR #12" stays as it is."""
@@ -48,7 +48,7 @@ def _linked(text: str, session: str | None = None, is_recall: bool = False) -> M
 
 def _marked(text: str, query: str, is_exact: bool) -> Markup:
     """`text` with the query's words, or all of it, highlighted."""
-    words = [word for word in re.findall(r"\w+", query)[:_MOST_MARKED_WORDS] if terms(word)]
+    words = [word for word in re.findall(r"\w+", query)[:_MAX_MARKED_WORDS] if terms(word)]
     wanted = sorted(words, key=len, reverse=True) if words and not is_exact else [query.strip()]
     pattern = re.compile("|".join(map(re.escape, wanted)) or "(?!)", 0 if is_exact else re.I)
     return _replaced(text, pattern, Markup("<mark>{}</mark>").format)

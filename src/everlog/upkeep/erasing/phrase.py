@@ -18,8 +18,8 @@ from everlog.upkeep.erasing.patterns import DISTINCTIVE_BYTES, compiled, in_base
 
 MAX_CHARACTERS, MAX_LINES = 5_000, 200
 """Room for a private key. The pattern for a much longer text is more than RE2 compiles."""
-_LEAST_BYTES = 3
-_LEAST_CLIPPED = 12
+_MIN_BYTES = 3
+_MIN_CLIPPED = 12
 """Characters of the text that must stand beside an ellipsis to count as a clipped copy."""
 _PREFILTER_WORDS, _PREFILTER_CHARACTERS = 3, 24
 _FILE_ENCODINGS = ("utf-16-le", "utf-16-be", "utf-32-le", "cp1252", "cp1251", "shift_jis", "gb18030", "big5", "euc_kr")
@@ -35,8 +35,8 @@ _NESTING = 4
 
 class Phrase:
     def __init__(self, text: str) -> None:
-        if not isinstance(text, str) or len(utf8(text.strip())) < _LEAST_BYTES:
-            raise EverlogError(f"The text to erase is too short. Give at least {_LEAST_BYTES} characters, or a ref.")
+        if not isinstance(text, str) or len(utf8(text.strip())) < _MIN_BYTES:
+            raise EverlogError(f"The text to erase is too short. Give at least {_MIN_BYTES} characters, or a ref.")
         if len(text) > MAX_CHARACTERS:
             raise EverlogError(f"The text to erase is over {MAX_CHARACTERS:,} characters. Erase its ref instead.")
         if len(text.strip().splitlines()) > MAX_LINES:
@@ -82,7 +82,7 @@ class Phrase:
     def starts_at_end_of(self, text: str) -> bool:
         """Whether `text` ends in the start of the phrase, which the next message may go on with."""
         whole, end = _squeezed(utf8(self.text)), _squeezed(utf8(text[-2 * len(self.text) :]))
-        return self.is_distinctive and any(end.endswith(whole[:size]) for size in range(_LEAST_BYTES, len(whole)))
+        return self.is_distinctive and any(end.endswith(whole[:size]) for size in range(_MIN_BYTES, len(whole)))
 
     def is_in_file(self, data: bytes) -> bool:
         """For bytes of any origin, which need not be UTF-8."""
@@ -95,7 +95,7 @@ class Phrase:
             yield from (found.span() for found in pattern.finditer(data))
         if self._base64_pattern.search(data):
             yield from (found.span() for found in _BASE64.finditer(data) if self._is_in_base64(found[0]))
-        if len(self.text) > _LEAST_CLIPPED and _ELLIPSIS.search(data):
+        if len(self.text) > _MIN_CLIPPED and _ELLIPSIS.search(data):
             yield from self._clipped_spans(data)
 
     def _is_in_base64(self, run: bytes) -> bool:
@@ -122,8 +122,8 @@ class Phrase:
 
     @cached_property
     def _ends(self) -> tuple[Any, Any]:
-        heads = {spelled(form[:_LEAST_CLIPPED].strip()) for form in self.forms}
-        tails = {spelled(form[-_LEAST_CLIPPED:].strip()) for form in self.forms}
+        heads = {spelled(form[:_MIN_CLIPPED].strip()) for form in self.forms}
+        tails = {spelled(form[-_MIN_CLIPPED:].strip()) for form in self.forms}
         return compiled("|".join(heads)), compiled("|".join(tails))
 
     @cached_property
@@ -150,9 +150,9 @@ class Phrase:
         patterns = [_ATTACHMENT]
         if self.is_distinctive:
             start = self.text[:_PREFILTER_CHARACTERS]
-            endings = (literal(start[:size]) for size in range(_LEAST_BYTES, len(start) + 1))
+            endings = (literal(start[:size]) for size in range(_MIN_BYTES, len(start) + 1))
             patterns += [rf'(?i:{"|".join(endings)})(?: |\\n)*"[,}}]', f"(?i:{literal(start)})", in_hex(start)]
-        if len(self.text) > _LEAST_CLIPPED:
+        if len(self.text) > _MIN_CLIPPED:
             (head, tail), dots = (end.pattern.decode() for end in self._ends), _ELLIPSIS.pattern.decode()
             patterns += [rf"(?:{head})[^\n]*{dots}", rf"{dots}[^\n]*(?:{tail})"]
         return compiled("|".join(patterns))

@@ -14,7 +14,7 @@ from everlog.upkeep.erasing.cleaning import Clean
 from everlog.upkeep.erasing.phrase import Phrase
 from everlog.upkeep.erasing.target import Prefilter
 
-_MOST_PIECES = 1_000
+_MAX_PIECES = 1_000
 """How many messages in a row are joined, to find a text that was added in pieces."""
 
 
@@ -60,7 +60,7 @@ def scan(
 def last_piece(log: SessionLog, first: Message, phrase: Phrase) -> Message | None:
     """The message in which the text ends, if it starts in `first` and goes on in the next ones of the same role."""
     text = phrase.removed(formats.text_of(first.view))[-2 * len(phrase.text) :]
-    for message in islice(_same_role_after(log, first), _MOST_PIECES):
+    for message in islice(_same_role_after(log, first), _MAX_PIECES):
         text += "\n" + phrase.removed(formats.text_of(message.view))
         if phrase.is_in(text):
             return message

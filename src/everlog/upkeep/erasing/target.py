@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from everlog import formats
 from everlog.core.errors import EverlogError
+from everlog.core.escaping import without_backslashes
 from everlog.core.records import ERASED
 from everlog.core.refs import MAX_ENCODED_NAME, FileRef, MessageRef, ObservationRef, Ref, check_name, parse_ref
 from everlog.formats.mapping import is_encoded, is_format_word
@@ -29,7 +30,6 @@ Prefilter = Callable[[bytes], object]
 
 _NOTE = re.compile(r"note:[a-z0-9]+")
 _NUMBERS = re.compile(r"#o?\d{1,12}(?:-#?\d{1,12})?", re.A)
-_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|[nrt])?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,7 @@ class Target:
         return session in self.sessions
 
     def prefilter(self) -> Prefilter:
-        """For the lines that the target may take: of any log for a text, and otherwise of a named one."""
+        """Passes the lines that may hold the target. For a ref or a session, only the named log is scanned."""
         if self.phrase:
             return self.phrase.may_be_in
         return message_line(self.numbers).search if self.numbers else bool
@@ -206,5 +206,5 @@ def _still_holds(message: Message, phrase: Phrase) -> bool:
 
 def _unescaped(text: str) -> str:
     """`text` without the escapes of JSON, Python, HTML and URLs."""
-    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " " * found[0][-1].isalpha(), text)
-    return unquote(html.unescape(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")))
+    with_pairs_joined = without_backslashes(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return unquote(html.unescape(with_pairs_joined))

@@ -11,12 +11,12 @@ from everlog.search.ranking.confidence import WEAK
 from everlog.server.ui.page_request import PageRequest
 from everlog.server.ui.rendering import render, url
 
-_HITS, _MOST_HITS, _TOKENS_A_HIT = 20, 200, 400
+_HITS, _MAX_HITS, _TOKENS_A_HIT = 20, 200, 400
 _PAGE_TOKENS = 8_000
 
 
 def search(request: PageRequest) -> Response:
-    fields, limit = request.fields, min(request.number("limit") or _HITS, _MOST_HITS)
+    fields, limit = request.fields, min(request.number("limit") or _HITS, _MAX_HITS)
     query = Query(  # It checks the role and the kind.
         fields.get("q", ""),
         limit,
@@ -28,7 +28,7 @@ def search(request: PageRequest) -> Response:
         kind=cast("EntryKind | None", fields.get("kind") or None),
     )
     hits = request.memory.searcher.search(query, request.reader) if query.text.strip() else None
-    has_more = hits is not None and len(hits) == limit < _MOST_HITS
+    has_more = hits is not None and len(hits) == limit < _MAX_HITS
     return render(
         "search",
         query=query,
