@@ -8,11 +8,22 @@ from typing import TYPE_CHECKING
 
 from everlog.core.errors import BusyError, EverlogError, NotFoundError
 
-__all__ = ["BusyError", "EverlogError", "Excerpt", "Hit", "Memory", "NotFoundError", "Note", "Session", "Status"]
+__all__ = [
+    "BusyError",
+    "EverlogError",
+    "Excerpt",
+    "Hit",
+    "Memory",
+    "NotFoundError",
+    "Note",
+    "Session",
+    "Status",
+    "StoredMessage",
+]
 
 if TYPE_CHECKING:
     from everlog.context.window import Status
-    from everlog.core.records import Excerpt
+    from everlog.core.records import Excerpt, StoredMessage
     from everlog.memory import Memory
     from everlog.notes.note import Note
     from everlog.search.query import Hit
@@ -26,6 +37,7 @@ else:
         "Note": "notes.note",
         "Session": "session",
         "Status": "context.window",
+        "StoredMessage": "core.records",
     }
 
     def __getattr__(name):

@@ -14,9 +14,10 @@ from everlog.core.records import EntryKind, Excerpt, FormatName, Privacy, Role
 from everlog.core.refs import check_name
 from everlog.core.times import utc
 from everlog.core.visibility import Reader, check_level
+from everlog.log.labels import details_of
 from everlog.models import Chat, Embed, tokens
 from everlog.search.fetch import paged
-from everlog.session import OnPressure, Session
+from everlog.session import OnPressure, Session, tool_names
 from everlog.space import Space
 from everlog.store import open_store
 
@@ -81,6 +82,9 @@ class Memory:
         keep_thinking: bool | None = None,
         recall: bool | None = None,
         on_pressure: OnPressure | None = None,
+        title: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        tools: Sequence[str] | None = None,
     ) -> Session:
         """Open a session, new or old. Whatever is not given stays as it was stored."""
         if on_pressure is not None and not callable(on_pressure):
@@ -91,6 +95,7 @@ class Memory:
                 session = self._sessions[id] = Session(self._space, id, self._audience)
                 self._warm.append(session)
         session._configure(
+            details_of(title, metadata),
             format=format,
             window=window,
             reserve=reserve,
@@ -99,6 +104,7 @@ class Memory:
             audience=audience,
             keep_thinking=keep_thinking,
             recall=recall,
+            tools=None if tools is None else tool_names(tools),
         )
         if on_pressure:
             from everlog.context.builder import PressureAlerts

@@ -1,7 +1,7 @@
 """One conversation: its log, and the context that is computed from it."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -9,23 +9,22 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from everlog import formats, tools
-from everlog.core.errors import ConflictError, EverlogError, check_flag, warn
+from everlog.core.errors import ConflictError, EverlogError, NotFoundError, check_flag, warn
 from everlog.core.escaping import escape_for_model
-from everlog.core.records import Head, Json, Privacy, SessionSettings
+from everlog.core.records import Head, Json, Privacy, SessionSettings, StoredMessage
 from everlog.core.refs import MessageRef, check_name, parse_ref
 from everlog.core.times import utc
 from everlog.core.visibility import Reader, check_level
 from everlog.formats.plain import copied
-from everlog.log.events import (
-    Message,
-    SettingsChanged,
-    UsageReported,
-)
+from everlog.log.events import Detail, Event, Message, SettingsChanged, UsageReported
+from everlog.log.labels import Labels
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import new_message
 from everlog.space import Space
+from everlog.tools import Caller
 
 if TYPE_CHECKING:
+    from everlog.browse.listing import SessionSummary
     from everlog.context.builder import ContextBuilder, PressureAlerts
     from everlog.context.window import Status, Window
 
@@ -52,22 +51,46 @@ class Session:
         self._last_stored: SessionSettings | None = None
         """These go on applying if the log is deleted, so that a shared session does not become a private one."""
         self._alerts: PressureAlerts | None = None
+        self._labels = Labels(self._log)
         self._lock = threading.RLock()
 
-    def add(self, message: object, at: datetime | str | None = None, speaker: str | None = None) -> str:
+    def add(
+        self, message: object, at: datetime | str | None = None, speaker: str | None = None, *, id: str | None = None
+    ) -> str:
         """Store a message or a whole response, as a dict or an SDK object. It is durable when this returns.
 
-        Return its ref, which for a response of several items is the last one's.
+        Return its ref, which for a response of several items is the last one's. A second call with the same `id`
+        stores nothing, and returns the same ref.
         """
-        return self._append([message], None if at is None else utc(at), speaker)[-1]
+        return self._append([(message, at)], speaker=speaker, id=id)[-1]
 
-    def extend(self, messages: Iterable[object]) -> list[str]:
-        """Store all of `messages` or none, and return their refs."""
+    def extend(
+        self,
+        messages: Iterable[object],
+        *,
+        at: datetime | str | Sequence[datetime | str | None] | None = None,
+        speaker: str | None = None,
+        id: str | None = None,
+    ) -> list[str]:
+        """Store all of `messages` or none, and return their refs. `at` is one time for all, or a list of one each."""
         if formats.is_response(messages):
-            return self._append([messages])
+            messages = [messages]
         if isinstance(messages, str | Mapping) or not isinstance(messages, Iterable):
             raise EverlogError("`extend` takes a list of messages. For a single one, use `add`.")
-        return self._append(list(messages))
+        messages = list(messages)
+        times = at if isinstance(at, Sequence) and not isinstance(at, str) else [at] * len(messages)
+        if len(times) != len(messages):
+            raise EverlogError(f"`at` has {len(times)} times for {len(messages)} messages. Give one for each.")
+        return self._append(list(zip(messages, times, strict=True)), speaker=speaker, id=id)
+
+    def set_system(self, text: str) -> None:
+        """Make `text` the only system prompt. If it is that already, nothing is stored."""
+        if not isinstance(text, str) or not text.strip():
+            raise EverlogError("The system prompt is empty or is not text. Pass it as a string.")
+        with self._locked():
+            window, _ = self._builder.window()
+            if [part.view.text for part in window.parts if part.is_prompt] != [text]:
+                self._append([({"role": "system", "content": text}, None)], replaces_prompt=True)
 
     def context(self) -> list[Json]:
         """The messages for the next model call: valid, within the window, and yours to change."""
@@ -83,19 +106,35 @@ class Session:
         with self._locked():
             return [event.message for event in self._log.messages_back()][::-1]
 
+    def transcript(self, *, limit: int = 50, before: str | None = None) -> list[StoredMessage]:
+        """The last `limit` of `messages()`, oldest first. For the page before, pass the first one's ref as `before`."""
+        if type(limit) is not int or limit < 1:
+            raise EverlogError(f"`limit` is {limit!r:.60}. Ask for 1 message or more.")
+        with self._locked():
+            end = None if before is None else self._log.message(self._number(before))
+            if before is not None and end is None:
+                raise NotFoundError(f"There is no message {before}. Pass the ref of a page's first message.")
+            earlier = self._log.messages_back(replace(end.head, seq=end.head.seq - 1) if end else None)
+            return [self._stored(event) for _, event in zip(range(limit), earlier, strict=False)][::-1]
+
+    def summary(self) -> "SessionSummary":
+        """This session as `Memory.sessions` lists it, with its title and metadata."""
+        from everlog.browse.catalog import Catalog
+        from everlog.browse.listing import Sessions
+
+        with Catalog(self._space) as catalog:
+            return Sessions(catalog, self._reader).summary(self.id)
+
     def tools(self) -> list[Json]:
-        """The memory tools' definitions, in this session's format."""
-        format = formats.named(self._settings.format)
-        return copied([format.tool(tool.name, tool.description, tool.schema) for tool in tools.TOOLS])
+        """The definitions of this session's memory tools, in its format."""
+        settings = self._settings
+        format = formats.named(settings.format)
+        return copied([format.tool(tool.name, tool.description, tool.schema) for tool in tools.chosen(settings.tools)])
 
     def call(self, name: str, arguments: Mapping[str, object] | str | None = None) -> str:
         """Run a memory tool. A mistake in the call comes back as text, so that the model can correct it."""
-        settings = self._settings
-        share = int((settings.window - settings.reserve) * _RESULT_SHARE)
-        budget = min(max(share, _LEAST_RESULT), _MOST_RESULT)
-        caller = tools.Caller(self._space, self._reader, budget)
         try:
-            return tools.call(caller, name, arguments)
+            return tools.call(self._caller(name), name, arguments)
         except EverlogError as error:
             return escape_for_model(f"Error: {error}")
 
@@ -141,11 +180,33 @@ class Session:
 
     def rewind(self, ref: str) -> None:
         """Abandon all that followed a message, as when a turn is edited. `#0` is the start. Nothing is deleted."""
+        number = self._number(ref)
+        with self._locked():
+            self._log.rewind(number)
+
+    def _number(self, ref: str) -> int:
         target = parse_ref(ref, session=self.id)
         if not isinstance(target, MessageRef) or target.session != self.id or target.last:
             raise EverlogError(f"{ref} is not a message of session {self.id}. Pass a ref that `add` returned.")
-        with self._locked():
-            self._log.rewind(target.first)
+        return target.first
+
+    def _stored(self, event: Message) -> StoredMessage:
+        return StoredMessage(
+            ref=self._log.ref(event.number),
+            at=event.at,
+            role=event.view.role,
+            text=event.view.text,
+            speaker=event.speaker,
+            id=event.source,
+            message=event.message,
+        )
+
+    def _caller(self, tool: str) -> Caller:
+        """This session's agent, as the caller of a tool that it must have been given."""
+        settings = self._settings
+        tools.named(tool, tools.chosen(settings.tools))
+        share = int((settings.window - settings.reserve) * _RESULT_SHARE)
+        return Caller(self._space, self._reader, min(max(share, _LEAST_RESULT), _MOST_RESULT))
 
     @property
     def _settings(self) -> SessionSettings:
@@ -191,8 +252,8 @@ class Session:
             messages = formats.messages_of(window.request.arguments())
             return [(copied(message), *traces.get(id(message), (None, False))) for message in messages]
 
-    def _configure(self, **given: Any) -> None:
-        """Store the settings that differ. None leaves one as it is."""
+    def _configure(self, details: Mapping[str, str] | None = None, **given: Any) -> None:
+        """Store the settings and details that differ. None leaves a setting as it is."""
         given = {key: value for key, value in given.items() if value is not None}
         while True:
             head = self._log.head()
@@ -206,30 +267,57 @@ class Session:
                 _check_audience(stored, self._defaults.audience)
                 wanted = replace(wanted, guessed="audience" not in given)
             _check_settings(wanted, stored, self._defaults.audience, has_messages=head.messages > 0)
-            if not given or wanted == stored:
-                return
+            events = self._new_details(details, wanted.privacy) if details else []
+            if wanted != stored and (given or (events and not stored)):
+                events.insert(0, SettingsChanged.to(wanted))
             with suppress(ConflictError):
-                self._log.append([SettingsChanged.to(wanted)], expected=head)
+                if events:
+                    self._log.append(events, expected=head)
+                return
 
-    def _append(self, messages: list[object], at: datetime | None = None, speaker: str | None = None) -> list[str]:
-        stored = self._stored_settings()
-        settings = stored or self._last_stored or self._defaults
-        if stored and stored.guessed and next(self._log.messages_back(), None) is None:
-            raise EverlogError(
-                f"Session {self.id} has nothing but damaged settings, so a message's privacy cannot be told. "
-                "Open it with its `audience` and its other settings."
-            )
-        checked = [each for given in messages for each in formats.messages_in(given, formats.named(settings.format))]
-        events = [new_message(message, privacy=settings.privacy, at=at, speaker=speaker) for message in checked]
-        if not events:
-            return []
-        opening = [] if stored else [SettingsChanged.to(settings)]
-        try:
-            with self._lock:
-                heads = self._log.append([*opening, *events], expected=None if stored else Head())
-        except ConflictError:  # Another writer created the session first, perhaps in another format.
-            return self._append(messages, at, speaker)
-        return [self._log.ref(head.messages) for head in heads[len(opening) :]]
+    def _new_details(self, details: Mapping[str, str], privacy: Privacy) -> list[Event]:
+        with self._lock:
+            self._labels.refresh()
+            changed = (name for name in details if details[name] != self._labels.details.get(name, ""))
+            return [Detail(name=name, value=details[name], privacy=privacy) for name in changed]
+
+    def _append(
+        self,
+        messages: Sequence[tuple[object, datetime | str | None]],
+        *,
+        speaker: str | None = None,
+        id: str | None = None,
+        replaces_prompt: bool = False,
+    ) -> list[str]:
+        """Each message comes with its time."""
+        if id == "":
+            raise EverlogError("The message's id is empty. Pass a unique text, or leave `id` out.")
+        while True:  # Another writer may store this id first, or create the session, perhaps in another format.
+            stored = self._stored_settings()
+            settings = stored or self._last_stored or self._defaults
+            if stored and stored.guessed and next(self._log.messages_back(), None) is None:
+                raise EverlogError(
+                    f"Session {self.id} has nothing but damaged settings, so a message's privacy cannot be told. "
+                    "Open it with its `audience` and its other settings."
+                )
+            events = [
+                new_message(
+                    each, privacy=settings.privacy, at=None if at is None else utc(at), speaker=speaker, source=id
+                )
+                for given, at in messages
+                for each in formats.messages_in(given, formats.named(settings.format))
+            ]
+            if not events:
+                return []
+            if replaces_prompt:
+                events = [replace(event, replaces_prompt=True) for event in events]
+            opening = [] if stored else [SettingsChanged.to(settings)]
+            with self._lock, suppress(ConflictError):
+                expected = self._labels.refresh() if id else None
+                if id and id in self._labels.numbers and stored:
+                    return list(map(self._log.ref, self._labels.numbers[id]))
+                heads = self._log.append([*opening, *events], expected=expected if stored else Head())
+                return [self._log.ref(head.messages) for head in heads[len(opening) :]]
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -248,6 +336,14 @@ class Session:
             _check_audience(settings, self._defaults.audience)
             self._last_stored = settings
         return settings
+
+
+def tool_names(given: Sequence[str]) -> list[str]:
+    """The `tools` setting as it is stored."""
+    names = [tool.name for tool in tools.TOOLS]
+    if isinstance(given, str) or not isinstance(given, Collection) or not all(name in names for name in given):
+        raise EverlogError(f"`tools` is {given!r:.200}. Pass a list of any of: {', '.join(names)}.")
+    return [name for name in names if name in given]
 
 
 def _check_audience(settings: SessionSettings, widest: Privacy) -> None:

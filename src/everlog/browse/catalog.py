@@ -49,6 +49,11 @@ class Contents:
         titles = (*map(self.details.get, Detail.TITLES), self.opening)
         return next((one_line(title, _TITLE_CHARACTERS) for title in titles if title), None)
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        named = ((name.partition(Detail.METADATA), value) for name, value in self.details.items())
+        return {key: value for (other, _, key), value in named if value and not other}
+
     def add(self, event: Event, parser: MessageParser) -> None:
         match event:
             case Message():

@@ -25,7 +25,8 @@ class SessionSummary:
 
     id: str
     title: str | None
-    """The host's title, or else the start of the first prompt."""
+    """The application's or the host's title, or else the start of the first prompt."""
+    metadata: dict[str, str]
     project: str | None
     branch: str | None
     """The last git branch that the host recorded."""
@@ -89,6 +90,7 @@ class Sessions:
         return SessionSummary(
             id=id,
             title=contents.title,
+            metadata=contents.metadata,
             project=settings.project,
             branch=contents.details.get("branch"),
             folder=contents.details.get("folder"),

@@ -180,4 +180,6 @@ def _reason_to_compact(window: Window, budget: int, is_asked: bool) -> str | Non
         return "asked"
     if window.is_erased:
         return "erasure"
+    if window.has_new_prompt:
+        return "new system prompt"
     return "late result" if window.request.has_changed_prefix else None

@@ -59,7 +59,9 @@ def recall_event(space: Space, reader: Reader, window: "Window", budget: int) ->
         return None
     in_view = cache(lambda: _in_view(window, reader))
     try:
-        hits = space.searcher.recall(asked.user_words, reader, budget=room, skip=lambda hit: in_view().holds(hit))
+        hits = space.searcher.recall(
+            asked.user_words, reader, budget=room, skip=lambda hit: hit.origin == "system" or in_view().holds(hit)
+        )
     except EverlogError as error:  # The index is derived, and a model call must not fail with it.
         report(space.store, f"Automatic recall was skipped. {error}")
         hits = []

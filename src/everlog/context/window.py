@@ -70,6 +70,8 @@ class Window:
         """Whether there was a flush since the last compaction."""
         self.is_erased = False
         """Whether an erase has changed what was sent before, so that a compaction is due."""
+        self.has_new_prompt = False
+        """Whether `set_system` has changed what was sent before, so that a compaction is due."""
         self.whole = 0
         """The tokens of every message so far: what a request would take with no compaction."""
         self.condensed = Condensed()
@@ -175,7 +177,15 @@ class Window:
             part = self.factory.written("new", wrap("notice", f"{ref} is left out, as it rests on erased reasoning."))
         if part and part.view.hides_earlier:
             self.notes = None  # The model no longer sees them, so the next request lists them again.
-        self._add(part)
+        if part and event.replaces_prompt:
+            self._replace_prompt(part)
+        else:
+            self._add(part)
+
+    def _replace_prompt(self, prompt: Part) -> None:
+        self.has_new_prompt |= self.notes is not None or any(part.by_model for part in self.parts)
+        self.parts = [prompt, *(part for part in self.parts if not part.is_prompt)]
+        self.request = RequestAssembler(self.factory, self.parts)
 
     def _add(self, part: Part | None) -> None:
         if part:

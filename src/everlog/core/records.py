@@ -89,6 +89,8 @@ class SessionSettings(Frozen, kw_only=True):
     keep_thinking: bool = False
     """Keep the open tool turn's signed thinking at a compaction, as manual-budget models require."""
     recall: bool = True
+    tools: list[str] | None = None
+    """The names of the memory tools that the agent gets. None is all of them."""
     parent: str | None = None
     """For a subagent, the session that started it."""
     imported_from: str | None = None
@@ -179,6 +181,23 @@ class Excerpt:
     remarks: tuple[str, ...] = ()
     """What a reader should know besides the text, such as a note's reasons or a file's backlinks."""
     neighbours: tuple["Excerpt", ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StoredMessage:
+    """One message of a `transcript`."""
+
+    ref: str
+    at: datetime
+    role: Role
+    """`tool` for tool results in every format."""
+    text: str
+    """The speaker's own words, with a label for each attachment. It has no thinking, calls or results."""
+    speaker: str | None
+    id: str | None
+    """The id that it was added with."""
+    message: Json
+    """As it was added."""
 
 
 def record_of(kind: type[_Record], stored: Json) -> _Record:

@@ -83,6 +83,8 @@ class Message(Event):
     """The byte offset and number of its line in a transcript, from where an import goes on."""
     reasoning: bool = False
     """Only on an erased message: it was a reasoning item, which the rest of its turn needed."""
+    replaces_prompt: bool = False
+    """A system message that takes the place of all the earlier ones."""
 
     @property
     def number(self) -> int:
@@ -112,6 +114,8 @@ class SettingsChanged(Event):
     @classmethod
     def to(cls, settings: SessionSettings) -> "SettingsChanged":
         body = {name: value for name, value in asdict(settings).items() if value or name not in ("guessed", "rewound")}
+        if settings.tools is None:
+            del body["tools"]
         return cls(privacy=settings.privacy, stored=Record(cls.KIND, body))
 
     @property
@@ -250,16 +254,18 @@ class Retention(Event):
 
 
 class Detail(Event):
-    """A fact about the session that its host recorded. It replaces an earlier one of the same name."""
+    """A fact about the session that its host or application recorded. It replaces an earlier one of the same name."""
 
     KIND = "detail"
     BY_MODEL: ClassVar = ("title", "summary")
     """These are derived from the messages."""
     TITLES: ClassVar = ("name", *BY_MODEL)
     """In order of preference. `name` is the one that a person gave."""
+    METADATA: ClassVar = "metadata."
+    """Goes before each key of an application's metadata."""
 
     name: str
-    """One of `TITLES`, or `host`, `folder` or `branch`."""
+    """One of `TITLES`, `host`, `folder`, `branch`, or a key of the metadata."""
     value: str
 
 

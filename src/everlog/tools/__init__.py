@@ -1,13 +1,13 @@
 """The memory tools, defined once for `session.tools()` and MCP alike."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from everlog.core.errors import EverlogError
 from everlog.core.escaping import escape_for_model
 from everlog.tools import browsing, reading, writing
 from everlog.tools.tool import Caller, Tool
 
-__all__ = ["TOOLS", "Caller", "Tool", "call", "call_once", "named"]
+__all__ = ["TOOLS", "Caller", "Tool", "call", "call_once", "chosen", "named"]
 
 TOOLS = (
     reading.SEARCH,
@@ -21,11 +21,17 @@ TOOLS = (
 )
 
 
-def named(name: str) -> Tool:
-    tool = next((tool for tool in TOOLS if tool.name == name), None)
+def named(name: str, among: Collection[Tool] = TOOLS) -> Tool:
+    tool = next((tool for tool in among if tool.name == name), None)
     if tool is None:
-        raise EverlogError(f"There is no tool {name!r:.60}. Call one of: {', '.join(tool.name for tool in TOOLS)}.")
+        remedy = f"Call one of: {', '.join(tool.name for tool in among)}" if among else "This session has none"
+        raise EverlogError(f"There is no tool {name!r:.60}. {remedy}.")
     return tool
+
+
+def chosen(names: Collection[str] | None) -> list[Tool]:
+    """The tools that a session's setting names, always in the same order."""
+    return [tool for tool in TOOLS if names is None or tool.name in names]
 
 
 def call(caller: Caller, name: str, arguments: Mapping[str, object] | str | None) -> str:

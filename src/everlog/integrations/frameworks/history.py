@@ -24,7 +24,7 @@ Serialise = Callable[[Any], Json | None]
 
 _PREAMBLE_STEP = 50
 """Tokens. The size is rounded up to this, so that instructions with a clock in them log no new setting at each call."""
-_INHERITED_SETTINGS = ("format", "window", "reserve", "project", "agent", "audience", "keep_thinking")
+_INHERITED_SETTINGS = ("format", "window", "reserve", "project", "agent", "audience", "keep_thinking", "tools")
 
 
 @dataclass(frozen=True, slots=True)

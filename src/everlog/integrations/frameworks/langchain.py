@@ -50,7 +50,7 @@ class EverlogMiddleware(AgentMiddleware):
 
     def __init__(self, memory: Memory, session: str | None = None, **settings: Any) -> None:
         self._router = SessionRouter(memory, session, settings, _serialised)
-        self.tools = [self._tool(tool) for tool in tools.TOOLS]
+        self.tools = [self._tool(tool) for tool in tools.chosen(settings.get("tools"))]
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]) -> ModelResponse:
         with self._running(request.state):

@@ -41,7 +41,7 @@ class EverlogSession:
 
     def tools(self) -> list[Tool]:
         """The memory tools, for the agent's own list."""
-        return [self._tool(tool) for tool in memory_tools.TOOLS]
+        return [self._tool(tool) for tool in memory_tools.chosen(self._session._settings.tools)]
 
     def run_config(self, **options: Any) -> RunConfig:
         """A `RunConfig` of these options, with `fit` as its model-input filter."""

@@ -43,9 +43,10 @@ class EverlogCapability(AbstractCapability[Any]):
 
     def __init__(self, memory: Memory, session: str | None = None, **settings: Any) -> None:
         self._router = SessionRouter(memory, session, settings, _serialised)
+        self._tools = tools.chosen(settings.get("tools"))
 
     def get_toolset(self) -> FunctionToolset[Any]:
-        return FunctionToolset([self._tool(tool) for tool in tools.TOOLS])
+        return FunctionToolset([self._tool(tool) for tool in self._tools])
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
         first_run = ctx.messages[0].run_id if ctx.messages else None

@@ -209,6 +209,8 @@ class LogIndexer:
 def message_items(log: SessionLog, at: LogPosition, message: ParsedMessage) -> list[Item]:
     """What everlog itself wrote is left out, or whatever was recalled would be found again as a second copy."""
     event = message.event
+    if event.replaces_prompt:  # It is configuration, and a replaced one must not come back.
+        return []
     speaker = event.speaker and one_line(mask(event.speaker), 80)
     entry = partial(_entry_maker(log, at, event, log.ref(event.number)), speaker=speaker)
     spans = [span for span in message.spans(lambda text: text and mask(text)) if span.origin != "everlog"]
