@@ -90,11 +90,9 @@ class AdminMemory(Memory):
     def consolidate_if_due(self) -> None:
         self._space.consolidate_if_due()
 
-    def try_erase(self, text: str | None, *, ref: str | None, session: str | None, dry_run: bool) -> "Receipt":
+    def try_erase(self, text: str | None, *, everything: bool = False, dry_run: bool, **named: str | None) -> "Receipt":
         """`erase`, but one that is not complete gives its receipt too."""
-        from everlog.upkeep.erasing.erasure import erase
-
-        return erase(self._space, self.reader, text, ref=ref, session=session, dry_run=dry_run)
+        return self._erase(text, everything=everything, dry_run=dry_run, **named)
 
     def overview(self) -> "Overview":
         from everlog.upkeep.overview import overview

@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
-from everlog.core.errors import EverlogError, NotFoundError
+from everlog.core.errors import EverlogError, NotFoundError, check_flag
 from everlog.core.records import EntryKind, Excerpt, FormatName, Privacy, Role
 from everlog.core.refs import check_name
 from everlog.core.times import utc
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from everlog.context.builder import PressureAlerts
     from everlog.notes.note import Change, LinkKind, Note, NoteKind, Report
     from everlog.search.query import Hit
+    from everlog.upkeep.archive.exporting import Export
     from everlog.upkeep.erasing.erasure import Receipt
 
 _WARM_SESSIONS = 64
@@ -221,15 +223,31 @@ class Memory:
         return self._space.notebook.restore(ref, self._reader(agent=agent), author="user")
 
     def erase(
-        self, text: str | None = None, *, ref: str | None = None, session: str | None = None, dry_run: bool = False
+        self,
+        text: str | None = None,
+        *,
+        ref: str | None = None,
+        session: str | None = None,
+        everything: bool = False,
+        dry_run: bool = False,
     ) -> "Receipt":
-        """Destroy a text, a record or a session, and all that was derived from it. It cannot be undone."""
-        from everlog.upkeep.erasing.erasure import erase
-
-        receipt = erase(self._space, self._reader(), text, ref=ref, session=session, dry_run=dry_run)
+        """Destroy a text, a record, a session or the whole space, and all that was derived from it, for good."""
+        receipt = self._erase(text, ref=ref, session=session, everything=everything, dry_run=dry_run)
         if receipt.remaining and not dry_run:
             raise EverlogError(f"The erase is not complete. {' '.join(receipt.remaining)}")
         return receipt
+
+    def export(self, path: str | os.PathLike[str]) -> "Export":
+        """Write all that this audience may see to one ZIP file. Unless it is `local`, secrets are masked."""
+        from everlog.upkeep.archive.exporting import export
+
+        if not isinstance(path, str | os.PathLike):
+            raise EverlogError(f"`path` is {path!r:.60}. Pass a file's path, such as memory.zip.")
+        return export(self._space.store, self._reader(), Path(path).expanduser())
+
+    def spaces(self) -> list[str]:
+        """The names of all the store's tenants. This is for an operator: do not show it to one of them."""
+        return self._space.store.spaces()
 
     def notes(self, *, project: str | None = None, agent: str | None = None, archived: bool = False) -> "list[Note]":
         """The current notes, the strongest first. `archived` adds those that no longer are."""
@@ -257,6 +275,16 @@ class Memory:
 
         self._space.sync()
         complete_catalog(self._space)
+
+    def _erase(self, text: str | None, *, everything: bool, dry_run: bool, **named: str | None) -> "Receipt":
+        from everlog.upkeep.erasing.erasure import erase
+        from everlog.upkeep.erasing.everything import erase_everything
+
+        if not check_flag(everything, "everything"):
+            return erase(self._space, self._reader(), text, dry_run=dry_run, **named)
+        if any(each is not None for each in (text, *named.values())):
+            raise EverlogError("`everything` is the whole space. Leave out the text, ref and session, or leave it out.")
+        return erase_everything(self._space, self._reader(), dry_run=dry_run)
 
     def _reader(self, project: str | None = None, agent: str | None = None) -> Reader:
         project = None if project is None else check_name(project, "project")

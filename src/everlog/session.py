@@ -317,6 +317,8 @@ class Session:
                 if id and id in self._labels.numbers and stored:
                     return list(map(self._log.ref, self._labels.numbers[id]))
                 heads = self._log.append([*opening, *events], expected=expected if stored else Head())
+                if not heads[0].settings:  # The whole space was erased meanwhile, so this began a new log.
+                    self._log.append([SettingsChanged.to(settings)])
                 return [self._log.ref(head.messages) for head in heads[len(opening) :]]
 
     @contextmanager

@@ -1,14 +1,15 @@
-"""`everlog status`, `erase` and `export`"""
+"""`everlog status`, `erase`, `export` and `spaces`"""
 
 import sys
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from everlog.admin import AdminMemory
 from everlog.cli.browsing import say_sessions
-from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
-from everlog.core.errors import EverlogError, NotFoundError
+from everlog.cli.common import HERE, AsJson, Flag, StoreOption, Where, say, say_json
+from everlog.core.errors import EverlogError, NotFoundError, warn
 from everlog.core.escaping import one_line
 from everlog.core.times import to_minute
 from everlog.core.visibility import Reader
@@ -80,43 +81,73 @@ def erase(
     *,
     ref: str | None = None,
     session: str | None = None,
+    everything: Flag = False,
+    yes: Flag = False,
     stdin: Flag = False,
     dry_run: Flag = False,
     json: AsJson = False,
     where: Where = HERE,
 ) -> int:
-    """Destroy a text, a record or a session, with all that was derived from it. This cannot be undone.
+    """Destroy a text, a record, a session or a space, with all that was derived from it. This cannot be undone.
 
     Args:
         text: Replace this wherever it is, in any case or spacing, and also inside longer words.
         ref: Destroy messages (billing#12-15), a note (note:ID), a file, or lines of one (topics/plan.md:10-20).
         session: Destroy every message of this session, and of its subagents.
+        everything: Destroy all that everlog wrote in the space. It asks first.
+        yes: Do not ask.
         stdin: Read the text from standard input, which keeps it out of your shell's history.
         dry_run: Show what would go, and change nothing.
     """
     if stdin and text is not None:
         raise EverlogError("There is a text and also --stdin. Give only one of them.")
-    if stdin:
-        text = sys.stdin.read(MAX_CHARACTERS + 1).removeprefix("\ufeff")
-        if "\ufffd" in text or "\0" in text:
-            raise EverlogError("Standard input is not UTF-8, so it would match nothing. Send the text as UTF-8.")
+    text = _piped(text) if stdin else text
     with where.open() as memory:
-        if is_empty(memory.store):
+        if not memory.store.contents(bool)[0] if everything else is_empty(memory.store):
             raise EverlogError(
                 f"There is no store at {memory.store.location}, or nothing is in it yet. Check --store and --space."
             )
+        attempt = partial(memory.try_erase, text, ref=ref, session=session, everything=everything)
+        if everything and not (yes or dry_run):
+            _confirm(attempt(dry_run=True), memory.store.location)
         if text is not None and not stdin and _is_ref(memory, text):
             raise EverlogError(
                 "That is a ref. To erase its record, put --ref before it; to erase it as text, use --stdin."
             )
-        receipt = memory.try_erase(text, ref=ref, session=session, dry_run=dry_run)
+        receipt = attempt(dry_run=dry_run)
     if json:
         say_json(receipt)
     if receipt.not_found and not (receipt.follows_interruption or receipt.remaining):
         raise NotFoundError(f"Nothing matched. {receipt.not_found}")  # A mistyped name must not pass for a clean one.
-    if not json:
+    if everything and not json:
+        _show_space_receipt(receipt)
+    elif not json:
         _show_receipt(receipt, sees_all=memory.reader.is_person)
     return 1 if receipt.remaining and not dry_run else 0
+
+
+def _piped(text: str | None) -> str:
+    text = sys.stdin.read(MAX_CHARACTERS + 1).removeprefix("\ufeff")
+    if "\ufffd" in text or "\0" in text:
+        raise EverlogError("Standard input is not UTF-8, so it would match nothing. Send the text as UTF-8.")
+    return text
+
+
+def _confirm(planned: erasure.Receipt, location: str) -> None:
+    with redirect_stdout(sys.stderr):  # Standard output may be for --json.
+        _show_space_receipt(planned)
+        say(f"Erase all that everlog wrote in {location}? This cannot be undone. Type yes to go on.")
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise EverlogError("Nothing was erased. Answer yes, or add --yes.")
+
+
+def _show_space_receipt(receipt: erasure.Receipt) -> None:
+    _listed("Would erase:" if receipt.dry_run else "Erased:", receipt.erased)
+    _listed("These stay:", receipt.kept)
+    _listed("So do these imported files, which everlog never changes:", receipt.sources)
+    _listed("NOT fully erased:", receipt.remaining)
+    if not (receipt.dry_run or receipt.remaining):
+        say("Verified: nothing that everlog wrote is left in the space. Backups and exports are not reached.")
 
 
 def _is_ref(memory: AdminMemory, text: str) -> bool:
@@ -180,3 +211,15 @@ def export(path: Path, /, *, json: AsJson = False, where: Where = HERE) -> int:
     for problem in done.left_out:
         say(f"Left out: {problem}")
     return 1 if done.left_out else 0
+
+
+def spaces(*, store: StoreOption = None, json: AsJson = False) -> None:
+    """List the store's tenants, one name a line."""
+    with closing(open_store(store)) as opened:
+        names = opened.spaces()
+    if json:
+        say_json(names)
+    elif names:
+        say("\n".join(names))
+    else:
+        warn(f"There are no spaces in {opened.location}. The first write with --space makes one.")

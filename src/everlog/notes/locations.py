@@ -14,6 +14,7 @@ JOURNAL = "memory/"
 DIGESTS = JOURNAL + "weekly/"
 TOPICS = "topics/"
 STATE = "state/"
+IMPORTED = "imported/"
 
 _MAX_NAME_BYTES = 250
 """File systems allow 255, and the temporary file of a write has a name that is five longer."""
@@ -35,6 +36,13 @@ _NOT_PORTABLE = re.compile(r'[<>:"|?*#]|[. ]/|(?:^|/)(?:con|prn|aux|nul|com\d|lp
 
 def is_markdown(path: str) -> bool:
     return path.lower().endswith(".md")
+
+
+def is_everlogs(path: str) -> bool:
+    """Whether the store's layout gives this document to everlog, or it is a conflict copy of such a one."""
+    original = _CONFLICT_COPY.sub("", path)
+    is_in_own_folder = path.startswith((TOPICS, STATE, IMPORTED, ARCHIVE)) or re.fullmatch(f"{PROJECTS}[^/]+", path)
+    return bool(is_in_own_folder) or holds_notes(path) or is_journal(original)
 
 
 def holds_notes(path: str) -> bool:

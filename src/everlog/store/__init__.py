@@ -5,11 +5,12 @@ import re
 from pathlib import Path
 
 from everlog.core.errors import EverlogError, needs_extra
-from everlog.core.refs import check_name, encode_name
+from everlog.core.refs import check_name
 from everlog.store.base import (
     ARCHIVE,
     ERASURES,
     HISTORY,
+    SERVER_SPACE,
     SESSIONS,
     SETTINGS_FILE,
     Changes,
@@ -24,6 +25,7 @@ __all__ = [
     "ARCHIVE",
     "ERASURES",
     "HISTORY",
+    "SERVER_SPACE",
     "SESSIONS",
     "SETTINGS_FILE",
     "Changes",
@@ -38,8 +40,6 @@ __all__ = [
 
 _URL = re.compile(r"([A-Za-z][\w+.-]+)://")
 _NEARLY_URL = re.compile(r"postgres(?:ql)?:[/\\]|(?:^|\s)(?:host|dbname|password)=|\0", re.I)
-_SERVER_SPACE = " server"
-"""The space that holds the tokens. No tenant can take this name, because a name cannot begin with a blank."""
 
 Location = str | os.PathLike[str] | None
 
@@ -51,7 +51,7 @@ def open_store(location: Location = None, space: str | None = None, *, timeout: 
 
 def open_server_records(location: Location = None, *, timeout: float = 30) -> Store:
     """Open the reserved space in which `everlog serve` keeps its tokens, where no tenant can read them."""
-    return _open(location, _SERVER_SPACE, timeout)
+    return _open(location, SERVER_SPACE, timeout)
 
 
 def _open(location: Location, space: str | None, timeout: float) -> Store:
@@ -65,6 +65,4 @@ def _open(location: Location, space: str | None, timeout: float) -> Store:
     if _NEARLY_URL.search(place):  # The message leaves the location out, as it may hold a password.
         raise EverlogError("The store is neither a folder nor a URL. Write postgresql://... with nothing before it.")
     store = FolderStore(Path(place).expanduser().resolve(), timeout=timeout)
-    if space is None:
-        return store
-    return FolderStore(store.root / "records/spaces" / encode_name(space), store, timeout=timeout)
+    return store if space is None else store.open_space(space)

@@ -21,6 +21,8 @@ ERASURES = "erasures"
 ARCHIVE = "records/archive/"
 """The one folder under records/ that holds documents."""
 SETTINGS_FILE = "everlog.toml"
+SERVER_SPACE = " server"
+"""The space that holds the tokens. No tenant can take this name, because a name cannot begin with a blank."""
 SUFFIXES = (".md", ".json")
 MAX_DOCUMENT_BYTES = 16 * 2**20
 _MAX_PATH_BYTES, _MAX_NAME_BYTES = 1_000, 255
@@ -52,6 +54,8 @@ class Store(Protocol):
 
     location: str
     """For messages to people. It holds no password."""
+    space: str | None
+    """None for the store's own."""
     problems: set[str]
     """A message, with the remedy, for each damaged or skipped thing that this object has come across."""
 
@@ -121,6 +125,21 @@ class Store(Protocol):
 
     def lock(self, name: str, *, timeout: float | None = None) -> AbstractContextManager[None]:
         """Exclude every other thread and process, or raise `BusyError`. Not re-entrant. It ends with the process."""
+
+    def spaces(self) -> list[str]:
+        """The names of all the tenants in the same folder or database, in order."""
+
+    def open_space(self, name: str) -> "Store":
+        """Another space of the same folder or database."""
+
+    def contents(self, is_own: Callable[[str], bool]) -> tuple[set[str], list[str]]:
+        """The names of all that `destroy` would remove, and the paths of the files that it would leave."""
+
+    def destroy(self, is_own: Callable[[str], bool]) -> None:
+        """Remove the space's logs, index and locks, and the documents that everlog wrote. It is then an empty space.
+
+        In a folder people write documents too, and `is_own` tells everlog's by their path.
+        """
 
     def close(self) -> None: ...
 

@@ -20,6 +20,7 @@ from everlog.store.base import (
     ARCHIVE,
     FORMAT_VERSION,
     MAX_DOCUMENT_BYTES,
+    SERVER_SPACE,
     SESSIONS,
     SUFFIXES,
     Changes,
@@ -52,13 +53,15 @@ _NOT_A_LOG = (
     "rename it to make a new session of it, such as recovered.jsonl. Otherwise delete it."
 )
 _DRAFT = r"\.(.+)\.tmp"
-_SPACE = r"records/spaces/[a-z0-9%_-]+"
+_SPACES = "records/spaces/"
+_SPACE = rf"{_SPACES}[a-z0-9%_-]+"
 
 
 class FolderStore:
     def __init__(self, root: Path, parent: "FolderStore | None" = None, *, timeout: float = 30) -> None:
         self.root = root
         self.location = str(root)
+        self.space = decode_name(root.name) if parent else None
         self.problems: set[str] = set()
         self._parent = parent
         self._timeout = timeout
@@ -224,10 +227,61 @@ class FolderStore:
         self.create()
         return self._locked(encode_name(name), timeout)
 
+    def spaces(self) -> list[str]:
+        entries = (self._parent or self)._entries(_SPACES)
+        names = (decode_name(e.name) for e in entries if e.is_dir() and encode_name(decode_name(e.name)) == e.name)
+        return sorted(name for name in names if name != SERVER_SPACE)
+
+    def open_space(self, name: str) -> "FolderStore":
+        top = self._parent or self
+        return FolderStore(top.root / _SPACES / encode_name(name), top, timeout=self._timeout)
+
+    def contents(self, is_own: Callable[[str], bool]) -> tuple[set[str], list[str]]:
+        own, others = set[str](), set[str]()
+        with explained("read", self.root):
+            for path in self._walk():
+                folder, _, name = path.rpartition("/")
+                original = f"{folder}/{draft[1]}".lstrip("/") if (draft := re.fullmatch(_DRAFT, name)) else path
+                if path.startswith(("records/", ".index/")) or (is_own(original) and self._is_document(original)):
+                    own.add(path)
+                else:
+                    others.add(path)
+            if self._entries(_SPACES):
+                own -= {"records/format", "records/.gitignore"}  # They serve the other spaces too.
+            elif self._parent and not others and self.root.exists():
+                own.add(".")
+        return own, sorted(others)
+
+    def destroy(self, is_own: Callable[[str], bool]) -> None:
+        """The logs go last, so that whatever an interruption leaves can still be found."""
+        own = self.contents(is_own)[0] - {"."}
+        files = [self.root / path for path in own]
+        with explained("erase", self.root):
+            for file in sorted(files, key=lambda file: file.suffix == ".jsonl"):
+                if file.is_symlink() and (file.suffix == ".jsonl" or not file.is_relative_to(self._records)):
+                    remove(file.resolve())  # everlog wrote through the link.
+                remove(file)
+            emptied = {folder for path in own | {"records/sessions/x"} for folder in (self.root / path).parents}
+            if self._parent:
+                emptied |= {Path(folder) for folder, _, _ in os.walk(self.root)}
+            for folder in sorted(emptied, reverse=True):
+                if self.root in folder.parents or (self._parent and folder == self.root):
+                    with suppress(OSError):  # It has another's files, or `contents` shows what came back.
+                        folder.rmdir()
+            sync_folder(next(folder for folder in (self._sessions, *self._sessions.parents) if folder.is_dir()))
+        for log in list(self._files.values()):
+            log.forget()
+
     def exists(self) -> bool:
-        """Whether the folder is there. Raise if it has gone: a new one would split a store that was only moved."""
+        """Whether the folder is there. Raise if a store's has gone: a new one would split a store that was only moved.
+
+        A space's folder goes when everything in it is erased, and the space is then empty.
+        """
         if os.path.exists(self.location):
             self._has_existed = True
+        elif self._parent:
+            self._parent.exists()
+            return False
         elif self._has_existed:
             raise EverlogError(
                 f"The store at {self.root} was deleted or moved while it was open. Put it back, or open the store "
@@ -289,6 +343,25 @@ class FolderStore:
                         yield folder + name, entry.stat()
                 elif ".jsonl" in entry.name.lower() and not re.fullmatch(_DRAFT, entry.name):
                     report(self, f"{entry.path!r} {_NOT_A_LOG}")
+
+    def _walk(self, folder: str = "") -> Iterator[str]:
+        """Every file and link outside the other spaces. A hidden folder of another program's stands for its files."""
+        with suppress(FileNotFoundError), os.scandir(self.root / folder) as entries:
+            for entry in list(entries):
+                path = folder + entry.name
+                if not entry.is_dir(follow_symlinks=path in _OWN_FOLDERS):
+                    yield path
+                elif (entry.name.startswith(".") or entry.name == "node_modules") and not path.startswith(
+                    ("records/", ".index")
+                ):
+                    yield path + "/"
+                elif path + "/" != _SPACES:
+                    yield from self._walk(path + "/")
+
+    def _is_document(self, path: str) -> bool:
+        with suppress(EverlogError):
+            return bool(self.resolve(path))
+        return False
 
     def _drafts(self) -> Iterator[tuple[str, Path]]:
         """The temporary files that killed writers left, each with the path of the document that it was to become."""

@@ -58,6 +58,10 @@ class LogFile:
             with self._reading() as (_, _, head):  # This deals with a missing file, and explains any other error.
                 return head
 
+    def forget(self) -> None:
+        """The file is gone. A new one starts again from 1, and no cache takes it for the old."""
+        self._known = _State(epoch=next(EPOCHS))
+
     def has_only_grown(self, stamp: str) -> bool:
         """Whether the file is as it was at `stamp`, or a new event starts exactly where it then ended."""
         size, modified, _ = map(int, stamp.split(":"))
@@ -158,7 +162,7 @@ class LogFile:
                 self._check_store()
                 if self._known.head.seq:
                     self._report(f"{self.path} was deleted while it was open. If that was a mistake, restore it.")
-                    self._known = _State(epoch=next(EPOCHS))
+                    self.forget()
                 yield io.BytesIO(), 0, Head()
                 return
             with file:

@@ -4,6 +4,8 @@ Every key begins with the space, and every statement names one space, so the tab
 Columns that hold stored words have no statistics, since those would keep samples where `erase` cannot reach.
 """
 
+import re
+
 from everlog.core.errors import EverlogError
 from everlog.store.postgres.connection import Connection
 
@@ -74,6 +76,8 @@ ALTER TABLE everlog_index_vectors ALTER signs SET STATISTICS 0, ALTER data SET S
 """
 
 STEPS = (_LOGS_AND_DOCUMENTS, _INDEX)
+TABLES: list[str] = re.findall(r"CREATE TABLE (\w+)", "".join(STEPS))
+"""In the order in which writers lock them."""
 
 
 def migrate(connection: Connection, location: str) -> None:

@@ -16,9 +16,10 @@ from everlog.core.errors import BusyError, ConflictError, EverlogError
 from everlog.core.records import Document, Head, Record
 from everlog.core.times import now
 from everlog.store import lines
-from everlog.store.base import EPOCHS, SETTINGS_FILE, Changes, Only, check_path, check_size, report
+from everlog.store.base import EPOCHS, SERVER_SPACE, SETTINGS_FILE, Changes, Only, check_path, check_size, report
 from everlog.store.postgres.connection import lock_timeout
 from everlog.store.postgres.database import Rows, Statements, Tenant
+from everlog.store.postgres.migrations import TABLES
 
 _LAST = 2**62
 _FIRST_PAGE, _GROWTH, _LARGEST_PAGE = 2, 8, 1024
@@ -40,13 +41,14 @@ ON CONFLICT (space) DO UPDATE SET revision = everlog_spaces.revision + 1 RETURNI
 """
 # One statement that does nothing unless the log's head is unchanged, so sending it twice cannot add twice.
 _APPEND = f"""
-WITH counted AS ({_NEXT_REVISION}), moved AS (
-    INSERT INTO everlog_logs AS old
+WITH counted AS ({_NEXT_REVISION}), begun AS (
+    INSERT INTO everlog_logs
     SELECT %(space)s, %(log)s, %(seq)s, %(messages)s, %(settings)s, %(generation)s, revision FROM counted
-    ON CONFLICT (space, log) DO UPDATE
-    SET seq = excluded.seq, messages = excluded.messages, settings = excluded.settings, revision = excluded.revision
-    WHERE old.seq = %(after)s AND old.generation = excluded.generation RETURNING 1
-), added AS (
+    WHERE %(after)s = 0 ON CONFLICT DO NOTHING RETURNING 1
+), grown AS (
+    UPDATE everlog_logs SET seq = %(seq)s, messages = %(messages)s, settings = %(settings)s, revision = counted.revision
+    FROM counted WHERE {_OF_LOG} AND seq = %(after)s AND generation = %(generation)s RETURNING 1
+), moved AS (TABLE begun UNION ALL TABLE grown), added AS (
     INSERT INTO everlog_events SELECT %(space)s, %(log)s, %(after)s + place, nullif(message, 0), %(batch)s, line
     FROM moved, unnest(%(numbers)b::bigint[], %(lines)b::text[]) WITH ORDINALITY AS new (message, line, place)
 )
@@ -67,6 +69,8 @@ INSERT INTO everlog_events (space, log, batch, seq, line)
 SELECT %(space)s, %(log)s, 0, * FROM unnest(%(seqs)b::bigint[], %(lines)b::text[])
 ON CONFLICT (space, log, seq) DO UPDATE SET line = excluded.line
 """
+
+_SPACES = " UNION ".join(f"SELECT space FROM everlog_{t} WHERE space <> %(space)s" for t in ("spaces", "documents"))
 
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _OF_PATH = "space = %(space)s AND path = %(path)s"
@@ -93,6 +97,7 @@ class PostgresStore:
     def __init__(self, url: str, space: str | None, *, timeout: float = 30) -> None:
         self.tenant = Tenant(url, space or "", timeout)
         self.location = self.tenant.location + (f" (space {space})" if space else "")
+        self._url, self.space = url, space
         self.problems: set[str] = set()
         self._seen: dict[str, _LastSeen] = {}
 
@@ -103,7 +108,7 @@ class PostgresStore:
         epoch = seen.head.epoch
         if known_batch != seen.batch:
             epoch = next(EPOCHS)
-            report(self, f"{log} in {self.location} has lost events that it had, as after a restore or a failover.")
+            report(self, f"{log} in {self.location} has lost events that it had, as after a restore or an erase.")
         head = Head(seq, messages, settings, generation, epoch)
         if seq or seen.head.seq:
             self._seen[log] = _LastSeen(head, batch)
@@ -223,6 +228,25 @@ class PostgresStore:
 
     def lock(self, name: str, *, timeout: float | None = None) -> AbstractContextManager[None]:
         return self.tenant.lock(name, self.tenant.timeout if timeout is None else timeout)
+
+    def spaces(self) -> list[str]:
+        names = {name for (name,) in self.tenant.read(_SPACES)} - {"", SERVER_SPACE}
+        return sorted(names | {self.space} if self.space and self.contents(bool)[0] else names)
+
+    def open_space(self, name: str) -> "PostgresStore":
+        return PostgresStore(self._url, name, timeout=self.tenant.timeout)
+
+    def contents(self, is_own: Callable[[str], bool]) -> tuple[set[str], list[str]]:
+        """Only everlog writes rows, so all of them are its own."""
+        held = (f"(SELECT '{table}' FROM {table} WHERE space = %(space)s LIMIT 1)" for table in TABLES)
+        return {table for (table,) in self.tenant.read(" UNION ALL ".join(held))} | self.documents().keys(), []
+
+    def destroy(self, is_own: Callable[[str], bool]) -> None:
+        with self.tenant.transaction(self.tenant.timeout) as sql:
+            sql(_NEXT_REVISION, wait=lock_timeout(self.tenant.timeout))
+            for table in TABLES:
+                sql(f"DELETE FROM {table} WHERE space = %(space)s")
+        self._seen = {log: _LastSeen(Head(epoch=next(EPOCHS))) for log in list(self._seen)}
 
     def close(self) -> None:
         """The connections belong to the process, and serve its other spaces."""

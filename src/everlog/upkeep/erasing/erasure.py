@@ -41,7 +41,10 @@ class Receipt:
     derived: int = 0
     """How many summaries, recalled copies and revisions in the history went with them."""
     kept: tuple[str, ...] = ()
-    """Notes that came from an erased message, or the message behind an erased note. They may say it in other words."""
+    """Notes that came from an erased message, or the message behind an erased note. They may say it in other words.
+
+    After an erase of everything: the files that are not everlog's, the other spaces, and this space's tokens.
+    """
     sources: tuple[str, ...] = ()
     """Imported files outside the store that still hold it."""
     remaining: tuple[str, ...] = ()
