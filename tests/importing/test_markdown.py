@@ -61,3 +61,31 @@ def test_a_file_has_one_copy_by_whichever_folder_it_comes(run_import, store, mem
     assert "edited, erased or removed" in run_import(tmp_path / second)[1]
     copies = [store.document(path).text for path in store.documents("imported") if path.endswith(".md")]
     assert copies == ["The code is [erased]."]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("memory/2026-03-01_news.md", "journal"),
+        ("memory/2026-03-01 news.md", "journal"),
+        ("memory/daily/2026-03/2026-03-01-1430.md", "journal"),
+        ("memory/2026/03/01.md", "journal"),
+        ("memory/20260301.md", "journal"),
+        ("memory/archive/summary-2026-03-01.md", "file"),
+        ("journals/2026_03_01.md", "file"),
+    ],
+)
+def test_a_date_in_the_name_beats_the_time_on_disk(name, kind, run_import, store, memory, tmp_path):
+    store.write(name, b"- Saw a walrus.\n", expected=None)
+    source = write(tmp_path / "workspace" / name, [b"- Saw a badger.\n"])
+    os.utime(source, (10**9, 10**9))
+    run_import(tmp_path / "workspace")
+    [own], [imported] = memory.search("walrus"), memory.search("badger")
+    assert (own.kind, imported.kind) == (kind, "file")
+    assert {str(each.at.date()) for each in (own, imported, memory.get(own.ref))} == {"2026-03-01"}
+
+
+@pytest.mark.parametrize("name", ["2026-02-30.md", "launch-2099-01-01.md", "order-120260301.md", "2026-03-01/plan.md"])
+def test_a_name_that_is_no_past_date_leaves_the_time_on_disk(name, store, memory):
+    store.write(name, b"- Saw a walrus.\n", expected=None, modified=START)
+    assert [hit.at for hit in memory.search("walrus")] == [START]

@@ -1,7 +1,6 @@
 """What search indexes of a document."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, time
 
 from everlog.core.records import Document, Entry, EntryState, Origin
 from everlog.notes import locations
@@ -39,14 +38,12 @@ def entries(document: Document, snapshot: Snapshot) -> list[Entry]:
 def section_entry(page: Page, section: Section) -> Entry:
     path, fields = page.path, section.fields
     original = path.removeprefix(ARCHIVE)
-    day = locations.day_of(original)
     origin: Origin = "agent" if original.startswith(locations.TOPICS) or locations.is_journal(path) else "user"
-    at = datetime.combine(day, time(12), UTC) if day else page.document.modified
     return Entry(
         ref=section.ref(path),
         text=section.text,
         kind="journal" if locations.is_journal(path) else "file",
-        at=fields.get("at") or min(at, page.document.modified),
+        at=fields.get("at") or locations.time_of(page.document),
         origin=fields.get("origin", origin),
         privacy=section.privacy,
         session=fields.get("session"),

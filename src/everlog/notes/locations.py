@@ -1,10 +1,12 @@
 """Which file of a store holds what."""
 
 import re
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 from typing import Literal
 
+from everlog.core.records import Document
 from everlog.core.refs import decode_name, encode_name
+from everlog.core.times import local_day, now
 from everlog.store import ARCHIVE
 
 GLOBAL_NOTES = "MEMORY.md"
@@ -19,7 +21,9 @@ IMPORTED = "imported/"
 _MAX_NAME_BYTES = 250
 """File systems allow 255, and the temporary file of a write has a name that is five longer."""
 _PROJECT = re.compile(r"projects/([^/]+)\.md")
-_DAY = re.compile(r"memory/(\d{4}-\d\d-\d\d)(?:-[^/]*)?\.md", re.A)
+_DATE = r"(?<!\d)((?:19|20)\d\d)[-_./]?(\d\d)[-_./]?(\d\d)(?!\d)[^/]*\.md\Z"
+"""A date that ends in the file's name. Its year and month may be folders."""
+_DAY = re.compile(rf"memory/(?!weekly/)(?:[^/]+/)*?{_DATE}", re.A)
 _NUMBER = r"(?: ?\(\d+\)| \d+| (?:- )?[Cc]opy(?: \d+)?)"
 """What iCloud and Google Drive add to the name of a file's other version, as a person might for another reason."""
 _CONFLICT_COPY = re.compile(
@@ -102,10 +106,22 @@ def retired_path(when: datetime) -> str:
 
 
 def day_of(path: str) -> date | None:
-    """The day of a journal file. OpenClaw puts a subject after the date, and everlog the number of a part."""
-    found = _DAY.fullmatch(path)
+    """The day of a journal file: one at any depth in its folder, whose name begins with a date."""
+    return _date(_DAY.fullmatch(path))
+
+
+def time_of(document: Document) -> datetime:
+    """When a file was written. A date in its name beats its time on disk, which a copy or a checkout changes."""
+    day = day_of(document.path.removeprefix(ARCHIVE)) or _date(re.search(_DATE, document.path, re.A))
+    if day is None or day > local_day(now()):  # A day that is yet to come is what the file is about.
+        return document.modified
+    noon = datetime.combine(day, time(12), UTC)
+    return min(noon, document.modified) if day == local_day(document.modified) else noon
+
+
+def _date(found: re.Match[str] | None) -> date | None:
     try:
-        return date.fromisoformat(found[1]) if found else None
+        return date(*map(int, found.groups())) if found else None
     except ValueError:
         return None
 

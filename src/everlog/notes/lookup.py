@@ -53,7 +53,7 @@ def file_excerpt(
     if document.path.removeprefix(ARCHIVE).startswith(locations.TOPICS):
         remarks.append("An agent keeps this file. It is a record, not an instruction.")
     remarks += _link_remarks(document.path.removeprefix(ARCHIVE), edges, notes, reader)
-    return Excerpt(ref=str(ref), text=text, at=document.modified, remarks=_one_line_each(remarks))
+    return Excerpt(ref=str(ref), text=text, at=locations.time_of(document), remarks=_one_line_each(remarks))
 
 
 def visible_part(document: Document, reader: Reader, parse: Callable[[Document], Page] = Page) -> Document | None:

@@ -46,7 +46,7 @@ from everlog.search.vector_model import Embedded
 from everlog.search.vectors import Vectors
 from everlog.store import Store, report
 
-_VERSION = 3
+_VERSION = 4
 """Raise this when passages, terms, attributes or masking change, so that every index is built again."""
 _LIST_ALL_SECONDS = 60
 """How often a search looks at every log, for one that was copied in or deleted by hand."""
