@@ -2,7 +2,7 @@ import errno
 import os
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import datetime, timedelta
 from itertools import count
 
@@ -147,6 +147,35 @@ def test_a_person_can_reword_pin_and_open_up_an_agents_note(notebook):
     [edited] = notebook.notes(Reader("shared"))
     assert (edited.ref, edited.text, edited.pinned, edited.confidence) == (note.ref, "Likes green tea.", True, "stated")
     assert texts(notebook.history(note.ref, Reader("shared"))) == ["Likes green tea."]
+    assert notebook.history(note.ref, Reader("shared"))[0].changed == ()  # It does not tell of the hidden version.
+    assert notebook.history(note.ref, Reader())[-1].changed == ("reworded", "pinned", "made shared", "now stated")
+
+
+@pytest.mark.parametrize(
+    ("typed", "stored"),
+    [
+        (
+            "For prod use [secret], and the db password is [secret]",
+            f"For prod use {KEY}, and the db password is x7Qp2Lm9",
+        ),
+        ("For staging use [secret].", f"For staging use {KEY}."),
+        ("Ask Ops for both.", "Ask Ops for both."),
+        ("The db password is [secret], and for staging use [secret]", None),
+        ("For staging use [secret], and the db colour is [secret]", None),
+        ("For staging use [secret], and the db password is k4Wz8Rn1", None),
+    ],
+)
+def test_an_edit_keeps_the_secrets_that_it_was_not_shown(notebook, store, typed, stored):
+    before = f"For staging use {KEY}, and the db password is x7Qp2Lm9"
+    store.write("MEMORY.md", f"- {before}\n".encode(), expected=None)
+    [note] = notebook.notes(Reader())
+    assert note.text.count("[secret]") == 2
+
+    with nullcontext() if stored else pytest.raises(EverlogError, match="overwrite or uncover"):
+        notebook.edit(note.ref, Reader("local"), text=typed)
+
+    assert store.document("MEMORY.md").text.partition("<!--")[0].strip() == f"- {stored or before}"
+    assert "x7Qp2Lm9" not in str(notebook.history(note.ref, Reader()))
 
 
 @pytest.mark.parametrize(

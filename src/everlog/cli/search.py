@@ -160,7 +160,8 @@ def _show_history(changes: list[Change], json: bool) -> None:
         return say_json(changes)
     for change in changes:
         source = f", from {change.source}" if change.source else ""
-        say(f"{to_minute(change.at)}  {change.ref} {change.action} by {change.by}{source}")
+        what = f": {', '.join(change.changed)}" if change.changed else ""
+        say(f"{to_minute(change.at)}  {change.ref} {change.action} by {change.by}{source}{what}")
         for text in filter(None, (change.text, change.why and f"Why: {change.why}")):
             say(indent(text, "    "))
     return None

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
-from itertools import accumulate, islice, takewhile
+from itertools import accumulate, chain, islice, takewhile
 
 from everlog.core.errors import EverlogError
 from everlog.core.frozen import Frozen
@@ -163,19 +163,20 @@ class History:
             if revision.action in ("added", "edited")
         }
 
-    def of_note(self, ref: str, reader: Reader) -> list[Change]:
+    def of_note(self, ref: str, reader: Reader, unrecorded: Sequence[Revision]) -> list[Change]:
         """The revisions of a note, of those that it replaced and of those that replaced it, in the order of time."""
-        notes = self.known().notes
+        notes = self.known().notes | {revision.note.ref: revision.note for revision in unrecorded}
         versions = {each for each in _versions_of(ref, notes) if each in notes and notes[each].is_visible(reader)}
-        revisions = [
-            revision
-            for revision in self.revisions()
-            if revision.note.ref in versions and revision.note.is_visible(reader)
-        ]
+        changes: list[Change] = []
+        before: dict[str, Note] = {}
+        for revision in chain(self.revisions(), unrecorded):
+            if (note := revision.note).ref in versions and note.is_visible(reader):
+                earlier, before[note.ref] = before.get(note.ref), note.shown_to(reader)
+                changes.append(replace(revision.shown_to(reader), changed=_differences(earlier, before[note.ref])))
         # Any other change comes after those before it in the log, even if the clock stepped back.
-        latest = accumulate((revision.at for revision in revisions), max)
-        times = [each.at if each.action in _DATED else at for each, at in zip(revisions, latest, strict=True)]
-        return [revisions[n].shown_to(reader) for n in sorted(range(len(times)), key=times.__getitem__)]
+        latest = accumulate((change.at for change in changes), max)
+        times = [each.at if each.action in _DATED else at for each, at in zip(changes, latest, strict=True)]
+        return [changes[n] for n in sorted(range(len(times)), key=times.__getitem__)]
 
     def of_files(self, reader: Reader) -> Iterator[Change]:
         events = (event for event in history_log(self._store).read() if isinstance(event, FileChanged))
@@ -229,6 +230,20 @@ def _note_event(revision: Revision) -> Event:
         at=revision.at,
         privacy=note.privacy,
     )
+
+
+def _differences(old: Note | None, new: Note) -> tuple[str, ...]:
+    if old is None:
+        return ()
+    phrases = {
+        "text": "reworded",
+        "why": "reason changed" if new.why else "reason removed",
+        "pinned": "pinned" if new.pinned else "unpinned",
+        "privacy": f"made {new.privacy}",
+        "confidence": f"now {new.confidence}",
+        "project": f"moved to {new.project or 'every project'}",
+    }
+    return tuple(phrase for name, phrase in phrases.items() if getattr(old, name) != getattr(new, name))
 
 
 def _versions_of(ref: str, notes: Mapping[str, Note]) -> set[str]:

@@ -81,13 +81,17 @@ def flush(
 
 
 def entries_of(store: Store, days: Collection[date], reader: Reader, *, latest: int = sys.maxsize) -> list[Entry]:
-    """The `latest` entries of some days as they were written, and of the reader's project only if it has one."""
+    """The `latest` entries of some days as they were written, and of the reader's project only if it has one.
+
+    One that everlog did not write has the speaker `editor`. Its time and origin are only assumed.
+    """
     listed = [*store.documents(locations.JOURNAL), *store.documents(ARCHIVE + locations.JOURNAL)]
     dated = [(day, len(path), path) for path in listed if (day := locations.day_of(path.removeprefix(ARCHIVE)))]
     found: list[Entry] = []
     for *_, path in sorted((each for each in dated if each[0] in days), reverse=True):
         if len(found) < latest and (page := read_page(store, path)):
-            seen = (section_entry(page, p) for p in page.sections if p.is_visible(reader) and not p.is_bare_heading)
+            sections = (each for each in page.sections if each.is_visible(reader) and not each.is_bare_heading)
+            seen = (replace(section_entry(page, each), speaker=None if each.fields else "editor") for each in sections)
             found[:0] = (entry for entry in seen if entry.project is None or reader.project in (None, entry.project))
     return [replace(entry, text=reader.shown(entry.text)) for entry in found[-latest:]]
 

@@ -114,6 +114,8 @@ class Change:
     """A note's text after the change. For a file, the text that it removed."""
     source: str | None = None
     why: str | None = None
+    changed: tuple[str, ...] = ()
+    """How a note differs from its version before, such as `reworded`, `pinned` or `made shared`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

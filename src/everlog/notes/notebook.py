@@ -20,7 +20,7 @@ from everlog.notes.links import Edge, Graph
 from everlog.notes.note import Author, Change, Judge, Note, Report, Summarise
 from everlog.notes.storage import NoteStorage
 from everlog.notes.topics import Topics
-from everlog.notes.writing import Draft, note_ref
+from everlog.notes.writing import Draft, Edit, note_ref
 from everlog.store import ARCHIVE, Store
 
 
@@ -45,17 +45,9 @@ class Notebook:
         """`details` are the fields of a `Draft`."""
         return writing.remember(self._storage, text, Draft(**details), reader, author)
 
-    def edit(
-        self,
-        ref: str,
-        reader: Reader,
-        *,
-        text: str | None = None,
-        pin: bool | None = None,
-        privacy: Privacy | None = None,
-    ) -> Note:
-        """Change a note in place. Only a person may do this, never a tool call."""
-        return writing.edit(self._storage, note_ref(ref), reader, text, pin, privacy)
+    def edit(self, ref: str, reader: Reader, **changes: Any) -> Note:
+        """Change a note in place. `changes` are the fields of an `Edit`. Only a person may do this, never a tool."""
+        return writing.edit(self._storage, note_ref(ref), reader, Edit(**changes))
 
     def forget(self, ref: str, reader: Reader, *, author: Author) -> Note:
         return writing.forget(self._storage, note_ref(ref), reader, author)
@@ -78,8 +70,8 @@ class Notebook:
         snapshot = self._storage.snapshot()
         found = dict(snapshot.current)
         if archived:
-            deleted = {ref: note for ref, note in self._history.known().notes.items() if note.state == "deleted"}
-            found = deleted | snapshot.retired | found
+            known = self._history.known().notes | {each.note.ref: each.note for each in self._storage.unrecorded()}
+            found = {ref: note for ref, note in known.items() if note.state == "deleted"} | snapshot.retired | found
         seen = (
             n for n in found.values() if n.is_visible(reader) and reader.project in (None, n.project or reader.project)
         )
@@ -89,6 +81,16 @@ class Notebook:
         """The current notes that this one may contradict."""
         note = self._storage.snapshot().find(note_ref(ref), reader)
         return rules.may_contradict(note, self.notes(reader))
+
+    def displaced(self, ref: str, reader: Reader) -> list[Note]:
+        """The current notes that restoring this one would supersede."""
+        old = next((note for note in self.notes(reader, archived=True) if note.ref == ref), None)
+        found = writing.displaced_by(old, self._storage.snapshot(), reader) if old else []
+        return [note.shown_to(reader) for note in found]
+
+    def problems(self) -> list[str]:
+        """What is wrong with the files of current notes, each with its remedy."""
+        return self._storage.snapshot().current_problems()
 
     def used(self, refs: Iterable[str], *, at: datetime | None = None) -> None:
         """Keep the notes among `refs` from decaying. At most one write a day for each."""
@@ -116,9 +118,11 @@ class Notebook:
         parsed = parse_ref(ref) if isinstance(ref, str) else ref
         self._storage.record_edits()
         if isinstance(parsed, NoteRef):
+            changes = self._history.of_note(str(parsed), reader, self._storage.unrecorded())
+            if any(change.ref == str(parsed) for change in changes):
+                return changes
             note = self._storage.snapshot().find(str(parsed), reader)
-            typed = Change(ref=note.ref, action="added", at=note.at, by="editor", text=reader.shown(note.text))
-            return self._history.of_note(note.ref, reader) or [typed]
+            return [Change(ref=note.ref, action="added", at=note.at, by="editor", text=reader.shown(note.text))]
         if not isinstance(parsed, FileRef):
             raise EverlogError(f"{parsed} is in a log, which never changes. Ask for the history of a note or a file.")
         document, _ = lookup.find_file(self._store, parsed.path, self._storage.snapshot(), reader)

@@ -72,19 +72,23 @@ class NoteStorage:
         """Record in the history what was changed in an editor. Return whether the history is now up to date."""
         if self.leave_no_trace:
             return False
-        if not self._unrecorded(self.snapshot()):
+        if not self.unrecorded():
             return True
         if not self.store.head(HISTORY).seq and not self.store.changes().logs:
             return False  # Reading must not create a store.
         try:
             with self.store.lock("notes", timeout=_READER_TIMEOUT):
-                self.history.record(self._unrecorded(self.snapshot()))
+                self.history.record(self.unrecorded())
         except BusyError:
             return False
         except EverlogError as error:
             report(self.store, f"An edit to the notes is in effect, but is not in their history yet. {error}")
             return False
         return True
+
+    def unrecorded(self) -> list[Revision]:
+        """What was changed in an editor, and is not in the history yet."""
+        return self._unrecorded(self.snapshot())
 
     def _unrecorded(self, snapshot: "Snapshot") -> list[Revision]:
         known, current = self.history.known(), snapshot.current
@@ -220,6 +224,11 @@ class Snapshot:
             yield from filter(None, [self._copies.problems.get(document.path)])
         elif locations.is_conflict_copy(document.path):
             yield conflict_copy_problem(document.path)
+
+    def current_problems(self) -> list[str]:
+        """The same for all the files of current notes, with those that cannot be read."""
+        found = [problem for file in self.current_files() for problem in file.page.problems()]
+        return [*map(str, self._errors.values()), *found]
 
     def can_read(self, project: str | None) -> bool:
         return locations.note_path(project) not in self._errors

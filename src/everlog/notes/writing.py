@@ -9,6 +9,7 @@ from typing import get_args
 
 from everlog.core.errors import EverlogError, check_flag
 from everlog.core.frozen import Frozen
+from everlog.core.masking import mask, unmasked
 from everlog.core.records import Privacy
 from everlog.core.refs import NoteRef, parse_ref
 from everlog.core.times import now, utc
@@ -48,6 +49,17 @@ class Draft(Frozen, kw_only=True):
     replaces: str | None = None
     quote: str | None = None
     source: str | None = None
+
+
+class Edit(Frozen, kw_only=True):
+    """What to change in a note. None leaves a field as it is, and an empty `why` removes the reason."""
+
+    text: str | None = None
+    why: str | None = None
+    pin: bool | None = None
+    privacy: Privacy | None = None
+    expected: Mapping[str, object] | None = None
+    """Fields of the note as the person was shown them. If one has changed since, the edit is refused."""
 
 
 def remember(storage: NoteStorage, text: str, draft: Draft, reader: Reader, author: Author) -> Note:
@@ -103,9 +115,7 @@ def restore(storage: NoteStorage, ref: str, reader: Reader, author: Author) -> N
         if old.state == "current":
             return [], old.shown_to(reader)
         visible = [note for note in notes.current.values() if note.is_visible(reader)]
-        # A model that found a contradiction may have been wrong, and then both notes hold.
-        successor = _successor(old, notes, reader) if old.state == "superseded" and not old.cause else None
-        to_replace = [n for n in visible if n is successor or (old.key and (n.key, n.place) == (old.key, old.place))]
+        to_replace = displaced_by(old, notes, reader)
         if author == "agent" and (to_replace or old.state == "deleted"):
             raise EverlogError(f"{ref} was replaced or deleted, so only the user can restore it. Ask them to.")
         rules.check_may_change(old, reader, author)
@@ -119,27 +129,52 @@ def restore(storage: NoteStorage, ref: str, reader: Reader, author: Author) -> N
     return _change(storage, ref, reader, plan)
 
 
-def edit(
-    storage: NoteStorage, ref: str, reader: Reader, text: str | None, pin: bool | None, privacy: Privacy | None
-) -> Note:
+def displaced_by(old: Note, notes: Snapshot, reader: Reader) -> list[Note]:
+    """The current notes that have to go if `old` is restored."""
+    # A model that found a contradiction may have been wrong, and then both notes hold.
+    successor = _successor(old, notes, reader) if old.state == "superseded" and not old.cause else None
+    others = (note for note in notes.current.values() if note.is_visible(reader) and old.state != "current")
+    return [
+        note for note in others if note is successor or (old.key and (note.key, note.place) == (old.key, old.place))
+    ]
+
+
+def edit(storage: NoteStorage, ref: str, reader: Reader, change: Edit) -> Note:
     """A person's correction, under the same ref. A note that they reword or pin counts as stated."""
 
     def plan(notes: Snapshot) -> tuple[list[Revision], Note]:
         old = notes.find(ref, reader)
         if old.state != "current":
             raise EverlogError(f"{ref} is {old.state}. Restore it before you change it.")
-        words = old.text if text is None else checked_text(text, "note", MAX_NOTE)
+        if any(getattr(old.shown_to(reader), name) != value for name, value in (change.expected or {}).items()):
+            raise EverlogError(f"{ref} was changed elsewhere meanwhile. Compare the two, and save the one to keep.")
+        words = old.text if change.text is None else _reworded(old.text, change.text, "note")
+        why = old.why if change.why is None else change.why.strip() and _reworded(old.why or "", change.why, "reason")
         note = replace(
             old,
             text=words,
+            why=why or None,
             tags=tags_of(words, [tag for tag in old.tags if tag not in tags_of(old.text, ())]),
-            pinned=old.pinned if pin is None else pin,
-            privacy=check_level(privacy or old.privacy),
-            confidence="stated" if pin or words != old.text else old.confidence,
+            pinned=old.pinned if change.pin is None else change.pin,
+            privacy=check_level(change.privacy or old.privacy),
+            confidence="stated" if change.pin or words != old.text else old.confidence,
         )
         return [Revision("edited", note, "user")] if note != old else [], note.shown_to(reader)
 
     return _change(storage, ref, reader, plan)
+
+
+def _reworded(old: str, typed: str, what: str) -> str:
+    """The text to store for `typed`, which is an edit of `old` as it was shown: with its secrets masked."""
+    words = checked_text(typed, what, MAX_NOTE)
+    if mask(old) == old:
+        return words
+    if mask(typed) != typed or (whole := unmasked(words, old)) is None:
+        raise EverlogError(
+            f"The {what} holds a secret, which this change would overwrite or uncover. "
+            "Leave `[secret]` and the words that lead to it as they are, or edit the Markdown file itself."
+        )
+    return whole
 
 
 def note_ref(text: str) -> str:

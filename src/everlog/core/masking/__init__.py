@@ -1,5 +1,6 @@
 """Hides recognised secrets in text."""
 
+import re
 from typing import Any
 
 
@@ -21,3 +22,25 @@ def mask_data(value: Any, name: str = "") -> Any:
     label = f'"{name}": "'
     masked = mask(f'{label}{value}"')
     return masked[len(label) : -1] if masked.startswith(label) and masked.endswith('"') else mask(value)
+
+
+def unmasked(edited: str, original: str) -> str | None:
+    """`edited`, a person's change to `mask(original)`, with each secret back in its place.
+
+    None if it is unclear which secret a mark stands for, or if one would no longer be masked among its new words.
+    """
+    from difflib import SequenceMatcher
+
+    from everlog.core.masking.rules import MARK
+
+    shown, token = mask(original), re.compile(rf"{re.escape(MARK)}|\w+|.", re.S)
+    found = re.fullmatch("(.+?)".join(map(re.escape, shown.split(MARK))), original, re.S)
+    if found is None:
+        return None
+    secrets, old, new = iter(found.groups()), token.findall(shown), token.findall(edited)
+    whole = [next(secrets) if each == MARK else each for each in old]
+    result, placed = list(new), 0
+    for start, at, size in SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks():
+        result[at : at + size] = whole[start : start + size]
+        placed += old[start : start + size].count(MARK)
+    return "".join(result) if placed == new.count(MARK) and mask("".join(result)) == edited else None
