@@ -45,8 +45,8 @@ ifdef DATA
 	$(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl
 	EVERLOG_EMBEDDER=none $(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl
 	$(BIN)/python -m benchmarks.search_ablation $(DATA)/data/recall/*.jsonl
-	$(BIN)/python -m benchmarks.search_confidence $(DATA)/data/recall/locomo.jsonl
-	$(BIN)/python -m benchmarks.search_confidence $(DATA)/data/recall/locomo.jsonl --embedder none
+	$(BIN)/python -m benchmarks.search_confidence $(DATA)/data
+	$(BIN)/python -m benchmarks.search_confidence $(DATA)/data --embedder none
 	$(BIN)/python -m benchmarks.search_speed $(DATA)/data/recall/locomo.jsonl
 	$(BIN)/python -m benchmarks.importing $(DATA)/data/transcripts/*.jsonl
 else
