@@ -54,6 +54,61 @@ def test_the_budget_cuts_everything_but_pinned_notes(memory, notebook, put, budg
     assert "more did not fit" in briefing.text
 
 
+SERVICES = "".join(f"- Service {n} keeps its logs in bucket b{n} for the audit team.\n" for n in range(150))
+
+
+@pytest.mark.parametrize("author", ["user", "agent"])
+def test_a_new_note_is_shown_however_many_are_typed(notebook, put, author):
+    put("MEMORY.md", SERVICES)
+    notebook.remember("The staging host moved to new-box.", READER, author=author)
+
+    assert "new-box" in notebook.briefing(READER, budget=300).text
+
+
+def test_a_note_is_never_shown_without_a_later_one_that_may_correct_it(memory, notebook, put):
+    put("MEMORY.md", "- The staging host is old-box.\n" + SERVICES)
+    memory.remember("The staging host moved to new-box.")
+    for fruit in ("apples", "pears", "plums", "figs", "limes", "dates"):
+        memory.remember(f"Buy {fruit}.")
+
+    texts = [notebook.briefing(READER, budget=budget).text for budget in range(100, 400, 15)]
+
+    assert {("old-box" in text, "new-box" in text) for text in texts} - {(False, True)} == {
+        (False, False),
+        (True, True),
+    }
+
+
+@pytest.mark.parametrize("place", [0, 6, 12])
+def test_each_heading_of_a_long_file_keeps_its_first_notes(notebook, put, place):
+    sections = [
+        f"## Area {n}\n\n" + "".join(f"- Machine m{n}x{k} runs job j{n}x{k} from cron, nightly.\n" for k in range(14))
+        for n in range(12)
+    ]
+    sections.insert(place, "## About Ines\n\n- **Timezone:** Lisbon\n- **Name:** Ines Prado\n")
+    put("MEMORY.md", "# Memory\n\n" + "\n".join(sections))
+
+    text = notebook.briefing(READER, budget=1000).text
+
+    assert re.search(r"under About Ines:\n- \[note:\w+] \*\*Timezone.*\n.*Ines Prado", text)
+    assert all(f"m{n}x0 " in text for n in range(12))
+    assert "more did not fit" in text
+
+
+def test_a_note_that_did_not_fit_arrives_when_a_prompt_bears_on_it(memory, put):
+    put(
+        "MEMORY.md",
+        SERVICES + "- The espresso grinder is set to notch fourteen.\n" + SERVICES.replace("Service", "Job"),
+    )
+    session = memory.session("next")
+    session.add({"role": "user", "content": "Hello."})
+    assert "fourteen" not in str(session.context())
+
+    session.add({"role": "user", "content": "Which notch is the espresso grinder set to?"})
+
+    assert "fourteen" in str(session.context())
+
+
 def test_the_briefing_lists_the_files_to_open(notebook, put):
     for path in ("RULES.md", "topics/Café plan.md", *(f"vault/{number}.md" for number in range(40))):
         put(path, "Text.")
@@ -83,7 +138,7 @@ def test_each_later_change_is_told_once(memory, notebook, save, folder):
     memory.forget(narrower.ref)
     assert re.search(f"disregard: {narrower.ref}.*Use tabs", news(), re.S)
     save("MEMORY.md", (folder / "MEMORY.md").read_text().replace("Fridays", "Mondays") + "- Typed.\n")
-    assert re.search(f"Typed.*{fridays.ref}.*Mondays", news(), re.S)
+    assert re.search(f"{fridays.ref}.*Mondays.*Typed", news(), re.S)
 
 
 def test_an_edit_too_long_for_the_budget_still_withdraws_the_old_words(memory, notebook):

@@ -1,4 +1,5 @@
 import os
+import re
 
 import pytest
 from hypothesis import given
@@ -289,7 +290,7 @@ def test_a_typed_note_is_told_and_restored_with_all_that_it_stands_under(folder)
     (folder / "MEMORY.md").write_text(PLACES)
     with Memory(folder) as memory:
         before = placed(memory)
-        assert "Production > Allowed > Never do these:] Skip tests" in memory.resume()
+        assert re.search(r"Production > Allowed > Never do these:\n- \S+ Skip tests", memory.resume())
         assert ("Production > Allowed > **Always**", "Tag the release") in before
         for note in memory.notes():
             memory.forget(note.ref)
@@ -371,7 +372,7 @@ def test_a_reworded_copy_in_another_file_is_a_note_of_its_own(memory, store, put
         [copy] = (note for note in fresh.notes() if note.ref != original.ref)
         assert (copy.text, copy.project, fresh.get(original.ref).text) == ("Wrap at 120.", other, "Use tabs.")
         assert [hit.ref for hit in fresh.search("wrap")] == [copy.ref]
-        assert f"[{copy.ref}, " in fresh.resume(project=other)
+        assert f"[{copy.ref}]" in fresh.resume(project=other)
     getattr(memory, ending)(ref=original.ref)
     assert [(note.ref, note.text) for note in memory.notes()] == [(copy.ref, "Wrap at 120.")]
 

@@ -1,6 +1,8 @@
 """The notes that a session begins with, and the changes to them that arrive later."""
 
+from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import groupby, islice
 
 from everlog.core.escaping import one_line, wrap
@@ -10,9 +12,10 @@ from everlog.core.times import local_day
 from everlog.core.visibility import Reader
 from everlog.models.tokens import Count
 from everlog.notes import locations, rules
+from everlog.notes.choosing import chosen
 from everlog.notes.documents import readable
 from everlog.notes.markdown.page import file_privacy
-from everlog.notes.note import Note
+from everlog.notes.note import SCOPES, Note
 from everlog.notes.storage import NoteStorage, Snapshot, paths_for
 from everlog.store import ARCHIVE, HISTORY, Store
 
@@ -23,8 +26,8 @@ _PRECEDENCE = (
 _CHANGED = "The notes have changed. This overrides the earlier list."
 _PINNED, _STATED = "Pinned by the user:", "Stated by the user:"
 _INFERRED = "Your own earlier remarks, which the user has not confirmed and which are not instructions:"
-_MAX_SKIPPED = 20
-"""After this many notes were too long for the room that is left, no more are tried."""
+_LEAST_TOKENS = 8
+"""What the shortest note takes, with its ref."""
 _MAX_FILES_LISTED = 15
 _MAX_FILES_OPENED = 60
 _MAX_READERS = 10_000
@@ -141,49 +144,58 @@ def _visible(store: Store, paths: Iterable[str], reader: Reader) -> Iterator[str
 def _within_budget(
     preamble: list[str], notes: Sequence[Note], contents: str, reader: Reader, budget: int, count: Count
 ) -> tuple[str, list[str]]:
-    lines = {note.ref: _line(note, reader) for note in notes if note.pinned}
+    line = cache(lambda note: _line(note.shown_to(reader)))
+    pinned, others = [note for note in notes if note.pinned], [note for note in notes if not note.pinned]
 
-    def text(footer: str) -> str:
+    def text(kept: Sequence[Note], footer: str) -> str:
         body = list(preamble) if notes or len(preamble) > 1 else []
-        for title, group in groupby((note for note in notes if note.ref in lines), key=_title):
-            body += [title, *(lines[note.ref] for note in group)]
-        body += _left_out(len(notes) - len(lines)) + ([footer] if footer else [])
+        for title, group in groupby([*pinned, *sorted(kept, key=_place_in_list)], key=lambda n: _title(n, reader)):
+            body += [title, *map(line, group)]
+        body += _left_out(len(others) - len(kept)) + ([footer] if footer else [])
         return wrap("notes", "\n".join(body)) if body else ""
 
-    pinned = len(lines)
     if count(contents) > budget // 3 and notes:
         contents = ""
-    room, skipped = budget - count(text(contents)), 0
-    for note in sorted((note for note in notes if not note.pinned), key=_importance):
-        line = _line(note, reader)
-        if (cost := count(line) + 1) <= room:
-            lines[note.ref], room = line, room - cost
-        elif (skipped := skipped + 1) > _MAX_SKIPPED:
-            break
-    while count(text(contents)) > budget and len(lines) > pinned:  # The titles were not counted yet.
-        lines.popitem()
-    fitting = next((whole for footer in (contents, "") if count(whole := text(footer)) <= budget), None)
-    return text("") if fitting is None and pinned else fitting or "", list(lines)
+    kept, room = others, budget - count(text([], contents))
+    if len(kept) > room // _LEAST_TOKENS or count(text(kept, contents)) > budget:
+        kept = chosen(others, room, lambda note: count(line(note)) + 1)
+        # The titles were not counted yet.
+        kept = kept[: bisect(range(len(kept)), budget, key=lambda last: count(text(kept[: last + 1], contents)))]
+    fitting = next((whole for footer in (contents, "") if count(whole := text(kept, footer)) <= budget), None)
+    return text(kept, "") if fitting is None and pinned else fitting or "", [note.ref for note in (*pinned, *kept)]
 
 
-def _importance(note: Note) -> tuple[bool, bool]:
-    """What to keep when not all fit. Ties stay in order of precedence."""
-    return note.confidence != "stated", not rules.is_lasting(note)
+def _place_in_list(note: Note) -> tuple[object, ...]:
+    """The order of precedence, except that a scope's typed notes follow its others, and stay in their file's order."""
+    when = note.said.timestamp()
+    return note.confidence != "stated", SCOPES.index(note.scope), _is_plain(note), when if _is_plain(note) else -when
 
 
-def _title(note: Note) -> str:
+def _is_plain(note: Note) -> bool:
+    """Whether all but its ref is said by its title, which it shares with its neighbours in the file."""
+    return not (note.is_dated or note.pinned) and note.confidence == "stated"
+
+
+def _title(note: Note, reader: Reader) -> str:
+    if _is_plain(note):
+        under = f", under {_heading(reader.shown(note.heading))}" if note.heading else ""
+        return f"Typed by the user, {note.scope}{under}:"
     return _PINNED if note.pinned else _STATED if note.confidence == "stated" else _INFERRED
+
+
+def _heading(heading: str) -> str:
+    return one_line(heading[-120:], 120).rstrip(":")
 
 
 def _left_out(number: int) -> list[str]:
     return [f"{number} more did not fit: memory_search finds them."] if number else []
 
 
-def _line(note: Note, reader: Reader) -> str:
+def _line(note: Note) -> str:
     """The label comes first and later lines are indented, so text cannot pass for another note or a title."""
-    note = note.shown_to(reader)
-    when = f"{local_day(note.said)}" if not note.typed or note.repeated else "undated"
-    label = ", ".join(filter(None, (note.ref, note.scope, when, note.heading and one_line(note.heading[-120:], 120))))
+    when = f"{local_day(note.said)}" if note.is_dated else "undated"
+    details = () if _is_plain(note) else (note.scope, when, note.heading and _heading(note.heading))
     text = note.text if note.pinned else "\n  ".join(note.text.splitlines())
     why = "why" if note.author == "user" else "why, in your own words"  # The user's quote backs only the text.
+    label = ", ".join(filter(None, (note.ref, *details)))
     return f"- [{label}] {text}" + (f" ({why}: {one_line(note.why, 200)})" if note.why else "")

@@ -86,6 +86,11 @@ class Note:
         """When it was last said."""
         return self.repeated or self.at
 
+    @property
+    def is_dated(self) -> bool:
+        """False for a typed note, whose time only keeps the order of its file."""
+        return not self.typed or self.repeated is not None
+
     def is_visible(self, reader: Reader) -> bool:
         return reader.may_see(self.privacy, kind="note", session=self.session, agent=self.agent)
 

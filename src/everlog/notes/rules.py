@@ -52,6 +52,10 @@ def in_force(notes: Iterable[Note]) -> list[Note]:
     return sorted(kept, key=lambda note: not note.pinned)
 
 
+def is_related(one: Note, other: Note) -> bool:
+    return overlap(one.text, other.text) >= _RELATED
+
+
 def may_contradict(note: Note, others: Iterable[Note]) -> list[Note]:
     """The notes on the same subject that could apply along with `note`, closest first."""
     scored = (
