@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from everlog.core.errors import BusyError, EverlogError, NotFoundError
 
 __all__ = [
+    "AsyncMemory",
+    "AsyncSession",
     "BusyError",
     "EverlogError",
     "Excerpt",
@@ -22,6 +24,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from everlog.asynchronous import AsyncMemory, AsyncSession
     from everlog.context.window import Status
     from everlog.core.records import Excerpt, StoredMessage
     from everlog.memory import Memory
@@ -31,6 +34,8 @@ if TYPE_CHECKING:
 else:
     # Each is loaded at its first use: a hook imports this file, and needs none of them.
     _HOMES = {
+        "AsyncMemory": "asynchronous",
+        "AsyncSession": "asynchronous",
         "Excerpt": "core.records",
         "Hit": "search.query",
         "Memory": "memory",

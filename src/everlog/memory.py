@@ -52,6 +52,10 @@ class Memory:
             )
         if not callable(count_tokens):
             raise EverlogError("`count_tokens` is not a function. Pass one from a text to its number of tokens.")
+        if callable(model) or callable(embedder):
+            from everlog.models.awaiting import blocking  # Imported late: asyncio is slow to load.
+
+            model, embedder = blocking(model), blocking(embedder)
         self._audience = check_level(audience, "audience")
         self._space = Space(open_store(store, space), model=model, embedder=embedder, count=count_tokens)
         self._lock = threading.Lock()

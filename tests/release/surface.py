@@ -57,7 +57,7 @@ def _members(kind):
     for name, member in vars(kind).items():
         # A method that a framework's base class asks for is the framework's to change.
         is_own = not name.startswith("_") and not any(hasattr(base, name) for base in kind.__bases__)
-        is_public = is_own or (name == "__init__" and kind is not everlog.Session)
+        is_public = is_own or (name == "__init__" and kind not in (everlog.Session, everlog.AsyncSession))
         if is_public and inspect.isfunction(member):
             yield f"method {kind.__name__}.{name}"
             for at, given in enumerate(list(inspect.signature(member).parameters.values())[1:], 1):

@@ -1,11 +1,11 @@
 """The tokenizer, embedders and language models. Each loads only when it is first used."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from everlog.core.records import Json
 
 Embed = Callable[[Sequence[str]], Any]
 """Gives one sequence of numbers for each text."""
-Chat = Callable[[list[Json]], str]
+Chat = Callable[[list[Json]], str | Awaitable[str]]
 """From a system message and a user message to the text of the answer."""

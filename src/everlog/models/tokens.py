@@ -1,5 +1,6 @@
 """Token counts, exact for OpenAI's current models and close for others, with no network."""
 
+import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -18,6 +19,8 @@ _O200K_SPLIT = (
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 
+_loading = threading.Lock()
+
 
 def count(text: str) -> int:
     """Tokens in the o200k vocabulary. The first call takes about half a second."""
@@ -35,6 +38,12 @@ def estimate(text: str) -> int:
 
 @cache
 def _encoder() -> Callable[[str], list[int]]:
+    with _loading:  # `cache` alone would let each of a server's first requests load a copy of its own.
+        return _load_encoder()
+
+
+@cache
+def _load_encoder() -> Callable[[str], list[int]]:
     import gzip
     from binascii import a2b_base64
 
