@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import takewhile
 
 from everlog.models.tokens import count
 
@@ -15,6 +16,7 @@ _UNREAD = {
     "tool_call_id",
     "tool_use_id",
     "signature",
+    "extra_content",
     "encrypted_content",
     "source",
     "image_url",
@@ -58,6 +60,13 @@ def _check_openai(messages):
             json.loads(call["function"]["arguments"])
             waiting.append(call["id"])
     assert not waiting, "a call without its result"
+
+
+def check_signatures(messages, issued):
+    """Gemini wants the first call of each step since the user last spoke back with the signature that it had."""
+    turn = takewhile(lambda message: message["role"] != "user", reversed(messages))
+    for first in (message["tool_calls"][0] for message in turn if message.get("tool_calls")):
+        assert first.get("extra_content") == issued[first["id"]], "a call is missing its thought_signature"
 
 
 def _check_anthropic(messages):
@@ -120,6 +129,10 @@ def _check_responses(items):
     assert not waiting, "a call without its output"
 
 
+def _thinking(message):
+    return blocks(message, "thinking", "redacted_thinking") + (message.get("thinking_blocks") or [])
+
+
 class Thinking:
     """Anthropic takes a thinking block back only behind the very messages that it was written after."""
 
@@ -127,11 +140,11 @@ class Thinking:
         self._written_after = {}
 
     def written(self, message, request):
-        for block in blocks(message, "thinking", "redacted_thinking"):
+        for block in _thinking(message):
             self._written_after[json.dumps(block, sort_keys=True)] = request
 
     def check(self, messages):
         for at, message in enumerate(messages):
-            for block in blocks(message, "thinking", "redacted_thinking"):
+            for block in _thinking(message):
                 prefix = self._written_after.get(json.dumps(block, sort_keys=True))
                 assert prefix == messages[:at], "thinking is bound to a different conversation"

@@ -12,7 +12,7 @@ TEXT_TYPES = ("text", "input_text", "output_text", "summary_text", "reasoning_te
 IMAGE_TYPES = ("image", "image_url", "input_image", "computer_screenshot")
 MEDIA_TYPES = (*IMAGE_TYPES, "document", "file", "input_file", "input_audio")
 _STRUCTURE = {"type", "role", "id", "call_id", "tool_call_id", "tool_use_id", "status", "phase", "cache_control"}
-OPAQUE = {"signature", "encrypted_content", "encrypted_index"}
+OPAQUE = {"signature", "thought_signature", "encrypted_content", "encrypted_index"}
 """The keys of values that only the provider can read."""
 
 

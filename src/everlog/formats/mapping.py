@@ -15,15 +15,15 @@ _JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+', re.S)
 _FORMAT_WORDS = frozenset(
     """
     action add annotations application applied apply approval args arguments assistant attempts audio auto base64 bash
-    block bytes cache call calling calls char citation citations cited click code command commentary compaction
-    completed computer container content control create csv custom data delete detail developer direct document
-    domains double drag editor encrypted end ephemeral error exec execution exit failed fetch file filename final
-    answer find format function generating generation gif high id image in incomplete index input interpreter
-    interpreting is item jpeg json keypress label list local location logs low markdown mcp media message move mp3
-    name number octet open original outcome output page patch path pdf phase plain png progress reasoning redacted
-    reference refusal request response result results role screenshot scroll search searching server shell signature
-    source start status str stream summary system text thinking timeout title tool tools type update upload url use
-    user view wait wav web webp
+    block blocks bytes cache call calling calls char citation citations cited click code command commentary compaction
+    completed computer container content control create csv custom data delete detail developer direct document domains
+    double drag editor encrypted end ephemeral error exec execution exit failed fetch file filename final answer extra
+    find format function generating generation gif google high id image in incomplete index input interpreter
+    interpreting is item jpeg json keypress label list local location logs low markdown mcp media message move mp3 name
+    number octet open original outcome output page patch path pdf phase plain png progress reasoning redacted reference
+    refusal request response result results role screenshot scroll search searching server shell signature source start
+    status str stream summary system text thinking thought timeout title tool tools type update upload url use user
+    vertex view wait wav web webp
     """.split()
 )
 """The words in the providers' own keys and enum values. These stay, or erasing "user" would break every message."""
@@ -53,10 +53,11 @@ def without_other_thinking(message: Json, original: Json) -> Json:
 
     A block's signature holds an encrypted copy of its text, and the API refuses it beside any other text.
     """
-    blocks, known = message.get("content"), original.get("content")
-    if not (isinstance(blocks, list) and isinstance(known, list)):
-        return message
-    return message | {"content": [each for each in blocks if mapping(each).get("type") != "thinking" or each in known]}
+    for key in ("content", "thinking_blocks"):
+        blocks, known = message.get(key), original.get(key)
+        if isinstance(blocks, list) and isinstance(known, list):
+            message = message | {key: [b for b in blocks if mapping(b).get("type") != "thinking" or b in known]}
+    return message
 
 
 def redact_text(text: str, redact: Redact) -> str:

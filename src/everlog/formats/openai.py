@@ -19,7 +19,7 @@ _RESULT_ROLES = ("tool", "function")
 def recognises(message: Json) -> bool:
     return (
         message.get("role") in _RESULT_ROLES
-        or bool(message.get("tool_calls") or message.get("function_call"))
+        or bool(message.get("tool_calls") or message.get("function_call") or message.get("thinking_blocks"))
         or any(block.get("type") in ("image_url", "file") for block in blocks(message.get("content")))
     )
 
@@ -50,7 +50,8 @@ def read(message: Json) -> View:
         role,
         text=content.text(body) or string(message.get("refusal") or mapping(message.get("audio")).get("transcript")),
         calls=tuple(calls),
-        thinking=string(message.get("reasoning_content") or message.get("reasoning")),
+        thinking=string(message.get("reasoning_content") or message.get("reasoning"))
+        or content.readable(message.get("thinking_blocks")),
         material=content.material(body),
         is_prompt=role == "system",
     )
@@ -105,7 +106,13 @@ def shortened(message: Json, shorten: Shorten) -> Json:
 
 
 def without_thinking(message: Json) -> Json | None:
-    return message
+    """A router carries Anthropic's thinking in `thinking_blocks`, with a copy of its text in `reasoning_content`.
+
+    Gemini's signatures in `extra_content` stay, since it refuses a call of the open turn that lacks one.
+    """
+    return (
+        content.without(message, "thinking_blocks", "reasoning_content") if message.get("thinking_blocks") else message
+    )
 
 
 def accepts(size: int, images: Sequence[Image]) -> bool:

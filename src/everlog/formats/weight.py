@@ -63,7 +63,7 @@ def _add_unreadable(value: object, weight: Weight) -> None:
     else:
         # The model reads its reasoning in full, where the message shows only a summary or ciphertext.
         encrypted = value.get("data") if kind == "redacted_thinking" else value.get("encrypted_content")
-        size = len(string(encrypted or value.get("signature")))
+        size = len(string(encrypted or value.get("signature") or value.get("thought_signature")))
         hidden = size * 3 // 4 - _ENCRYPTION_BYTES - len(string(value.get("thinking")))
         weight.tokens += _BLOCK_TOKENS.get(kind, 0) + max(0, hidden) // 4
         weight.size += size
