@@ -1,9 +1,7 @@
 """The memory tools over streamable HTTP, for many tenants. A server keeps no state that another copy would need."""
 
 import math
-import threading
 import time
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
 from typing import TypeVar
@@ -23,7 +21,8 @@ from everlog.core.errors import EverlogError, warn
 from everlog.core.records import Json
 from everlog.core.visibility import Reader
 from everlog.server import mcp, tokens
-from everlog.store import SETTINGS_FILE, Store, open_server_records, open_store
+from everlog.server.memories import MemoryCache
+from everlog.store import Store, open_server_records
 
 T = TypeVar("T")
 
@@ -31,12 +30,11 @@ MAX_BODY_BYTES = 4 * 2**20
 _CHECK_SECONDS = 2
 """How long a token's check and the health route wait for the store."""
 _CHECKS_AT_ONCE = 8
-_MAX_OPEN_MEMORIES = 1_024
 _MINUTE = 60
 
 
 def build_app(location: str | None, *, per_minute: int) -> Starlette:
-    records, memories = open_server_records(location, timeout=_CHECK_SECONDS), _MemoryCache(location)
+    records, memories = open_server_records(location, timeout=_CHECK_SECONDS), MemoryCache(location)
 
     def call(request: mcp.Request, name: str, arguments: Json | None) -> str:
         grant = _grant_of(request)
@@ -128,32 +126,3 @@ class _RateLimit:
             return used - _MINUTE
         self._refilled_at[token_id] = now + used
         return 0
-
-
-class _MemoryCache:
-    """An open `AdminMemory` for each space that was used lately, so that its caches stay warm."""
-
-    def __init__(self, location: str | None) -> None:
-        self._location = location
-        self._lock = threading.Lock()
-        self._open: OrderedDict[str | None, tuple[AdminMemory, str | None]] = OrderedDict()
-        """By space, each with the stamp of its settings file. The most recently used is last."""
-
-    def get(self, space: str | None) -> AdminMemory:
-        """A memory is opened anew when its settings change, so that every copy of the server behaves alike."""
-        memory, known_stamp = self._open.get(space, (None, None))
-        stamp = (memory.store if memory else open_store(self._location, space)).stamp(SETTINGS_FILE)
-        if memory is None or stamp != known_stamp:
-            memory = AdminMemory(self._location, space)
-        with self._lock:
-            evicted = [self._open.pop(space)] if space in self._open else []
-            self._open[space] = memory, stamp
-            evicted += [self._open.popitem(last=False)[1]] if len(self._open) > _MAX_OPEN_MEMORIES else []
-        for each, _ in evicted:
-            if each is not memory:
-                each.close()  # That only stops its background work, so a call that is still using it can finish.
-        return memory
-
-    def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1][0].close()
