@@ -170,6 +170,7 @@ class Window:
     def _add_message(self, event: Message) -> None:
         """The Responses API refuses the rest of a turn without its reasoning, so once that is erased it goes too."""
         part = self.factory.whole(self._parser.parse(event))
+        part = self.factory.without_thinking(part) if part and event.stale_thinking else part
         is_same_turn = event.origin == "agent" and not event.view.is_reasoning
         self._lacks_reasoning = event.reasoning or (self._lacks_reasoning and is_same_turn)
         if part and self._lacks_reasoning:

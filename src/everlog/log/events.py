@@ -85,6 +85,8 @@ class Message(Event):
     """Only on an erased message: it was a reasoning item, which the rest of its turn needed."""
     replaces_prompt: bool = False
     """A system message that takes the place of all the earlier ones."""
+    stale_thinking: bool = False
+    """Its signed thinking answered a request that this log does not give, so it is sent without."""
 
     @property
     def number(self) -> int:
