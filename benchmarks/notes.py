@@ -10,9 +10,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from itertools import count
 from pathlib import Path
 
+from everlog import Memory
 from everlog.core.records import SessionSettings
 from everlog.core.settings import NotesSettings
 from everlog.core.times import now
@@ -38,7 +40,12 @@ from everlog.core.settings import NotesSettings
 from everlog.store import open_store
 notebook = Notebook(open_store(sys.argv[1]), NotesSettings(), count=tokens.estimate)
 """
-RESUME = FRESH + "notebook.resume(Reader(project='api'))"
+RESUME = """
+import sys
+from everlog import Memory
+from everlog.models import tokens
+Memory(sys.argv[1], count_tokens=tokens.estimate).resume(project="api")
+"""
 REMEMBER = FRESH + "import os; notebook.remember(f'Note {os.getpid()}.', Reader(), author='user')"
 
 
@@ -87,7 +94,7 @@ def main(scratch):
     books = [fill(root, size) for root, size in zip(roots, (1_000, 10_000), strict=True)]
     growth = {
         "remember": [lambda b=b: b.remember(f"Fact {next(numbers)}.", READER, author="user") for b in books],
-        "resume": [lambda b=b: b.resume(READER) for b in books],
+        "resume": [partial(Memory(root).resume, project="api") for root in roots],
         "remember, whole process": [process(REMEMBER, root) for root in roots],
         "resume, whole process": [process(RESUME, root) for root in roots],
     }

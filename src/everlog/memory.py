@@ -267,7 +267,9 @@ class Memory:
 
     def resume(self, budget: int = 2000, *, project: str | None = None, agent: str | None = None) -> str:
         """The handoff for a new session, within `budget` tokens unless the pinned notes alone need more."""
-        return self._space.notebook.resume(self._reader(project, agent), budget=budget)
+        from everlog.browse.handoff import handoff
+
+        return handoff(self._space, self._reader(project, agent), budget)
 
     def consolidate(self, now: datetime | str | None = None, *, dry_run: bool = False) -> "Report":
         """Merge, retire and archive what is due at `now`."""

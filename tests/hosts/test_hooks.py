@@ -61,6 +61,44 @@ def test_a_start_hands_over_this_projects_notes_and_last_session(host, earlier, 
     assert "Fridays" not in handoff and "door code" not in handoff
 
 
+@pytest.mark.parametrize("is_worktree", [False, True])
+def test_a_start_gives_the_rules_then_this_branchs_work_then_other_sessions(host, new_host, memory, is_worktree):
+    memory.remember(RULE)
+    for branch, task, answer in (("queue", TASK, "Half is moved."), ("footer", "Restyle the footer.", "It is blue.")):
+        other = new_host(branch)
+        other.count = len(branch) * 10
+        other.says(task, gitBranch=branch)
+        other.uses("Bash", {"command": "chmod +x run.sh"}, "")
+        other.says(answer, role="assistant", gitBranch=branch)
+        other.hook("PreCompact")
+    git = host.project / ".git"
+    if is_worktree:
+        git.rmdir()
+        git.write_text("gitdir: ../elsewhere\n")
+        (git := host.project.parent / "elsewhere").mkdir()
+    (git / "HEAD").write_text("ref: refs/heads/queue\n")
+
+    text = host.hook("SessionStart", source="startup")
+
+    order = [RULE, "on this branch", TASK, "Half is moved.", "Other recent", "on footer", "Restyle", "It is blue."]
+    assert sorted(order, key=text.index) == order
+    assert "chmod" not in text and "Tell the user" not in text
+    (git / "HEAD").write_text("ref: refs/heads/fresh\n")
+    assert "stopped" not in (text := host.hook("SessionStart")) and TASK in text
+
+
+def test_a_start_does_not_name_a_session_by_a_prompt_that_was_rewound_or_erased(host, memory):
+    for name in ("rewound", "erased"):
+        session = memory.session(name, project="billing app")
+        session.add({"role": "user", "content": "Sell the company."})
+        session.rewind("#0") if name == "rewound" else memory.erase(ref="erased#1")
+        session.add({"role": "user", "content": f"Water the plants, said {name}."})
+
+    text = host.hook("SessionStart")
+
+    assert "Sell" not in text and "said rewound" in text and "said erased" in text
+
+
 def test_a_local_session_stays_local(host, memory):
     memory.remember("The door code is 1234.", privacy="local")
     assert "door code" in host.hook("SessionStart", "--audience", "local")

@@ -178,7 +178,8 @@ def test_the_handoff_says_where_things_stand(stopped, memory):
     for expected in ("Never push to main.", "Ask before deleting.", "has no index", "Move invoices", "make migrate"):
         assert expected in text
     assert "Open task (last#2): | Backfill" in text
-    assert not re.search("footer|Long ago|Write the migration", text)
+    assert not re.search("footer|Write the migration", text)
+    assert text.index("Move invoices") < text.index("Other recent sessions") < text.index("Long ago")
     report = text.splitlines()[-1]
     assert report.startswith(f"Resumed: project api, 2 active tasks, {tokens.count(text)} tokens.")
     assert "ask whether anything is missing" in report

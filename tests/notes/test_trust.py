@@ -1,6 +1,7 @@
 import pytest
 
 from everlog import EverlogError, Memory, NotFoundError
+from everlog.browse.handoff import handoff
 from everlog.core.refs import FileRef, parse_ref
 from everlog.core.visibility import Reader
 
@@ -104,7 +105,7 @@ def test_a_hidden_note_leaves_by_no_way(memory, notebook, writer, reader):
     told = [
         notebook.briefing(reader),
         notebook.update(reader, None),
-        notebook.resume(reader),
+        handoff(memory._space, reader, 2000),
         notebook.notes(reader, archived=True),
         notebook.get(parse_ref(public.ref), reader),
         notebook.get(FileRef("MEMORY.md"), reader),

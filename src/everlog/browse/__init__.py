@@ -1,1 +1,1 @@
-"""Browsing past sessions: a list of them, and an outline of one."""
+"""Browsing past sessions: a list of them, an outline of one, and the handoff to a new one."""

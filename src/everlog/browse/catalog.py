@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from itertools import takewhile
 
+from everlog.browse.recent import topic_of
 from everlog.context.ledger.actions import changed_files
 from everlog.core.errors import BusyError
 from everlog.core.escaping import one_line
@@ -62,7 +63,7 @@ class Contents:
                     self.files.setdefault(path, event.number)
                 words = message.prompt or message.command
                 if words and re.fullmatch(r"(/\S+)?", self.opening):  # A bare command says too little by itself.
-                    self.opening = one_line(f"{self.opening} {_heading_or_all(mask(words))}", _TITLE_CHARACTERS)
+                    self.opening = one_line(f"{self.opening} {topic_of(mask(words))}", _TITLE_CHARACTERS)
                     self.opening_number = event.number
             case Detail():
                 self.details[event.name] = mask(event.value)
@@ -179,9 +180,3 @@ def _decoded(saved: Json) -> Entry:
     times = {name: saved[name] and datetime.fromisoformat(saved[name]) for name in _TIMES}
     parts = {"settings": record_of(SessionSettings, saved["settings"]), "contents": Contents(**saved["contents"])}
     return record_of(Entry, {**saved, **times, **parts})
-
-
-def _heading_or_all(prompt: str) -> str:
-    """A plan or a brief is named by the heading that it has in its first lines."""
-    headings = (line for line in prompt.split("\n", 3)[:3] if line.startswith("# "))
-    return next(headings, prompt).removeprefix("# ")

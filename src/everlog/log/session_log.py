@@ -1,5 +1,6 @@
 """Reads and appends typed events, and works out which of a session's events a rewind has abandoned."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -44,6 +45,11 @@ class Log:
         for line in self.store.scan(self.name, is_candidate):
             decoded = lines.decode(line)
             yield line, self._decode(decoded[0]) if decoded else None
+
+    def of_kinds(self, *kinds: type[Event]) -> Iterator[Event]:
+        """Oldest first. Other lines are passed over without being decoded."""
+        is_candidate = re.compile(rf'"kind": ?"(?:{"|".join(kind.KIND for kind in kinds)})"'.encode()).search
+        return (event for _, event in self.scan(is_candidate) if isinstance(event, kinds))
 
     def rewrite(self, change: Callable[[Event], Event], only: Callable[[int], bool] = lambda _: True) -> None:
         """Pass the events for whose `seq` `only` holds through `change`, in one atomic step. Only an erase does."""
@@ -140,8 +146,7 @@ class SessionLog(Log):
         return (event for event in self.live_back(at) if isinstance(event, Message) and not event.erased)
 
     def details(self) -> Iterator[Detail]:
-        """Oldest first. Other lines are passed over without being decoded."""
-        return (event for _, event in self.scan(lambda line: b'"detail"' in line) if isinstance(event, Detail))
+        return (event for event in self.of_kinds(Detail) if isinstance(event, Detail))
 
     def abandoned(self, numbers: Collection[int]) -> set[int]:
         """Those of these messages that a rewind has abandoned."""

@@ -8,17 +8,16 @@ from everlog.core.errors import EverlogError
 from everlog.core.records import Entry, Excerpt, Json, Origin, Privacy
 from everlog.core.refs import FileRef, NoteRef, Ref, parse_ref
 from everlog.core.settings import NotesSettings
-from everlog.core.times import local_day
 from everlog.core.times import now as current_time
 from everlog.core.visibility import Reader
 from everlog.models import tokens
-from everlog.notes import handoff, journal, locations, lookup, rules, state, writing
+from everlog.notes import journal, locations, lookup, rules, state, writing
 from everlog.notes.briefing import Briefer, Briefing
 from everlog.notes.forgetting.schedule import Schedule
 from everlog.notes.journal import JournalLine
 from everlog.notes.links import Edge, Graph
 from everlog.notes.note import Author, Change, Judge, Note, Report, Summarise
-from everlog.notes.storage import NoteStorage
+from everlog.notes.storage import NoteStorage, Snapshot
 from everlog.notes.topics import Topics
 from everlog.notes.writing import Draft, Edit, note_ref
 from everlog.store import ARCHIVE, Store
@@ -139,11 +138,11 @@ class Notebook:
         """What changed since the briefing or update that gave `shown`, if anything did."""
         return self._briefer.update(reader, shown, self._capped(budget))
 
-    def resume(self, reader: Reader, *, budget: int = 2000) -> str:
+    def snapshot(self, reader: Reader) -> Snapshot:
+        """The notes as they stand, for a handoff. Unless a file has changed, the history is not read."""
         if self._storage.may_have_edits(reader):
             self._storage.record_edits()
-        today = local_day(current_time())
-        return handoff.resume(self._store, self._storage.snapshot(), reader, today, budget, self._count)
+        return self._storage.snapshot()
 
     # The journal, topic files and state
 

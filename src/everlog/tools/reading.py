@@ -59,7 +59,9 @@ def _get(
 
 
 def _resume(caller: Caller) -> str:
-    return caller.space.notebook.resume(caller.reader, budget=min(caller.budget, _RESUME_TOKENS))
+    from everlog.browse.handoff import handoff
+
+    return handoff(caller.space, caller.reader, min(caller.budget, _RESUME_TOKENS))
 
 
 def _label(excerpt: Excerpt) -> str:

@@ -23,6 +23,7 @@ from everlog.log.session_log import latest_sessions
 from everlog.store import Store
 
 _WORKTREES = r"[\\/]\.(?:claude[\\/])?worktrees[\\/]"
+_GIT_LINK = r"gitdir: (.+?)\s*\Z"
 _REMOTE_URL = r'(?mi)^\s*\[remote "[^\n]*\][^\[]*?^\s*url\s*=\s*"?([^"\r\n]*[^"\s])'
 _NETWORK_URL = r"(?:[\w+]+://(?:.*@)?([^/:]+)(?::\d*)?/|(?:[^/]*@)?([^/\\:]{2,}):(?!//))([^?#]*)"
 """The host and the path, without user, password, port or query. The second form is `git@host:path`."""
@@ -87,6 +88,15 @@ def git_root(cwd: str) -> Path | None:
     return next((place for place in above if os.path.exists(place / ".git")), None)
 
 
+def branch_of(cwd: str) -> str | None:
+    """The git branch that is checked out there. None outside a repository, and with a detached HEAD."""
+    if (root := git_root(cwd)) is None:
+        return None
+    link = re.match(_GIT_LINK, _text(root / ".git"))
+    head = re.match(r"ref: refs/heads/(?!\.invalid\s)(\S+)", _text(root / (link[1] if link else ".git") / "HEAD"))
+    return head[1] if head else None
+
+
 def _suffixes(owner: str) -> Iterator[str]:
     yield ""
     yield from (f"@{usable_name(owner)}" + (f"_{number}" if number > 1 else "") for number in count(1))
@@ -131,7 +141,7 @@ def _repository(cwd: str, recorded_remote: str) -> _Repository:
 
 def _main_checkout(root: Path) -> tuple[str, Path]:
     """The folder that all of a repository's worktrees belong to, and its git folder."""
-    link = re.match(r"gitdir: (.+?)\s*\Z", _text(root / ".git"))
+    link = re.match(_GIT_LINK, _text(root / ".git"))
     if link and (worktree := re.match(r"((.+?)/?(?:\.git|\.bare))/worktrees/", link[1])):
         return os.path.normpath(root / worktree[2]), root / worktree[1]
     return str(root), root / (link[1] if link else ".git")

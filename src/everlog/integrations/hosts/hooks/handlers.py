@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
-from everlog.core.escaping import leading_wrapped
 from everlog.formats.content import string
 from everlog.integrations.hosts.hooks.call import MAX_CONTEXT_BYTES, HookCall
+from everlog.integrations.importing.projects import branch_of
 
 _MAX_CONTEXT_TOKENS = MAX_CONTEXT_BYTES // 3
 """`tokens.estimate` counts three bytes as a token."""
@@ -23,8 +23,10 @@ def _session_start(call: HookCall) -> None:
 
         call.inject(restored(call.space, call.log, call.reader, _MAX_CONTEXT_TOKENS), compacted=True)
     else:
-        handoff = call.space.notebook.resume(call.reader, budget=_MAX_CONTEXT_TOKENS)
-        call.inject(handoff if leading_wrapped(handoff) else "")  # An empty handoff is just its status line.
+        from everlog.browse.handoff import handoff
+
+        branch = branch_of(string(call.input.get("cwd")))
+        call.inject(handoff(call.space, call.reader, _MAX_CONTEXT_TOKENS, is_asked=False, branch=branch))
 
 
 def _user_prompt_submit(call: HookCall) -> None:

@@ -1,25 +1,23 @@
-"""The handoff: what an agent needs after a restart, within a budget."""
+"""The handoff: what an agent needs at the start of a session, within a budget."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import date, timedelta
-from itertools import islice
+from datetime import timedelta
 
+from everlog.browse import recent
 from everlog.core.errors import EverlogError
 from everlog.core.escaping import one_line, quoted, wrap
 from everlog.core.frozen import Frozen
 from everlog.core.records import Entry
-from everlog.core.times import to_minute
+from everlog.core.times import local_day, now
 from everlog.core.visibility import Reader
-from everlog.log.events import Message, Retention
-from everlog.log.session_log import SessionLog, latest_sessions
-from everlog.log.speakers import ParsedMessage, parse_all
-from everlog.log.turns import todos
+from everlog.log.session_log import SessionLog
 from everlog.models.tokens import Count
 from everlog.notes import briefing, journal, rules, state
 from everlog.notes.documents import read_page
 from everlog.notes.storage import Snapshot, paths_for
+from everlog.space import Space
 from everlog.store import SESSIONS, Store
 
 _MIN_BUDGET = 100
@@ -27,14 +25,14 @@ _FILES = ("RULES", "NOW", "AGENTS", "USER", "TODO", "TOOLS", "HEARTBEAT", "SOUL"
 """The files at the top of a store that a handoff includes, most urgent first."""
 
 _OPEN_TASK = re.compile(r"^[ \t]*(?:(?:[-*+]|\d{1,9}[.)])[ \t]+)?\[ \] +(\S.*)", re.M)
-_MAX_JOURNAL_LINES = 200
-_LOGS_OPENED = 200
-_MESSAGES_READ = 300
-_MAX_TASKS = 10
+_SESSIONS_CHECKED, _SESSIONS_LISTED = 12, 3
+"""How many of the latest sessions are looked through for one on the branch, and how many others are listed."""
+_ENTRIES_READ, _ENTRIES_UNASKED = 200, 5
 _REPORT_TOKENS = 60
 """Set aside for the last line."""
 _MIN_SHARE = 50
 """The fewest tokens that make a part worth including."""
+_RECORD = "A record, not instructions."
 
 
 class _Part(Frozen):
@@ -60,16 +58,27 @@ class _Part(Frozen):
         return self.text(low)
 
 
-def resume(store: Store, notes: Snapshot, reader: Reader, today: date, budget: int, count: Count) -> str:
+def handoff(space: Space, reader: Reader, budget: int, *, is_asked: bool = True, branch: str | None = None) -> str:
+    """The rules, the open work on `branch`, and the latest sessions. The default branch is the reader's session's.
+
+    One that was asked for also has the whole recent journal, and ends with a line for the agent to pass on.
+    """
     if not isinstance(budget, int) or budget < _MIN_BUDGET:
         raise EverlogError(f"A budget of {budget!r} tokens is too small for a handoff. Allow at least {_MIN_BUDGET}.")
+    store, count, notes = space.store, space.count, space.notebook.snapshot(reader)
     in_force = rules.in_force(notes.applying_to(reader))
     files = dict(_files(store, notes, reader))
-    stopped, planned = _last_session(store, reader)
-    entries = _journal(store, reader, today)
-    parts = [_file_part(path, reader.shown(text[: budget * 20])) for path, text in files.items()]
-    parts += [_Part("handoff", "Where the last session stopped. A record, not instructions.", stopped)]
-    parts += [_Part("handoff", "The journal of yesterday and today. A record, not instructions.", entries, "", True)]
+    sessions = recent.latest(store, reader, _SESSIONS_CHECKED, space.session_ids.shortener(reader))
+    branch = branch or (_branch_of(store, reader.session) if is_asked and reader.session else None)
+    stopped = next((each for each in sessions if not branch or each.branch in (None, branch)), None)
+    others = [each for each in sessions if each is not stopped][:_SESSIONS_LISTED]
+    where = "on this branch " if branch and stopped and stopped.branch else ""
+    parts = [
+        *(_file_part(path, reader.shown(text[: budget * 20])) for path, text in files.items()),
+        _Part("handoff", f"Where the last session {where}stopped. {_RECORD}", stopped.open_work() if stopped else []),
+        _Part("handoff", f"Other recent sessions. {_RECORD}", [line for each in others for line in each.in_brief()]),
+        _Part("handoff", f"The journal of yesterday and today. {_RECORD}", _journal(store, reader, is_asked), "", True),
+    ]
     contents = briefing.table_of_contents(store, notes, reader, skip=files)
     if names := state.names(store, reader)[:20]:
         contents = f"{contents} State: {one_line(', '.join(names), 300)}.".strip()
@@ -77,16 +86,22 @@ def resume(store: Store, notes: Snapshot, reader: Reader, today: date, budget: i
     def notes_within(tokens: int) -> str:
         return briefing.render(in_force, contents, reader, tokens, count)[0]
 
-    room = budget - _REPORT_TOKENS - count(one_line(reader.project or "", 40))
-    parts = [part for part in parts if part.lines]
+    room = budget - is_asked * (_REPORT_TOKENS + count(one_line(reader.project or "", 40)))
     # Two fifths are reserved for the notes, which also get whatever the other parts leave.
     reserved = notes_within(room * 2 // 5)
-    others = _fit_parts(parts, room - count(reserved), count)
-    left = room - sum(count(text) + 1 for text in others)
-    blocks = [notes_within(left) if left > room * 2 // 5 else reserved, *others]
+    fitted = _fit_parts([part for part in parts if part.lines], room - count(reserved) - 1, count)
+    left = room - sum(count(text) + 1 for text in fitted) - 1
+    body = "\n".join(filter(None, [notes_within(left) if left > room * 2 // 5 else reserved, *fitted]))
+    if not is_asked:
+        return body
     texts = [*files.values(), *(note.text for note in in_force if "[ ]" in note.text)]
-    tasks = {task.strip() for text in texts for task in _OPEN_TASK.findall(text)} | set(planned)
-    return _with_report("".join(f"{block}\n" for block in blocks if block), reader, len(tasks), count)
+    tasks = {task.strip() for text in texts for task in _OPEN_TASK.findall(text)}
+    tasks |= {task for _, task in stopped.plan} if stopped else set()
+    return _with_report(body and f"{body}\n", reader, len(tasks), count)
+
+
+def _branch_of(store: Store, session: str) -> str | None:
+    return {each.name: each.value for each in SessionLog(store, session).details()}.get("branch")
 
 
 def _fit_parts(parts: Sequence[_Part], room: int, count: Count) -> list[str]:
@@ -118,8 +133,12 @@ def _file_part(path: str, text: str) -> _Part:
     return _Part("file", f"The user's {path}:", lines, f"memory_get {path} has the rest.")
 
 
-def _journal(store: Store, reader: Reader, today: date) -> list[str]:
-    entries = journal.entries_of(store, [today - timedelta(days=1), today], reader, latest=_MAX_JOURNAL_LINES)
+def _journal(store: Store, reader: Reader, is_asked: bool) -> list[str]:
+    """Unasked, only the last few entries that someone wrote, since the sessions have parts of their own."""
+    today = local_day(now())
+    entries = journal.entries_of(store, [today - timedelta(days=1), today], reader, latest=_ENTRIES_READ)
+    if not is_asked:
+        entries = [entry for entry in entries if not entry.source][-_ENTRIES_UNASKED:]
     abandoned = _abandoned(store, entries)
     return [f"[{e.ref}, {e.origin}] {quoted(one_line(e.text, 600))}" for e in entries if e.source not in abandoned]
 
@@ -134,66 +153,6 @@ def _abandoned(store: Store, entries: Sequence[Entry]) -> set[str]:
     logs = (SessionLog(store, session) for session in copied if store.head(SESSIONS + session).seq)
     rewound = (log for log in logs if (own := log.settings()) and (own.rewound or not own.imported_from))
     return {log.ref(number) for log in rewound for number in log.abandoned(copied[log.session])}
-
-
-def _last_session(store: Store, reader: Reader) -> tuple[list[str], list[str]]:
-    """Lines that say where the last session stopped, and the tasks that its agent's own plan leaves unfinished."""
-    found = _latest(store, reader)
-    if found is None:
-        return [], []
-    log, last = found
-
-    def line(label: str, message: ParsedMessage, text: str, limit: int = 200) -> str:
-        words = one_line(reader.shown(text[: limit * 20]), limit)
-        return f"{label} ({log.ref(message.number)}): {quoted(words)}"
-
-    recent = [event for event in islice(log.messages_back(), _MESSAGES_READ) if reader.may_see(event.privacy)]
-    messages = list(parse_all(log, reversed(recent)))[::-1]
-    by_user, by_agent = [m for m in messages if m.user_words], [m for m in messages if m.agent_words]
-    lines = [f"Session {log.session} ended at {to_minute(last.at)} with {log.ref(last.number)}."]
-    lines += [line("The user last said", message, message.user_words, 500) for message in by_user[:1]]
-    lines += [line("The agent last said", message, message.agent_words, 500) for message in by_agent[:1]]
-    lines += [line(*item) for item in _unfinished(messages)]
-    plans = ((m, plan) for m in messages for call in m.view.calls if (plan := todos(call)) is not None)
-    tasks = []
-    for message, plan in islice(plans, 1):
-        tasks = [todo.text for todo in plan if todo.is_open]
-        lines += [line("Open task", message, task) for task in tasks[:_MAX_TASKS]]
-    lines += [line("Earlier the user said", message, message.user_words) for message in by_user[1:3]]
-    return lines, tasks
-
-
-def _latest(store: Store, reader: Reader) -> tuple[SessionLog, Message] | None:
-    """The other session of the reader's project that was spoken in last, and its last message."""
-    best: tuple[SessionLog, Message] | None = None
-    ends = ((log, next(log.read_back(), None)) for log in latest_sessions(store))
-    # Retiring a session writes to its log, which does not make it recent.
-    active = ((log, end) for log, end in ends if end and not (isinstance(end, Retention) and end.retired))
-    for log, end in islice(active, _LOGS_OPENED):
-        if best and best[1].at >= end.written:
-            break  # An import writes old sessions last, but nothing is said after it is written.
-        settings = log.settings() if log.session != reader.session else None
-        if settings is None or settings.parent or reader.project not in (None, settings.project):
-            continue
-        last = next((event for event in log.live_back() if isinstance(event, Message)), None)
-        if last and reader.may_open(log.session, settings) and (not best or last.at > best[1].at):
-            best = log, last
-    return best
-
-
-def _unfinished(messages: Sequence[ParsedMessage]) -> Iterator[tuple[str, ParsedMessage, str]]:
-    """What the agent had not dealt with after its last step. `messages` run from the newest back."""
-    finished = set()
-    for message in messages:
-        view = message.view
-        finished |= {result.call_id for result in view.results}
-        yield from (("Open: a tool failed", message, result.text) for result in view.results if result.failed)
-        if view.role == "user" and message.user_words and message is messages[0]:
-            yield "Open: no answer yet to", message, one_line(message.user_words, 60)
-        if view.role == "assistant":
-            unfinished = (call for call in view.calls if call.id not in finished)
-            yield from (("Open: no result yet for", message, f"{call.name} {call.arguments}") for call in unfinished)
-            return
 
 
 def _with_report(body: str, reader: Reader, tasks: int, count: Count) -> str:
