@@ -82,7 +82,7 @@ def process(script, root=""):
 
 
 def flush_ten(notebook, number):
-    lines = [JournalLine("change", f"Edited {each}.py", f"benchmark#{number}", "agent") for each in range(10)]
+    lines = [JournalLine("changed", f"Edited {each}.py", f"benchmark#{number}", "agent") for each in range(10)]
     notebook.flush(lines, READER, privacy="private", key=str(number))
 
 

@@ -402,9 +402,9 @@ def test_the_handoff_leaves_out_an_instruction_that_a_rewind_withdrew(memory):
     session = memory.session("s")
     session.extend([talk.user("Clean up the schema."), talk.user("Always drop the archive table.")])
     session.compact()
-    assert "instruction (s#2)" in memory.resume()
+    assert "said (s#2)" in memory.resume()
     session.rewind("#1")
-    assert "instruction (s#1)" in memory.resume() and "archive table" not in memory.resume()
+    assert "said (s#1)" in memory.resume() and "archive table" not in memory.resume()
 
 
 def test_a_system_message_that_switches_back_is_sent(memory):

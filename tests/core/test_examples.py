@@ -25,7 +25,7 @@ def model(messages):
 @pytest.mark.parametrize(("code", "format"), list(zip(LOOPS, rules.FORMATS, strict=True)), ids=rules.FORMATS)
 def test_the_loop_outgrows_its_window_and_fetches_back_a_detail(location, monkeypatch, capsys, code, format):
     pasted = [talk.listing(f"log{n}", 300) for n in range(7)]
-    pasted[1] = f"{talk.listing('a', 150)}\nthe gateway listens on port 48213\n{talk.listing('b', 150)}"
+    pasted[1] = f"{talk.listing('a', 150)}\n10:15:07 [gateway] listens on port 48213\n{talk.listing('b', 150)}"
     typed = iter([*pasted, "Which port was it?", ""])
     with Provider(model, window=28_000) as provider:
         for name in ("OPENAI", "ANTHROPIC"):

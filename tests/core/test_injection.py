@@ -115,9 +115,9 @@ def test_instructions_changes_and_errors_reach_the_journal_once_before_they_are_
     at_ninety = journal(memory)
     assert session.status().compactions == 0
     for line in (
-        "instruction (s#1): Keep half-even",
-        "change (s#3): edit money.py → ok",
-        "error (s#5): pytest → FAILED",
+        "asked (s#1): Keep half-even",
+        "changed (s#3): money.py",
+        'failed (s#5): `pytest` → "KeyError',
     ):
         assert at_ninety.count(line) == 1
 

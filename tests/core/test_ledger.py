@@ -95,7 +95,7 @@ def test_old_changes_roll_up_and_keep_failures_apart(memory):
     ]
     text = ledger(memory, *steps)
     assert all(f"f{n}.py" in text for n in range(80))
-    assert "Earlier, edit (FAILED): f1.py\n" in text
+    assert "  edit (FAILED): f1.py (#5)\n" in text
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def users_words(memory, messages):
     talk.work(session, "openai", 8)
     digest = next(each["content"] for each in session.context() if "<everlog-history>" in str(each["content"]))
     said = digest.partition("\nUser (#")[2].partition("\n  ")[0].partition("\nFiles:")[0]
-    journal = [line for line in memory.resume(5_000).splitlines() if "instruction (s#" in line]
+    journal = [line for line in memory.resume(5_000).splitlines() if "asked (s#" in line]
     found = [hit.text for query in ("quokka", "wombat") for hit in memory.search(query, role="user")]
     return {"handoff": handoff, "digest": said, "journal": "\n".join(journal), "search": "\n".join(found)}
 

@@ -9,7 +9,7 @@ from everlog.core.visibility import Reader
 from everlog.notes.journal import JournalLine
 
 AGENT = Reader(session="s")
-LINES = [JournalLine("instruction", "Keep the old API.", "s#1", "user"), JournalLine("error", "E42", "s#3", "tool")]
+LINES = [JournalLine("asked", "Keep the old API.", "s#1", "user"), JournalLine("failed", "E42", "s#3", "tool")]
 
 
 def journal(notebook, at=None):
@@ -19,7 +19,7 @@ def journal(notebook, at=None):
 def test_a_flush_happens_once_and_leaves_earlier_bytes_alone(notebook, save):
     before = "\ufeff# Today\r\n\r\nTyped".encode()
     file = save(f"memory/{now().astimezone():%Y-%m-%d}.md", before)
-    more = [*LINES, JournalLine("change", "Edited api.py", "s#5", "agent")]
+    more = [*LINES, JournalLine("changed", "Edited api.py", "s#5", "agent")]
 
     with ThreadPoolExecutor(4) as pool:
         refs = list(pool.map(lambda _: notebook.flush(LINES, AGENT, privacy="private", key="3"), range(4)))
@@ -29,9 +29,9 @@ def test_a_flush_happens_once_and_leaves_earlier_bytes_alone(notebook, save):
     assert notebook.flush(more, AGENT, privacy="private", key="5", at=now() + timedelta(days=1)) is None
     assert file.read_bytes().startswith(before)
     assert journal(notebook)[1:] == [
-        "instruction (s#1): Keep the old API.",
-        "error (s#3): E42",
-        "change (s#5): Edited api.py",
+        "asked (s#1): Keep the old API.",
+        "failed (s#3): E42",
+        "changed (s#5): Edited api.py",
     ]
 
 

@@ -124,7 +124,7 @@ class ContextBuilder:
     def _flush(self, window: Window, settings: SessionSettings) -> int:
         """Copy what is new to the journal, and return the last message that the journal now has."""
         news = [part.source for part in window.parts if part.source and part.number > window.flushed]
-        is_written = flush(self._space, self._log, settings, news, window.head.generation)
+        is_written = flush(self._space, self._log, settings, news, window.head)
         return window.head.messages if is_written else window.flushed
 
     def _append(self, event: Event, window: Window) -> bool:

@@ -14,7 +14,7 @@ from everlog.formats.content import encodable_data
 from everlog.formats.weight import Weight, has_attachment, weigh
 from everlog.log.sentences import ERROR_LINE
 from everlog.log.session_log import SessionLog
-from everlog.log.speakers import ParsedMessage
+from everlog.log.speakers import ParsedMessage, without_notices
 from everlog.models.tokens import Count
 
 Why = Literal["system", "lasting", "notes", "task", "digest", "recent", "recall", "new"]
@@ -159,6 +159,8 @@ def clip(text: str, characters: int, ref: str, *, drops_media: bool = False) -> 
     if len(text) <= characters + len(pointer) + 40:
         has_lost_media = drops_media and _MEDIA_LABEL.search(text)
         return f"{text}\n[attachment left out; it is stored in {ref}]" if has_lost_media else text
+    if (plain := without_notices(text)) != text and plain:  # A host's reminders give way before the content does.
+        return clip(plain, characters, ref, drops_media=drops_media)
     head = _whole_lines(text[: int(characters * _HEAD)], at_end=True)
     middle = text[len(head) : len(head) + _SEARCHED]
     errors = "\n".join(found[0].strip()[:160] for found in islice(ERROR_LINE.finditer(middle), 3))

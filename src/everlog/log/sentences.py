@@ -64,6 +64,37 @@ _USER_CUES: dict[Purpose, str] = {
 }
 """The first purpose whose cues match is the sentence's."""
 
+_SPECIFIC = r"`|\d|\w[_/.]\w"
+_AGENT_WORTH = {
+    r"\b(?:because|since|so|why|caus\w+|due to|means|reason|to (?:avoid|prevent)|otherwise|instead|rather than)\b": 0.8,
+    r"\b(?:but|however|(?:al)?though|only|still|yet|already|actually|unless|except)\b": 0.5,
+    r"\b(?:not?|never|cannot|without|missing|lacks?|wrong|fail\w*|broke\w*|bugs?|hang\w*)\b|n't\b": 0.5,
+    r"\b(?:pass(?:es|ed|ing)|works|fixed|committed|complete|done|added|(?:re)?moved|renamed|updated|now \w+s)\b": 0.3,
+    r"\b(?:must|should|needs?|requires?|remain\w*|left|open)\b": 0.2,
+    _SPECIFIC: 0.2,
+}
+_USER_WORTH = {
+    r"\b(?:always|never|must|don'?t|do not|only|avoid|prefer|remember|from now on|make sure|instead|no longer)\b"
+    r"|不要|不能|必须|总是|永远|记住|禁止|必ず|絶対|항상|절대": 1.5,
+    r"^(?=.*\b(?:i|my|we|our)\b).*[^?]$": 0.7,
+    r"\b(?:because|since|but|not|yesterday|tomorrow|ago|(?:last|next) (?:week|month|year|\w+day))\b": 0.4,
+    _SPECIFIC: 0.3,
+}
+"""What each kind of cue adds to a sentence's worth: a reason, a contrast, a fault, an outcome, a rule, a fact."""
+_UNDER_WAY = r"^(?:(?:next|now|then),? )?i(?:'m| am) (?:\w+ )?\w+ing\b|^see\b|^(?:also )?need to\b"
+_NARRATION_WORTH = 0.3
+_PLEASANTRIES = frozenset(
+    """
+    hi hey hello bye goodbye morning afternoon evening night later soon cheers thanks thank thx ty appreciate
+    appreciated welcome please ok okay alright cool nice great good awesome amazing wonderful perfect excellent lovely
+    sweet neat fun interesting helpful help helps glad happy wow oh ah haha lol hmm got gotcha see hear know makes sense
+    right absolutely catch point question sounds looks really much lot totally well take care talk day going
+    anything else anytime problem worries luck
+    i you it that this me your s m re ll a the to for of so very and is was are how have been do will no any time all
+    """.split()
+)
+_REFERS_BACK = r"(?:th(?:at|is|ese|ose|ey)|it|its|so|but|however|instead|otherwise|then|both|also)\b"
+
 
 def sentence_spans(text: str) -> list[tuple[int, int]]:
     """The start and end of each sentence. A line break ends one too."""
@@ -86,6 +117,31 @@ def purposes_in(text: str, *, by_user: bool) -> set[Purpose]:
         elif purpose and not (at and purpose in ("acceptance", "rejection")):
             found.add(purpose)
     return found | {"narration"} if narrated * 3 > len(text) else found
+
+
+def worth(sentence: str, *, by_user: bool) -> float:
+    """How much someone who takes over would miss it: 0 for small talk, 1 for an ordinary sentence, and up to 4."""
+    if is_small_talk(sentence):
+        return 0
+    plain = sentence[:400].lower().replace("’", "'").strip()
+    cues = _USER_WORTH if by_user else _AGENT_WORTH
+    value = 1 + sum(weight for cue, weight in cues.items() if re.search(cue, plain))
+    purpose = purpose_of(sentence, by_user=by_user)
+    if purpose == "narration" or (not by_user and re.match(_UNDER_WAY, plain)):
+        return value * _NARRATION_WORTH
+    return value + 0.5 * (purpose in ("conclusion", "reversal"))
+
+
+def is_small_talk(text: str) -> bool:
+    """Whether it is only a greeting, thanks or the like. One word of any other kind makes it more than that."""
+    words = re.findall(r"\w+", text[:200].lower())
+    is_verdict = re.match(r"(?i)\W*(?:no\b(?! (?:problem|worries))|do\b|please do)", text)
+    return len(text) <= 200 and _PLEASANTRIES.issuperset(words) and not is_verdict
+
+
+def refers_back(sentence: str) -> bool:
+    """Whether it makes sense only after the sentence before it."""
+    return re.match(_REFERS_BACK, sentence[:20].lower()) is not None
 
 
 @cache

@@ -265,6 +265,16 @@ def split_user_text(text: str) -> list[Piece]:
     return [*pieces, ("user", text[done:])]
 
 
+def without_notices(output: str) -> str:
+    """A tool's output without the reminders that a host has added to it."""
+    kept, done = [], 0
+    for tag, start, end in _notices(output):
+        if tag == "system-reminder":
+            kept.append(output[done:start])
+            done = end
+    return "".join([*kept, output[done:]]).rstrip() if kept else output
+
+
 def _notices(text: str) -> Iterator[tuple[str, int, int]]:
     """The tag, start and end of each notice.
 

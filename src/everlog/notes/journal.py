@@ -1,5 +1,6 @@
 """The journal: an append-only Markdown file for each day."""
 
+import re
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -27,13 +28,20 @@ _PART_BYTES = 256 * 2**10
 """A day's file is written whole, so a busy day goes on in a new part and an append stays cheap."""
 
 
+JournalKind = Literal["asked", "said", "proposed", "decided", "concluded", "changed", "failed", "left open"]
+
+
 class JournalLine(NamedTuple):
     """Text that is copied from a session's log before a compaction drops it from the window."""
 
-    kind: Literal["instruction", "change", "error"]
+    kind: JournalKind
     text: str
     ref: str
+    """Of one message, or of the range that it sums up."""
     origin: Origin
+
+    def __str__(self) -> str:
+        return f"{self.kind} ({self.ref}): {self.text}"
 
 
 def append(
@@ -66,7 +74,9 @@ def flush(
     """Add the lines that are not there yet, unless this flush was made before. Return their ref."""
     fields = {"at": at, "privacy": privacy, "flush": f"{reader.session}:{key}"} | _owner_fields(reader)
     bullets = dict.fromkeys(
-        _entry_bullet(f"{kind} ({ref}): {words}", fields | {"origin": origin, "source": ref})
+        _entry_bullet(
+            f"{kind} ({ref}): {words}", fields | {"origin": origin, "source": re.sub(r"#\d+-(?=\d+$)", "#", ref)}
+        )
         for kind, text, ref, origin in lines
         if (words := one_line(mask(encodable(text[: _MAX_FLUSHED * 20])), _MAX_FLUSHED))
     )

@@ -12,11 +12,10 @@ from itertools import accumulate, dropwhile, pairwise, takewhile
 from everlog.context.compaction import digest
 from everlog.context.compaction.selection import Trace
 from everlog.context.ledger.lines import Ledger, extended
-from everlog.context.ledger.render import tokens_of, trimmed
+from everlog.context.ledger.render import Row, row_tokens, trimmed
 from everlog.context.parts import Part, PartFactory, Why, prompt_length, step_starts
 from everlog.context.request import RequestAssembler, size_of
 from everlog.core.errors import EverlogError
-from everlog.core.escaping import wrap
 from everlog.formats import text_of
 
 # Shares of the "room", which is the window less the system prompt and the notes.
@@ -24,8 +23,8 @@ _TASK = 0.25
 _RECENT, _RECENT_WITHOUT_TOOLS = 0.07, 0.3
 _MESSAGES = 0.5
 """Recent steps are kept only while they and the newest step stay within this."""
-_EXTRAS = 0.345
-_FULLEST = 0.84
+_EXTRAS, _LEAST_REASONS = 0.385, 0.06
+_FULLEST, _FULLEST_WITH_REASONS = 0.8, 0.92
 """The digest's extras stop here. A fuller window would need the next compaction one step later."""
 _LASTING = 0.25
 """For instructions and provider state that came after the system prompt."""
@@ -126,30 +125,27 @@ class Compactor:
         free = self.budget - self._size(opening) - sum(part.tokens for part in recent)
         # The newest step is what the model has to act on, so the history gives way to it, down to a third.
         for_history = max(free - self._size(newest), min(free // 2, room // 3))
-        rows = digest.render_history(ledger, self.factory.session, room, for_history, count) if ledger.through else []
-        rows += digest.unseen_results(rest[last_step:cut], (for_history - tokens_of(rows, count)) * 3 // 4, count)
+        rows = digest.history(ledger, self.factory.session, room, for_history, count) if ledger.through else []
+        rows += digest.unseen_results(rest[last_step:cut], (for_history - row_tokens(rows, count)) * 3 // 4, count)
+        shown = "\n".join([*(text_of(part.view) for part in opening + recent + newest), *(row.text for row in rows)])
+        left = free - self._size(newest) - self._size(self._digest(rows))
+        extras = min(int(used * _EXTRAS), left - int(room * (1 - _FULLEST)))
+        reasons = min(int(used * _EXTRAS), left - int(room * (1 - _FULLEST_WITH_REASONS)))
+        reasons = max(reasons, min(int(used * _LEAST_REASONS), for_history - row_tokens(rows, count)))
+        if rows:
+            rows += (told := digest.reasoning(ledger, shown, used, reasons, count, self.summaries))
+            shown, extras = "\n".join([shown, *(row.text for row in told)]), extras - row_tokens(told, count)
+            rows += digest.excerpts(ledger, traces, shown, used, extras, count) if extras > 50 else []
         front = opening + self._digest(rows) + recent
         kept = self._shrink.cut_to_fit(newest, self.budget, after=front)
-        if kept is None:
-            return None
-
-        left = self.budget - self._size(front + kept)
-        spare = min(int(used * _EXTRAS), left - int(room * (1 - _FULLEST)))
-        shown = "\n".join(text_of(part.view) for part in front + kept)
-        while rows and spare > 50:
-            extras = digest.render_extras(ledger, traces, shown, used, spare, count, self.summaries)
-            fuller = opening + self._digest(rows + extras) + recent + kept
-            if self._size(fuller) <= self.budget:
-                return fuller
-            spare //= 2
-        return front + kept
+        return None if kept is None else front + kept
 
     @property
     def _shrink(self) -> "Shrinker":
         return Shrinker(self.factory, self.keep_thinking)
 
-    def _digest(self, rows: list[str]) -> list[Part]:
-        return [self.factory.written("digest", wrap("history", "\n".join(rows)))] if rows else []
+    def _digest(self, rows: list[Row]) -> list[Part]:
+        return [self.factory.written("digest", digest.text_of_rows(rows))] if rows else []
 
     def _size(self, parts: Sequence[Part]) -> int:
         return size_of(self.factory, parts)

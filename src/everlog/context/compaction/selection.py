@@ -1,7 +1,8 @@
 """Picks, from dropped messages, the lines that are most likely to be needed again.
 
-Each identifier (a path, a symbol, an id) is scored by how lately and how deliberately it was used. Lines are taken
-greedily by the score that they add for their length, each with its two neighbours so that it can be read.
+Each identifier (a path, a symbol, an id) is scored by how lately and how deliberately it was used. A text is cut
+into units that can be read alone, such as a short function or one line of a log, and these are taken greedily by the
+score that they add for their length.
 """
 
 import heapq
@@ -9,25 +10,35 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
+from typing import NamedTuple
 
 from everlog.context.ledger.actions import Action, action_of, masked, output_of
+from everlog.context.ledger.edits import DEFINITION, edit_of
 from everlog.core.masking import mask
 from everlog.core.records import Head
 from everlog.formats import Call, View, text_of, values
 from everlog.log.events import Message
 from everlog.log.session_log import SessionLog
+from everlog.log.speakers import without_notices
 from everlog.models.tokens import Count
 
 _WORD = re.compile(r"\w[\w./-]{3,200}\w", re.A)
 _NAME_MARK = re.compile(r"[_/]|[a-z][A-Z]|[A-Za-z]\.[A-Za-z]|\d[A-Za-z]|[A-Za-z]\d")
 _LINE_NUMBER = re.compile(r"^ {0,9}\d{1,7}(?:→|\t)")
 _RECORD_END = re.compile(r"(?<=[}\]],) ?(?=[{\[\"])|(?<=[.!?;]) (?=[A-Z])|\\n")
-_PATCH = re.compile(r"^(?:@@|\*\*\* Begin Patch)", re.M)
+_PATH, _SYMBOL = re.compile(r"[\w.-]+/[\w./-]+\.[a-z]{1,5}"), re.compile(r"[A-Za-z_][\w.]+")
+_MEASURE = re.compile(r"[\d.]+[a-zA-Z]{1,2}")
+_BOILERPLATE = re.compile(
+    r"\W*$|(?:import|package|#include|using) |from \S+ import |(?:\w+ )?\"[\w./-]+\"$|index \w+\.\.|diff --git"
+)
+"""Lines that tell a reader nothing by themselves: brackets, imports, and a diff's header."""
+_CLOSES, _COMMENT = re.compile(r"[}\])]|end$|else\b|elif\b|except\b"), re.compile(r"//|# |/?\*|@")
+_UNIT_LINES = 6
 _LONG_LINE, _MOST_CHARACTERS = 300, 200_000
 
 # The weight of one use of a name: most in a call or the user's words, and least in a tool's output.
-_TYPED, _IN_REPLY, _IN_RESULT = 1.0, 0.7, 0.25
+_TYPED, _IN_REPLY, _IN_RESULT = 1.0, 0.7, 0.6
 
 
 _MESSAGES = 700
@@ -43,19 +54,33 @@ _SHOWN_SHARE = 0.05
 _FILE_LINE_SCORE, _FILE_HALF_LIFE = 0.12, 15
 """A line of a file that was open lately is worth something in itself, since an edit has to quote it."""
 _SHORT_LINE = 20
+_UNIT_CHARACTERS = 15
+"""Is added to each unit's length, so that a few whole units are chosen before many scraps."""
+_NAMES_HEADING = "Other names, by where they were seen:"
 _MISFITS = 30
 """How many lines may be too long for what is left before the budget counts as spent."""
 
 
+class Unit(NamedTuple):
+    """Lines that are shown together or not at all."""
+
+    lines: tuple[str, ...]
+    names: tuple[str, ...]
+    """Sorted, as the order of a set, and with it the rounding of a sum, differs between processes."""
+    telling: frozenset[str]
+    """Its lines that are long enough to be told from others, stripped."""
+    characters: int
+
+
 @dataclass(frozen=True, slots=True)
 class LineSource:
-    """Text that lines can be taken from: a result, what a call wrote, or a reply."""
+    """Text that lines can be taken from: a result, or what a call wrote."""
 
     heading: str
-    lines: tuple[str, ...]
-    names: tuple[frozenset[str], ...]
-    """The identifiers in each line."""
-    is_file: bool
+    units: tuple[Unit, ...]
+    file: str | None
+    """The name of the file that it shows, if it does."""
+    defined: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,20 +101,20 @@ def trace(number: int, view: View, calls: dict[str, Call]) -> Trace:
     replaced: set[str] = set()
     for result in view.results:
         action = action_of(masked(calls[result.call_id]))
-        source = _source(f"Output of {action.title} (#{number})", output_of(result), is_file=bool(action.paths))
-        uses |= dict.fromkeys(frozenset().union(*source.names), _IN_RESULT)
-        if action.kind != "plan" and not _writes_file(action):  # Those results only acknowledge.
-            sources.append(source)
+        source = _source(f"Output of {action.title} (#{number})", without_notices(output_of(result)), action)
+        uses |= {name: _IN_RESULT for unit in source.units for name in unit.names}
+        if action.kind != "plan" and not _writes_file(action) and not action.is_delegated:
+            sources.append(source)  # Those results only acknowledge, or are prose that the account has.
     is_model = view.role == "assistant"
     uses |= dict.fromkeys(_names(_safe(view.text)), _IN_REPLY if is_model else _TYPED)
-    if is_model and view.text and not view.calls:
-        sources.append(_source(f"You said (#{number})", view.text, is_file=False))
+    if is_model and (code := "\n\n".join(view.text.split("```")[1::2])):
+        sources.append(_source(f"Code in your message (#{number})", code, None))
     for call in map(masked, view.calls):
         uses |= dict.fromkeys(_names(values(call.arguments)[:_MOST_CHARACTERS]), _TYPED)
         if _writes_file(action := action_of(call)):
-            old, new = _edit(call)
+            old, new = edit_of(call)
             replaced |= bare_lines(old) - bare_lines(new)
-            sources.append(_source(f"You sent to {action.title} (#{number})", new, is_file=True))
+            sources.append(_source(f"You sent to {action.title} (#{number})", new, action))
     return Trace(is_model and bool(view.calls or view.text), uses, tuple(sources), frozenset(replaced))
 
 
@@ -107,29 +132,49 @@ def _safe(text: str) -> str:
 
 def _names(text: str) -> frozenset[str]:
     """Paths, symbols and ids: the words that a model cannot guess."""
-    return frozenset(word for word in _WORD.findall(text) if _NAME_MARK.search(word))
+    return frozenset(word for word in _WORD.findall(text) if _NAME_MARK.search(word) and not _MEASURE.fullmatch(word))
 
 
-def _edit(call: Call) -> tuple[str, str]:
-    """The text that a call takes out of a file, and the text that it leaves there."""
-    given = {key.lower(): value for key, value in call.arguments.items() if isinstance(value, str | list)}
-    texts = {key: values(value) for key, value in given.items() if "path" not in key and key != "command"}
-    old = "\n".join(text for key, text in texts.items() if key.startswith("old"))
-    new = "\n".join(text for key, text in texts.items() if not key.startswith("old"))
-    if old or not _PATCH.search(new):
-        return old, new
-    lines = [line for line in new.splitlines() if not line.startswith(("***", "@@", "+++", "---"))]
-    return "\n".join(x[1:] for x in lines if x[:1] == "-"), "\n".join(x[1:] for x in lines if x[:1] != "-")
-
-
-def _source(heading: str, text: str, *, is_file: bool) -> LineSource:
+def _source(heading: str, text: str, action: Action | None) -> LineSource:
     lines = []
     for line in _safe(text).splitlines():
         bare = _LINE_NUMBER.sub("", line).rstrip()
         # One line can be a whole JSON document or a paragraph, so it is split where a record or a sentence ends.
         pieces = _RECORD_END.split(bare) if len(bare) > _LONG_LINE else [bare]
-        lines += [piece[at : at + 2 * _LONG_LINE] for piece in pieces for at in range(0, len(piece), 2 * _LONG_LINE)]
-    return LineSource(f"## {heading}", tuple(lines), tuple(map(_names, lines)), is_file)
+        lines += [
+            piece[at : at + 2 * _LONG_LINE] for piece in pieces for at in range(0, len(piece) or 1, 2 * _LONG_LINE)
+        ]
+    file = action.file if action else None
+    defined = tuple(DEFINITION.findall("\n".join(lines))) if file else ()
+    return LineSource(f"## {heading}", tuple(map(_unit, _blocks(lines))), file, defined)
+
+
+def _blocks(lines: list[str], depth: int = 0) -> Iterator[list[str]]:
+    """Cut text by its indentation. A line keeps the comment above it, and all that it opens if that is short."""
+    indents = [(at, len(line) - len(line.lstrip())) for at, line in enumerate(lines) if line]
+    least = min((indent for at, indent in indents if not _CLOSES.match(lines[at], indent)), default=0)
+    outer = [at for at, indent in indents if indent == least and not _CLOSES.match(lines[at], indent)]
+    starts = [at for at in outer if at and not _COMMENT.match(lines[at - 1].lstrip())]
+    for start, end in pairwise([0, *starts, len(lines)]):
+        block = [line for line in lines[start:end] if line]
+        if len(block) <= _UNIT_LINES:
+            yield from [block] * bool(block)
+        elif depth == _UNIT_LINES:
+            yield from ([line] for line in block)
+        else:
+            opening = next((at for at, line in enumerate(block) if not _COMMENT.match(line.lstrip())), len(block))
+            yield from (
+                block[at : min(at + _UNIT_LINES, opening + 1)]
+                for at in range(0, min(opening + 1, len(block)), _UNIT_LINES)
+            )
+            yield from _blocks(block[opening + 1 :], depth + 1)
+
+
+def _unit(lines: list[str]) -> Unit:
+    telling = [bare for line in lines if not _BOILERPLATE.match(bare := line.strip())]
+    names = tuple(sorted(_names("\n".join(telling))))
+    characters = sum(len(line.lstrip()) + 8 for line in lines)
+    return Unit(tuple(lines), names, frozenset(line for line in telling if len(line) >= _SHORT_LINE), characters)
 
 
 class TraceCache:
@@ -160,36 +205,27 @@ class TraceCache:
 @dataclass(slots=True)
 class _Candidate:
     source: LineSource
-    free: set[int]
-    """The lines that are still true, not to be had from a newer source, and not yet taken."""
+    free: list[int]
+    """The units that are still true, and not to be had from a newer source."""
     line_score: float
-    taken: list[int] = field(default_factory=list)
-
-    def around(self, at: int) -> list[int]:
-        return [near for near in (at - 1, at, at + 1) if near in self.free]
-
-    def names(self, lines: list[int]) -> frozenset[str]:
-        return frozenset().union(*(self.source.names[at] for at in lines))
+    taken: set[int] = field(default_factory=set)
 
     def worth(self, at: int, scores: dict[str, float]) -> float:
-        lines = self.around(at)
-        sizes = [len(self.source.lines[near]) for near in lines]
-        # Sorted, as the order of a set, and with it the rounding of a sum, differs between processes.
-        gain = sum(scores.get(name, 0) for name in sorted(self.names(lines)))
-        gain += self.line_score * sum(size >= _SHORT_LINE for size in sizes)
-        return gain / (sum(sizes) + 8 * len(sizes) + (1 if self.taken else len(self.source.heading)))
+        unit = self.source.units[at]
+        gain = sum(scores.get(name, 0) for name in unit.names) + self.line_score * len(unit.telling)
+        return gain / (unit.characters + _UNIT_CHARACTERS + (0 if self.taken else len(self.source.heading)))
 
-    def tokens(self, lines: list[int], count: Count) -> int:
-        opening = "…" if self.taken else self.source.heading
-        return sum(count(row) + 1 for row in (opening, *(f"| {self.source.lines[at]}" for at in lines)))
+    def tokens(self, at: int, count: Count) -> int:
+        opening = [self.source.heading] if not self.taken else [] if self.taken & {at - 1, at + 1} else ["…"]
+        return count("\n".join([*opening, *(f"| {line}" for line in self.source.units[at].lines)])) + 1
 
     def rows(self) -> Iterator[str]:
         yield self.source.heading
         taken = sorted(self.taken)
-        for before, at in zip([taken[0] - 1, *taken], taken, strict=False):
+        for before, at in pairwise([taken[0] - 1, *taken]):
             if at != before + 1:
                 yield "…"
-            yield f"| {self.source.lines[at]}"
+            yield from (f"| {line}" for line in self.source.units[at].lines)
 
 
 def name_scores(traces: Sequence[Trace]) -> dict[str, float]:
@@ -211,7 +247,7 @@ def selected_lines(
         (-candidate.worth(at, left), index, at)
         for index, candidate in enumerate(candidates)
         for at in candidate.free
-        if candidate.source.names[at] or candidate.line_score
+        if candidate.source.units[at].names or candidate.line_score
     ]
     heapq.heapify(queue)
     misfits = 0
@@ -222,30 +258,41 @@ def selected_lines(
             continue
         if worth < -queued:  # Its names have been shown since it was queued.
             heapq.heappush(queue, (-worth, index, at))
-        elif (tokens := candidate.tokens(lines := candidate.around(at), count)) > budget:
+        elif (tokens := candidate.tokens(at, count)) > budget:
             misfits += 1
         else:
             budget -= tokens
-            candidate.taken += lines
-            candidate.free.difference_update(lines)
-            left |= {
-                name: min(scores[name] * _SHOWN_SHARE, left[name] / 2)
-                for name in candidate.names(lines)
-                if name in scores
-            }
+            candidate.taken.add(at)
+            names = (name for name in candidate.source.units[at].names if name in scores)
+            left |= {name: min(scores[name] * _SHOWN_SHARE, left[name] / 2) for name in names}
     return [row for candidate in reversed(candidates) if candidate.taken for row in candidate.rows()]
 
 
-def top_names(scores: dict[str, float], shown: str, budget: int, count: Count) -> list[str]:
-    """The highest-scoring names that are nowhere in `shown`, so that the model knows what it can search for."""
-    names = []
-    for name in sorted(scores, key=lambda name: (-scores[name] / (len(name) + 8), name)):
-        if name in shown:
-            continue
-        if (budget := budget - count(f" {name},")) < 0:
-            break
-        names.append(name)
-    return names
+def names_by_file(
+    traces: Sequence[Trace], scores: dict[str, float], shown: str, budget: int, count: Count
+) -> list[str]:
+    """An index of the highest-scoring names that `shown` lacks: symbols under the file that has them, and paths."""
+    sources = [source for trace in traces for source in trace.sources]
+    places = {name: "" for trace in traces for name in trace.uses if _PATH.fullmatch(name)}
+    places |= {
+        name: s.file
+        for s in sources
+        if s.file
+        for unit in s.units
+        for name in unit.names
+        if _SYMBOL.fullmatch(name) and name not in places
+    }
+    places |= {name: s.file for s in sources if s.file for name in s.defined}
+    found: dict[str, list[str]] = defaultdict(list)
+    budget, listed = budget - count(_NAMES_HEADING), ""
+    for name in sorted(places.keys() & scores.keys(), key=lambda name: (-scores[name] / (len(name) + 8), name)):
+        if name not in listed and name not in shown:
+            if (budget := budget - count(f" {name},") - (0 if places[name] in found else count(places[name]) + 4)) < 0:
+                break
+            found[places[name]].append(name)
+            listed += f" {name}"
+    rows = [f"- {file or 'paths'}: {', '.join(sorted(names))}" for file, names in sorted(found.items())]
+    return [_NAMES_HEADING, *rows] if rows else []
 
 
 def _aged(traces: Sequence[Trace]) -> Iterator[tuple[int, Trace]]:
@@ -258,14 +305,17 @@ def _aged(traces: Sequence[Trace]) -> Iterator[tuple[int, Trace]]:
 
 def _candidates(traces: Sequence[Trace], shown: str) -> list[_Candidate]:
     gone = bare_lines(shown)
+    replaced: set[str] = set()
     candidates = []
     for age, trace in _aged(traces):
         for source in trace.sources:
-            bare = [line.strip() for line in source.lines]
-            # A closing bracket is the same everywhere, and is still wanted where it is a neighbour.
-            free = {at for at, line in enumerate(bare) if len(line) < 12 or line not in gone}
-            line_score = _FILE_LINE_SCORE * 0.5 ** (age / _FILE_HALF_LIFE) if source.is_file else 0
+            free = [
+                at
+                for at, unit in enumerate(source.units)
+                if replaced.isdisjoint(unit.telling) and not (unit.telling and unit.telling <= gone)
+            ]
+            line_score = _FILE_LINE_SCORE * 0.5 ** (age / _FILE_HALF_LIFE) if source.file else 0
             candidates.append(_Candidate(source, free, line_score))
-            gone.update(bare)
-        gone |= trace.replaced
+            gone.update(*(source.units[at].telling for at in free))
+        replaced |= trace.replaced - gone
     return candidates

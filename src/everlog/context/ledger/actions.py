@@ -25,12 +25,14 @@ _CHANGES = frozenset(
 _CHANGING_SQL = re.compile(
     r"(?:^|;)\s{0,99}(?:insert into|delete from|update \S+ set|(?:create|drop|alter|truncate) )", re.I
 )
+_AGENT_WORDS = frozenset({"agent", "subagent", "task", "delegate"})
+_TASK_KEYS = ("description", "message", "prompt", "task")
 _JOB_KEY = re.compile("session|job|process|shell|bash|task|pid", re.I)
 _QUOTED = re.compile("'[^']*'|\"[^\"]*\"")
 _PATH_KEYS = ("file_path", "path", "filename", "file", "filepath", "notebook_path", "target_file")
 _PATCHED_FILE = re.compile(r"^(?:\*\*\* (?:\w+ File|Move to): |\+\+\+ b/)(.+)$", re.M)
 _COMMIT = re.compile(
-    r"""\bgit\s[^\n|;&]{0,200}?\bcommit\b[^\n]{0,200}?\s-\w{0,3}m\s*(["'])(?:\$\(cat\s*<<\S+\s+)?(.{1,100}?)(?:\1|$)""",
+    r"""\bgit\s[^\n|;&]{0,200}?\bcommit\b[^\n]{0,200}?\s-\w{0,3}m\s*(["'])(?:\$\(cat\s*<<\S+\s+)?((?:(?!\1).){1,100})""",
     re.M,
 )
 _START = r"(?:^|[;&|(]\s{0,9}|\b(?:sudo|xargs|do|then) )"
@@ -45,8 +47,11 @@ _CHANGING_COMMAND = re.compile(
     re.M,
 )
 _LOOKING_COMMAND = re.compile(
-    r"(?:cat|sed|head|tail|grep|rg|ls|find|wc|nl|awk|jq|tree|pwd|git (?:diff|show|log|status|grep|blame))\b"
+    r"(?:cat|sed|head|tail|grep|rg|ls|find|wc|nl|awk|jq|tree|pwd|git (?:diff|show|grep|blame)|gh pr diff)\b"
+    r"(?! --(?:stat|name))"
 )
+_PRINTS_FILE = re.compile(r"(?:cat|sed|head|tail|nl)(?: -\S+| '[^']*'| \d+)* ([\w./~-]+\.\w+)(?: \||$)")
+_ROUTINE = re.compile(r"`(mkdir|touch|chmod|chown|ln|kill|pkill|sed|perl|for|echo|git add) (?!.*&& (?:rm|mv|git) )")
 _CHANGE_OF_FOLDER = re.compile(r"cd [^\s;&]+ *(?:&&|;)\s*")
 _MOST_READ = 20_000
 _LONG_PATH = re.compile(r"(?<!\S)[\w~/.-]{40,400}")
@@ -82,8 +87,14 @@ _RUNNING = re.compile(
 )
 _PREAMBLE_END = re.compile(r"^Output:\n?", re.M)
 _COMMITTED = re.compile(r"^\[[^\]\n]{1,200} ([0-9a-f]{7,40})\] ", re.M)
+_NOT_REPORT = re.compile(
+    r"<(usage|status|[\w-]{1,20}[_-](?:id|file|type|status))>[^<]*</\1>|</?(?:\w{1,20}[_-]notification|summary|result|output)>"
+    r"|^(?:agentId: |Read the output file|Full transcript available).*",
+    re.M,
+)
 _EDGE = 4_000
-_QUOTE = 110
+_QUOTE, _SHORT_OUTPUT = 110, 300
+_LISTS_NEWEST_FIRST = re.compile(r"git (?:log|status)\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +106,20 @@ class Action:
     paths: tuple[str, ...] = ()
     command: str | None = None
     only_commits: bool = False
+    is_delegated: bool = False
+    """It starts a subagent, or asks after one, so its result may be that agent's report."""
+
+    @property
+    def file(self) -> str | None:
+        """The name of the one file that it reads or writes, if that is plain."""
+        printed = _PRINTS_FILE.match(_in_folder(self.command or ""))
+        paths = printed.groups() if printed else self.paths
+        return paths[0].rpartition("/")[2] if paths else None
+
+    @property
+    def brief(self) -> str:
+        """Its command, on one line."""
+        return one_line(_in_folder(self.command or ""), 200)
 
     @property
     def title(self) -> str:
@@ -131,6 +156,10 @@ def action_of(call: Call) -> Action:
         return Action("recall", tool, (_summary(call),))
     if todos(call) is not None:
         return Action("plan", tool)
+    if _AGENT_WORDS & {*words} and not _CHANGES & {*words} - {"close"} and not command:
+        task = next((call.arguments[key] for key in _TASK_KEYS if call.arguments.get(key)), None)
+        if task or "agent" in words or "output" in words:
+            return Action("change" if task else "look", tool, (one_line(values(task or ""), 140),), is_delegated=True)
     if command and not paths:
         return _shell_action(tool, " ".join(map(str, command)) if isinstance(command, list) else str(command))
     verb = next((word for word in words if word in _LOOKS or word in _CHANGES), None)
@@ -158,6 +187,11 @@ def jobs_asked_about(call: Call) -> list[str]:
 def _words(tool: str) -> list[str]:
     """The words of a tool's name, without the server name that MCP puts in front."""
     return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", tool.rpartition("__")[2]).lower())
+
+
+def routine_verb(target: str) -> str | None:
+    """The program that a change runs, if the change is a chore whose arguments nobody will ask for later."""
+    return found[1] if (found := _ROUTINE.match(target)) else None
 
 
 def short_path(target: str) -> str:
@@ -188,8 +222,14 @@ def _shell_action(tool: str, command: str) -> Action:
         target = f'"{commit[2].strip()}"{"".join(others[:3])}'
         return Action("change", "git commit", (target,), command=command, only_commits=not others)
     if _CHANGING_COMMAND.search(unquoted):
-        return Action("change", tool, (f"`{_brief(bare)}`",), command=command)
+        return Action("change", tool, (f"`{_brief(_from_first_change(bare))}`",), command=command)
     return Action("look" if _LOOKING_COMMAND.match(bare) else "command", tool, command=command)
+
+
+def _from_first_change(script: str) -> str:
+    """Without the lines that only prepare for it, such as `cd` and comments."""
+    lines = script.splitlines()
+    return "\n".join(lines[next((at for at, line in enumerate(lines) if _CHANGING_COMMAND.search(line)), 0) :])
 
 
 def _brief(command: str) -> str:
@@ -212,6 +252,14 @@ def output_of(result: Result) -> str:
     return _unwrapped(result)[0]
 
 
+def report_in(text: str) -> str:
+    """The prose in a subagent's result or a host's notice of it, without the tags and the JSON around it."""
+    text = _NOT_REPORT.sub("", text[: 5 * _MOST_READ]).strip()
+    if text.startswith("{") and (envelope := _json_object(text)):
+        return "\n".join(line for line in values(envelope).splitlines() if " " in line.strip() or line.istitle())
+    return text
+
+
 def outcome_of(result: Result, action: Action) -> Outcome:
     output, code, job = _unwrapped(result)
     edges = output if len(output) <= 2 * _EDGE else f"{output[:_EDGE]}\n{output[-_EDGE:]}"
@@ -231,6 +279,8 @@ def outcome_of(result: Result, action: Action) -> Outcome:
         return Outcome("unclear", _quote(error[0]))
     if action.only_commits and (made := _COMMITTED.search(edges)):
         return Outcome("ok", made[1])
+    if len(output) <= _SHORT_OUTPUT or _LISTS_NEWEST_FIRST.match(_in_folder(action.command)):
+        return Outcome("unclear", one_line(" / ".join(map(str.strip, lines[:20])), _SHORT_OUTPUT))
     return Outcome("unclear", _quote(lines[-1]))
 
 

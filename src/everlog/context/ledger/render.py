@@ -1,37 +1,51 @@
-"""Renders a ledger within a token budget. The user's words are dropped last, and old changes are grouped."""
+"""Renders each part of a ledger as rows within a token budget. In order of time, the rows make one account."""
 
-import re
+from bisect import bisect
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from everlog.context.ledger.actions import short_path
-from everlog.context.ledger.lines import Ledger, LedgerLine
-from everlog.core.escaping import quoted
+from everlog.context.ledger.actions import routine_verb, short_path
+from everlog.context.ledger.lines import USER_HEAD, USER_TAIL, Ledger, LedgerLine
+from everlog.context.ledger.prose import DATE_TOKENS, chosen, is_prose, passages
+from everlog.core.escaping import one_line, quoted
+from everlog.log.sentences import ERROR_LINE, is_small_talk, sentence_spans, worth
 from everlog.models.tokens import Count
 
-_USER_HEAD, _USER_TAIL = 520, 120
 _ROLLED_LINE = 150
-_RULE_WORDS = re.compile(
-    r"\b(?:always|never|must|don'?t|do not|only|avoid|prefer|remember|from now on|make sure|instead|no longer)\b"
-    r"|不要|不能|必须|总是|永远|记住|禁止|必ず|絶対|항상|절대",
-    re.I,
-)
-_MOST_LINES = {"notice": 20, "reply": 60, "command": 40, "file": 80, "change": 2_000}
-_VERDICTS = {"ok": "", "failed": " (FAILED)"}
+_MOST_LINES = {"command": 40, "file": 80, "change": 2_000}
+_DETAILED_CHANGES = 100
+_LABELS = {"agent": "You (#{}):", "report": "Report (#{}) |", "host": "Host notice (#{}) |"}
 
-Row = tuple[int, str]
-"""A message number, which orders rows in time, and the text."""
+
+class Row(NamedTuple):
+    number: int
+    """Of a message. It orders the rows."""
+    text: str
+    day: str = ""
+
+
+def in_order(rows: Iterable[Row]) -> Iterator[str]:
+    """The rows' texts in order of time, with a date wherever the day changes."""
+    day = ""
+    for row in sorted(rows, key=lambda row: row.number):
+        if row.day not in ("", day):
+            yield f"On {(day := row.day)}:"
+        yield row.text
 
 
 def trimmed(ledger: Ledger, budget: int, count: Count) -> Ledger:
-    """The ledger without the lines that `budget` tokens could never show, so that its size stays bounded."""
+    """The ledger with at most `budget` tokens of each of the user's words and the sentences, so that it is bounded."""
     kept = [line for kind, most in _MOST_LINES.items() for line in ledger.of(kind)[-most:]] + ledger.of("plan")
-    shown = {number for number, _ in user_rows(ledger, budget, (0, 0), count)}
+    old = set(ledger.of("change")[:-_DETAILED_CHANGES])
+    kept = [replace(line, detail="", edits="") if line in old else line for line in kept]
+    shown = {row.number for row in user_rows(ledger, budget, (0, 0), count)}
     kept += [line for line in ledger.of("user") if line.number in shown]
     dropped = Counter(line.kind for line in ledger.lines) - Counter(line.kind for line in kept)
     omitted = Counter(ledger.omitted) + Counter({kind: dropped[kind] for kind in ("user", "change")})
-    return replace(ledger, lines=tuple(sorted(kept, key=lambda line: line.number)), omitted=dict(omitted))
+    lines = tuple(sorted(kept, key=lambda line: line.number))
+    return Ledger(ledger.through, lines, dict(omitted), tuple(chosen(ledger.sentences, budget * 3 // 2, count)))
 
 
 def user_rows(ledger: Ledger, budget: int, wholes: tuple[int, int], count: Count) -> list[Row]:
@@ -39,80 +53,101 @@ def user_rows(ledger: Ledger, budget: int, wholes: tuple[int, int], count: Count
 
     `wholes` is how many tokens may go to showing the latest message whole, and how many to the earlier ones.
     """
-    lines = ledger.of("user")
-    # The latest three say what to do now. After them, one that sounds like a rule is kept before small talk.
-    latest, earlier = lines[:-4:-1], lines[-4::-1]
-    ranked = latest + sorted(earlier, key=lambda line: not _RULE_WORDS.search(line.text[:_USER_HEAD]))
-    rows = dict(
-        _fitting(((line.number, _user(line, whole=False)) for line in _distinct(ranked)), budget, count, max_skips=20)
-    )
-    for group, allowed in zip((lines[-1:], lines[-2::-1]), wholes, strict=True):
-        spare = min(allowed, budget - tokens_of(rows.values(), count))
+    lines = _distinct(ledger.of("user")[::-1])
+    rows = [] if ledger.is_chat else _fitting((_user(line, whole=False) for line in lines), budget, count)
+    if len(rows) < len(lines):
+        # The latest three say what to do now. After them, a rule or a fact is kept before a passing request.
+        lines = substantial(ledger, lines)
+        ranked = lines[:3] + sorted(lines[3:], key=lambda line: -worth(line.text[:USER_HEAD], by_user=True))
+        rows = _fitting((_user(line, whole=False) for line in ranked), budget, count, max_skips=20)
+    by_number = {row.number: row for row in rows}
+    for group, allowed in zip((lines[:1], [x for x in lines[1:] if is_prose(x.text)]), wholes, strict=True):
+        spare = min(allowed, budget - row_tokens(by_number.values(), count))
         for line in group:
-            if line.number in rows and (whole := _user(line, whole=True)) != rows[line.number]:
-                extra = count(whole) - count(rows[line.number])
+            if (row := by_number.get(line.number)) and spare > 0 and (whole := _user(line, whole=True)) != row:
+                extra = count(whole.text) - count(row.text)
                 if extra <= spare:
-                    rows[line.number], spare = whole, spare - extra
-    return list(rows.items())
+                    by_number[line.number], spare = whole, spare - extra
+    return list(by_number.values())
+
+
+def substantial(ledger: Ledger, lines: Iterable[LedgerLine]) -> list[LedgerLine]:
+    """The user's `lines` without small talk. An "ok" to a question is an answer, and stays."""
+    requests = ledger.requests
+    asked_in = {bisect(requests, each.number) for each in ledger.proposals}
+    return [line for line in lines if bisect(requests, line.number - 1) in asked_in or not is_small_talk(line.text)]
+
+
+def sentence_rows(ledger: Ledger, budget: int, count: Count, shown: str) -> list[Row]:
+    """What the agent and its subagents said, and what the user said in the middle of a long message."""
+    return [
+        Row(first.number, f"  {_LABELS[first.source].format(first.number)} {text}", first.day)
+        if first.source != "user"
+        else Row(first.number, f"User (#{first.number}, from the middle): {text}", first.day)
+        for first, text in passages(chosen(ledger.sentences, budget, count, shown=shown))
+    ]
 
 
 def change_rows(ledger: Ledger, budget: int, detail: int, count: Count) -> tuple[list[Row], int]:
     """A row for each of the newest changes within `detail` tokens, the rest rolled up; and how many are left out."""
     lines = ledger.of("change")[::-1]
-    rows = _fitting(((line.number, _change(line)) for line in lines), min(detail, budget), count)
+    rows = _fitting(map(_change, lines), min(detail, budget), count)
     while True:
-        rolled = _rolled(lines[len(rows) :], {(line.tool, _name(line)) for line in lines[: len(rows)]})
-        fitting = _fitting(((0, text) for text in rolled), budget - tokens_of((text for _, text in rows), count), count)
+        rolled = _rolled(ledger, lines[len(rows) :], {(line.tool, brief_name(line)) for line in lines[: len(rows)]})
+        fitting = _fitting(rolled, budget - row_tokens(rows, count), count)
         if len(fitting) == len(rolled) or len(rows) <= 3:
-            return rows + fitting[::-1], sum(list(rolled.values())[len(fitting) :])
+            return rows + fitting, sum(list(rolled.values())[len(fitting) :])
         rows = rows[: len(rows) * 2 // 3]
 
 
-def reply_rows(ledger: Ledger, budget: int, count: Count) -> list[Row]:
-    labels = {"reply": "You replied", "notice": "Host notice"}
-    lines = reversed(ledger.of("reply", "notice"))
-    return _fitting(
-        ((line.number, f"  {labels[line.kind]} (#{line.number}): {line.text}") for line in lines), budget, count
-    )
-
-
-def plan_section(ledger: Ledger, budget: int, count: Count) -> list[str]:
+def plan_rows(ledger: Ledger, budget: int, count: Count) -> list[Row]:
     return [
-        row
+        Row(line.number, row, line.day)
         for line in ledger.of("plan")
-        for row in section(f"Your latest plan (#{line.number}):", quoted(line.text).splitlines(), budget, count)
+        for row in section(f"  Open in your plan (#{line.number}):", quoted(line.text).splitlines(), budget, count)
     ]
 
 
-def file_section(ledger: Ledger, budget: int, count: Count) -> list[str]:
-    rows = (f"- {line.text} ({line.verdict}, #{line.number})" for line in _by_use(ledger, "file"))
-    return section("Files:", rows, budget, count)
+def command_rows(ledger: Ledger, budget: int, count: Count) -> list[Row]:
+    """Each command where it was last run, so a failure that was since put right gives way."""
+    rows = (
+        Row(line.number, f"  `{line.text}`{line.repeats} → {line.outcome} (#{line.number})", line.day)
+        for line in by_use(ledger, "command")
+    )
+    return _fitting(rows, budget, count)
 
 
-def command_section(ledger: Ledger, budget: int, count: Count) -> list[str]:
-    rows = (f"- `{line.text}` → {line.outcome} (#{line.number})" for line in _by_use(ledger, "command"))
-    return section("Already run:", rows, budget, count)
+def has_failed(line: LedgerLine) -> bool:
+    return line.verdict == "failed" or bool(ERROR_LINE.search(line.outcome))
+
+
+def by_use(ledger: Ledger, kind: str) -> list[LedgerLine]:
+    """The latest and the most repeated first. A failure counts as four uses."""
+    return sorted(
+        ledger.of(kind), key=lambda x: (ledger.through - x.number + 10) / (x.times + 3 * has_failed(x)) ** 0.5
+    )
 
 
 def tokens_of(rows: Iterable[str], count: Count) -> int:
     return sum(count(row) + 1 for row in rows)
 
 
-def _by_use(ledger: Ledger, kind: str) -> list[LedgerLine]:
-    return sorted(ledger.of(kind), key=lambda line: (ledger.through - line.number + 10) / line.times**0.5)
+def row_tokens(rows: Iterable[Row], count: Count) -> int:
+    return tokens_of(in_order(rows), count)
 
 
 def section(heading: str, rows: Iterable[str], budget: int, count: Count) -> list[str]:
-    fitting = _fitting(enumerate(rows), budget - tokens_of([heading], count), count)
-    return [heading, *(text for _, text in fitting)] if fitting else []
+    fitting = _fitting((Row(0, text) for text in rows), budget - tokens_of([heading], count), count)
+    return [heading, *(row.text for row in fitting)] if fitting else []
 
 
 def _fitting(rows: Iterable[Row], budget: int, count: Count, *, max_skips: int = 0) -> list[Row]:
-    """The first rows that fit, passing over at most `max_skips` that do not."""
-    kept = []
+    """The first rows that fit with their dates, passing over at most `max_skips` that do not."""
+    kept, days = [], {""}
     for row in rows:
-        if (tokens := tokens_of([row[1]], count)) <= budget:
+        if (tokens := count(row.text) + 1 + DATE_TOKENS * (row.day not in days)) <= budget:
             kept.append(row)
+            days.add(row.day)
             budget -= tokens
         elif (max_skips := max_skips - 1) < 0:
             break
@@ -123,35 +158,59 @@ def _distinct(lines: list[LedgerLine]) -> list[LedgerLine]:
     """A long message that repeats, such as a heartbeat, is shown once. A short one is an answer, and stays."""
     first: dict[object, LedgerLine] = {}
     for line in lines:
-        first.setdefault(line.text if len(line.text) > 30 else line.number, line)
+        first.setdefault((line.speaker, line.text) if len(line.text) > 30 else line.number, line)
     return list(first.values())
 
 
-def _user(line: LedgerLine, *, whole: bool) -> str:
-    if whole or len(line.text) <= _USER_HEAD + _USER_TAIL + 30:
-        return f"User (#{line.number}): {line.text}"
-    return f"User (#{line.number}, shortened): {line.text[:_USER_HEAD]} […] {line.text[-_USER_TAIL:]}"
+def _user(line: LedgerLine, *, whole: bool) -> Row:
+    label, text = f"#{line.number}" + f", {line.speaker}" * bool(line.speaker), line.text
+    if not whole and len(text) > USER_HEAD + 2 * USER_TAIL + 30:
+        ends = (end for _, end in sentence_spans(text[: USER_HEAD + USER_TAIL]) if end >= USER_HEAD)
+        starts = (start for start, _ in sentence_spans(text[-USER_TAIL:]) if start)
+        head, tail = text[: next(ends, USER_HEAD)], text[-USER_TAIL:][next(starts, 0) :]
+        label, text = f"{label}, shortened", f"{head} […] {tail}"
+    return Row(line.number, f"User ({label}): {text}", line.day)
 
 
-def _change(line: LedgerLine) -> str:
-    return f"  {line.tool} {short_path(line.text)}{line.repeats} → {line.outcome} (#{line.number})"
+def _change(line: LedgerLine) -> Row:
+    text = f"  {line.tool} {short_path(line.text)}{line.repeats} → {line.outcome} (#{line.number})"
+    reverted = f", reverted in #{line.reverted_in}" * bool(line.reverted_in)
+    return Row(line.number, text + reverted + f": {line.detail}" * bool(line.detail), line.day)
 
 
-def _name(line: LedgerLine) -> str:
+def caveat(line: LedgerLine) -> str:
+    """A command's success is seldom known, so a list of commands says only that they were run."""
+    if line.reverted_in or has_failed(line):
+        return " (reverted)" if line.reverted_in else " (FAILED)"
+    return "" if line.verdict == "ok" or (line.is_command and line.verdict == "unclear") else " (see result)"
+
+
+def brief_name(line: LedgerLine) -> str:
+    if line.is_command and line.text.startswith("`"):
+        return f"`{verb} …`" if (verb := routine_verb(line.text)) else f"`{one_line(line.text[1:-1], 80)}`"
     return line.text if " " in line.text else line.text.rpartition("/")[2] or line.text
 
 
-def _rolled(lines: list[LedgerLine], shown: set[tuple[str, str]]) -> dict[str, int]:
-    """Rows such as `edit: a.py; b.py`, newest first, each with the number of changes that it stands for."""
-    rows: list[list[str]] = []
-    growing: dict[str, list[str]] = {}
+def _rolled(ledger: Ledger, lines: list[LedgerLine], shown: set[tuple[str, str]]) -> dict[Row, int]:
+    """Rows such as `edit: a.py; b.py`, newest first, each with the number of changes that it stands for.
+
+    A file is named in the turn that last changed it.
+    """
+    requests = ledger.requests
+    rows: list[tuple[str, list[LedgerLine]]] = []
+    growing: dict[tuple[int, str], list[LedgerLine]] = {}
     for line in lines:
-        if (line.tool, name := _name(line)) in shown:
+        if (line.tool, brief_name(line)) in shown:
             continue
-        shown.add((line.tool, name))
-        label = f"{line.tool}{_VERDICTS.get(line.verdict, ' (see its result)')}:"
-        if label not in growing or len("; ".join([*growing[label], name])) > _ROLLED_LINE:
-            growing[label] = [label]
-            rows.append(growing[label])
-        growing[label].append(name)
-    return {f"  Earlier, {label} {'; '.join(reversed(names))}": len(names) for label, *names in rows}
+        shown.add((line.tool, brief_name(line)))
+        label = line.tool + caveat(line)
+        key = bisect(requests, line.number), label
+        if key not in growing or len("; ".join([label, *map(brief_name, [*growing[key], line])])) > _ROLLED_LINE:
+            growing[key] = []
+            rows.append((label, growing[key]))
+        growing[key].append(line)
+    return {
+        Row(last.number, f"  {label}: {'; '.join(map(brief_name, [*rest[::-1], last]))} (#{last.number})", last.day): 1
+        + len(rest)
+        for label, (last, *rest) in rows
+    }

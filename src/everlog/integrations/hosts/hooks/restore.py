@@ -12,8 +12,7 @@ from typing import TypeVar
 
 from everlog.context.compaction import digest
 from everlog.context.ledger.lines import Ledger, extended
-from everlog.context.ledger.render import tokens_of, trimmed
-from everlog.core.escaping import wrap
+from everlog.context.ledger.render import Row, row_tokens, trimmed
 from everlog.core.masking import mask
 from everlog.core.records import SessionSettings
 from everlog.core.visibility import Reader
@@ -30,6 +29,8 @@ _MAX_MESSAGES_AFTER = 2_000
 _OPENING_EVENTS = 200
 _BATCH = 1_000
 _NOTES_SHARE = 0.3
+_HISTORY_SHARE = 0.7
+"""The most that the user's words and the changes take of what the notes leave. The rest is for the reasoning."""
 _TASK_BYTES = 1_500
 _MIN_LEDGER_TOKENS = 600
 """Tokens that the ledger keeps even if pinned notes would take them all."""
@@ -59,7 +60,7 @@ def prepare(space: Space, log: SessionLog, settings: SessionSettings, budget: in
     for start in range(0, len(recent.messages), _BATCH):
         ledger = extended(ledger, _ticking(recent.messages[start : start + _BATCH], tick))
         ledger = trimmed(ledger, budget, space.count)
-    flush(space, log, settings, _ticking(recent.messages[-_DETAILED_BEFORE:], tick), head.generation)
+    flush(space, log, settings, _ticking(recent.messages[-_DETAILED_BEFORE:], tick), head)
     checkpoint = Checkpoint(ledger=ledger.stored(), generation=head.generation, opening=recent.opening)
     log.append([replace(checkpoint, privacy=settings.privacy)])
 
@@ -70,22 +71,23 @@ def restored(space: Space, log: SessionLog, reader: Reader, budget: int) -> str:
     recent = _since_checkpoint(log, log.live_back(), _DETAILED_AFTER, _MAX_MESSAGES_AFTER)
     opening = _opening(log, recent.opening, recent.stopped_at)
     ledger = extended(recent.ledger, opening[1:] + recent.messages)
-    rows = [_task_row(message) for message in opening[:1]]
+    rows = [Row(0, _task_row(message)) for message in opening[:1]]
     task = [("user", message.number) for message in opening[:1]]
     if recent.stopped_at > _OPENING_EVENTS:
-        rows.append(f"Most messages before #{recent.stopped_at} are not shown, so search for them.")
+        rows.append(Row(0, f"Most messages before #{recent.stopped_at} are not shown, so search for them."))
+    lines = tuple(line for line in ledger.lines if (line.kind, line.number) not in task)
     # The host's notices are its own to repeat, and one of them is the summary that it has just written.
-    lines = tuple(line for line in ledger.lines if line.kind != "notice" and (line.kind, line.number) not in task)
-    ledger = replace(ledger, lines=lines, through=log.head().messages)
+    sentences = tuple(each for each in ledger.sentences if each.source != "host")
+    ledger = replace(ledger, lines=lines, sentences=sentences, through=log.head().messages)
     if not ledger.through:
         return notes
-    left = max(budget - tokens_of([notes, *rows], space.count), _MIN_LEDGER_TOKENS)
+    count, left = space.count, budget - space.count(notes) - 1
+    left = max(left - row_tokens(rows, count), _MIN_LEDGER_TOKENS)
     # The renderers take a window's size and use a share of it, so they are given multiples of what is left.
-    preface, *ledger_rows = digest.render_history(ledger, log.session, 2 * left, left, space.count)
-    rows = [preface, *rows, *ledger_rows]
-    left -= tokens_of([wrap("history", preface), *ledger_rows], space.count)
-    rows += digest.render_extras(ledger, [], "", 8 * left, left, space.count)
-    return "\n".join(filter(None, [wrap("history", "\n".join(rows)), notes]))
+    history = digest.history(ledger, log.session, 2 * left, int(left * _HISTORY_SHARE), count)
+    shown = digest.text_of_rows(rows := rows + history)
+    rows += digest.reasoning(ledger, shown, 8 * left, left - count(digest.text_of_rows(history)), count)
+    return "\n".join(filter(None, [digest.text_of_rows(rows), notes]))
 
 
 def _since_checkpoint(log: SessionLog, newest_first: Iterable[Event], detailed: int, limit: int) -> _SinceCheckpoint:
