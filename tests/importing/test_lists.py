@@ -133,7 +133,11 @@ def test_an_audience_is_refused_as_it_would_protect_nothing(run_import, store, t
         ("a.json", b'{"name": "package"}', "holds no messages"),
         ("a.json", b'[\n{"role": "user", "content": "a"},\n{"role"', "line 3"),
         ("a.json", json.dumps(HELLO, indent=1).encode("utf-16"), "not UTF-8"),
-        ("a.jsonl.zst", b"(\xb5/\xfd", "zstd -d"),
+        ("a.jsonl.zst", b"(\xb5/\xfd", "cannot be unpacked"),
+        ("a.pdf", b"%PDF-1.7\n%\xe2\xe3\n1 0 obj\n", "not a kind of file that everlog imports"),
+        ("a.rtf", b"{\\rtf1 Caf\xe9}", "not a kind of file that everlog imports"),
+        ("a.json", b"\x89PNG\r\n\x1a\n\0\0", "not a kind of file that everlog imports"),
+        ("a.zip", b"PK\x03\x04 and no more", "cannot be unpacked"),
     ],
 )
 def test_a_file_that_cannot_be_used_says_why(run_import, tmp_path, name, content, cause):

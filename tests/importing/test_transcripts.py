@@ -3,9 +3,9 @@ import json
 import pytest
 
 from everlog.core.escaping import wrap
-from everlog.integrations.importing import claude_code
 from everlog.integrations.importing.files import read_runs
 from everlog.integrations.importing.projects import Project
+from everlog.integrations.importing.readers import claude_code
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import parse_all
 from tests.importing.samples import REJECTED, START, claude, codex, codex_header, events, said, stamp, write

@@ -15,7 +15,7 @@ from everlog.cli.common import AsJson, SpaceOption, StoreOption, Where, say, say
 from everlog.cli.search import progress_bars
 from everlog.core.errors import EverlogError, warn
 from everlog.integrations.importing.files import files_under, import_files
-from everlog.integrations.importing.reading import WAS_CORRECTED, WAS_ERASED, FileReport
+from everlog.integrations.importing.reading import NOT_TO_REMEMBER, WAS_CORRECTED, WAS_ERASED, FileReport
 from everlog.store import Store, open_store
 
 _INDEX_EVERY_BYTES = 8_000_000
@@ -94,11 +94,11 @@ def _show(reports: list[FileReport]) -> None:
     left_out: Counter[str] = Counter()
     for report in conversations:
         for why, count in report.skipped.items():
-            if why not in (WAS_ERASED, WAS_CORRECTED):
+            if why not in (WAS_ERASED, WAS_CORRECTED, NOT_TO_REMEMBER):
                 is_bookkeeping = len(conversations) > 1 and why.endswith("(not a message)")
                 left_out["the host's bookkeeping (not a message)" if is_bookkeeping else why] += count
     if left_out:
-        say("Lines left out:")
+        say("Left out:")
         for reason, count in left_out.most_common():
             say(f"{count:>8,}  {reason}")
     messages = _counted(sum(report.added for report in conversations), "message")
@@ -125,18 +125,24 @@ def _show_skipped(reports: list[FileReport]) -> None:
         if report.kind == "markdown":
             for reason in report.skipped:
                 say(f"Skipped {report.path}: {reason}.")
-            continue
-        for problem in report.problems if report.kind else ():
-            say(f"Skipped in {report.path}, {problem}")
-        if "unfinished last line" in report.skipped:
-            say(f"Skipped in {report.path}: its last line is unfinished.")
-        if WAS_CORRECTED in report.skipped:
-            say(f"{report.path} has changed. Its earlier messages from the first change on are now marked abandoned.")
-        if erased := report.skipped.get(WAS_ERASED):
-            say(
-                f"Skipped in {report.path}: {_counted(erased, 'message')} {WAS_ERASED}. "
-                "If this is another conversation, rename the file and import it again."
-            )
+        elif report.kind:
+            _show_skipped_in(report)
+
+
+def _show_skipped_in(report: FileReport) -> None:
+    for problem in report.problems:
+        say(f"Skipped in {report.path}, {problem}")
+    if "unfinished last line" in report.skipped:
+        say(f"Skipped in {report.path}: its last line is unfinished.")
+    if unwanted := report.skipped.get(NOT_TO_REMEMBER):
+        say(f"Skipped in {report.path}: {_counted(unwanted, 'chat')} {NOT_TO_REMEMBER}.")
+    if WAS_CORRECTED in report.skipped:
+        say(f"{report.path} has changed. Its earlier messages from the first change on are now marked abandoned.")
+    if erased := report.skipped.get(WAS_ERASED):
+        say(
+            f"Skipped in {report.path}: {_counted(erased, 'message')} {WAS_ERASED}. "
+            "If this is another conversation, rename the file and import it again."
+        )
 
 
 def _counted(count: int, noun: str) -> str:

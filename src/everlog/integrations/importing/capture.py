@@ -7,24 +7,20 @@ there, reading goes on from it. If not, the file was rewritten, and source ids t
 import copy
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
 
-from everlog.core.errors import ConflictError, EverlogError
-from everlog.core.records import Head, SessionSettings
-from everlog.integrations.importing.parser import TranscriptParser, Undo
-from everlog.integrations.importing.projects import Project
-from everlog.integrations.importing.reading import FileReport, JsonLine, json_lines
-from everlog.integrations.importing.transcripts import parse_line, recognise
-from everlog.log.events import Detail, Event, Message, Rewind, SettingsChanged
+from everlog.core.errors import ConflictError
+from everlog.integrations.importing.parser import LineParser, TranscriptParser, TreeParser, Undo
+from everlog.integrations.importing.reading import FileReport, JsonLine, Progress, json_lines
+from everlog.integrations.importing.transcripts import LINE_HOSTS, recognise
+from everlog.integrations.importing.writer import SessionWriter
+from everlog.log.events import Message, Rewind
 from everlog.log.session_log import SessionLog
 from everlog.store import ERASURES, Store
-
-Progress = Callable[[int], None]
-"""Told how many bytes of the file have been read."""
 
 _BATCH_BYTES = 2**20
 _RECENT = 500
@@ -37,7 +33,7 @@ def capture(store: Store, path: Path, *, deadline: float | None = None) -> FileR
     Past `deadline`, a `time.monotonic()` value, it stores what it has read and leaves the rest for the next call.
     """
     report = FileReport(str(path))
-    if path.exists() and (parser := recognise(path)):
+    if path.exists() and (parser := recognise(path, LINE_HOSTS)):
         store_transcript(store, parser, report, deadline=deadline)
     return report
 
@@ -50,7 +46,12 @@ def store_transcript(
     deadline: float | None = None,
     progress: Progress | None = None,
 ) -> None:
-    """`parser` must have read nothing yet, and is left so."""
+    """`parser` must have read nothing yet, and is left so. A tree is stored whole, whatever the deadline."""
+    if isinstance(parser, TreeParser):
+        from everlog.integrations.importing.trees import TreeStorer  # Late, to keep most hooks quick.
+
+        return TreeStorer(store, report).store(parser)
+    assert isinstance(parser, LineParser)
     report.kind, report.sessions = parser.HOST, [parser.session]
     log = SessionLog(store, parser.session)
     while True:
@@ -60,21 +61,15 @@ def store_transcript(
             report.skipped.clear()
             report.finished = True
         else:
-            return
-
-
-def append_imported(log: SessionLog, head: Head, settings: SessionSettings, events: Sequence[Event]) -> Head:
-    """Append `events` at `head` with the session's privacy, after its `settings` if those have changed."""
-    changed = [] if settings == log.settings(head) else [SettingsChanged.to(settings)]
-    return log.append([*changed, *(replace(event, privacy=settings.privacy) for event in events)], expected=head)[-1]
+            return None
 
 
 class _Capture:
     """One attempt. It raises `ConflictError` if someone else writes to the log meanwhile."""
 
-    def __init__(self, log: SessionLog, parser: TranscriptParser, report: FileReport, deadline: float | None) -> None:
+    def __init__(self, log: SessionLog, parser: LineParser, report: FileReport, deadline: float | None) -> None:
         self._log, self._parser, self._report, self._deadline = log, parser, report, deadline
-        self._head = log.head()
+        self._writer = SessionWriter(log, parser)
         self._ahead: Counter[str | None] = Counter()
         """The source ids of stored messages whose lines have yet to be read."""
         self._newest: Message | Rewind | None = None
@@ -85,18 +80,16 @@ class _Capture:
         """How much tool output the batch has from outside the transcript."""
         self._bookmark: JsonLine | None = None
         """The line of the batch's last message, if reading could go on from there."""
-        self._saved_details: dict[str, str] = {}
-        """Those of the parser's details that need not be stored again."""
 
     def run(self, progress: Progress | None) -> None:
         missed = self._missed_details()
         batch_start, lines = None, self._unread_lines(progress)
         self._parser.details |= missed | self._parser.details_elsewhere()
-        self._saved_details = {} if missed else self._saved_details
+        self._writer.saved_details = {} if missed else self._writer.saved_details
         for line in lines:
             batch_start = line.offset if batch_start is None else batch_start
             previous = self._parser.at, self._parser.source
-            for item in parse_line(self._parser, line, self._report):
+            for item in self._parser.parse(line.value, f"line {line.number}", self._report):
                 if isinstance(item, Undo):
                     self._rewind(item, f"undo/{line.number}")
                 else:
@@ -111,8 +104,8 @@ class _Capture:
                 self._report.finished = False
                 break
         self._save(is_end=self._report.finished)
-        if self._report.finished and self._head.messages and (details := self._new_details()):
-            append_imported(self._log, self._head, self._log.settings(self._head) or SessionSettings(), details)
+        if self._report.finished:
+            self._writer.append([])
 
     def _unread_lines(self, progress: Progress | None) -> Iterator[JsonLine]:
         is_rewritten = False
@@ -133,7 +126,7 @@ class _Capture:
 
     def _stored(self) -> Iterator[Message | Rewind]:
         """What earlier captures stored, newest first."""
-        events = self._log.read_back(before=self._head.seq + 1)
+        events = self._log.read_back(before=self._writer.head.seq + 1)
         return (event for event in events if isinstance(event, Message | Rewind) and event.source)
 
     def _lines_after(self, event: Message, offset: int, number: int) -> Iterator[JsonLine] | None:
@@ -141,11 +134,11 @@ class _Capture:
         path, unreported = self._parser.path, FileReport("")
         line = next(json_lines(path, unreported, offset, number), None)
         trial = copy.deepcopy(self._parser)
-        found = parse_line(trial, line, unreported)[-1:] if line else []
+        found = trial.parse(line.value, "", unreported)[-1:] if line else []
         if not line or not any(isinstance(each, Message) and _has_same_line(each, event) for each in found):
             return None
         self._parser.resume_after(line, event)
-        self._parser.details, self._saved_details = trial.details, dict(trial.details)
+        self._parser.details, self._writer.saved_details = trial.details, dict(trial.details)
         return islice(json_lines(path, self._report, offset, number), 1, None)
 
     def _add(self, message: Message, line: JsonLine, previous: tuple[datetime, str]) -> None:
@@ -163,11 +156,9 @@ class _Capture:
             self._note_read(source)
             return
         self._save()
-        live = (event for event in self._log.live_back(self._head) if isinstance(event, Message))
+        live = (event for event in self._log.live_back(self._writer.head) if isinstance(event, Message))
         if first := undo.first_withdrawn(live):
-            settings = replace(self._log.settings(self._head) or SessionSettings(), rewound=True)
-            rewind = Rewind(to=first.number - 1, at=undo.at, source=source)
-            self._head = append_imported(self._log, self._head, settings, [rewind])
+            self._writer.append([Rewind(to=first.number - 1, at=undo.at, source=source)])
 
     def _note_read(self, source: str | None) -> None:
         if self._newest and self._newest.source == source:
@@ -192,7 +183,6 @@ class _Capture:
     def _save(self, *, is_end: bool = False) -> None:
         if not self._batch:
             return
-        settings = self._settings(self._log.settings(self._head))
         events = self._batch
         if erasure := next(self._log.store.read_back(ERASURES), None):
             from everlog.integrations.importing.forks import without_erased  # Late, to keep most hooks quick.
@@ -200,7 +190,7 @@ class _Capture:
             events = without_erased(self._log.store, self._parser, events, erasure.written)
         if self._bookmark and (is_end or not self._ahead):  # It promises that no stored message comes after it.
             events[-1] = replace(events[-1], bookmark=[self._bookmark.offset, self._bookmark.number])
-        self._head = append_imported(self._log, self._head, settings, [*events, *self._new_details()])
+        self._writer.append(events)
         self._report.added += len(events)
         for event in events:
             self._parser.originals.pop(event.source, None)
@@ -208,39 +198,13 @@ class _Capture:
 
     def _missed_details(self) -> dict[str, str]:
         """The whole file's details, for a log that was imported without any. A hook has no time to read them."""
-        is_due = self._deadline is None and self._head.messages and not self._head.generation
+        is_due = self._deadline is None and self._writer.head.messages and not self._writer.head.generation
         if not is_due or any(each.name == "host" for each in self._log.details()):
             return {}
         parser, unreported = copy.deepcopy(self._parser), FileReport("")
         for line in json_lines(parser.path, unreported):
-            parse_line(parser, line, unreported)
+            parser.parse(line.value, "", unreported)
         return parser.details | self._parser.details_elsewhere()
-
-    def _new_details(self) -> list[Detail]:
-        """None once an erase has rewritten the log, since the transcript's title or branch may be what was erased."""
-        read = self._parser.details
-        new = {name: value for name, value in read.items() if value.strip() and value != self._saved_details.get(name)}
-        if not new or self._head.generation:
-            return []
-        stored, self._saved_details = {each.name: each.value for each in self._log.details()}, dict(read)
-        return [Detail(name=name, value=new[name], at=self._parser.at) for name in new if new[name] != stored.get(name)]
-
-    def _settings(self, stored: SessionSettings | None) -> SessionSettings:
-        store, parser = self._log.store, self._parser
-        if stored and self._head.messages and stored.format != parser.FORMAT:
-            raise EverlogError(
-                f"The session {parser.session} exists already, in the {stored.format} format. "
-                f"Import {parser.path} into another space."
-            )
-        inherited = SessionLog(store, parser.parent).settings() if parser.parent else None
-        settings = stored or inherited or SessionSettings()
-        return replace(
-            settings,
-            format=parser.FORMAT,
-            project=settings.project or Project(store, parser.cwd, parser.remote).claim(),
-            parent=parser.parent,
-            imported_from=str(parser.path.absolute()),
-        )
 
 
 def _has_same_line(read: Message, stored: Message) -> bool:

@@ -1,37 +1,52 @@
 """Finds the files under a path, and hands each to the reader of its kind."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from everlog.core.errors import EverlogError, warn
+from everlog.core.records import Json
 from everlog.integrations.importing import markdown
-from everlog.integrations.importing.capture import Progress, store_transcript
-from everlog.integrations.importing.claude_code import SAVED_OUTPUT
+from everlog.integrations.importing.capture import store_transcript
 from everlog.integrations.importing.lists import read_lists
-from everlog.integrations.importing.reading import FileReport, Run, UnknownFileError, json_lines
+from everlog.integrations.importing.parser import TreeParser
+from everlog.integrations.importing.readers.claude_code import SAVED_OUTPUT
+from everlog.integrations.importing.reading import FileReport, Progress, Run, UnknownFileError
 from everlog.integrations.importing.runs import store_run
-from everlog.integrations.importing.transcripts import parse_line, recognise
+from everlog.integrations.importing.source import Source
+from everlog.integrations.importing.transcripts import reader_of
+from everlog.integrations.importing.trees import TreeStorer
 from everlog.log.events import Message
 from everlog.store import Store
 from everlog.upkeep.archive.format import MANIFEST, is_archive
 from everlog.upkeep.archive.restoring import restore
 
-_SUFFIXES = (".jsonl", ".ndjson", ".json", ".zst", ".zip", markdown.SUFFIX)
+_WANTED = re.compile(
+    r"(?!\.|.*\.(?:checkpoint|trajectory|deleted)\.)"  # OpenClaw's second copies, and what its user has deleted.
+    r"(?:.*\.(?:jsonl|ndjson|json|zst|zip|md|jsonl\.reset\..*)|opencode.*\.db|openclaw-agent\.sqlite)",
+    re.I | re.S,
+)
+"""The names of the files in a folder that are read."""
 
 
 def read_runs(path: str | os.PathLike[str]) -> Iterator[Run]:
     """The conversations in a transcript or a message list. Read each before the next; bad lines are warned of."""
-    file, report = Path(path), FileReport(str(path))
-    _refuse_compressed(file)
-    if parser := recognise(file):
-        items = (item for line in json_lines(file, report) for item in parse_line(parser, line, report))
-        yield Run(parser.session, parser.FORMAT, (item for item in items if isinstance(item, Message)))
+    source = Source(Path(path), FileReport(str(path)))
+    if reader := reader_of(source):
+        for parser in reader.conversations(source):
+            if isinstance(parser, TreeParser):
+                nodes = [] if parser.is_unwanted else [parser.nodes[id] for id in parser.live_branch()]
+                records: Iterable[tuple[str, Json | None]] = ((node.where, node.record) for node in nodes)
+            else:
+                records = source.lines()
+            items = (item for where, record in records for item in parser.parse(record, where, source.report))
+            yield Run(parser.session, parser.FORMAT, (item for item in items if isinstance(item, Message)))
     else:
-        yield from read_lists(file, report)
-    for problem in report.problems:
-        warn(f"Skipped in {file}, {problem}")
+        yield from read_lists(source)
+    for problem in source.report.problems:
+        warn(f"Skipped in {path}, {problem}")
 
 
 def files_under(path: Path, store: Store) -> list[Path]:
@@ -51,10 +66,9 @@ def files_under(path: Path, store: Store) -> list[Path]:
         # A session's saved tool output comes in with its transcript.
         unwanted = {"node_modules", SAVED_OUTPUT} if os.path.exists(f"{folder}.jsonl") else {"node_modules"}
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in unwanted)
-        found += [Path(folder, n) for n in sorted(names) if n.lower().endswith(_SUFFIXES) and not n.startswith(".")]
-    return found + [
-        Path(error.filename) for error in unreadable
-    ]  # Reading these gives the message that names the cause.
+        found += [Path(folder, n) for n in sorted(names) if _WANTED.fullmatch(n)]
+    # Reading a folder that could not be listed gives the message that names the cause.
+    return found + [Path(error.filename) for error in unreadable]
 
 
 def import_files(store: Store, found: Mapping[Path, Sequence[Path]], progress: Progress) -> Iterator[FileReport]:
@@ -65,6 +79,8 @@ def import_files(store: Store, found: Mapping[Path, Sequence[Path]], progress: P
             try:
                 if path.suffix.lower() == markdown.SUFFIX:
                     report = copies.copy(path, named if named.is_dir() else named.parent)
+                elif path != named and is_archive(path):  # Restoring one by chance would also bring its settings.
+                    raise UnknownFileError(f"{path} is an export of everlog, which is restored only if it is named.")
                 else:
                     _import_file(store, path, report, progress)
             except UnknownFileError as error:
@@ -77,25 +93,23 @@ def import_files(store: Store, found: Mapping[Path, Sequence[Path]], progress: P
             yield report
 
 
-def _refuse_compressed(path: Path) -> None:
-    if path.suffix == ".zst":
-        raise UnknownFileError(f"{path} is compressed. Unpack it with `zstd -d`, and import the result.")
-
-
 def _import_file(store: Store, path: Path, report: FileReport, progress: Progress) -> None:
     """Content decides the kind, not the name. Message lists come last, as they are the least distinct."""
-    _refuse_compressed(path)
     if path.name == MANIFEST:
         raise EverlogError(f"{path.parent} is an unpacked export. Pack the folder as a ZIP file, and import that.")
     if is_archive(path):
         report.kind = "archive"
         report.sessions, report.added, report.files = restore(store, path)
         return
-    if path.suffix.lower() == ".zip" and os.access(path, os.R_OK):
-        raise UnknownFileError(f"{path} is not an archive from `everlog export`. Unpack it, and import the result.")
-    if parser := recognise(path):
-        store_transcript(store, parser, report, progress=progress)
+    source = Source(path, report, progress)
+    if reader := reader_of(source):
+        report.kind, trees = reader.HOST, TreeStorer(store, report)
+        for parser in reader.conversations(source):
+            if isinstance(parser, TreeParser):
+                trees.store(parser)
+            else:
+                store_transcript(store, parser, report, progress=progress)
         return
-    for run in read_lists(path, report):
+    for run in read_lists(source):
         report.kind = "messages"
         store_run(store, run, path, report)

@@ -10,22 +10,22 @@ from dataclasses import replace
 from datetime import datetime
 
 from everlog.core.records import ERASED
-from everlog.integrations.importing.parser import Original, TranscriptParser, usable_name
+from everlog.integrations.importing.parser import LineParser, Original, usable_name
 from everlog.log.events import Erasure, Message
-from everlog.log.session_log import SessionLog
+from everlog.log.session_log import SessionLog, latest_sessions
 from everlog.log.sync import compare
 from everlog.store import Store
 from everlog.store.lines import dump
 
 
-def without_erased(store: Store, parser: TranscriptParser, events: list[Message], until: datetime) -> list[Message]:
+def without_erased(store: Store, parser: LineParser, events: list[Message], until: datetime) -> list[Message]:
     """`events`, which `parser` has just read, each as an erase left its original. The last erase was at `until`."""
     originals = [parser.originals.get(event.source) for event in events]
     times = [event.at for event in events if event.at <= until]
     named = (SessionLog(store, usable_name(name)) for name in {each.session for each in originals if each})
     logs = [log for log in named if log.head().generation]
     stored = _Stored([*logs, *(_neighbours(store, parser, min(times), max(times)) if times else ())])
-    parent_erased = _erased_whole(SessionLog(store, parser.parent)) if parser.parent else None
+    parent_erased = erased_whole(SessionLog(store, parser.parent)) if parser.parent else None
 
     def as_stored(event: Message, original: Original | None) -> Message | None:
         if parent_erased and event.at <= parent_erased:
@@ -35,6 +35,16 @@ def without_erased(store: Store, parser: TranscriptParser, events: list[Message]
         return stored.by_id(event, original)
 
     return [in_place_of(event, as_stored(event, original)) for event, original in zip(events, originals, strict=True)]
+
+
+def changed_by_erase(store: Store) -> dict[datetime, list[Message]]:
+    """Every message that an erase has changed, by its time. This looks at every session."""
+    found = defaultdict(list)
+    for log in latest_sessions(store):
+        for event in log.read() if log.head().generation else ():
+            if isinstance(event, Message) and is_changed_by_erase(event):
+                found[event.at].append(event)
+    return found
 
 
 def in_place_of(event: Message, stored: Message | None) -> Message:
@@ -88,7 +98,7 @@ def first_like(event: Message, changed: Sequence[Message]) -> Message | None:
     return next((each for each in alike if compare(each.message or None, event.message) != "different"), None)
 
 
-def _neighbours(store: Store, parser: TranscriptParser, start: datetime, end: datetime) -> Iterator[SessionLog]:
+def _neighbours(store: Store, parser: LineParser, start: datetime, end: datetime) -> Iterator[SessionLog]:
     """The rewritten sessions of the transcripts in the same folder, where they have messages in this period."""
     for other in parser.path.parent.glob("*.jsonl"):
         log = SessionLog(store, usable_name(other.stem))
@@ -98,6 +108,6 @@ def _neighbours(store: Store, parser: TranscriptParser, start: datetime, end: da
                 yield log
 
 
-def _erased_whole(log: SessionLog) -> datetime | None:
+def erased_whole(log: SessionLog) -> datetime | None:
     events = log.read_back() if log.head().generation else ()
     return next((event.written for event in events if isinstance(event, Erasure) and event.whole), None)

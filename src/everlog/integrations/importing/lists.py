@@ -1,12 +1,10 @@
 """Reads message lists in the providers' formats, however they are wrapped."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from everlog import formats
@@ -19,16 +17,19 @@ from everlog.integrations.importing.reading import (
     FileReport,
     Run,
     UnknownFileError,
-    check_size,
+    documents,
     json_lines,
     modified,
-    opened,
     time_of,
 )
+from everlog.integrations.importing.source import Source
 from everlog.log.events import Message
 from everlog.log.speakers import new_message
 
-_SPACE = re.compile(r"\s*")
+_WHAT_IS_READ = (
+    "Name a list of messages, Markdown, an export of ChatGPT, Claude.ai or everlog, or the sessions of Claude Code, "
+    "Codex, Gemini CLI, OpenCode, OpenClaw or pi, whole and as their host wrote them."
+)
 
 Items = Callable[[FileReport], Iterator[tuple[str, Any]]]
 """Each call reads the values from the start, each with its place in the file for error messages."""
@@ -59,16 +60,14 @@ class _Events:
         self.report.include(report)
 
 
-def read_lists(path: Path, report: FileReport) -> Iterator[Run]:
+def read_lists(source: Source) -> Iterator[Run]:
     """The file is either one list, with a message in each of its JSON values, or has a list in each."""
-    values = _values(path)
+    path, report = source.path, source.report
+    values = _values(source)
     name, start = usable_name(path.stem), modified(path)
     first = next((v for _, v in islice(values(FileReport("")), 100) if _is_message(v) or _messages_in(v)), None)
     if first is None:
-        raise UnknownFileError(
-            f"{path} holds no messages. Name a list of messages, Markdown, or a transcript "
-            "as Claude Code or Codex wrote it: whole, and with one JSON object on each line."
-        )
+        raise UnknownFileError(f"{path} holds no messages. {_WHAT_IS_READ}")
     if _is_message(first):
         yield _run(name, _readable(values), None, start, report)
         return
@@ -124,38 +123,23 @@ def _declared_format(fields: Json) -> Format | None:
     return formats.named("anthropic") if fields.get("system") and is_plain else None
 
 
-def _values(path: Path) -> Items:
-    if _is_json_lines(path):
+def _values(source: Source) -> Items:
+    path = source.path
+    # In any of Unicode's encodings, so that JSON in the wrong one is told apart from a PDF or a database.
+    starts_as_json = re.match(rb'[\xff\xfe\0\s]*(?:[\[{][\0\s]*(?:["\[\]{}]|\Z)|\Z)', source.opening)
+    is_json = starts_as_json or (source.may_be_lines and path.suffix.lower() in (".json", ".jsonl", ".ndjson"))
+    if (is_json or source.may_be_lines) and _is_json_lines(source):
         return lambda report: ((f"line {n}", value) for _, n, value in json_lines(path, report))
-    found = list(_documents(path))
+    if not is_json:
+        raise UnknownFileError(f"{path} is not a kind of file that everlog imports. {_WHAT_IS_READ}")
+    found = list(documents(path))
     return lambda report: iter(found)
 
 
-def _is_json_lines(path: Path) -> bool:
+def _is_json_lines(source: Source) -> bool:
     """Whether a value stands on a line of its own, from its first column. The very first line may be damaged."""
-    with opened(path) as file:
-        opening = file.read(4096).removeprefix(b"\xef\xbb\xbf").lstrip()
-    lines = [line.value for line in islice(json_lines(path, FileReport("")), 5)]
+    lines = [line.value for line in islice(json_lines(source.path, FileReport("")), 5)]
     if lines and isinstance(lines[0], dict | list):
         return True
-    is_spread = re.match(rb"\[|\{\s*$|\{.*[\[,]\s*$", opening.partition(b"\n")[0])
+    is_spread = re.match(rb"\[|\{\s*$|\{.*[\[,]\s*$", source.opening[:4096].partition(b"\n")[0])
     return not is_spread and any(isinstance(value, dict) for value in lines)
-
-
-def _documents(path: Path) -> Iterator[tuple[str, Any]]:
-    """The values of a file that spreads them over many lines, one after another."""
-    check_size(path.stat().st_size, str(path))
-    try:
-        with opened(path) as file:
-            text = file.read().decode("utf-8-sig").rstrip()
-        end, line = 0, 1
-        while end < len(text):
-            start = space.end() if (space := _SPACE.match(text, end)) else end
-            line += text.count("\n", end, start)
-            value, end = json.JSONDecoder().raw_decode(text, start)
-            yield f"line {line}", value
-            line += text.count("\n", start, end)
-    except UnicodeError:
-        raise EverlogError(f"{path} is not UTF-8. Save it again with the UTF-8 encoding.") from None
-    except (ValueError, RecursionError) as error:
-        raise EverlogError(f"{path} is not valid JSON ({error}). Correct it and import it again.") from None

@@ -120,7 +120,7 @@ def _first_user(store: Store, name: str) -> _Repository | None:
     started = {log: event.written for log in paths if (event := next(log.read(), None))}
     for log in sorted(started, key=started.__getitem__):
         with suppress(EverlogError):  # The host has deleted the transcript.
-            parser = recognise(Path(paths[log]))
+            parser = recognise(Path(paths[log]), session=log.session)
             if parser and (found := _repository(parser.cwd, parser.remote)).is_known and found.name == name:
                 return found
     return None

@@ -1,7 +1,9 @@
 """Reads a file one JSON line at a time, in bounded memory, and holds the report of a file's import."""
 
 import json
-from collections.abc import Iterable, Iterator
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,12 +16,18 @@ from everlog.core.records import FormatName
 from everlog.core.times import utc
 from everlog.log.events import Message
 
+Progress = Callable[[int], None]
+"""Told how many bytes of the file have been read."""
+
 WAS_ERASED, WAS_CORRECTED = "erased in the store", "abandoned after a correction"
+NOT_TO_REMEMBER = "marked as not to be remembered"
 """Keys of `FileReport.skipped`."""
 MAX_JSON_BYTES = 256 * 2**20
 """For one line, or one file that is not JSON lines: either has to be held whole."""
 _MAX_PROBLEMS = 20
 _BLOCK_BYTES = 2**16
+_SPACE = re.compile(r"\s*")
+_ZSTD = b"\x28\xb5\x2f\xfd"
 
 
 class UnknownFileError(EverlogError):
@@ -40,7 +48,7 @@ class FileReport:
 
     path: str
     kind: str | None = None
-    """claude-code, codex, messages, markdown or archive; None until the file is recognised."""
+    """The host's name, or messages, markdown or archive; None until the file is recognised."""
     sessions: list[str] = field(default_factory=list)
     added: int = 0
     """Messages, or 1 for a Markdown file."""
@@ -65,6 +73,9 @@ class FileReport:
 
     def unreadable(self, where: str, cause: str) -> None:
         self.skip("unreadable")
+        self.problem(where, cause)
+
+    def problem(self, where: str, cause: str) -> None:
         if len(self.problems) < _MAX_PROBLEMS and (problem := f"{where}: {cause}") not in self.problems:
             self.problems.append(problem)
 
@@ -78,13 +89,32 @@ class JsonLine(NamedTuple):
 
 @contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
+    """The file's bytes, unpacked if it is compressed with Zstandard."""
     try:
         if path.exists() and not path.is_file() and not path.is_dir():
             raise EverlogError(f"{path} is not a regular file. Name a file, or save the stream as one.")
         with path.open("rb") as file:
-            yield file
+            if file.peek().startswith(_ZSTD):
+                with unpacked(file, str(path)) as inner:
+                    yield inner
+            else:
+                yield file
     except OSError as error:
         raise EverlogError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
+
+
+@contextmanager
+def unpacked(file: BinaryIO, name: str) -> Iterator[Any]:
+    """Decompresses Zstandard."""
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    try:
+        with zstd.open(file) as inner:
+            yield inner
+    except (zstd.ZstdError, EOFError) as error:
+        raise EverlogError(f"{name} cannot be unpacked ({error}). Check that it was copied whole.") from None
 
 
 def json_lines(path: Path, report: FileReport, offset: int = 0, number: int = 1) -> Iterator[JsonLine]:
@@ -116,6 +146,27 @@ def json_lines_with(path: Path, wanted: bytes) -> list[Any]:
     """The values of the lines that contain `wanted`. A bad line gives None."""
     with opened(path) as file:
         return [_parsed(line, 0, FileReport("")) for line in file if wanted in line]
+
+
+def documents(path: Path) -> Iterator[tuple[str, Any]]:
+    """The values of a file that spreads them over many lines, one after another."""
+    check_size(path.stat().st_size, str(path))
+    try:
+        with opened(path) as file:
+            data = file.read(MAX_JSON_BYTES + 1)
+        check_size(len(data), str(path))  # It may have been compressed.
+        text = data.decode("utf-8-sig").rstrip()
+        end, line = 0, 1
+        while end < len(text):
+            start = space.end() if (space := _SPACE.match(text, end)) else end
+            line += text.count("\n", end, start)
+            value, end = json.JSONDecoder().raw_decode(text, start)
+            yield f"line {line}", value
+            line += text.count("\n", start, end)
+    except UnicodeError:
+        raise EverlogError(f"{path} is not UTF-8. Save it again with the UTF-8 encoding.") from None
+    except (ValueError, RecursionError) as error:
+        raise EverlogError(f"{path} is not valid JSON ({error}). Correct it and import it again.") from None
 
 
 def _parsed(data: bytes, number: int, report: FileReport) -> Any:

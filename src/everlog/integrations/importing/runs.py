@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from everlog.core.errors import ConflictError
 from everlog.core.records import Head, SessionSettings
-from everlog.integrations.importing.capture import append_imported
 from everlog.integrations.importing.forks import first_like, in_place_of, is_changed_by_erase
 from everlog.integrations.importing.reading import WAS_CORRECTED, WAS_ERASED, FileReport, Run
+from everlog.integrations.importing.writer import append_imported
 from everlog.log.events import Message, Rewind
 from everlog.log.session_log import LiveReader, SessionLog
 from everlog.log.sync import compare

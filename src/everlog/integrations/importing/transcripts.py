@@ -1,41 +1,36 @@
-"""Tells which host wrote a transcript, and reads its lines with that host's parser."""
+"""Tells which host wrote a file."""
 
-from itertools import islice
+from collections.abc import Iterable
 from pathlib import Path
+from pkgutil import resolve_name
 
-from everlog.core.errors import EverlogError
-from everlog.formats.content import mapping
-from everlog.integrations.importing.claude_code import ClaudeCode
-from everlog.integrations.importing.codex import Codex
-from everlog.integrations.importing.parser import TranscriptParser, Undo
-from everlog.integrations.importing.reading import FileReport, JsonLine, json_lines
-from everlog.log.events import Message
+from everlog.integrations.importing.parser import TranscriptParser
+from everlog.integrations.importing.reading import FileReport
+from everlog.integrations.importing.source import Source
 
-_PARSERS: tuple[type[TranscriptParser], ...] = (ClaudeCode, Codex)
-_OPENING_LINES = 10_000
-
-
-def recognise(path: Path) -> TranscriptParser | None:
-    """A parser for the file, or None if it is not a transcript, or has no message yet."""
-    for line in islice(json_lines(path, FileReport(str(path))), _OPENING_LINES):
-        fields = mapping(line.value)
-        is_bookkeeping = fields.keys() >= {"type", "sessionId"}  # Claude Code's may come first, and have an `input`.
-        if (fields.keys() & {"role", "messages", "input"} and not is_bookkeeping) or isinstance(line.value, list):
-            break
-        for host in _PARSERS:
-            if parser := host.opened_by(fields, path):
-                return parser
-    return None
+READERS = {
+    "chatgpt": "chatgpt:ChatGPT",
+    "claude-ai": "claude_ai:ClaudeAI",
+    "opencode": "opencode:OpenCode",
+    "gemini-cli": "gemini_cli:GeminiCLI",
+    "openclaw": "openclaw:OpenClaw",
+    "pi": "pi:Pi",
+    "codex": "codex:Codex",
+    "claude-code": "claude_code:ClaudeCode",
+}
+"""Each host's class in `readers/`, in the order of asking. They are named, so that a hook loads only its own."""
+LINE_HOSTS = ("codex", "claude-code")
 
 
-def parse_line(parser: TranscriptParser, line: JsonLine, report: FileReport) -> list[Message | Undo]:
-    """What the line holds. If that is nothing, `report` is told why."""
-    try:
-        read = [] if line.value is None else parser.read(mapping(line.value))
-    except EverlogError as error:
-        report.unreadable(f"line {line.number}", str(error))
-        return []
-    if isinstance(read, str):
-        report.skip(read)
-        return []
-    return read
+def reader_of(source: Source, hosts: Iterable[str] = READERS) -> type[TranscriptParser] | None:
+    readers = (resolve_name(f"{__package__}.readers.{READERS[host]}") for host in hosts)
+    return next((reader for reader in readers if reader.recognises(source)), None)
+
+
+def recognise(
+    path: Path, hosts: Iterable[str] = READERS, *, session: str = "", report: FileReport | None = None
+) -> TranscriptParser | None:
+    """A parser for a transcript, or for `session` in a database. None if there is none, or it has no message yet."""
+    source = Source(path, report or FileReport(""), session=session)
+    reader = reader_of(source, hosts)
+    return next(reader.conversations(source), None) if reader else None

@@ -16,7 +16,6 @@ from everlog.core.visibility import Reader
 from everlog.formats.content import string
 from everlog.integrations.hosts.sessions import reader_of
 from everlog.integrations.importing.capture import store_transcript
-from everlog.integrations.importing.claude_code import SUBAGENTS
 from everlog.integrations.importing.parser import TranscriptParser, usable_name
 from everlog.integrations.importing.projects import Project
 from everlog.integrations.importing.reading import FileReport
@@ -151,8 +150,8 @@ class HookCall:
             self.reply.problems.append(str(error))
 
     def _subagent_files(self) -> list[Path]:
-        """At any depth, as a workflow's are in folders of their own. The one written last comes first."""
-        found = (self._path.with_suffix("") / SUBAGENTS).rglob("*.jsonl") if self._path else ()
+        """The one written last comes first."""
+        found = self._parser.subagent_files() if self._parser else ()
         return sorted(filter(os.path.isfile, found), key=os.path.getmtime, reverse=True)
 
     def _store_transcript(self, parser: TranscriptParser, deadline: float | None) -> None:

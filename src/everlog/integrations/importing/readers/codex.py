@@ -8,7 +8,7 @@ from typing import Self
 
 from everlog.core.records import Json, Origin
 from everlog.formats.content import mapping, string
-from everlog.integrations.importing.parser import INJECTED, Original, TranscriptParser, Undo, texts, without_injections
+from everlog.integrations.importing.parser import INJECTED, LineParser, Original, Undo, texts, without_injections
 from everlog.integrations.importing.reading import FileReport, json_lines, json_lines_with, modified, time_of
 from everlog.log.events import Message
 from everlog.log.speakers import host_origin
@@ -18,12 +18,12 @@ _TIME_TO_COPY = timedelta(seconds=2)
 """A fork's copied lines all get the time of the fork, give or take the time that writing them took."""
 
 
-class Codex(TranscriptParser):
+class Codex(LineParser):
     HOST = "codex"
     FORMAT = "responses"
+    OPENING_LINES = 100
     _has_bare_items = False
     """The first versions wrote items with nothing around them, and no times."""
-    _is_subagent = False
     _forked_from = ""
     _copy_ends: datetime | None = None
     """In a fork, while its copy of the other session may still be going on."""
@@ -40,7 +40,7 @@ class Codex(TranscriptParser):
         parser.at = time_of(meta.get("timestamp")) or parser.at
         parser.remote = string(mapping(meta.get("git")).get("repository_url"))
         parser.details["branch"] = string(mapping(meta.get("git")).get("branch"))
-        parser._has_bare_items, parser._is_subagent = is_bare, "subagent" in source
+        parser._has_bare_items, parser.is_subagent = is_bare, "subagent" in source
         if meta.get("forked_from_id") and not meta.get("history_base"):  # With a base, it refers and does not copy.
             parser._forked_from = string(meta["forked_from_id"])
             parser._copy_ends = (time_of(line.get("timestamp")) or parser.at) + _TIME_TO_COPY
@@ -93,7 +93,7 @@ class Codex(TranscriptParser):
             origin: Origin | None = None if any(string(label).startswith("user.") for label in labels) else "system"
         else:
             origin = host_origin(texts(item))
-        return origin or ("agent" if self._is_subagent and not self._copy_ends else None)
+        return origin or ("agent" if self.is_subagent and not self._copy_ends else None)
 
     def _undo(self, kind: str, payload: Json, at: datetime) -> Undo | None:
         """Older versions log how many turns were rolled back. Newer ones go on in a new file, from a base."""
@@ -111,7 +111,7 @@ class Codex(TranscriptParser):
             return None
         folder = self.path.parent
         dated = folder.parents[2].glob("*/*/*/") if folder.name.isdecimal() and len(folder.parents) > 2 else [folder]
-        for path in (path for day in dated for path in day.glob(f"*{name}.jsonl")):
+        for path in (path for day in dated for path in day.glob(f"*{name}.jsonl*")):
             if self.session in path.name:  # Otherwise this is a fork, and the base goes on by itself.
                 line = next(json_lines(path, FileReport(""), offset), None)
                 return line and time_of(mapping(line.value).get("timestamp"))

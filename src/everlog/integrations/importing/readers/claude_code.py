@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -10,8 +11,8 @@ from typing import Self
 from everlog.core.records import Json, Origin
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
-from everlog.integrations.importing.branches import MAX_LINES, Branches
-from everlog.integrations.importing.parser import INJECTED, Original, TranscriptParser, Undo, texts, without_injections
+from everlog.integrations.importing.parser import INJECTED, LineParser, Original, Undo, texts, without_injections
+from everlog.integrations.importing.readers.branches import MAX_LINES, Branches
 from everlog.integrations.importing.reading import FileReport, JsonLine, json_lines_back, opened
 from everlog.log.events import Message
 from everlog.log.speakers import host_origin
@@ -35,12 +36,11 @@ _DENIAL_KIND_SINCE = (2, 1, 358)
 """From this version on, a line is known to say who denied a tool call."""
 
 
-class ClaudeCode(TranscriptParser):
+class ClaudeCode(LineParser):
     HOST = "claude-code"
-    FORMAT = "anthropic"
     REPEATS_LINES = True
 
-    def __init__(self, path: Path, session: str, cwd: str, parent: str | None = None) -> None:
+    def __init__(self, path: Path, session: str, cwd: str = "", parent: str | None = None) -> None:
         super().__init__(path, session, cwd, parent)
         self._branches = Branches()
         self._summaries: dict[str, str] = {}
@@ -79,6 +79,9 @@ class ClaudeCode(TranscriptParser):
             undo = Undo(self.at, lambda live: next((m for m in islice(live, MAX_LINES) if m.source == withdrawn), None))
             return [undo, *messages]
         return read if isinstance(read, str) else [*read]
+
+    def subagent_files(self) -> Iterable[Path]:
+        return (self.path.with_suffix("") / SUBAGENTS).rglob("*.jsonl")  # A workflow's are in folders of their own.
 
     def with_saved_output(self, message: Message, report: FileReport) -> tuple[Message, int]:
         """Of a large result, the transcript has only a preview and the path of the whole."""
