@@ -322,3 +322,37 @@ def test_a_program_that_closes_at_once_still_gets_its_summaries_and_refs_may_nam
     with Memory(location, model=model) as memory:
         fill(memory.session("s", window=3000, recall=False))
     assert summaries(location, "s", "observation")
+
+
+def test_the_observer_sees_what_it_left_open_and_may_cite_it(start, location):
+    def observer(given):
+        if "backfill is still open" in given:
+            return f"- [high] The backfill has now run. (#1, {re.findall(r'(?m)^#[0-9]+', given)[-1]})"
+        return "- [high] The backfill is still open. (#1)"
+
+    memory, session = start(Scripted(observe=observer))
+    chat(memory, session, 26)
+
+    assert "The backfill has now run. (s#1, s#" in summaries(location, "s", "observation")[1].body["text"]
+
+
+@pytest.mark.parametrize("times_the_length", [1, 3])
+def test_an_answer_of_the_length_asked_for_is_kept_whole_and_a_cut_is_reported(
+    start, location, caplog, times_the_length
+):
+    written = []
+
+    def observer(given):
+        """Short lines with paths and numbers, which take the most tokens for their words."""
+        words = times_the_length * int(re.search(r"within (\d+) words", given)[1])
+        written[:] = [
+            f"- [high] Parcel {n * 31} left depot/{n}.py late because of a storm. (#1, #2)" for n in range(words // 10)
+        ]
+        return "\n".join(written)
+
+    memory, session = start(Scripted(observe=observer), window=16_000)
+    fill(session, 70)
+    wait(memory)
+
+    is_whole = len(summaries(location, "s", "observation")[0].body["lines"]) == len(written) > 10
+    assert is_whole == (times_the_length == 1) != ("far longer than was asked" in caplog.text)

@@ -8,7 +8,7 @@ from everlog.condense.checks import RejectedError
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
 from everlog.condense.observer import render_summaries, sources_in
-from everlog.condense.summaries import Condensed, SummaryLine, top_lines
+from everlog.condense.summaries import Condensed, SummaryLine, asked_length, fitted
 from everlog.core.errors import EverlogError, NotFoundError, warn
 from everlog.core.records import Origin
 from everlog.core.visibility import Reader
@@ -17,7 +17,7 @@ from everlog.log.session_log import SessionLog
 from everlog.models.tokens import estimate
 from everlog.notes.notebook import Notebook
 
-_ANSWER_TOKENS = 800
+_ANSWER_TOKENS = 1_200
 _MAX_MESSAGES = 400
 
 
@@ -80,9 +80,9 @@ def _ask(cursor: Cursor, client: ModelClient, batches: BatchReader) -> tuple[Sum
     def read(answer: str) -> tuple[SummaryLine, ...]:
         answer = checks.with_short_refs(answer, cursor.log.session)
         lines = [] if checks.is_no_reply(answer) else checks.read_lines(answer, sources, given, count)
-        return top_lines(lines, _ANSWER_TOKENS, count)
+        return fitted(lines, _ANSWER_TOKENS, count, f"journal entry for {cursor.log.session}")
 
-    return client.ask("flush", material, min(_ANSWER_TOKENS, given * 2 // 3), read)
+    return client.ask("flush", material, asked_length(_ANSWER_TOKENS, given), read)
 
 
 def _newest(cursor: Cursor, batches: BatchReader, budget: int) -> list[Entry]:

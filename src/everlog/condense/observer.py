@@ -8,11 +8,21 @@ from everlog.condense.batches import Batch
 from everlog.condense.checks import RejectedError, Source
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
-from everlog.condense.summaries import Level, Summary, SummaryLimits, SummaryLine, top_lines
+from everlog.condense.summaries import (
+    Level,
+    Summary,
+    SummaryLimits,
+    SummaryLine,
+    asked_length,
+    fitted,
+    top_lines,
+    top_summaries,
+)
 from everlog.core.errors import warn
 
 _FOLDS: tuple[tuple[Level, Level], ...] = (("observation", "reflection"), ("reflection", "era"))
 _PROMPTS: dict[Level, str] = {"observation": "observe", "reflection": "reflect", "era": "era"}
+_EARLIER, _NEW = "Already observed, so not to be repeated:", "New messages:"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,8 +33,10 @@ class Observer:
 
     def observe(self, batch: Batch) -> None:
         """A batch that gives no summary is not tried again. The digest still covers it, and search finds it."""
+        earlier = top_summaries(self.cursor.state.summaries, self.limits.earlier, self.client.count)
+        material = f"{_EARLIER}\n{render_summaries(earlier)}\n{_NEW}\n{batch.text}" if earlier else batch.text
         try:
-            lines = self._ask("observation", batch.text, batch.sources) if batch.entries else ()
+            lines = self._ask("observation", material, sources_in(earlier) + batch.sources) if batch.entries else ()
         except RejectedError as error:
             self._warn("observation", batch.first, batch.last, error)
             return self.cursor.job_done("observe", batch.first, batch.last, str(error))
@@ -49,6 +61,7 @@ class Observer:
             if not self.limits.is_overgrown(self.cursor.state, level, count):
                 return False
             lines = top_lines([line for each in oldest for line in each.lines], self.limits.answer(into), count)
+            warn(f"After many rejections, {self.cursor.log.ref(first)}-{last} keeps only its {len(lines)} top lines.")
         self._append(Summary(into, first, last, lines), oldest)
         return True
 
@@ -60,11 +73,11 @@ class Observer:
             if level == "observation" and checks.is_no_reply(answer):
                 return ()
             lines = checks.read_lines(checks.with_short_refs(answer, self.cursor.log.session), sources, given, count)
-            if kept := top_lines(lines, limit, count):
+            if kept := fitted(lines, limit, count, f"{level} of {self.cursor.log.session}"):
                 return kept
             raise RejectedError("its lines are too long")
 
-        return self.client.ask(_PROMPTS[level], material, min(limit, given * 2 // 3), read)
+        return self.client.ask(_PROMPTS[level], material, asked_length(limit, given), read)
 
     def _append(self, summary: Summary, folded: Sequence[Summary] = ()) -> None:
         newest = self.cursor.log.message(summary.last)

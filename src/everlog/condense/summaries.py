@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import reduce
 from typing import Literal, get_args
 
+from everlog.core.errors import warn
 from everlog.core.records import Head, Json, record_of
 from everlog.core.settings import ModelSettings
 from everlog.log.events import Compaction, Event, Flushed, JobDone, Message, Observation
@@ -18,6 +19,8 @@ _THRESHOLD = 0.25
 _CAPS: dict[Level, float] = {"observation": 0.09, "reflection": 0.05, "era": 0.04}
 """These and the threshold are shares of the window."""
 _MIN_ANSWER_TOKENS = 60
+_ASKED_SHARE = 0.45
+"""Of the tokens that an answer may keep. Each line also gets a date, a priority and refs, and paths make long words."""
 _OVERGROWN = 3
 """A multiple of a level's cap."""
 _HEADING = (
@@ -140,12 +143,17 @@ class SummaryLimits:
     @property
     def threshold(self) -> int:
         """How much new conversation starts an observation."""
-        return min(int(self.window * _THRESHOLD), self.settings.input_tokens)
+        return min(int(self.window * _THRESHOLD), self.settings.input_tokens - self.earlier)
 
     @property
     def batch(self) -> int:
         """The most that one observation covers."""
-        return min(2 * self.threshold, self.settings.input_tokens)
+        return min(2 * self.threshold, self.settings.input_tokens - self.earlier)
+
+    @property
+    def earlier(self) -> int:
+        """How much of the earlier summaries the observer is shown, so that it can close what they left open."""
+        return min(self.cap("observation"), self.settings.input_tokens // 5)
 
     def cap(self, level: Level) -> int:
         """The most that a level holds. One call has to be able to read that much, and to write an era of that size."""
@@ -153,7 +161,8 @@ class SummaryLimits:
         return max(_MIN_ANSWER_TOKENS, min(int(self.window * _CAPS[level]), most))
 
     def answer(self, level: Level) -> int:
-        return self.cap(level) if level == "era" else max(_MIN_ANSWER_TOKENS, self.cap(level) // 3)
+        """The most that one summary keeps."""
+        return self.cap(level) if level == "era" else max(_MIN_ANSWER_TOKENS, self.cap(level) // 2)
 
     def to_fold(self, state: Condensed, level: Level, count: Count) -> list[Summary]:
         """The oldest summaries of a level that is over its cap, enough to leave it half full, and any era they join."""
@@ -185,16 +194,37 @@ def top_lines(lines: Sequence[SummaryLine], budget: int, count: Count) -> tuple[
     return tuple(line for at, line in enumerate(lines) if at in kept)
 
 
+def top_summaries(summaries: Sequence[Summary], budget: int, count: Count) -> list[Summary]:
+    """The summaries that have any of the `top_lines` of them all, with only those."""
+    kept = set(top_lines([line for summary in summaries for line in summary.lines], budget, count))
+    cut = (replace(each, lines=tuple(line for line in each.lines if line in kept)) for each in summaries)
+    return [summary for summary in cut if summary.lines]
+
+
+def asked_length(kept: int, given: int) -> int:
+    """The tokens of prose to ask for, so that the answer fits in `kept` and is shorter than the `given` material."""
+    return min(int(kept * _ASKED_SHARE), given * 2 // 3)
+
+
+def fitted(lines: Sequence[SummaryLine], budget: int, count: Count, what: str) -> tuple[SummaryLine, ...]:
+    """The `top_lines` of an accepted answer. They are all of it, unless the model wrote far more than it was asked."""
+    kept = top_lines(lines, budget, count)
+    if 0 < len(kept) < len(lines):
+        warn(f"The model's {what} is far longer than was asked, so it keeps {len(kept)} of {len(lines)} lines.")
+    return kept
+
+
 def summary_rows(state: Condensed, through: int, budget: int, count: Count) -> list[str]:
     """The digest's rows for the summaries of messages up to `through`, within `budget`."""
-    titles = {
-        each: f"{each.level.capitalize()} {each.ref}, of messages {each.first} to {each.last}:"
-        for each in state.summaries
-        if each.first <= through
-    }
-    budget -= sum(count(row) + 1 for row in (_HEADING, *titles.values()))
-    kept = set(top_lines([line for summary in titles for line in summary.lines], budget, count))
-    rows = [_HEADING]
-    for summary, title in titles.items():
-        rows += [title, *(f"~ {line.render()}" for line in summary.lines if line in kept)]
+    whole = [each for each in state.summaries if each.first <= through]
+    budget -= sum(count(row) + 1 for row in (_HEADING, *(_title(each, is_cut=True) for each in whole)))
+    kept, rows = {each.seq: each.lines for each in top_summaries(whole, budget, count)}, [_HEADING]
+    for summary in whole:
+        lines = kept.get(summary.seq, ())
+        rows += [_title(summary, is_cut=lines != summary.lines), *(f"~ {line.render()}" for line in lines)]
     return rows if kept else []
+
+
+def _title(summary: Summary, *, is_cut: bool) -> str:
+    covered = f"of messages {summary.first} to {summary.last}"
+    return f"{summary.level.capitalize()} {summary.ref}, {covered}{', in part' * is_cut}:"
