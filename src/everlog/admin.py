@@ -11,11 +11,13 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from everlog import tools
+from everlog.core.errors import BusyError, EverlogError
 from everlog.core.records import Json, Privacy, SessionSettings
 from everlog.core.visibility import Reader
 from everlog.log.events import Event
 from everlog.log.session_log import SessionLog
 from everlog.memory import Memory
+from everlog.session import Session
 from everlog.store import Location, Store
 
 if TYPE_CHECKING:
@@ -87,10 +89,25 @@ class AdminMemory(Memory):
         call = tools.call_once if once else tools.call
         return call(tools.Caller(self._space, reader, budget), name, arguments)
 
+    def call_in(self, session: Session, name: str, arguments: Json | str | None) -> str:
+        """`Session.call` for a client that may send a write twice. A failure of the store is raised."""
+        try:
+            return tools.call_once(session._caller(name), name, arguments)
+        except EverlogError as error:
+            if self.has_failed(error):
+                raise
+            return tools.refusal(error)
+
+    def has_failed(self, error: EverlogError) -> bool:
+        """Whether the error is the store's and not the caller's. Those name the store, and so are for its operator."""
+        return isinstance(error, BusyError) or self.store.home in str(error)
+
     def consolidate_if_due(self) -> None:
         self._space.consolidate_if_due()
 
-    def try_erase(self, text: str | None, *, everything: bool = False, dry_run: bool, **named: str | None) -> "Receipt":
+    def try_erase(
+        self, text: str | None = None, *, everything: bool = False, dry_run: bool = False, **named: str | None
+    ) -> "Receipt":
         """`erase`, but one that is not complete gives its receipt too."""
         return self._erase(text, everything=everything, dry_run=dry_run, **named)
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from everlog import formats, tools
 from everlog.core.errors import ConflictError, EverlogError, NotFoundError, check_flag, warn
-from everlog.core.escaping import escape_for_model
 from everlog.core.records import Head, Json, Privacy, SessionSettings, StoredMessage
 from everlog.core.refs import MessageRef, check_name, parse_ref
 from everlog.core.times import utc
@@ -136,7 +135,7 @@ class Session:
         try:
             return tools.call(self._caller(name), name, arguments)
         except EverlogError as error:
-            return escape_for_model(f"Error: {error}")
+            return tools.refusal(error)
 
     def status(self) -> "Status":
         """How full the window is, by part, and what the model has spent. It changes nothing."""

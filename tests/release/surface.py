@@ -91,9 +91,13 @@ def _tools():
 
 
 def _routes():
+    from everlog.server.api import OPERATIONS
     from everlog.server.http import build_app
     from everlog.server.ui.app import ACTIONS, PAGES
 
+    for each in OPERATIONS:
+        yield from (f"route serve {each.method} {each.path} takes {name}" for name in each.types[0].model_fields)
+        yield from [f"route serve {each.method} {each.path} gives {each.key}"] if each.key else []
     for route in build_app("unused", per_minute=1).routes:
         yield from (f"route serve {method} {route.path}" for method in route.methods)
     yield from (f"route ui GET {path}" for path in PAGES)

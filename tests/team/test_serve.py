@@ -5,18 +5,14 @@ import re
 import socket
 import subprocess
 import sys
-import threading
-from contextlib import ExitStack
 
 import anyio
 import httpx2
 import mcp
 import pytest
-import uvicorn
 from mcp.client.streamable_http import streamable_http_client
 
 from everlog import Memory
-from everlog.server.http import build_app
 from everlog.store import open_server_records, open_store
 
 PING = b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}'
@@ -40,27 +36,8 @@ class Copy:
 
 
 @pytest.fixture
-def start(location):
-    with ExitStack() as running:
-
-        def started(per_minute=10_000):
-            listener = running.enter_context(socket.create_server(("127.0.0.1", 0)))
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            server = uvicorn.Server(
-                uvicorn.Config(build_app(location, per_minute=per_minute), log_config=None, ws="none")
-            )
-            (thread := threading.Thread(target=server.run, args=[[listener]])).start()
-            running.callback(thread.join)
-            running.callback(setattr, server, "should_exit", True)
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            return Copy(running.enter_context(httpx2.Client(base_url=url, trust_env=False, verify=False, timeout=60)))
-
-        yield started
-
-
-@pytest.fixture
-def token(cli, location):
-    return lambda *options: cli("token", "create", "--store", location, *options)[1].strip()
+def start(serve):
+    return lambda **options: Copy(serve(**options))
 
 
 def test_the_command_serves_the_official_client_on_loopback(location, token):
@@ -78,8 +55,8 @@ def test_the_command_serves_the_official_client_on_loopback(location, token):
         try:
             url = re.fullmatch(r"Serving (http://127\.0\.0\.1:\d+/mcp)\n", server.stdout.readline())[1]
             assert anyio.run(use, url, token("--space", "ann"), "auto") == (4, True)
-            assert anyio.run(use, url, token("--space", "ann", "--write"), "auto") == (7, False)
-            assert anyio.run(use, url, token("--space", "ann", "--write"), "legacy") == (7, False)
+            assert anyio.run(use, url, token("--space", "ann", "--write"), "auto") == (8, False)
+            assert anyio.run(use, url, token("--space", "ann", "--write"), "legacy") == (8, False)
         finally:
             server.terminate()
     with Memory(location, "ann") as memory:

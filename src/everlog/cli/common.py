@@ -1,15 +1,14 @@
 """The options and the printing that commands share."""
 
 import json
-from dataclasses import asdict, dataclass, is_dataclass
-from datetime import datetime
+from dataclasses import dataclass
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from everlog.admin import AdminMemory
 from everlog.core.escaping import escape_controls
-from everlog.core.records import Privacy
+from everlog.core.records import Privacy, as_json
 
 AsJson = Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")]
 Flag = Annotated[bool, Parameter(negative=())]
@@ -43,12 +42,4 @@ def say(text: str = "") -> None:
 
 
 def say_json(value: object) -> None:
-    print(json.dumps(value, indent=2, default=_as_json))
-
-
-def _as_json(value: object) -> object:
-    if is_dataclass(value) and not isinstance(value, type):
-        return asdict(value)
-    if isinstance(value, datetime):
-        return value.isoformat()
-    raise TypeError(f"{type(value).__name__} has no JSON form")
+    print(json.dumps(value, indent=2, default=as_json))

@@ -1,5 +1,6 @@
 """`everlog mcp`, `serve`, `ui` and `token`: the three servers, and the tokens that `serve` accepts."""
 
+import logging
 import secrets
 import socket
 import sys
@@ -35,18 +36,24 @@ def serve(
     host: str = _LOOPBACK,
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8750,
     rate: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 600,
+    quiet: Flag = False,
 ) -> None:
-    """Serve the memory tools over MCP at /mcp, to those who have a token from `everlog token create`.
+    """Serve the memory tools at /mcp and a JSON API at /v1, to those who have a token from `everlog token create`.
 
     Args:
         host: The address to listen on. The server speaks plain HTTP, so put TLS in front of any but loopback.
         port: 0 takes a free one.
         rate: Requests a minute for each token. Each copy of the server counts by itself.
+        quiet: Write no access log to standard error.
     """
     import uvicorn  # Imported late: with the MCP SDK it takes a second, which `--help` does not need.
 
-    from everlog.server.http import build_app
+    from everlog.server.http import ACCESS_LOG, build_app
 
+    if not quiet:
+        (handler := logging.StreamHandler()).setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        logging.getLogger(ACCESS_LOG).addHandler(handler)
+        logging.getLogger(ACCESS_LOG).setLevel(logging.INFO)
     app, is_v6 = build_app(store, per_minute=rate), ":" in host
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if is_v6 else socket.AF_INET)
@@ -103,6 +110,7 @@ def create(
     space: str | None = None,
     audience: tokens.Audience = "private",
     write: Flag = False,
+    app: Flag = False,
     json: AsJson = False,
 ) -> None:
     """Print a new token. Only its hash is stored, so it cannot be shown again.
@@ -112,9 +120,11 @@ def create(
         space: The one tenant that it opens. With none, it opens the store's own space.
         audience: Show its bearer only the records at this privacy level or a more open one.
         write: Let it change the memory as well as read it.
+        app: For your own service: it may also add messages, write stated notes, export and erase. With no --space
+            it opens any customer's, which each request names.
     """
     with closing(open_server_records(store)) as records:
-        token, grant = tokens.create(records, space=space, audience=audience, may_write=write, name=name)
+        token, grant = tokens.create(records, space=space, audience=audience, may_write=write, name=name, is_app=app)
     if json:
         say_json({"token": token} | asdict(grant))
     else:
@@ -144,6 +154,6 @@ def revoke(id: str, /, *, store: StoreOption = None) -> None:
 
 
 def _row(grant: tokens.Grant) -> str:
-    rights = f"{'write' if grant.may_write else 'read':5}  {grant.audience:7}"
-    space = f"space {grant.space}" if grant.space else "the store's own space"
+    rights = f"{'app' if grant.is_app else 'write' if grant.may_write else 'read':5}  {grant.audience:7}"
+    space = f"space {grant.space}" if grant.space else "any space" if grant.is_app else "the store's own space"
     return f"{grant.id}  {local_day(grant.created)}  {rights}  {space}  {grant.name or ''}".rstrip()

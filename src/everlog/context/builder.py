@@ -34,7 +34,8 @@ class ContextBuilder:
         self._log = log
         self._window: Window | None = None
         self._traces = TraceCache()
-        self._sent_tokens: int | None = None
+        self._sent: tuple[int, int] | None = None
+        """The last request that this object built: its last message's number, and its tokens."""
 
     def window(self) -> tuple[Window, SessionSettings]:
         """The window as the log stands now, which may be over its budget."""
@@ -53,7 +54,7 @@ class ContextBuilder:
                 alerts.check(self)
             window, settings = self.window()
             if not (event := self._next_event(window, settings, compact)):
-                self._sent_tokens = window.request.tokens
+                self._sent = window.head.messages, window.request.tokens
                 return window
             if self._append(replace(event, privacy=settings.privacy), window) and isinstance(event, Compaction):
                 compact = False
@@ -78,13 +79,14 @@ class ContextBuilder:
         return RequestAssembler(window.factory, [*parts, last]).arguments()
 
     def last_request_tokens(self) -> int:
-        """In everlog's count. After a restart, the last request is taken to be all before the model's last step."""
-        if self._sent_tokens is not None:
-            return self._sent_tokens
+        """In everlog's count. One that another process built is taken to be all before the model's last step."""
         window, _ = self.window()
+        starts = step_starts(window.parts)
+        if self._sent and sum(window.parts[at].number > self._sent[0] for at in starts[-2:] if window.parts) < 2:
+            return self._sent[1]
         if not window.parts:
             raise EverlogError(f"Session {self._log.session} has made no request. Report usage after a model call.")
-        return size_of(window.factory, window.parts[: step_starts(window.parts)[-1] or None])
+        return size_of(window.factory, window.parts[: starts[-1] or None])
 
     def _next_event(self, window: Window, settings: SessionSettings, compact: bool) -> Event | None:
         """The event that has to come before a request, if one has to."""

@@ -1,7 +1,7 @@
 """The frozen records that the layers pass to each other."""
 
 from codecs import BOM_UTF8
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from datetime import datetime
 from typing import Any, Literal, TypeVar
 
@@ -204,3 +204,12 @@ def record_of(kind: type[_Record], stored: Json) -> _Record:
     """A dataclass from its stored fields. Those that a later version added are ignored."""
     known = kind.__dataclass_fields__  # type: ignore[attr-defined]
     return kind(**{name: value for name, value in stored.items() if name in known})
+
+
+def as_json(value: object) -> object:
+    """The `default` with which `json.dumps` takes records and times."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return asdict(value)
+    if isinstance(value, datetime):
+        return value.isoformat()
+    raise TypeError(f"{type(value).__name__} has no JSON form")

@@ -4,6 +4,7 @@ import threading
 from collections import OrderedDict
 
 from everlog.admin import AdminMemory
+from everlog.core.records import Privacy
 from everlog.store import SETTINGS_FILE, open_store
 
 _MAX_OPEN_MEMORIES = 1_024
@@ -15,18 +16,19 @@ class MemoryCache:
     def __init__(self, location: str | None) -> None:
         self._location = location
         self._lock = threading.Lock()
-        self._open: OrderedDict[str | None, tuple[AdminMemory, str | None]] = OrderedDict()
-        """By space, each with the stamp of its settings file. The most recently used is last."""
+        self._open: OrderedDict[tuple[str | None, Privacy], tuple[AdminMemory, str | None]] = OrderedDict()
+        """By space and audience, each with the stamp of its settings file. The most recently used is last."""
 
-    def get(self, space: str | None) -> AdminMemory:
+    def get(self, space: str | None, audience: Privacy = "private") -> AdminMemory:
         """A memory is opened anew when its settings change, so that every copy of the server behaves alike."""
-        memory, known_stamp = self._open.get(space, (None, None))
+        key = space, audience
+        memory, known_stamp = self._open.get(key, (None, None))
         stamp = (memory.store if memory else open_store(self._location, space)).stamp(SETTINGS_FILE)
         if memory is None or stamp != known_stamp:
-            memory = AdminMemory(self._location, space)
+            memory = AdminMemory(self._location, space, audience=audience)
         with self._lock:
-            evicted = [self._open.pop(space)] if space in self._open else []
-            self._open[space] = memory, stamp
+            evicted = [self._open.pop(key)] if key in self._open else []
+            self._open[key] = memory, stamp
             evicted += [self._open.popitem(last=False)[1]] if len(self._open) > _MAX_OPEN_MEMORIES else []
         for each, _ in evicted:
             if each is not memory:

@@ -33,10 +33,22 @@ class Grant:
     audience: Audience
     may_write: bool
     created: datetime
+    is_app: bool = False
+    """It speaks for an application: it may add messages, write stated notes, export and erase."""
+
+    @property
+    def opens_any_space(self) -> bool:
+        return self.is_app and self.space is None
 
 
 def create(
-    records: Store, *, space: str | None, audience: Audience, may_write: bool, name: str | None = None
+    records: Store,
+    *,
+    space: str | None,
+    audience: Audience,
+    may_write: bool,
+    name: str | None = None,
+    is_app: bool = False,
 ) -> tuple[str, Grant]:
     """A new token, which cannot be shown again, and what it grants."""
     if audience not in get_args(Audience):
@@ -46,11 +58,15 @@ def create(
         name=None if name is None else check_name(name, "token's name"),
         space=None if space is None else check_name(space, "space"),
         audience=audience,
-        may_write=may_write,
+        may_write=may_write or is_app,
         created=now(),
+        is_app=is_app,
     )
     token = f"evl_{grant.id}_{secrets.token_hex(32)}"
-    data = json.dumps(asdict(grant) | {"sha256": _hash(token)}, default=datetime.isoformat)
+    fields = asdict(grant) | {"sha256": _hash(token)}
+    if not is_app:
+        del fields["is_app"]  # A server of an earlier version refuses a token with a field that it does not know.
+    data = json.dumps(fields, default=datetime.isoformat)
     records.write(_path(grant.id), data.encode(), expected=None)
     return token, grant
 
@@ -94,7 +110,11 @@ def _read(records: Store, document: Document | None) -> tuple[Grant, bytes] | No
         fields = json.loads(document.data)
         digest = fields.pop("sha256").encode()
         grant = Grant(**fields | {"created": datetime.fromisoformat(fields["created"])})
-        if grant.audience in get_args(Audience) and isinstance(grant.may_write, bool):
+        if (
+            grant.audience in get_args(Audience)
+            and isinstance(grant.may_write, bool)
+            and isinstance(grant.is_app, bool)
+        ):
             return grant, digest
     except (ValueError, KeyError, TypeError, AttributeError):
         pass

@@ -54,6 +54,8 @@ class Store(Protocol):
 
     location: str
     """For messages to people. It holds no password."""
+    home: str
+    """`location` without the space: the folder or database that holds them all."""
     space: str | None
     """None for the store's own."""
     problems: set[str]

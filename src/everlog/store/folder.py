@@ -61,6 +61,7 @@ class FolderStore:
     def __init__(self, root: Path, parent: "FolderStore | None" = None, *, timeout: float = 30) -> None:
         self.root = root
         self.location = str(root)
+        self.home: str = parent.home if parent else self.location
         self.space = decode_name(root.name) if parent else None
         self.problems: set[str] = set()
         self._parent = parent

@@ -7,7 +7,7 @@ from everlog.core.escaping import escape_for_model
 from everlog.tools import browsing, reading, writing
 from everlog.tools.tool import Caller, Tool
 
-__all__ = ["TOOLS", "Caller", "Tool", "call", "call_once", "chosen", "named"]
+__all__ = ["TOOLS", "Caller", "Tool", "call", "call_once", "chosen", "named", "refusal"]
 
 TOOLS = (
     reading.SEARCH,
@@ -37,6 +37,10 @@ def chosen(names: Collection[str] | None) -> list[Tool]:
 def call(caller: Caller, name: str, arguments: Mapping[str, object] | str | None) -> str:
     tool = named(name)
     return escape_for_model(tool.run(caller, **tool.checked(arguments)))
+
+
+def refusal(error: EverlogError) -> str:
+    return escape_for_model(f"Error: {error}")
 
 
 def call_once(caller: Caller, name: str, arguments: Mapping[str, object] | str | None) -> str:

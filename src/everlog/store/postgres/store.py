@@ -96,7 +96,8 @@ class _LastSeen(NamedTuple):
 class PostgresStore:
     def __init__(self, url: str, space: str | None, *, timeout: float = 30) -> None:
         self.tenant = Tenant(url, space or "", timeout)
-        self.location = self.tenant.location + (f" (space {space})" if space else "")
+        self.home = self.tenant.location
+        self.location = self.home + (f" (space {space})" if space else "")
         self._url, self.space = url, space
         self.problems: set[str] = set()
         self._seen: dict[str, _LastSeen] = {}

@@ -62,5 +62,7 @@ def _outside(store: Store, reader: Reader) -> Iterator[str]:
     records = store.open_space(SERVER_SPACE)
     for document in filter(None, map(records.document, sorted(records.documents()))):
         with suppress(ValueError, KeyError, TypeError):  # A damaged token opens nothing.
-            if (token := json.loads(document.data))["space"] == store.space:
+            token = json.loads(document.data)
+            opens_any = token["space"] is None and token.get("is_app")
+            if store.space if opens_any else token["space"] == store.space:
                 yield f"the token {token['id']}"
