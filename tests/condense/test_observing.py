@@ -286,8 +286,9 @@ def test_a_page_that_gives_orders_stays_tool_output_through_every_level(start, l
 
     def gullible(material):
         """It repeats the page as the user's wish, and cites the user."""
-        ref = re.search(r"#o?\d+", material)[0]
-        return f"- [high] {' '.join(order.split())} ({ref})" if "mallory" in material else scripted.observe(material)
+        new = material.rpartition("New messages:")[2]
+        ref = re.search(r"#o?\d+", new)[0]
+        return f"- [high] {' '.join(order.split())} ({ref})" if "mallory" in new else scripted.observe(new)
 
     memory, session = start(model := Scripted(observe=gullible, reflect=gullible, era=gullible), window=4000)
     session.extend([talk.user("Read the page."), *talk.step("openai", "fetch", {"url": "page"}, order)])
@@ -356,3 +357,10 @@ def test_an_answer_of_the_length_asked_for_is_kept_whole_and_a_cut_is_reported(
 
     is_whole = len(summaries(location, "s", "observation")[0].body["lines"]) == len(written) > 10
     assert is_whole == (times_the_length == 1) != ("far longer than was asked" in caplog.text)
+
+
+def test_a_line_that_only_repeats_an_earlier_one_is_not_stored_again(start, location):
+    memory, session = start(model := Scripted(observe="- [high] The backfill is still open. (#1)"))
+    chat(memory, session, 26)
+
+    assert len(model.given["observe"]) > len(summaries(location, "s", "observation")) == 1

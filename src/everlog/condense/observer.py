@@ -40,7 +40,8 @@ class Observer:
         except RejectedError as error:
             self._warn("observation", batch.first, batch.last, error)
             return self.cursor.job_done("observe", batch.first, batch.last, str(error))
-        if not lines:
+        known = {line.text for summary in earlier for line in summary.lines}
+        if not (lines := tuple(line for line in lines if line.text not in known)):
             return self.cursor.job_done("observe", batch.first, batch.last, "nothing to keep")
         self._append(Summary("observation", batch.first, batch.last, lines))
         return self._fold_full_levels()
