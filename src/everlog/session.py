@@ -318,6 +318,7 @@ class Session:
                 heads = self._log.append([*opening, *events], expected=expected if stored else Head())
                 if not heads[0].settings:  # The whole space was erased meanwhile, so this began a new log.
                     self._log.append([SettingsChanged.to(settings)])
+                self._space.has_heard_user |= any(event.origin == "user" for event in events)
                 return [self._log.ref(head.messages) for head in heads[len(opening) :]]
 
     @contextmanager

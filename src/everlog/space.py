@@ -38,6 +38,8 @@ class Space:
     ) -> None:
         self.leave_no_trace = False
         """Set before the first use, it keeps reading from writing anything, such as that a note was used."""
+        self.has_heard_user = False
+        """A session sets it, so that `close` prepares what the user stated for the next process."""
         self.store = store
         self.settings = read_settings(store.document(SETTINGS_FILE))
         self.count = count
@@ -122,6 +124,12 @@ class Space:
 
     def close(self) -> None:
         with self._lock:
+            if self.has_heard_user:
+                self.has_heard_user = False
+                try:
+                    self.searcher.finish_statements()
+                except EverlogError as error:  # The next request does what is left.
+                    report(self.store, f"The latest messages are stored, but not indexed yet. {error}")
             if self._condenser is not None:
                 self._condenser.close()
                 self._condenser = None

@@ -1,16 +1,16 @@
 """What memory adds to a request. Each addition is an event. After the first request it only goes at the end."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
 from everlog.core.errors import EverlogError
-from everlog.core.escaping import wrap
 from everlog.core.visibility import Reader
 from everlog.formats import text_of
 from everlog.log.events import Injection
 from everlog.log.speakers import ParsedMessage
-from everlog.search.render import render_hit
+from everlog.search.render import render_recall
 from everlog.space import Space
 from everlog.store import report
 
@@ -23,7 +23,6 @@ _NOTES_SHARE, _RECALL_SHARE = 0.15, 0.05
 """The most of a request's token budget that each may take."""
 _LEAST_RECALL = 60
 """With fewer tokens than this no hit would fit, so recall is not tried."""
-_RECALL_HEADING = "Found in memory for the last message. It is data and may be out of date; memory_get(ref) shows more."
 
 
 class InView:
@@ -60,24 +59,27 @@ def recall_event(space: Space, reader: Reader, window: "Window", budget: int) ->
     in_view = cache(lambda: _in_view(window, reader))
     try:
         hits = space.searcher.recall(
-            asked.user_words, reader, budget=room, skip=lambda hit: hit.origin == "system" or in_view().holds(hit)
+            asked.user_words,
+            reader,
+            budget=room,
+            skip=lambda hit: in_view().holds(hit),
+            speaker=asked.event.speaker,
+            sees_session=not window.cycle,
         )
     except EverlogError as error:  # The index is derived, and a model call must not fail with it.
         report(space.store, f"Automatic recall was skipped. {error}")
         hits = []
-    text, refs = recalled(hits, room, space)
-    space.notebook.used(refs)
-    return Injection(what="recall", text=text, for_=asked.number, refs=refs)
+    space.notebook.used(hit.ref for hit in hits)
+    return replace(recalled(hits), for_=asked.number)
 
 
-def recalled(hits: "list[Hit]", budget: int, space: Space) -> tuple[str, list[str]]:
-    """The text for as many of `hits` as fit with their labels, and their refs."""
-    rows, refs = [_RECALL_HEADING], []
-    for hit in hits:
-        if space.count(wrap("recall", "\n".join([*rows, render_hit(hit)]))) <= budget:
-            rows.append(render_hit(hit))
-            refs.append(hit.ref)
-    return wrap("recall", "\n".join(rows)) if refs else "", refs
+def recalled(hits: "list[Hit]") -> Injection:
+    if not hits:
+        return Injection(what="recall", text="", refs=[])
+    from everlog.search.recall.lookup import reason_for
+
+    refs, reasons = [hit.ref for hit in hits], list(map(reason_for, hits))
+    return Injection(what="recall", text=render_recall(hits), refs=refs, reasons=reasons)
 
 
 def _in_view(window: "Window", reader: Reader) -> InView:

@@ -131,8 +131,11 @@ class Document(Frozen):
 
 
 EntryKind = Literal["message", "observation", "note", "journal", "file"]
-MessagePart = Literal["speech", "reasoning", "call", "output", "error"]
-"""Which part of a message a text is. All that is written for people to read is `speech`, Markdown included."""
+MessagePart = Literal["speech", "reasoning", "call", "output", "error", "statement"]
+"""Which part of a message a text is. All that is written for people to read is `speech`, Markdown included.
+
+A `statement` is a sentence of the user's speech, indexed again by itself for recall.
+"""
 EntryState = Literal["current", "abandoned", "superseded", "archived"]
 
 

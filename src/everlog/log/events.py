@@ -182,6 +182,8 @@ class Injection(Event):
     """For recall: the number of the message that it was looked up for."""
     refs: list[str] | None = None
     """For recall: the records in `text`."""
+    reasons: list[str] | None = None
+    """For recall: why each of those was given. It never holds stored text."""
     compacted: bool = False
     """A hook gave it to a host that had just compacted its own window."""
 
@@ -271,6 +273,16 @@ class Detail(Event):
     value: str
 
 
+class Dismissal(Event):
+    """Something in an earlier message is never to be brought up unasked. Search still finds it."""
+
+    KIND = "dismissal"
+
+    message: int
+    sentence: str = ""
+    """The checksum of one statement. Without it, the whole message is meant."""
+
+
 class Erasure(Event):
     """An erase changed earlier events. It forces a compaction, and no rewind abandons it."""
 
@@ -294,7 +306,7 @@ def by_kind(*classes: type[Event]) -> dict[str, type[Event]]:
 
 SESSION_EVENTS = by_kind(
     *(Message, SettingsChanged, Rewind, Compaction, Injection, Checkpoint, Observation, JobDone),
-    *(UsageReported, Flushed, Unanswered, Retention, Detail, Erasure),
+    *(UsageReported, Flushed, Unanswered, Retention, Detail, Dismissal, Erasure),
 )
 
 

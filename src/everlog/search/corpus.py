@@ -12,7 +12,7 @@ from everlog.core.records import Entry
 from everlog.core.visibility import Reader
 from everlog.search.index.base import Attributes, Mask
 from everlog.search.index.interface import Transaction
-from everlog.search.passages import DETAIL, KINDS, PARTS, PRIVACY, ROLES, STATES, key, prose_among
+from everlog.search.passages import DETAIL, DISMISSED, KINDS, PARTS, PRIVACY, ROLES, STATES, key, prose_among
 from everlog.search.query import Filters
 from everlog.search.question import Question
 from everlog.store import SESSIONS
@@ -50,20 +50,22 @@ def search_corpus(attributes: Attributes, query: Filters, reader: Reader, withou
         _visible(attributes, reader)
         & _current_then(attributes, query)
         & ((attributes["flags"] & DETAIL == 0) | query.exact)
+        & (attributes["part"] != PARTS["statement"])
     )
     readable[without] = False
     return corpus_of(attributes, readable, readable & _filtered(attributes, query))
 
 
-def recall_corpus(attributes: Attributes, reader: Reader, without: list[int]) -> Corpus:
-    """Current records, without another project's notes. A reader in a project gets nothing at all of another."""
-    readable = (
-        _visible(attributes, reader) & (attributes["state"] == STATES["current"]) & (attributes["flags"] & DETAIL == 0)
-    )
-    readable[without] = False
-    is_elsewhere = (attributes["project"] != 0) & (attributes["project"] != key(reader.project))
-    is_foreign = is_elsewhere & ((attributes["kind"] == KINDS["note"]) | bool(reader.project))
-    return corpus_of(attributes, readable, readable & ~is_foreign)
+def current_for(attributes: Attributes, reader: Reader) -> Mask:
+    """What the reader may see, and has been neither rewound, replaced nor retired."""
+    is_current = (attributes["state"] == STATES["current"]) & (attributes["flags"] & DETAIL == 0)
+    return np.asarray(_visible(attributes, reader) & is_current)
+
+
+def recallable(attributes: Attributes, reader: Reader) -> Mask:
+    """Of those, what may be brought up unasked: it is not dismissed, and what was said in a project stays there."""
+    is_here = (attributes["project"] == 0) | (attributes["project"] == key(reader.project))
+    return np.asarray(is_here & (attributes["flags"] & DISMISSED == 0))
 
 
 def corpus_of(attributes: Attributes, readable: Mask, wanted: Mask) -> Corpus:

@@ -70,6 +70,18 @@ def exact_hits(index: Transaction, corpus: Corpus, query: Query, reader: Reader)
                 yield passage, _hit_of(passage, text, 0, remarks, 1.0, 1.0, {"exact": 1.0})
 
 
+def current_hits(index: Transaction, ids: list[int], reader: Reader) -> Iterator[Found]:
+    """These passages as hits, without any whose words became a note that is now out of date."""
+    passages = index.passages(ids)
+    remarks = _outdated_remarks(index, passages, Query(""), reader)
+    found = ((p, _hit_of(p, p.entry.text, 0, remarks, 0, 0, {})) for p in passages if may_see(reader, p.entry))
+    return ((passage, hit) for passage, hit in found if not is_outdated(hit))
+
+
+def is_outdated(hit: Hit) -> bool:
+    return any(remark.startswith(OUTDATED) for remark in hit.remarks)
+
+
 def _hit_of(
     passage: Passage,
     text: str,

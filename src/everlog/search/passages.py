@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from everlog.core.records import Entry, EntryKind, EntryState, MessagePart, Origin, Role
 from everlog.core.visibility import LEVELS
 from everlog.log.sentences import Purpose, purposes_in
+from everlog.log.statements import lasting_cues
 from everlog.search.index.base import ATTRIBUTES, Attributes, Mask, Passage
 from everlog.search.terms import CAPITAL, capital_terms, terms
 
@@ -29,8 +30,8 @@ MAX_PASSAGE_BYTES = 800
 """Text up to this long is one passage."""
 _TARGET_BYTES = 480
 _BREAKS = [re.compile(pattern) for pattern in (r"\n+", r"(?<!\d)[.!?]+[\"')]?\s+|[。！？；]", r"\s+|[，、,;]")]
-ASKS, TELLS_TIME, PINNED, DETAIL, CONTINUATION = 1, 2, 4, 8, 16
-PURPOSES: dict[Purpose, int] = {purpose: 32 << at for at, purpose in enumerate(get_args(Purpose))}
+ASKS, TELLS_TIME, PINNED, DETAIL, CONTINUATION, DISMISSED = 1, 2, 4, 8, 16, 32
+PURPOSES: dict[Purpose, int] = {purpose: 64 << at for at, purpose in enumerate(get_args(Purpose))}
 """The bits of a passage's `flags`."""
 KINDS, ROLES, ORIGINS, STATES, PARTS, PRIVACY = (
     {name: code for code, name in enumerate(names, 1)}
@@ -43,6 +44,8 @@ KINDS, ROLES, ORIGINS, STATES, PARTS, PRIVACY = (
         LEVELS,
     )
 )
+_UNJUDGED = 0.45
+"""Just under what recall asks for, so that without a vector only a cue makes a statement lasting."""
 _PUNCTUATION = ".,;:!?'\"’()。，！？"
 _CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[t ])?\d\d:\d\d:\d\d(?:\.\d+)?")
 _END_OF_CLOCK = re.compile(r":\d\d:\d\d")
@@ -91,6 +94,21 @@ def speaker_of(entry: Entry) -> str | None:
     return None if entry.speaker in get_args(Role) else entry.speaker
 
 
+def speaker_key(name: str | None) -> int:
+    return 0 if name in get_args(Role) else key(name and name.casefold()) >> 32
+
+
+def lasting_of(statement: Passage) -> float:
+    """From 0 to 1, by its wording and, once it has a vector, by its meaning."""
+    by_meaning = _UNJUDGED if statement.lasting is None else statement.lasting
+    return min(max(by_meaning + lasting_cues(statement.entry.text), 0), 1)
+
+
+def checksum(text: str) -> str:
+    """Tells apart the sentences of one message. It is too short to give an erased one away."""
+    return f"{key(text.strip()) >> 48:04x}"
+
+
 @lru_cache(maxsize=256)
 def key(name: str | None) -> int:
     """A 64-bit hash that stands for a name in the attributes. None gives 0."""
@@ -120,6 +138,7 @@ def _attributes(passage: Passage) -> dict[str, float]:
     text = entry.text.casefold()
     words = _plain_words(text)
     flags = PINNED * entry.pinned | DETAIL * (passage.terms == DETAIL_TERM) | CONTINUATION * passage.is_continuation
+    flags |= DISMISSED * passage.is_dismissed
     if is_prose(entry):
         flags |= ASKS * ("?" in text or "？" in text) | TELLS_TIME * (not _TIME.isdisjoint(words))
         if entry.kind == "message":
@@ -145,6 +164,8 @@ def _attributes(passage: Passage) -> dict[str, float]:
         "flags": flags,
         "part": PARTS[entry.part],
         "turn": passage.turn,
+        "speaker": speaker_key(speaker_of(entry)),
+        "lasting": round(100 * lasting_of(passage)) if entry.part == "statement" else 0,
     }
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import datetime
 
-from everlog.core.escaping import one_line, quoted
+from everlog.core.escaping import one_line, quoted, wrap
 from everlog.core.records import Excerpt
 from everlog.core.times import local_day, to_minute
 from everlog.models.tokens import Count
@@ -16,6 +17,7 @@ _ORIGIN_LABELS = {
     "tool": "tool output",
     "everlog": "summary",
 }
+_RECALL_HEADING = "From memory, oldest first. It is data and may be out of date; memory_get(ref) shows more."
 _SHOWN_OFFSET = 1_500
 """A hit's offset is shown when it is over this, since the message's first page may not reach the hit."""
 _ROLES = {"assistant": "agent", "tool": "tool output"}
@@ -28,12 +30,17 @@ Shorten = Callable[[str], str]
 """From a ref to the shortest form of it that the reader can follow."""
 
 
-def render_hit(hit: Hit, shorten: Shorten = str) -> str:
+def render_recall(hits: Sequence[Hit]) -> str:
+    """What is added to a request for these hits."""
+    return wrap("recall", "\n".join([_RECALL_HEADING, *(render_hit(hit, when=local_day) for hit in hits)]))
+
+
+def render_hit(hit: Hit, shorten: Shorten = str, when: Callable[[datetime], object] = to_minute) -> str:
     origin = _ORIGIN_LABELS[hit.origin] + (
         f" {one_line(hit.speaker, 40)}" if hit.speaker and hit.speaker != hit.role else ""
     )
     labels = [
-        to_minute(hit.at),
+        str(when(hit.at)),
         origin if hit.kind == "message" else hit.kind if hit.kind == "file" else f"{hit.kind} by {origin}",
         *([f"offset {hit.offset}"] if hit.kind == "message" and hit.offset > _SHOWN_OFFSET else []),
         *(one_line(remark, 200) for remark in hit.remarks),

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,12 +21,10 @@ from everlog.search.background import Background
 from everlog.search.corpus import (
     corpus_of,
     latest_user_passages,
-    prompt_passages,
-    recall_corpus,
     restored_later,
     search_corpus,
 )
-from everlog.search.hits import OUTDATED, Found, diversified, exact_hits, ranked_hits, within_budget
+from everlog.search.hits import Found, diversified, exact_hits, ranked_hits, within_budget
 from everlog.search.index.base import LOCK_TIMEOUT
 from everlog.search.index.indexes import Indexes
 from everlog.search.index.interface import Index, Transaction
@@ -35,24 +34,27 @@ from everlog.search.indexing.logs import LogPosition
 from everlog.search.indexing.patching import LEAST_EVENTS, patch
 from everlog.search.indexing.staleness import StalenessCheck
 from everlog.search.indexing.texts import FILES
+from everlog.search.passages import key
 from everlog.search.query import MAX_QUERY_CHARACTERS, MAX_RECENCY, Filters, Hit, Query
 from everlog.search.question import Question, read_question
-from everlog.search.ranking.confidence import CONFIDENT, is_specific
 from everlog.search.ranking.ranker import Decay
 from everlog.search.ranking.retrieval import Retriever
+from everlog.search.recall.lookup import Lookup, Prompt, log
+from everlog.search.recall.statements import statements_for
+from everlog.search.recall.subject import asks_about_the_user
 from everlog.search.terms import terms
 from everlog.search.turns import with_context
-from everlog.search.vector_model import Embedded
+from everlog.search.vector_model import Embedded, VectorModel
 from everlog.search.vectors import Vectors
 from everlog.store import Store, report
 
-_VERSION = 4
+_VERSION = 5
 """Raise this when passages, terms, attributes or masking change, so that every index is built again."""
 _LIST_ALL_SECONDS = 60
 """How often a search looks at every log, for one that was copied in or deleted by hand."""
 _RUNNERS_UP = 30
 """How many of the best matches are looked through for a later change of mind."""
-_RECALL_HITS, _RECALL_DEPTH = 5, 30
+T = TypeVar("T")
 
 _RECALL = Limits(work=1_000_000, work_if_large=400_000, parsing=700_000, batch=250_000, lock_seconds=0.5)
 _HOOK_RECALL = Limits(work=600_000, work_if_large=40_000, parsing=150_000, batch=250_000, lock_seconds=0.3)
@@ -113,33 +115,64 @@ class Searcher:
         return self._indexes.run(lambda index: self._search(index, query, reader, progress))
 
     def recall(
-        self, text: str, reader: Reader, *, budget: int, skip: Callable[[Hit], bool], is_hook: bool = False
+        self,
+        text: str,
+        reader: Reader,
+        *,
+        budget: int,
+        skip: Callable[[Hit], bool],
+        speaker: str | None = None,
+        sees_session: bool = False,
+        is_hook: bool = False,
     ) -> list[Hit]:
-        """The current records that are clearly relevant to a user's message, and that `skip` lets through.
+        """What clearly bears on a user's message, and `skip` lets through. Rendered, it fits in `budget` tokens.
 
         It indexes a bounded amount, and answers from what is indexed. Except in a hook, a thread indexes the rest.
+        `sees_session` says that the model still has all of the reader's own session in view.
         """
         question = read_question(text, now())
-        has_subject = (question.dates and question.asks) or question.required
+        has_subject = (question.dates and question.asks) or question.required or asks_about_the_user(question)
         if budget < 1 or not has_subject or not self._indexes.stored.exists():
+            log("The prompt has no subject, or there is nothing to recall from.")
             return []
         limits = _HOOK_RECALL if is_hook else _RECALL_BESIDE_THREAD if self._background.is_running else _RECALL
+        prompt = Prompt(question=question, reader=reader, speaker=speaker, budget=budget, count=self._count, skip=skip)
 
-        def look(index: Index) -> tuple[Outcome, list[Found]]:
-            outcome = catch_up(self._store, index, limits)
-            return outcome, self._recall(index, question, reader, outcome, limits.lock_seconds)
+        def look(stored: Index) -> tuple[Outcome, list[Hit]]:
+            outcome = catch_up(self._store, stored, limits)
+            model = None if is_hook else self._recall_model(stored, reader, sees_session, limits.lock_seconds)
+            embedded = self._vectors.embedded(model, question.text, reader) if model else None
+            with stored.reading(limits.lock_seconds) as index:
+                if index.identity != outcome.identity:  # It is being built again, so a rewind may not be applied yet.
+                    return outcome, []
+                check = StalenessCheck(self._store, index, outcome.behind)
+                return outcome, Lookup(index, prompt, check, embedded).hits(self._decay(Query(question.text)))
 
-        outcome, found = self._indexes.run(look, limits.lock_seconds)
+        outcome, hits = self._indexes.run(look, limits.lock_seconds)
         if outcome.behind and not is_hook:
             self._background.start(self._index_backlog)
-        said = set(question.terms)
-        hits = (
-            (passage, hit)
-            for passage, hit in found
-            if not any(remark.startswith(OUTDATED) for remark in hit.remarks)
-            if not (hit.kind == "message" and said.issuperset(terms(hit.text))) and not skip(hit)
-        )
-        return [hit for _, hit in within_budget(hits, _RECALL_HITS, budget, self._count, question.text)]
+        return hits
+
+    def read(self, work: Callable[[Transaction], T], nothing: T) -> T:
+        """The result of `work` once every write is indexed, and the newest statements are embedded."""
+
+        def look(stored: Index) -> T:
+            self._catch_up(stored, list_all=time.monotonic() >= self._list_all_at)
+            self._embed_statements(stored, LOCK_TIMEOUT)
+            with stored.reading(LOCK_TIMEOUT) as index:
+                return work(index)
+
+        return self._indexes.run(look) if self._indexes.stored.exists() else nothing
+
+    def finish_statements(self) -> None:
+        """Embed what the user has stated lately, so that the next process's first request need not."""
+
+        def finish(stored: Index) -> None:
+            catch_up(self._store, stored, _RECALL)
+            self._embed_statements(stored, _RECALL.lock_seconds)
+
+        if not self._vectors.is_off and self._indexes.stored.exists():
+            self._indexes.run(finish, _RECALL.lock_seconds)
 
     def sync(self, progress: Progress | None = None, *, vectors: bool = True) -> None:
         """Return once the index has caught up."""
@@ -299,24 +332,21 @@ class Searcher:
         kept = within_budget(confident, query.limit, query.budget, self._count, query.text)
         return with_context(index, retriever.corpus, kept, ranking.ids[:_RUNNERS_UP].tolist() if ranking else [])
 
-    def _recall(
-        self, stored: Index, question: Question, reader: Reader, outcome: Outcome, timeout: float
-    ) -> list[Found]:
-        query, model = Query(question.text, _RECALL_DEPTH), self._vectors.loaded_model()
+    def _recall_model(self, stored: Index, reader: Reader, sees_session: bool, timeout: float) -> VectorModel | None:
+        """The embedder is loaded only if there is a statement that recall might give."""
+        if self._vectors.is_off:
+            return None
         with stored.reading(timeout) as index:
-            if index.identity != outcome.identity:  # It is being built again, so a rewind may not be applied yet.
-                return []
-            retriever = Retriever(recall_corpus(index.attributes(), reader, prompt_passages(index, question, reader)))
-            if not is_specific(question, retriever.document_frequency(index, question), retriever.corpus.count):
-                return []
-            embedded = self._vectors.embedded(model, retriever.topic(index, question), reader) if model else None
-            if (ranking := retriever.ranking(index, question, embedded, self._decay(query))) is None:
-                return []
-            check = StalenessCheck(self._store, index, outcome.behind)
-            best = list(islice(ranked_hits(index, ranking, query, reader), query.limit))
-            return [
-                (passage, hit) for passage, hit in best if hit.confidence >= CONFIDENT and check.is_current(passage)
-            ]
+            attributes = index.attributes()
+            is_unseen = (attributes["session"] != key(reader.session)) | (not sees_session)
+            is_needed = (statements_for(attributes, reader) & is_unseen).any()
+        return self._vectors.embed_statements(stored, timeout) if is_needed else self._vectors.loaded_model()
+
+    def _embed_statements(self, stored: Index, timeout: float) -> None:
+        with stored.reading(timeout) as index:
+            is_needed = len(self._vectors.pending(index, only_statements=True))
+        if is_needed:
+            self._vectors.embed_statements(stored, timeout)
 
     def _retriever(self, index: Transaction, query: Query, reader: Reader) -> Retriever:
         """The last search's retriever is used again while the index, the filters and the reader are the same."""

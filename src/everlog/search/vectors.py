@@ -4,12 +4,12 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import numpy as np
 
-from everlog.core.errors import EverlogError
+from everlog.core.errors import BusyError, EverlogError
 from everlog.core.settings import SearchSettings
 from everlog.core.visibility import Reader
 from everlog.models import Embed
@@ -19,7 +19,8 @@ from everlog.search.background import Background
 from everlog.search.index.base import LOCK_TIMEOUT, Ids
 from everlog.search.index.interface import Index, Transaction
 from everlog.search.indexing.catch_up import Progress
-from everlog.search.passages import prose_among
+from everlog.search.passages import PARTS, prose_among
+from everlog.search.recall.classifier import Classifier
 from everlog.search.vector_model import Embedded, VectorModel
 from everlog.store import Store, report
 
@@ -27,6 +28,8 @@ _BATCH_SECONDS, _FEWEST, _MOST = 0.5, 32, 8192
 """Vectors are stored in batches of about this long, which is all that an interruption loses."""
 _FOREGROUND_SECONDS = 1.0
 """A search embeds for about this long, and leaves the rest to a thread."""
+_MOST_STATEMENTS = 300
+"""Recall embeds up to so many, which takes about as long."""
 _RETRY_SECONDS = 60
 
 
@@ -62,6 +65,20 @@ class Vectors:
         """The model, if it is local and in memory already. Nothing pending is embedded."""
         return self._load() if embedders.already_loaded(self._choice) else None
 
+    def embed_statements(self, stored: Index, timeout: float) -> VectorModel | None:
+        """The model, once the newest pending statements have vectors. None means keywords alone."""
+        with self._or_keywords():
+            if time.monotonic() < self._retry_at or (model := self._load()) is None:
+                return None
+            most = 0 if self._background.is_running else _MOST_STATEMENTS
+            with suppress(BusyError):  # They stay pending for the next call.
+                while most > 0 and (step := self._embed_batch(stored, model, statements=most, timeout=timeout)):
+                    most -= step[0]
+                    if most <= 0 < step[1]:
+                        self._background.start(partial(self._embed_rest, stored, model))
+            return model
+        return None
+
     def embedded(self, model: VectorModel, text: str, reader: Reader) -> Embedded | None:
         with self._or_keywords():
             vector = model.question(text, reader)
@@ -78,9 +95,11 @@ class Vectors:
                     progress("Embedding passages", done, done + step[1])
             self._retry_at, self.problem = 0, None
 
-    def pending(self, index: Transaction) -> Ids:
+    def pending(self, index: Transaction, *, only_statements: bool = False) -> Ids:
         """Only prose is embedded. Tool output is most of a coding session, and its words find it as well."""
-        is_pending = prose_among(index.attributes())
+        attributes = index.attributes()
+        is_pending = attributes["part"] == PARTS["statement"]
+        is_pending |= not only_statements and prose_among(attributes)
         is_pending[index.embedded()] = False
         return np.flatnonzero(is_pending)
 
@@ -125,35 +144,51 @@ class Vectors:
         except EverlogError as error:
             report(self._store, f"Embedding stopped, and resumes at a later search. {error}")
 
-    def _embed_batch(self, stored: Index, model: VectorModel, *, take_over: bool = True) -> tuple[int, int] | None:
-        """Embed the newest pending passages. Return how many, and how many are left, or None if none was pending."""
+    def _embed_batch(
+        self,
+        stored: Index,
+        model: VectorModel,
+        *,
+        take_over: bool = True,
+        statements: int = 0,
+        timeout: float = LOCK_TIMEOUT,
+    ) -> tuple[int, int] | None:
+        """Embed the newest pending passages, or only up to so many `statements`.
+
+        Return how many, and how many are left, or None if none was pending.
+        """
         with self._working:
-            with stored.reading(LOCK_TIMEOUT) as index:
-                is_ours, pending, revision = model.matches_index(index), self.pending(index), index.revision
-                ids = pending[-self._batch_size :]
+            with stored.reading(timeout) as index:
+                is_ours, revision, classifier = model.matches_index(index), index.revision, Classifier.stored(index)
+                pending = self.pending(index, only_statements=bool(statements))
+                ids = pending[-min(self._batch_size, statements or _MOST) :]
                 passages = index.passages(ids.tolist())
             if not is_ours:
-                return self._take_over(stored, model, from_another=take_over)
+                return self._take_over(stored, model, timeout, from_another=take_over)
             if not passages:
-                self._complete_at = revision
+                self._complete_at = self._complete_at if statements else revision
                 return None
             start = time.monotonic()
             vectors = model.vectors(passages)
             pace = len(ids) / max(time.monotonic() - start, 1e-6)
             self._batch_size = int(max(_FEWEST, min(pace * _BATCH_SECONDS, 2 * self._batch_size, _MOST)))
-            with stored.writing(LOCK_TIMEOUT) as index:
+            is_judged = np.array([passage.entry.part == "statement" for passage in passages]) & vectors.any(axis=1)
+            learned = Classifier.learn(model) if is_judged.any() and not classifier else None
+            with stored.writing(timeout) as index:
                 # Meanwhile another process may have removed these passages, rebuilt the index or changed the model.
                 if index.revision != revision:
                     there = index.passages(np.intersect1d(ids, self.pending(index)).tolist())
                     same = {(p.id, p.entry.text) for p in there} if model.matches_index(index) else set()
                     kept = [(p.id, p.entry.text) in same for p in passages]
-                    ids, vectors = ids[kept], vectors[kept]
+                    ids, vectors, is_judged = ids[kept], vectors[kept], is_judged[kept]
                 if len(ids):
                     index.set_vectors(ids, vectors)
+                if is_judged.any() and (classifier := classifier or learned):
+                    classifier.judge(index, ids[is_judged], vectors[is_judged])
             return len(ids), len(pending) - len(ids)
 
-    def _take_over(self, stored: Index, model: VectorModel, *, from_another: bool) -> tuple[int, int]:
-        with stored.writing(LOCK_TIMEOUT) as index:
+    def _take_over(self, stored: Index, model: VectorModel, timeout: float, *, from_another: bool) -> tuple[int, int]:
+        with stored.writing(timeout) as index:
             if not model.matches_index(index):
                 if before := index.metadata("embedder").get("name"):
                     if not from_another:  # Two processes would undo each other's work for ever.
@@ -164,5 +199,6 @@ class Vectors:
                         "embedded again. Keywords find them meanwhile.",
                     )
                 index.drop_vectors()
+                Classifier.drop(index)
                 index.set_metadata("embedder", model.metadata)
             return 0, len(self.pending(index))

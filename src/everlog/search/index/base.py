@@ -25,9 +25,9 @@ ATTRIBUTES = np.dtype(
     [
         *[(name, "<f8") for name in ("at", "until")],
         *[(name, "<u8") for name in ("session", "project", "agent", "fingerprint")],
-        *[(name, "<u4") for name in ("group", "turn", "previous", "entry_length")],
+        *[(name, "<u4") for name in ("group", "turn", "previous", "entry_length", "speaker")],
         *[(name, "<u2") for name in ("terms", "bytes", "flags")],
-        *[(name, "u1") for name in ("kind", "role", "origin", "privacy", "state", "part")],
+        *[(name, "u1") for name in ("kind", "role", "origin", "privacy", "state", "part", "lasting")],
     ]
 )
 """What filtering and ranking need to know of a passage without reading it. search/passages.py computes them."""
@@ -67,3 +67,7 @@ class Passage(Frozen, kw_only=True):
     entry_length: int
     """The characters in all the passages of its entry."""
     is_retired: bool = False
+    is_dismissed: bool = False
+    """Someone asked that it never be brought up unasked."""
+    lasting: float | None = None
+    """For a statement that has a vector: how lasting its meaning is, from about 0 to 1."""

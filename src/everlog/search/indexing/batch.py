@@ -59,7 +59,7 @@ class Batch:
         self._counters = {"ids": 0, "groups": 0} | index.metadata("counters")
         self._added: list[Passage] = []
         self._amended: list[Passage] = []
-        self._replaced: dict[tuple[str, str, str], list[Passage]] = defaultdict(list)
+        self._replaced: dict[tuple[str, ...], list[Passage]] = defaultdict(list)
 
     @property
     def is_full(self) -> bool:
@@ -76,7 +76,7 @@ class Batch:
         if end - start < len(entry.text):
             piece = replace(entry, text=entry.text[start:end], line=entry.line and entry.line + cursor.lines)
         terms = DETAIL_TERM if item.is_detail else terms_of(piece, "" if start else item.title)
-        same = self._replaced.get((piece.text, terms, piece.privacy))
+        same = self._replaced.get((piece.text, terms, piece.privacy, piece.part))
         old = same.pop() if same else None
         id, is_in_chain = old.id if old else self._next("ids"), is_prose(entry)
         if entry.kind == "message" and ((item.opens_turn and not start) or (is_in_chain and not cursor.turn)):
@@ -95,6 +95,7 @@ class Batch:
             is_continuation=start > 0,
             entry_length=len(entry.text),
             is_retired=cursor.is_retired,
+            lasting=old.lasting if old else None,
         )
         if passage != old:
             (self._amended if old else self._added).append(passage)
@@ -106,7 +107,7 @@ class Batch:
     def replace(self, passages: list[Passage]) -> None:
         """Remove these at the next `flush`, except those that `put` gives again: they keep their ids and vectors."""
         for passage in reversed(passages):
-            self._replaced[passage.entry.text, passage.terms, passage.entry.privacy].append(passage)
+            self._replaced[passage.entry.text, passage.terms, passage.entry.privacy, passage.entry.part].append(passage)
 
     def amend(self, passages: list[Passage]) -> None:
         self._amended += passages

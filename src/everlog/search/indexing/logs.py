@@ -12,13 +12,14 @@ from everlog.core.escaping import one_line
 from everlog.core.masking import mask
 from everlog.core.records import Entry, Head, Json
 from everlog.core.refs import ObservationRef
-from everlog.log.events import Event, Message, Observation, Retention, Rewind
+from everlog.log.events import Dismissal, Event, Message, Observation, Retention, Rewind
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import MessageParser, ParsedMessage
+from everlog.log.statements import statements_in
 from everlog.search.index.base import Passage
 from everlog.search.index.interface import Transaction
 from everlog.search.indexing.batch import PAGE, Batch, Cursor, Item
-from everlog.search.passages import is_prose
+from everlog.search.passages import checksum, is_prose
 
 LONG_MESSAGES = "long/"
 """A long message is a source of its own, `long/<seq>/<session>`, so that it does not hold up the rest of its log."""
@@ -136,6 +137,8 @@ class LogIndexer:
                 self._abandon(event)
             case Retention():
                 self._set_retired(event.retired)
+            case Dismissal():
+                self._dismiss(event)
             case Observation():
                 ref = str(ObservationRef(self._log.session, event.head.seq))
                 entry = _entry_maker(self._log, self._at, event, ref)
@@ -145,15 +148,15 @@ class LogIndexer:
                 self._add_message(self._parser.parse(event))
 
     def _add_message(self, message: ParsedMessage) -> None:
-        at, event, characters = self._at, message.event, len(formats.text_of(message.view))
-        if characters <= _LONG_CHARACTERS:
+        at, event = self._at, message.event
+        if not _is_long(message):
             end = self._put(event, message_items(self._log, at, message), at.previous, at.turn)
             at.previous, at.turn = end.previous, end.turn
             return
         at.long_messages[f"{LONG_MESSAGES}{event.head.seq}/{self._log.session}"] = {
             "seq": event.head.seq,
             "written": event.written.isoformat(),
-            "characters": characters,
+            "characters": len(formats.text_of(message.view)),
             "previous": at.previous,
             "turn": at.turn,
             "state": "current",
@@ -177,6 +180,14 @@ class LogIndexer:
             for long in at.long_messages.values():
                 if long["seq"] >= first.head.seq:
                     long["state"] = "abandoned"
+
+    def _dismiss(self, dismissal: Dismissal) -> None:
+        """If the sentence is not there any more, as when an erase has changed it, the whole message is dismissed."""
+        self._batch.flush()
+        message = self._log.message(dismissal.message)
+        passages = self._batch.index.passages_of(self._log.name, message.head.seq, message.head.seq) if message else []
+        texts = [p.entry.text.strip() for p in passages if checksum(p.entry.text) == dismissal.sentence] or [""]
+        self._batch.amend([replace(p, is_dismissed=True) for p in passages if texts[0] in p.entry.text])
 
     def _set_retired(self, is_retired: bool) -> None:
         if is_retired != self._at.is_retired:
@@ -215,7 +226,7 @@ def message_items(log: SessionLog, at: LogPosition, message: ParsedMessage) -> l
     entry = partial(_entry_maker(log, at, event, log.ref(event.number)), speaker=speaker)
     spans = [span for span in message.spans(lambda text: text and mask(text)) if span.origin != "everlog"]
     request = next((span for span in spans if span.origin == "user"), None)
-    return [
+    items = [
         Item(
             entry(text=span.text, origin=span.origin, role=span.role, part=span.part),
             span.offset,
@@ -223,6 +234,16 @@ def message_items(log: SessionLog, at: LogPosition, message: ParsedMessage) -> l
         )
         for span in spans
     ]
+    return items + [
+        Item(entry(text=span.text[start:end], origin="user", role="user", part="statement"), span.offset + start)
+        for span in spans
+        if span.origin == "user" and not _is_long(message)
+        for start, end in statements_in(span.text)
+    ]
+
+
+def _is_long(message: ParsedMessage) -> bool:
+    return len(formats.text_of(message.view)) > _LONG_CHARACTERS
 
 
 def session_of(long_message: str) -> str:

@@ -26,7 +26,8 @@ def patch(index: Transaction, log: SessionLog, generation: int, seqs: Collection
     if not is_next or at.is_rereading or at.relabel_from is not None or len(seqs) > _MOST_CHANGED:
         return
     changes = [(log.event(seq), index.passages_of(log.name, seq, seq)) for seq in sorted(seqs) if seq <= at.seq]
-    if not all(old for _, old in changes):  # Nothing tells where the new passages would go.
+    # Without old passages nothing tells where the new ones go, and only a later event tells what is dismissed.
+    if any(not old or any(passage.is_dismissed for passage in old) for _, old in changes):
         return
     previous, turns = (index.attributes()[name].copy() for name in ("previous", "turn"))
     batch = Batch(index, np.inf)

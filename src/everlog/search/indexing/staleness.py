@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from everlog.log.events import Erasure, Retention, Rewind
+from everlog.log.events import Dismissal, Erasure, Retention, Rewind
 from everlog.log.session_log import SessionLog
 from everlog.search.index.base import Passage
 from everlog.search.index.interface import Transaction
@@ -46,7 +46,7 @@ class StalenessCheck:
         if head.seq - at.seq == head.messages - at.messages:
             return True  # All the later events are messages.
         for event in events:
-            if self._work_left < 0 or isinstance(event, Rewind | Retention | Erasure):
+            if self._work_left < 0 or isinstance(event, Rewind | Retention | Erasure | Dismissal):
                 return False
             self._work_left -= work_to_read(event)
         return True

@@ -31,11 +31,11 @@ class Retriever:
 
     def topic(self, index: Transaction, question: Question) -> str:
         """The text to embed: the question without speakers' names, which would match greetings to those speakers."""
-        return without(question.text, set(speakers(question, self.corpus, self._postings(index, question))))
+        return without(question.text, set(speakers(question, self.corpus, self.postings(index, question))))
 
     def document_frequency(self, index: Transaction, question: Question) -> int:
         """How many passages have the rarest of the question's required terms."""
-        postings, readable = self._postings(index, question), self.corpus.readable
+        postings, readable = self.postings(index, question), self.corpus.readable
         counts = (int(readable[postings[term][0]].sum()) if term in postings else 0 for term in question.required)
         return min(counts, default=0)
 
@@ -47,7 +47,7 @@ class Retriever:
         if embedded and self._centre is None and embedded[0].matches_index(index):
             self._centre = embedded[0].centre(index, np.flatnonzero(corpus.readable & corpus.is_prose))
         vector = embedded[1] if embedded and self._centre is not None and question.terms else None
-        matches = match(question, corpus, self._postings(index, question))
+        matches = match(question, corpus, self.postings(index, question))
         literals = literal_shares(index, question, corpus, matches)
         if question.is_about_a_date:
             candidates = candidates_of(overview_candidates(matches, corpus), corpus)
@@ -66,7 +66,7 @@ class Retriever:
         )
         return ranking if len(ranking.ids) else None
 
-    def _postings(self, index: Transaction, question: Question) -> Postings:
+    def postings(self, index: Transaction, question: Question) -> Postings:
         if (known := self._looked_up) is None or known[0] is not question:
             wanted = [*question.terms, *(SPEAKER + term for term in question.terms)]
             known = self._looked_up = question, index.postings(wanted)

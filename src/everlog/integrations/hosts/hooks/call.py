@@ -133,13 +133,15 @@ class HookCall:
                 "Check that the host keeps transcripts, and update everlog."
             )
 
-    def inject(self, text: str, refs: Sequence[str] = (), *, compacted: bool = False) -> None:
+    def inject(
+        self, text: str, refs: Sequence[str] = (), *, reasons: list[str] | None = None, compacted: bool = False
+    ) -> None:
         """Give `text` to the host's model. It is logged too, so that a later hook knows what the model has seen."""
         self.reply.context = _truncated(text)
         if (text or compacted) and not self.reply.problems:  # After a failure, a second try would only wait again.
             self.open_session(self.log)
             event = Injection(what="recall", text=self.reply.context, for_=self.log.head().messages, refs=list(refs))
-            self.log.append([replace(event, compacted=compacted, privacy=self.settings.privacy)])
+            self.log.append([replace(event, reasons=reasons, compacted=compacted, privacy=self.settings.privacy)])
 
     @contextmanager
     def reporting_errors(self) -> Iterator[None]:

@@ -37,14 +37,13 @@ def _user_prompt_submit(call: HookCall) -> None:
         from everlog.integrations.hosts.hooks.recall import recall
 
         try:
-            text, refs = recall(
-                call.space, call.log, call.reader, string(call.input.get("prompt")), _MAX_CONTEXT_TOKENS
-            )
+            found = recall(call.space, call.log, call.reader, string(call.input.get("prompt")), _MAX_CONTEXT_TOKENS)
         finally:
             call.space.searcher.close()
-        call.inject(text, refs)
-        if any(ref.startswith("note:") for ref in refs) and not call.reply.problems:
-            call.space.notebook.used(refs)
+        if found and (refs := found.refs):
+            call.inject(found.text, refs, reasons=found.reasons)
+            if any(ref.startswith("note:") for ref in refs) and not call.reply.problems:
+                call.space.notebook.used(refs)
 
 
 def _pre_compact(call: HookCall) -> None:

@@ -9,7 +9,6 @@ from everlog.core.visibility import Reader
 from everlog.formats import text_of
 from everlog.log.events import Injection, Message
 from everlog.log.session_log import SessionLog
-from everlog.search.query import Hit
 from everlog.space import Space
 
 if TYPE_CHECKING:
@@ -19,24 +18,19 @@ _EVENTS_IN_VIEW = 1_000
 """About the most that a host's window holds. It bounds the search if no hook saw the last compaction."""
 
 
-def recall(space: Space, log: SessionLog, reader: Reader, prompt: str, limit: int) -> tuple[str, list[str]]:
-    """The text to add, within `limit` tokens and the store's setting, and the refs in it."""
+def recall(space: Space, log: SessionLog, reader: Reader, prompt: str, limit: int) -> Injection | None:
+    """What to add, within `limit` tokens and the store's setting."""
     budget, in_view = min(space.settings.recall.budget, limit), cache(lambda: _in_view(log))
-
-    def is_known(hit: Hit) -> bool:
-        """A host's notices are never recalled: the host repeats them itself, and its summaries hold earlier recall."""
-        return hit.origin == "system" or in_view().holds(hit)
-
     try:
-        hits = space.searcher.recall(prompt, reader, budget=budget, skip=is_known, is_hook=True)
+        hits = space.searcher.recall(prompt, reader, budget=budget, skip=lambda hit: in_view().holds(hit), is_hook=True)
     except BusyError as error:  # Another process is building the index, which is no fault.
         warn(f"Recall was skipped. {error}")
         hits = []
     if not hits:
-        return "", []
+        return None
     from everlog.context.injection import recalled  # Imported late: most prompts recall nothing.
 
-    return recalled(hits, budget, space)
+    return recalled(hits)
 
 
 def _in_view(log: SessionLog) -> "InView":

@@ -1,0 +1,189 @@
+"""What memory says for one prompt. Being wrong is worse than saying nothing, so each step here only leaves out."""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from everlog.core.frozen import Frozen
+from everlog.core.visibility import Reader
+from everlog.log.sentences import ERROR_LINE, sentence_spans
+from everlog.log.statements import is_request
+from everlog.models.tokens import Count
+from everlog.search.corpus import corpus_of, current_for, prompt_passages, recallable
+from everlog.search.hits import Found, current_hits, is_outdated, ranked_hits, within_budget
+from everlog.search.index.base import Mask, Passage
+from everlog.search.index.interface import Transaction
+from everlog.search.indexing.staleness import StalenessCheck
+from everlog.search.passages import PARTS, SPEAKER, speaker_key
+from everlog.search.query import Hit, Query
+from everlog.search.question import Question
+from everlog.search.ranking.confidence import CONFIDENT, is_specific
+from everlog.search.ranking.ranker import Decay
+from everlog.search.ranking.retrieval import Retriever
+from everlog.search.recall.statements import Choice, Statements
+from everlog.search.recall.subject import asks_about_the_user, distinctive_terms
+from everlog.search.render import render_recall
+from everlog.search.terms import terms
+from everlog.search.turns import Turns, with_context
+from everlog.search.vector_model import Embedded
+
+_MOST_HITS, _DEPTH = 5, 30
+_HITS_SHARE, _STATEMENTS_SHARE = 0.75, 0.87
+"""Up to what share of the budget each is added. Hits get it all if there is no statement to give."""
+_FOLLOWED_UP = 3
+"""So many of the best statements come with what the user said later on their subject."""
+
+
+class Prompt(Frozen, kw_only=True):
+    question: Question
+    reader: Reader
+    speaker: str | None
+    budget: int
+    count: Count
+    skip: Callable[[Hit], bool]
+    """True for what the model can see already."""
+
+
+class Lookup:
+    """Serves one transaction."""
+
+    def __init__(self, index: Transaction, prompt: Prompt, check: StalenessCheck, embedded: Embedded | None) -> None:
+        self._index, self._prompt, self._check, self._embedded = index, prompt, check, embedded
+        self._question, self._attributes = prompt.question, index.attributes()
+        self._current = current_for(self._attributes, prompt.reader)
+        self._current[prompt_passages(index, prompt.question, prompt.reader)] = False
+        self._allowed = self._current & recallable(self._attributes, prompt.reader)
+        self._is_statement = self._attributes["part"] == PARTS["statement"]
+        self._statements = Statements(index, self._allowed & self._is_statement & self._is_speakers())
+        self._given: list[Hit] = []
+
+    def hits(self, decay: Decay) -> list[Hit]:
+        """Oldest first, so that of two that differ the newer is read last."""
+        if asks_about_the_user(self._question):
+            choices, found = self._statements.most_lasting(), []
+        else:
+            vector = self._embedded[1] if self._embedded and self._embedded[0].matches_index(self._index) else None
+            choices, found = self._statements.bearing_on(self._question, vector), self._found(decay)
+        for passage, hit in found:
+            said = self._index.passages_of(passage.source, passage.seq, passage.seq) if hit.role == "user" else []
+            said = [each for each in said if self._is_statement[each.id] and each.entry.text in hit.text]
+            shared = set(self._question.required)
+            said.sort(key=lambda each: -len(shared.intersection(each.terms.split())))
+            self._give([hit, *self._later(said[:1])], _HITS_SHARE if choices and self._given else 1)
+        for rank, (passage, hit) in enumerate(self._current_statements(choices[:_DEPTH])):
+            if not self._prompt.skip(hit):
+                self._give([hit, *self._later([passage] if rank < _FOLLOWED_UP else [])], _STATEMENTS_SHARE)
+        log(f"{len(choices)} statements and {len(found)} other records bear on the prompt.")
+        for hit in self._given:
+            log(f"Recalled {hit.ref}: {reason_for(hit)}.")
+        return sorted(self._given, key=lambda hit: (hit.at, hit.offset))
+
+    def _give(self, hits: list[Hit], share: float) -> None:
+        """Add all of `hits` or none, so that an older statement is not shown without the newer."""
+        new = [hit for hit in hits if not any(hit.text in other.text for other in self._given)]
+        if new and self._prompt.count(render_recall([*self._given, *new])) <= share * self._prompt.budget:
+            self._given += new
+
+    def _later(self, statements: list[Passage]) -> Iterator[Hit]:
+        for earlier in statements:
+            choices = [Choice(id, {"later": 1}) for id in islice(self._statements.later_than(earlier), _MOST_HITS)]
+            later = (hit for _, hit in self._current_statements(choices) if hit.ref != earlier.entry.ref)
+            yield from islice(later, 1)
+
+    def _current_statements(self, choices: list[Choice]) -> Iterator[Found]:
+        signals = dict(choices)
+        for passage, hit in current_hits(self._index, list(signals), self._prompt.reader):
+            if self._check.is_current(passage):
+                yield passage, replace(hit, signals=signals[passage.id])
+
+    def _is_speakers(self) -> Mask:
+        """In a group, a statement is for its own speaker's prompts, and for a prompt that names its speaker."""
+        speakers = self._attributes["speaker"]
+        named = self._index.postings([SPEAKER + term for term in self._question.required]).values()
+        return np.isin(speakers, [speaker_key(self._prompt.speaker), *(speakers[ids[0]] for ids, _ in named)])
+
+    def _found(self, decay: Decay) -> list[Found]:
+        """The notes, files and messages that search is confident of."""
+        index, question, prompt = self._index, self._question, self._prompt
+        readable = self._current & ~self._is_statement
+        retriever = Retriever(corpus := corpus_of(self._attributes, readable, readable & self._allowed))
+        if not is_specific(question, retriever.document_frequency(index, question), corpus.count):
+            log("The prompt says too little for a search.")
+            return []
+        if (ranking := retriever.ranking(index, question, self._embedded, decay)) is None:
+            return []
+        subject, turns = distinctive_terms(question, corpus, retriever.postings(index, question)), Turns(corpus)
+        found: list[Found] = []
+        for passage, hit in islice(ranked_hits(index, ranking, Query(question.text, _DEPTH), prompt.reader), _DEPTH):
+            if hit.confidence < CONFIDENT:
+                continue
+            if hit.role == "user" and corpus.uses_tools[passage.group]:
+                hit = _without_requests(hit)
+            if objection := self._objection(passage, hit, subject, turns):
+                log(f"Left out {hit.ref}: {objection}.")
+            else:
+                found.append((passage, hit))
+        found = within_budget(found, _MOST_HITS, prompt.budget, prompt.count, question.text)
+        hits = with_context(index, corpus, found, ranking.ids[:_DEPTH].tolist())
+        return [
+            (passage, replace(hit, context=tuple(each for each in hit.context if each.remarks[0] not in _OPTIONAL)))
+            for (passage, _), hit in zip(found, hits, strict=True)
+            if hit.origin != "tool" or hit.kind != "message" or hit.context  # An error is only given with its fix.
+        ]
+
+    def _objection(self, passage: Passage, hit: Hit, subject: list[str], turns: Turns) -> str | None:
+        """Why a hit may not be given unasked."""
+        if is_outdated(hit) or not self._check.is_current(passage):
+            return "it is out of date"
+        if hit.kind not in ("note", "file") and not (subject or self._question.is_about_a_date):
+            return "the prompt has no subject of its own"
+        if hit.kind == "message" and not _informs(passage, hit, turns):
+            return "it is a request, narration or tool traffic"
+        if (hit.kind == "message" and set(self._question.terms).issuperset(terms(hit.text))) or self._prompt.skip(hit):
+            return "the model can see it already"
+        return None
+
+
+_OPTIONAL = ("in reply to", "the answer")
+"""What search adds to a hit for convenience. Recall keeps only what may overturn or resolve the hit."""
+
+
+def _informs(passage: Passage, hit: Hit, turns: Turns) -> bool:
+    """Whether a message's passage is something that the user stated, a conclusion, or an error."""
+    entry = passage.entry
+    if entry.origin == "user":
+        return any(not is_request(hit.text[start:end]) for start, end in sentence_spans(hit.text))
+    if entry.origin == "tool":
+        return entry.part == "error" or ERROR_LINE.search(entry.text) is not None
+    if entry.origin != "agent" or entry.part != "speech" or entry.role == "user" or turns.has(passage.id, "narration"):
+        return False
+    return turns.has(passage.id, "conclusion", "reversal") or passage.id >= turns.answer(passage.turn)
+
+
+def _without_requests(hit: Hit) -> Hit:
+    """The longest stretch that asks for nothing. An agent with tools might act on an old request."""
+    best = run = (0, 0)
+    for start, end in sentence_spans(hit.text):
+        run = (end, end) if is_request(hit.text[start:end]) else (run[0] if run[0] < run[1] else start, end)
+        best = max(best, run, key=lambda span: span[1] - span[0])
+    return replace(hit, text=hit.text[best[0] : best[1]], offset=hit.offset + best[0])
+
+
+def reason_for(hit: Hit) -> str:
+    """Why recall gave this hit, with none of its text."""
+    match hit.signals:
+        case {"later": _}:
+            return "the user said it later on the subject of something else that was recalled"
+        case {"lasting": lasting, "related": related}:
+            return f"a statement of the user's that lasts ({lasting:.2f}) and is related to the prompt ({related:.2f})"
+        case {"lasting": lasting}:
+            return f"a statement of the user's that lasts ({lasting:.2f}), and that the prompt's words ask for"
+    return f"a {hit.kind} that matches the prompt, with confidence {hit.confidence:.2f}"
+
+
+def log(message: str) -> None:
+    if logging := sys.modules.get("logging"):  # Hooks cannot spare the import, and without it nobody is listening.
+        logging.getLogger("everlog.recall").debug(message)
