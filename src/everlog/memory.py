@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from everlog.browse.listing import SessionSummary
     from everlog.context.builder import PressureAlerts
     from everlog.notes.note import Change, LinkKind, Note, NoteKind, Report
+    from everlog.search.knowledge import Statement
     from everlog.search.query import Hit
+    from everlog.search.suggestions import Suggestion
     from everlog.upkeep.archive.exporting import Export
     from everlog.upkeep.erasing.erasure import Receipt
 
@@ -256,6 +258,30 @@ class Memory:
     def notes(self, *, project: str | None = None, agent: str | None = None, archived: bool = False) -> "list[Note]":
         """The current notes, the strongest first. `archived` adds those that no longer are."""
         return self._space.notebook.notes(self._reader(project, agent), archived=archived)
+
+    def about(self, project: str | None = None, limit: int = 50) -> "list[Statement]":
+        """The most lasting things that the user has said, oldest first. With a `project`, none of another project."""
+        if type(limit) is not int or limit < 1:
+            raise EverlogError(f"`limit` is {limit!r}. Pass a whole number, 1 or more.")
+        found = self._space.knowledge(self._reader(project)).statements(limit, everywhere=project is None)
+        return sorted(found, key=lambda statement: statement.at)
+
+    def suggestions(self, project: str | None = None) -> "list[Suggestion]":
+        """What looks worth a note, best first: instructions that the user repeats, and commands that work."""
+        return self._space.knowledge(self._reader(project)).suggestions()
+
+    def accept(self, id: str, text: str | None = None, *, project: str | None = None) -> "Note":
+        """Make a note of one of `suggestions(project)`, in its own words or as `text`."""
+        knowledge = self._space.knowledge(self._reader(project))
+        found = knowledge.suggestion(id)
+        note = self.remember(found.text if text is None else text, project=found.project, source=found.refs[0])
+        with suppress(NotFoundError):  # The note covers it already.
+            knowledge.dismiss(id)
+        return note
+
+    def dismiss(self, id: str, *, project: str | None = None) -> None:
+        """Never bring up this statement, or this one of `suggestions(project)`, again. Search still finds the words."""
+        self._space.knowledge(self._reader(project)).dismiss(id)
 
     def history(self, ref: str, *, agent: str | None = None) -> "list[Change]":
         """What happened to a file, or to a note and those before and after it, oldest first."""

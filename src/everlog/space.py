@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from everlog.notes.note import Report
     from everlog.notes.notebook import Notebook
     from everlog.search.indexing.catch_up import Progress
+    from everlog.search.knowledge import Knowledge
     from everlog.search.query import Hit
     from everlog.search.searcher import Searcher
 
@@ -109,6 +110,11 @@ class Space:
         hits = self.searcher.search(Query.of(text, **options), reader, progress)
         self.notebook.used(hit.ref for hit in hits)
         return hits
+
+    def knowledge(self, reader: Reader) -> "Knowledge":
+        from everlog.search.knowledge import Knowledge
+
+        return Knowledge(self.store, self.searcher, reader)
 
     def consolidate(self, reader: Reader, *, now: datetime | None = None, dry_run: bool = False) -> "Report":
         return (self.condenser or self.notebook).consolidate(reader, now=now, dry_run=dry_run)

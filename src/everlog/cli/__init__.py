@@ -23,6 +23,8 @@ _COMMANDS = {
     "show": ("browsing:show", "Show one session turn by turn."),
     "remember": ("notes:remember", "Write a note."),
     "forget": ("notes:forget", "Retire a note, or bring one back."),
+    "about": ("learning:about", "Show what memory knows of you, or dismiss a wrong statement."),
+    "learn": ("learning:learn", "Turn the instructions that you keep repeating into notes."),
     "erase": ("upkeep:erase", "Destroy a text, a record, a session or a whole space."),
     "resume": ("notes:resume", "Print the handoff for a new session."),
     "state": ("notes:state", "Print a piece of JSON state."),

@@ -12,6 +12,7 @@ from everlog.core.records import Privacy, as_json
 
 AsJson = Annotated[bool, Parameter(name="--json", negative=(), help="Print JSON.")]
 Flag = Annotated[bool, Parameter(negative=())]
+Repeatable = Annotated[tuple[str, ...], Parameter(negative=())]
 StoreOption = Annotated[
     str | None, Parameter(help="A folder or a postgresql:// URL. The default is $EVERLOG_STORE, then ~/.everlog.")
 ]

@@ -1,15 +1,9 @@
 """`everlog remember`, `forget`, `resume`, `state` and `consolidate`: the commands for durable memory."""
 
-from typing import Annotated
-
-from cyclopts import Parameter
-
-from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
+from everlog.cli.common import HERE, AsJson, Flag, Repeatable, Where, say, say_json
 from everlog.core.escaping import one_line
 from everlog.core.records import Privacy
 from everlog.notes.note import Change, LinkKind, Note, NoteKind
-
-Repeatable = Annotated[tuple[str, ...], Parameter(negative=())]
 
 
 def remember(

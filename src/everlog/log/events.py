@@ -279,8 +279,8 @@ class Dismissal(Event):
     KIND = "dismissal"
 
     message: int
-    sentence: str = ""
-    """The checksum of one statement. Without it, the whole message is meant."""
+    sentence: str
+    """The checksum of the sentence or command."""
 
 
 class Erasure(Event):

@@ -7,7 +7,7 @@ keeps it. It only never counts as something that the user said of themselves. Th
 import re
 from collections.abc import Iterator
 
-from everlog.log.sentences import sentence_spans
+from everlog.log.sentences import purpose_of, sentence_spans
 
 _MOST_TYPED = 2_000
 """Of a longer text, only the first paragraph is taken to be typed."""
@@ -51,14 +51,21 @@ _REQUEST = (
     r"|(?:i|we)(?:'d| would)? (?:also |still )?(?:need|want|like) you to|we (?:also |still )?(?:need to|should))"
     r"|.*(?:[?？]\W*$|\b(?:please|pls)\b|请)"
 )
-_STANDING = (
-    r"\b(?:always|never(?! mind)|from now on|in (?:the )?future|going forward|every time|whenever|by default|as a rule"
-    r"|(?:don'?t|do not) ever|remember(?: that|:|,| i\b| my| we)|keep in mind|call me)\b"
+_RULE = (
+    rf"(?:^{_OPENERS}|[,;:] |\b(?:i|we|you|please|should|must|to|and|but) )"
+    r"(?:always|never(?! mind)|(?:don'?t|do not) ever)\b"
+    r"|\b(?:from now on|in (?:the )?future|going forward|by default|as a rule|keep in mind|call me)\b"
+    r"|\bremember(?: that|:|,| i\b| my| we)"
+    rf"|^{_OPENERS}(?:every time|whenever|when you)\b"
+    rf"|^(?:.* - )?{_OPENERS}(?:let'?s )?(?:keep|use|make sure|write|run)\b.*\b(?:each|every|everywhere)\b"
 )
+_CORRECTS = r"\b(?:told you|i said|again,|you forgot|you (?:didn'?t|keep)|instead|rather than)|, not \w"
+_SAYS_HOW = r"\b(?:first|before|after|only|without|make sure|use|using|as an?|off|from)\b|\w: ?\w"
 _CLAUSE = r"(?:(?![,;—–]| - | (?:so|but|and) (?:can|could|what|which|how|please)\b)[^?])+"
 _ABOUT_ONESELF = rf"{_OPENERS}(?:(?:since|as|because|given(?: that)?) )?(?:i|my|we|our|as an?)\b"
 _LASTING_CUES = {
-    _STANDING + r"|\b(?:prefer\w*|dislike|hate|avoid|allerg\w+|intoleran\w+|refuse|can'?t stand|aversion|favou?rite"
+    _RULE: 0.3,
+    r"\b(?:prefer\w*|dislike|hate|avoid|allerg\w+|intoleran\w+|refuse|can'?t stand|aversion|favou?rite"
     r"|usually|no longer|any ?more|these days|for (?:\w+ )?years|no interest)\b"
     r"|\b(?:i|we) (?:\w+ly )?(?:live|work|own|use|only|love|speak|moved|switched|quit"
     r"|(?:do not|don'?t|can'?t|cannot|won'?t) (?:eat|drink|like|use|own|drive|wear|buy|enjoy|want to))\b"
@@ -69,7 +76,7 @@ _LASTING_CUES = {
     r"|trying|considering|wondering|going|having|hoping|leaning|getting|seeing|not sure|interested|curious|excited)"
     r"|(?: also)? (?:think|guess|wonder|need|want)|'d (?:like|love))\b"
     r"|\b(?:today|tonight|tomorrow|yesterday|right now|this (?:morning|afternoon|evening|week|weekend))\b": -0.3,
-    r"\b(?:this|these|those|that one|here|your?)\b|^\W*(?:it|that|they)\b|\b(?:it|that|them)\W*$|://|#\d": -0.2,
+    r"\b(?:this|these|those|that one|your?)\b|^\W*(?:it|that|they)\b|\b(?:it|that|them)\W*$|://|#\d": -0.2,
     r"^(?!.*\b(?:i|im|my|me|we|our|us|always|never)\b)": -0.05,
 }
 """What each kind of cue adds to how lasting a statement is. The negative ones tie it to the moment or to the chat."""
@@ -79,7 +86,7 @@ def statements_in(text: str) -> Iterator[tuple[int, int]]:
     """The start and end of each sentence that states something or sets a rule, and of each such clause of a request."""
     for start, end in own_sentences(text):
         sentence, spans = _plain(text[start:end]), [(start, end)]
-        if is_request(sentence) and (sentence.endswith("?") or not re.search(_STANDING, sentence)):
+        if is_request(sentence) and not is_rule(sentence):
             clauses = (found for found in re.finditer(_CLAUSE, sentence) if not is_request(found[0]))
             told = (found for found in clauses if re.match(_ABOUT_ONESELF, found[0]))
             spans = [(start + found.end() - len(found[0].lstrip()), start + found.end()) for found in told]
@@ -89,6 +96,22 @@ def statements_in(text: str) -> Iterator[tuple[int, int]]:
 def is_request(sentence: str) -> bool:
     """Whether it asks a question, or asks for something to be done."""
     return re.match(_REQUEST, _plain(sentence[:_MOST_CHARACTERS])) is not None
+
+
+def rule_likeness(sentence: str) -> float:
+    """How much it reads like a way of working: under 1 for a question or a report, and 1 for a plain instruction."""
+    plain = _plain(sentence[:_MOST_CHARACTERS])
+    is_question = re.match(rf"{_OPENERS}(?:wh|how|do (?:we|you|i)\b)", plain) and "?" in plain
+    is_correction = purpose_of(sentence, by_user=True) == "rejection" or re.search(_CORRECTS, plain)
+    is_instruction = is_request(plain.rstrip("?？ ")) and not is_question
+    if not (is_instruction or is_correction or lasting_cues(plain) > 0):
+        return 0.3
+    return 1 + 0.5 * bool(is_correction) + 0.5 * bool(re.search(_SAYS_HOW, plain)) + is_rule(sentence)
+
+
+def is_rule(sentence: str) -> bool:
+    """Whether it says outright that it holds for the future."""
+    return "?" not in sentence and re.search(_RULE, _plain(sentence[:_MOST_CHARACTERS])) is not None
 
 
 def lasting_cues(statement: str) -> float:

@@ -138,7 +138,8 @@ def _attributes(passage: Passage) -> dict[str, float]:
     text = entry.text.casefold()
     words = _plain_words(text)
     flags = PINNED * entry.pinned | DETAIL * (passage.terms == DETAIL_TERM) | CONTINUATION * passage.is_continuation
-    flags |= DISMISSED * passage.is_dismissed
+    if passage.dismissed and (entry.part != "statement" or checksum(entry.text) in passage.dismissed):
+        flags |= DISMISSED
     if is_prose(entry):
         flags |= ASKS * ("?" in text or "？" in text) | TELLS_TIME * (not _TIME.isdisjoint(words))
         if entry.kind == "message":

@@ -153,12 +153,13 @@ class Searcher:
             self._background.start(self._index_backlog)
         return hits
 
-    def read(self, work: Callable[[Transaction], T], nothing: T) -> T:
-        """The result of `work` once every write is indexed, and the newest statements are embedded."""
+    def read(self, work: Callable[[Transaction], T], nothing: T, *, embed: bool = False) -> T:
+        """The result of `work` once every write is indexed. `embed` also gives the newest statements their vectors."""
 
         def look(stored: Index) -> T:
             self._catch_up(stored, list_all=time.monotonic() >= self._list_all_at)
-            self._embed_statements(stored, LOCK_TIMEOUT)
+            if embed:
+                self._embed_statements(stored, LOCK_TIMEOUT)
             with stored.reading(LOCK_TIMEOUT) as index:
                 return work(index)
 

@@ -1,9 +1,10 @@
 """The tools that change memory. Whoever calls them is an agent, with an agent's rights."""
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from everlog.core.escaping import one_line, wrap
+from everlog.core.escaping import one_line, quoted, wrap
 from everlog.tools.tool import Caller, Tool
 
 if TYPE_CHECKING:
@@ -35,6 +36,9 @@ def _listed(relation: str, notes: "Iterable[Note]") -> list[str]:
 
 
 def _forget(caller: Caller, ref: str) -> str:
+    if re.fullmatch(r".*#\d+(?:~\w+)?|[0-9a-f]{8}", ref):  # A message, a statement or a suggestion.
+        dismissed = caller.space.knowledge(caller.reader).dismiss(ref)
+        return wrap("found", "\n".join(["This will not be brought up again:", *map(quoted, dismissed[:_MAX_LISTED])]))
     note = caller.space.notebook.forget(ref, caller.reader, author="agent")
     return f"Forgot {note.ref}. The user can restore it."
 
@@ -77,7 +81,7 @@ FORGET = Tool(
     name="memory_forget",
     description="Retire a note that is wrong or no longer wanted. The user can undo it.",
     run=_forget,
-    parameters={"ref": {"type": "string", "description": "note:ID"}},
+    parameters={"ref": {"type": "string", "description": "note:ID, or the ref of a recalled statement"}},
     required=("ref",),
 )
 

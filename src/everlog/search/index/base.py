@@ -67,7 +67,7 @@ class Passage(Frozen, kw_only=True):
     entry_length: int
     """The characters in all the passages of its entry."""
     is_retired: bool = False
-    is_dismissed: bool = False
-    """Someone asked that it never be brought up unasked."""
+    dismissed: str = ""
+    """The checksums of its message's sentences that are never to be brought up unasked, with spaces between."""
     lasting: float | None = None
     """For a statement that has a vector: how lasting its meaning is, from about 0 to 1."""

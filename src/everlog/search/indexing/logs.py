@@ -19,7 +19,7 @@ from everlog.log.statements import statements_in
 from everlog.search.index.base import Passage
 from everlog.search.index.interface import Transaction
 from everlog.search.indexing.batch import PAGE, Batch, Cursor, Item
-from everlog.search.passages import checksum, is_prose
+from everlog.search.passages import is_prose
 
 LONG_MESSAGES = "long/"
 """A long message is a source of its own, `long/<seq>/<session>`, so that it does not hold up the rest of its log."""
@@ -182,12 +182,10 @@ class LogIndexer:
                     long["state"] = "abandoned"
 
     def _dismiss(self, dismissal: Dismissal) -> None:
-        """If the sentence is not there any more, as when an erase has changed it, the whole message is dismissed."""
         self._batch.flush()
-        message = self._log.message(dismissal.message)
-        passages = self._batch.index.passages_of(self._log.name, message.head.seq, message.head.seq) if message else []
-        texts = [p.entry.text.strip() for p in passages if checksum(p.entry.text) == dismissal.sentence] or [""]
-        self._batch.amend([replace(p, is_dismissed=True) for p in passages if texts[0] in p.entry.text])
+        if message := self._log.message(dismissal.message):
+            passages = self._batch.index.passages_of(self._log.name, message.head.seq, message.head.seq)
+            self._batch.amend([replace(p, dismissed=f"{p.dismissed} {dismissal.sentence}") for p in passages])
 
     def _set_retired(self, is_retired: bool) -> None:
         if is_retired != self._at.is_retired:

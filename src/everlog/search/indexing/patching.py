@@ -27,7 +27,7 @@ def patch(index: Transaction, log: SessionLog, generation: int, seqs: Collection
         return
     changes = [(log.event(seq), index.passages_of(log.name, seq, seq)) for seq in sorted(seqs) if seq <= at.seq]
     # Without old passages nothing tells where the new ones go, and only a later event tells what is dismissed.
-    if any(not old or any(passage.is_dismissed for passage in old) for _, old in changes):
+    if any(not old or any(passage.dismissed for passage in old) for _, old in changes):
         return
     previous, turns = (index.attributes()[name].copy() for name in ("previous", "turn"))
     batch = Batch(index, np.inf)

@@ -17,7 +17,7 @@ from everlog.search.question import Question
 from everlog.search.recall.classifier import Classifier, topics_of_terms
 from everlog.search.recall.subject import ROUTINE, own_terms
 
-LASTING, CLEARLY_LASTING = 0.5, 0.7
+LASTING = 0.5
 _RELATED = 0.2
 """How related to a personal request a statement has to be."""
 _IF_IMPERSONAL, _IF_PASSING = 0.5, 0.2
@@ -51,8 +51,9 @@ class Statements:
 
     def most_lasting(self) -> list[Choice]:
         """Best first, and of equals the newest."""
-        ids = np.flatnonzero(self._among & (self._attributes["lasting"] >= 100 * LASTING))
-        ids = ids[np.lexsort((-ids, -self._attributes["at"][ids], -self._lasting(ids)))]
+        ids = np.flatnonzero(self._is_lasting)[::-1]
+        ids = ids[np.lexsort((-self._attributes["at"][ids], -self._lasting(ids)))]
+        ids = ids[np.sort(np.unique(self._attributes["fingerprint"][ids], return_index=True)[1])]
         pairs = zip(ids.tolist(), self._lasting(ids).tolist(), strict=True)
         return [Choice(id, {"lasting": lasting}) for id, lasting in pairs]
 

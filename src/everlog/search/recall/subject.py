@@ -12,7 +12,7 @@ from everlog.search.terms import terms
 ROUTINE = frozenset(
     terms(
         "add address again back branch broken bug build change check code comment commit conflict create debug diff "
-        "done draft error fail failure feedback file finish first fix format get give got issue keep last lint look "
+        "done error fail failure feedback file finish first fix format get give got issue keep last lint look "
         "main make merge mind need new never next one open pass pr problem pull push rebase retry review run see show "
         "start still stop take test thing think try undo update use want way work wrong"
     )
