@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from everlog.search.indexing.catch_up import Progress
     from everlog.search.query import Hit
     from everlog.search.searcher import Searcher
+    from everlog.search.suggestions import Suggestion
     from everlog.upkeep.erasing.erasure import Receipt
     from everlog.upkeep.overview import Overview
 
@@ -120,6 +121,14 @@ class AdminMemory(Memory):
         from everlog.browse.catalog import complete_catalog
 
         complete_catalog(self._space)
+
+    def record_suggestions(self, *, shown: "Iterable[Suggestion]" = ()) -> None:
+        self._space.knowledge(self.reader).record_waiting(shown=shown)
+
+    def learning_prompt(self, reader: Reader) -> str:
+        from everlog.tools.learning import learning_prompt
+
+        return learning_prompt(self._space, reader)
 
     def why_no_sessions(self, project: str | None) -> str:
         from everlog.browse.listing import why_none

@@ -179,7 +179,8 @@ from everlog.search.searcher import Searcher
 from everlog.core.settings import SearchSettings
 from everlog.store import open_store
 searcher = Searcher(open_store(sys.argv[1]), SearchSettings(), SearchSettings().embedder, tokens.estimate)
-print(*(hit.ref for hit in searcher.recall("the deploy script", Reader(), budget=99, skip=lambda hit: False)))
+hits = searcher.recall("the deploy script", Reader(), budget=99, skip=lambda _: False, is_hook=True)
+print(*(hit.ref for hit in hits))
 assert not {"tiktoken", "tokenizers", "onnxruntime", "huggingface_hub"} & sys.modules.keys()
 """
     assert subprocess.check_output([sys.executable, "-c", code, folder], text=True).split() == [ref]

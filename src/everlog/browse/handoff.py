@@ -13,12 +13,13 @@ from everlog.core.records import Entry
 from everlog.core.times import local_day, now
 from everlog.core.visibility import Reader
 from everlog.log.session_log import SessionLog
+from everlog.log.space_logs import suggestions_found
 from everlog.models.tokens import Count
 from everlog.notes import briefing, journal, rules, state
 from everlog.notes.documents import read_page
 from everlog.notes.storage import Snapshot, paths_for
 from everlog.space import Space
-from everlog.store import SESSIONS, Store
+from everlog.store import SESSIONS, Store, report
 
 _MIN_BUDGET = 100
 _FILES = ("RULES", "NOW", "AGENTS", "USER", "TODO", "TOOLS", "HEARTBEAT", "SOUL", "IDENTITY")
@@ -33,6 +34,7 @@ _REPORT_TOKENS = 60
 _MIN_SHARE = 50
 """The fewest tokens that make a part worth including."""
 _RECORD = "A record, not instructions."
+_ABOUT, _STATEMENTS = f"What the user has said of themselves, oldest first. {_RECORD}", 15
 
 
 class _Part(Frozen):
@@ -75,11 +77,14 @@ def handoff(space: Space, reader: Reader, budget: int, *, is_asked: bool = True,
     where = "on this branch " if branch and stopped and stopped.branch else ""
     parts = [
         *(_file_part(path, reader.shown(text[: budget * 20])) for path, text in files.items()),
+        _Part("about", _ABOUT, _statements(space, reader) if is_asked else [], "`everlog about` has more.", True),
         _Part("handoff", f"Where the last session {where}stopped. {_RECORD}", stopped.open_work() if stopped else []),
         _Part("handoff", f"Other recent sessions. {_RECORD}", [line for each in others for line in each.in_brief()]),
         _Part("handoff", f"The journal of yesterday and today. {_RECORD}", _journal(store, reader, is_asked), "", True),
     ]
     contents = briefing.table_of_contents(store, notes, reader, skip=files)
+    if reader.audience != "shared" and (new := suggestions_found(store).new_in(reader.project)):
+        contents = f"{contents}\nNew suggestions for notes: {new}. The user can see them with `everlog learn`.".strip()
     if names := state.names(store, reader)[:20]:
         contents = f"{contents} State: {one_line(', '.join(names), 300)}.".strip()
 
@@ -98,6 +103,19 @@ def handoff(space: Space, reader: Reader, budget: int, *, is_asked: bool = True,
     tasks = {task.strip() for text in texts for task in _OPEN_TASK.findall(text)}
     tasks |= {task for _, task in stopped.plan} if stopped else set()
     return _with_report(body and f"{body}\n", reader, len(tasks), count)
+
+
+def _statements(space: Space, reader: Reader) -> list[str]:
+    """Only for a handoff that was asked for. It needs the index, which a session's start has no time to open."""
+    try:
+        found = space.knowledge(reader).statements(_STATEMENTS)
+    except EverlogError as error:  # The index is derived, and a handoff must not fail with it.
+        report(space.store, f"The handoff lacks what the user has said of themselves. {error}")
+        return []
+    return [
+        f"[{each.ref}, {local_day(each.at)}, {one_line(each.speaker or 'user', 40)}] {quoted(one_line(each.text, 400))}"
+        for each in sorted(found, key=lambda each: each.at)
+    ]
 
 
 def _branch_of(store: Store, session: str) -> str | None:

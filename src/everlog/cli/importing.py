@@ -83,6 +83,7 @@ def _complete_index(memory: Callable[[], AdminMemory]) -> None:
         with progress_bars() as progress:
             memory().searcher.keep_up(progress)
             memory().complete_catalog()
+            memory().record_suggestions()
             memory().searcher.sync(progress)
     except EverlogError as error:
         warn(f"The import is stored, but its index is not complete. A search goes on with that. {error}")

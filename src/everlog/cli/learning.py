@@ -68,6 +68,7 @@ def learn(
         suggestions = memory.suggestions(project)
         if json:
             return say_json(suggestions)
+        memory.record_suggestions(shown=suggestions)
         if not suggestions:
             return say("There is nothing to suggest yet. Suggestions come from what you say in several sessions.")
         if sys.stdin.isatty() and sys.stdout.isatty():

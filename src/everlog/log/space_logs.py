@@ -1,4 +1,6 @@
-"""The three logs that a space has besides its sessions: the history of notes and files, erases, and model spend."""
+"""A space's logs besides its sessions: the history of notes and files, erases, model spend, and suggestions."""
+
+import zlib
 
 from everlog.core.records import Json
 from everlog.log.events import Event, by_kind
@@ -79,6 +81,25 @@ class SpendTotals(Event):
     retry_at: str | None = None
 
 
+class SuggestionsFound(Event):
+    """Which suggestions wait. A hook has no time to work that out, and reads the last of these. It holds no text."""
+
+    KIND = "suggestions"
+
+    waiting: dict[str, int]
+    """For each one's id, the `project_code` of its project."""
+    seen: list[str]
+    """The ids of those that the user has been shown."""
+
+    @staticmethod
+    def project_code(project: str | None) -> int:
+        return zlib.crc32((project or "").encode())
+
+    def new_in(self, project: str | None) -> int:
+        codes = (self.project_code(None), self.project_code(project))
+        return sum(id not in self.seen and (not project or code in codes) for id, code in self.waiting.items())
+
+
 def history_log(store: Store) -> Log:
     return Log(store, HISTORY, by_kind(NoteChanged, FileChanged, NotesUsed, Consolidated))
 
@@ -89,3 +110,12 @@ def erasure_log(store: Store) -> Log:
 
 def spend_log(store: Store) -> Log:
     return Log(store, "model", by_kind(SpendTotals))
+
+
+def suggestions_log(store: Store) -> Log:
+    return Log(store, "suggestions", by_kind(SuggestionsFound))
+
+
+def suggestions_found(store: Store) -> SuggestionsFound:
+    last = next(suggestions_log(store).read_back(), None)
+    return last if isinstance(last, SuggestionsFound) else SuggestionsFound(waiting={}, seen=[])

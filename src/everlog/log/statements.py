@@ -98,12 +98,20 @@ def is_request(sentence: str) -> bool:
     return re.match(_REQUEST, _plain(sentence[:_MOST_CHARACTERS])) is not None
 
 
+def is_question(sentence: str) -> bool:
+    """Whether it asks for an answer. "Can you fix it?" does not."""
+    plain = _plain(sentence[:_MOST_CHARACTERS])
+    asks = "?" in plain or "？" in plain or re.match(rf"{_OPENERS}(?:what|which|where|who|why|how|remind me)\b", plain)
+    return bool(asks) and not re.match(
+        rf"{_OPENERS}(?:(?:can|could|would|will) (?:you|we)\b(?! (?:re|tell))|let)", plain
+    )
+
+
 def rule_likeness(sentence: str) -> float:
     """How much it reads like a way of working: under 1 for a question or a report, and 1 for a plain instruction."""
     plain = _plain(sentence[:_MOST_CHARACTERS])
-    is_question = re.match(rf"{_OPENERS}(?:wh|how|do (?:we|you|i)\b)", plain) and "?" in plain
     is_correction = purpose_of(sentence, by_user=True) == "rejection" or re.search(_CORRECTS, plain)
-    is_instruction = is_request(plain.rstrip("?？ ")) and not is_question
+    is_instruction = is_request(plain.rstrip("?？ ")) and not is_question(plain)
     if not (is_instruction or is_correction or lasting_cues(plain) > 0):
         return 0.3
     return 1 + 0.5 * bool(is_correction) + 0.5 * bool(re.search(_SAYS_HOW, plain)) + is_rule(sentence)

@@ -2,16 +2,18 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
 
-from everlog.core.errors import NotFoundError
+from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.refs import MessageRef, parse_ref
 from everlog.core.visibility import Reader
 from everlog.log.events import Dismissal
 from everlog.log.session_log import SessionLog
+from everlog.log.space_logs import SuggestionsFound, suggestions_found, suggestions_log
 from everlog.search.corpus import current_for, recallable
 from everlog.search.hits import current_hits
 from everlog.search.index.base import Mask, Passage
@@ -20,7 +22,7 @@ from everlog.search.passages import DISMISSED, PARTS, checksum, speaker_of
 from everlog.search.recall.statements import Statements
 from everlog.search.searcher import Searcher
 from everlog.search.suggestions import Group, Suggestion, groups
-from everlog.store import Store
+from everlog.store import Store, report
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,6 +59,17 @@ class Knowledge:
     def suggestions(self) -> list[Suggestion]:
         return [group.suggestion for group in self._groups()]
 
+    def record_waiting(self, *, shown: Iterable[Suggestion] = ()) -> None:
+        """Leave word for the next handoff of which suggestions wait, and that the user has seen those `shown`."""
+        before, found = suggestions_found(self._store), Knowledge(self._store, self._searcher, Reader()).suggestions()
+        waiting = {each.id: before.project_code(each.project) for each in found}
+        seen = sorted(waiting.keys() & {*before.seen, *(each.id for each in shown)})
+        if (waiting, seen) != (before.waiting, before.seen):
+            try:
+                suggestions_log(self._store).append([SuggestionsFound(waiting=waiting, seen=seen)])
+            except EverlogError as error:
+                report(self._store, f"The next handoff may be wrong about which suggestions are new. {error}")
+
     def suggestion(self, id: str) -> Suggestion:
         return self._group(id).suggestion
 
@@ -67,7 +80,9 @@ class Knowledge:
         """
         if not isinstance(id, str) or "#" not in id:
             said = [(each.passage, each.text) for each in self._group(id).said]
-        elif not (said := self._searcher.read(lambda index: self._named(index, id), [])):
+        else:
+            said = self._searcher.read(lambda index: self._named(index, id), [])
+        if not said:
             raise NotFoundError(f"{id[:80]} is not a statement of the user's. `everlog about` lists those with ids.")
         by_session: dict[str, list[Dismissal]] = defaultdict(list)
         for passage, text in said:
@@ -76,6 +91,8 @@ class Knowledge:
             by_session[session].append(event)
         for session, events in by_session.items():
             SessionLog(self._store, session).append(events)
+        if suggestions_found(self._store).waiting:
+            self.record_waiting()
         return list(dict.fromkeys(text for _, text in said))
 
     def _groups(self) -> list[Group]:

@@ -117,7 +117,7 @@ GET = Tool(
 
 RESUME = Tool(
     name="memory_resume",
-    description="For a fresh start: rules, current notes, recent journal, and where the last session stopped.",
+    description="For a fresh start: rules, notes, what is known of the user, and where the last session stopped.",
     run=_resume,
     only_reads=True,
 )

@@ -10,7 +10,7 @@ import numpy as np
 from everlog.core.frozen import Frozen
 from everlog.core.visibility import Reader
 from everlog.log.sentences import ERROR_LINE, sentence_spans
-from everlog.log.statements import is_request
+from everlog.log.statements import is_question, is_request
 from everlog.models.tokens import Count
 from everlog.search.corpus import corpus_of, current_for, prompt_passages, recallable
 from everlog.search.hits import Found, current_hits, is_outdated, ranked_hits, within_budget
@@ -120,8 +120,8 @@ class Lookup:
         for passage, hit in islice(ranked_hits(index, ranking, Query(question.text, _DEPTH), prompt.reader), _DEPTH):
             if hit.confidence < CONFIDENT:
                 continue
-            if hit.role == "user" and corpus.uses_tools[passage.group]:
-                hit = _without_requests(hit)
+            if hit.kind == "message" and hit.origin == "user":
+                hit = _users_words(hit, question, has_tools=bool(corpus.uses_tools[passage.group]))
             if objection := self._objection(passage, hit, subject, turns):
                 log(f"Left out {hit.ref}: {objection}.")
             else:
@@ -155,7 +155,7 @@ def _informs(passage: Passage, hit: Hit, turns: Turns) -> bool:
     """Whether a message's passage is something that the user stated, a conclusion, or an error."""
     entry = passage.entry
     if entry.origin == "user":
-        return any(not is_request(hit.text[start:end]) for start, end in sentence_spans(hit.text))
+        return bool(hit.text)
     if entry.origin == "tool":
         return entry.part == "error" or ERROR_LINE.search(entry.text) is not None
     if entry.origin != "agent" or entry.part != "speech" or entry.role == "user" or turns.has(passage.id, "narration"):
@@ -163,13 +163,28 @@ def _informs(passage: Passage, hit: Hit, turns: Turns) -> bool:
     return turns.has(passage.id, "conclusion", "reversal") or passage.id >= turns.answer(passage.turn)
 
 
-def _without_requests(hit: Hit) -> Hit:
-    """The longest stretch that asks for nothing. An agent with tools might act on an old request."""
+def _users_words(hit: Hit, question: Question, *, has_tools: bool) -> Hit:
+    """What may be given of the user's past words. Its text is empty if that is nothing.
+
+    An old instruction may answer a question, as "use port 8081" does, and is then marked. Beside a new instruction it
+    could be taken for a part of that, and so is cut out where the agent has tools to act on it.
+    """
+    sentences = [(start, end, hit.text[start:end]) for start, end in sentence_spans(hit.text)]
+    is_asked = all(is_question(text) or not is_request(text) for text in _sentences(question.text)) and question.asks
     best = run = (0, 0)
-    for start, end in sentence_spans(hit.text):
-        run = (end, end) if is_request(hit.text[start:end]) else (run[0] if run[0] < run[1] else start, end)
+    for start, end, text in sentences:
+        is_unwanted = is_request(text) and (not is_asked or "?" in text or is_question(text))
+        run = (end, end) if is_unwanted else (run[0] if run[0] < run[1] else start, end)
         best = max(best, run, key=lambda span: span[1] - span[0])
-    return replace(hit, text=hit.text[best[0] : best[1]], offset=hit.offset + best[0])
+    if best[0] < best[1] and not has_tools:
+        best = (0, len(hit.text))
+    text = hit.text[best[0] : best[1]]
+    remarks = (*hit.remarks, "an old request") if any(map(is_request, _sentences(text))) else hit.remarks
+    return replace(hit, text=text, offset=hit.offset + best[0], remarks=remarks)
+
+
+def _sentences(text: str) -> list[str]:
+    return [text[start:end] for start, end in sentence_spans(text)]
 
 
 def reason_for(hit: Hit) -> str:
