@@ -32,7 +32,8 @@ _PRESENTS_TEXT = (
     r"|^(?-i:[A-Z])\w{1,20}: [^\n]+\n+(?-i:[A-Z])\w{1,20}: "
 )
 """A request to work on a text, a lead-in to one, make-believe, or the opening of a letter or of a dialogue."""
-_LEAST_CHARACTERS, _MOST_CHARACTERS = 8, 400
+_MOST_CHARACTERS = 400
+_TWO_WORDS = r"(?<!\w)[^\W\d].*\s[^\W\d]{2}|[^\x00-\u2fff]{4}|(?i:i\W?m \d)"
 _OPENERS = (
     r"\W*(?:(?:ok(?:ay)?|alright|yeah|yes|yep|no|oh|ah|hm+|um+|so|and|but|also|then|now|first|just|maybe|well|btw|fyi"
     r"|by the way|actually|anyway|hi|hey|thanks|sorry)\b\W*)*"
@@ -90,7 +91,7 @@ def statements_in(text: str) -> Iterator[tuple[int, int]]:
             clauses = (found for found in re.finditer(_CLAUSE, sentence) if not is_request(found[0]))
             told = (found for found in clauses if re.match(_ABOUT_ONESELF, found[0]))
             spans = [(start + found.end() - len(found[0].lstrip()), start + found.end()) for found in told]
-        yield from (span for span in spans if _LEAST_CHARACTERS <= span[1] - span[0] <= _MOST_CHARACTERS)
+        yield from ((a, b) for a, b in spans if b - a <= _MOST_CHARACTERS and re.search(_TWO_WORDS, text[a:b]))
 
 
 def is_request(sentence: str) -> bool:

@@ -68,7 +68,9 @@ class VectorModel(Frozen):
         }
         vectors = np.zeros((len(passages), self.probes.shape[1]), np.float32)
         if texts:
-            vectors[list(texts)] = self.embed(list(texts.values()))
+            # A message of one sentence is also a statement, and is embedded once for both.
+            places = {text: place for place, text in enumerate(dict.fromkeys(texts.values()))}
+            vectors[list(texts)] = self.embed(list(places))[[places[text] for text in texts.values()]]
         return np.asarray(np.rint(127 * vectors / np.abs(vectors).max(axis=1, keepdims=True).clip(1e-12)), np.int8)
 
     def question(self, text: str, reader: Reader) -> Values | None:

@@ -131,8 +131,12 @@ class Lookup:
         return [
             (passage, replace(hit, context=tuple(each for each in hit.context if each.remarks[0] not in _OPTIONAL)))
             for (passage, _), hit in zip(found, hits, strict=True)
-            if hit.origin != "tool" or hit.kind != "message" or hit.context  # An error is only given with its fix.
+            if hit.role != "tool" or hit.context or self._was_read_here(hit)  # An error is only given with its fix.
         ]
+
+    def _was_read_here(self, hit: Hit) -> bool:
+        """A tool's output may answer a question in the session that fetched it. Elsewhere it may be long stale."""
+        return hit.origin == "tool" and hit.session == self._prompt.reader.session and self._question.asks
 
     def _objection(self, passage: Passage, hit: Hit, subject: list[str], turns: Turns) -> str | None:
         """Why a hit may not be given unasked."""
@@ -140,7 +144,7 @@ class Lookup:
             return "it is out of date"
         if hit.kind not in ("note", "file") and not (subject or self._question.is_about_a_date):
             return "the prompt has no subject of its own"
-        if hit.kind == "message" and not _informs(passage, hit, turns):
+        if hit.kind == "message" and not (_informs(passage, hit, turns) or self._was_read_here(hit)):
             return "it is a request, narration or tool traffic"
         if (hit.kind == "message" and set(self._question.terms).issuperset(terms(hit.text))) or self._prompt.skip(hit):
             return "the model can see it already"
