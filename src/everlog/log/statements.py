@@ -102,9 +102,13 @@ def is_request(sentence: str) -> bool:
 def is_question(sentence: str) -> bool:
     """Whether it asks for an answer. "Can you fix it?" does not."""
     plain = _plain(sentence[:_MOST_CHARACTERS])
-    asks = "?" in plain or "？" in plain or re.match(rf"{_OPENERS}(?:what|which|where|who|why|how|remind me)\b", plain)
+    asks = (
+        "?" in plain
+        or "？" in plain
+        or re.match(rf"{_OPENERS}(?:what|which|where|who|why|how|remind me|tell me)\b", plain)
+    )
     return bool(asks) and not re.match(
-        rf"{_OPENERS}(?:(?:can|could|would|will) (?:you|we)\b(?! (?:re|tell))|let)", plain
+        rf"{_OPENERS}(?:(?:can|could|would|will) (?:you|we)\b(?! (?:remind|recall|remember|tell))|let)", plain
     )
 
 

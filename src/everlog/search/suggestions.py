@@ -21,7 +21,7 @@ from everlog.search.corpus import current_for
 from everlog.search.index.base import Mask, Passage
 from everlog.search.index.interface import Transaction
 from everlog.search.passages import CONTINUATION, KINDS, ORIGINS, PARTS, checksum, key
-from everlog.search.recall.subject import ROUTINE
+from everlog.search.recall.subject import FILLER, ROUTINE
 from everlog.search.terms import terms
 
 _MOST_PASSAGES = 10_000
@@ -38,10 +38,6 @@ _LEAST_SCORE = 1.0
 _COMMAND_SESSIONS = 3
 _MOST_QUOTES = 5
 _OF_ONE_TASK = r"\S*(?:://|#\d|[A-Za-z]-\d|\d{3}|\w/\S+/\w|[a-z]{2}[A-Z])\S*"
-_FILLER = frozenset(
-    terms("please ok okay yes yeah yep let need want also well now maybe thanks think look see get got go like sure")
-    + terms("use make continue ahead good great nice hmm oh actually told said")
-)
 _COMMAND = r"(?i)\w*(?:bash|shell|exec|command|terminal)\w*\n(?:.*\n)*?(?:command|cmd): (?:\w*sh -l?c )?(.*)"
 _EVERYWHERE = frozenset(
     """
@@ -141,7 +137,7 @@ def groups(index: Transaction, reader: Reader) -> list[Group]:
 def _instructions(passage: Passage) -> Iterator[Said]:
     text = passage.entry.text
     for sentence in (text[start:end] for start, end in own_sentences(text)):
-        words = frozenset(terms(re.sub(_OF_ONE_TASK, " ", sentence[:400]))) - _FILLER
+        words = frozenset(terms(re.sub(_OF_ONE_TASK, " ", sentence[:400]))) - FILLER
         if 0 < len(words) <= _MOST_TERMS and not sentence.startswith(("/", "<")):
             yield Said(sentence, passage, words, rule_likeness(sentence))
 

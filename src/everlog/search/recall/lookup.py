@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -23,6 +24,7 @@ from everlog.search.question import Question
 from everlog.search.ranking.confidence import CONFIDENT, is_specific
 from everlog.search.ranking.ranker import Decay
 from everlog.search.ranking.retrieval import Retriever
+from everlog.search.recall.habits import usual_wording
 from everlog.search.recall.statements import Choice, Statements
 from everlog.search.recall.subject import asks_about_the_user, distinctive_terms
 from everlog.search.render import render_recall
@@ -60,6 +62,12 @@ class Lookup:
         self._statements = Statements(index, self._allowed & self._is_statement & self._is_speakers())
         self._given: list[Hit] = []
 
+    @cached_property
+    def _is_question(self) -> bool:
+        """Whether the prompt asks for an answer, and for nothing to be done."""
+        requests = [text for text in _sentences(self._question.text) if is_request(text)]
+        return self._question.asks and all(map(is_question, requests))
+
     def hits(self, decay: Decay) -> list[Hit]:
         """Oldest first, so that of two that differ the newer is read last."""
         if asks_about_the_user(self._question):
@@ -67,13 +75,14 @@ class Lookup:
         else:
             vector = self._embedded[1] if self._embedded and self._embedded[0].matches_index(self._index) else None
             choices, found = self._statements.bearing_on(self._question, vector), self._found(decay)
+            self._give(self._habit(), 1)
         for passage, hit in found:
             said = self._index.passages_of(passage.source, passage.seq, passage.seq) if hit.role == "user" else []
             said = [each for each in said if self._is_statement[each.id] and each.entry.text in hit.text]
             shared = set(self._question.required)
             said.sort(key=lambda each: -len(shared.intersection(each.terms.split())))
             self._give([hit, *self._later(said[:1])], _HITS_SHARE if choices and self._given else 1)
-        for rank, (passage, hit) in enumerate(self._current_statements(choices[:_DEPTH])):
+        for rank, (passage, hit) in enumerate(self._still_current(choices[:_DEPTH])):
             if not self._prompt.skip(hit):
                 self._give([hit, *self._later([passage] if rank < _FOLLOWED_UP else [])], _STATEMENTS_SHARE)
         log(f"{len(choices)} statements and {len(found)} other records bear on the prompt.")
@@ -87,13 +96,21 @@ class Lookup:
         if new and self._prompt.count(render_recall([*self._given, *new])) <= share * self._prompt.budget:
             self._given += new
 
+    def _habit(self) -> list[Hit]:
+        among = self._allowed & (self._attributes["speaker"] == speaker_key(self._prompt.speaker))
+        if self._is_question or not (usual := usual_wording(self._index, self._question, among)):
+            return []
+        found = self._still_current([Choice(usual[0].id, {"sessions": usual[1]})])
+        remark = f"how they put it in {usual[1]} earlier sessions"
+        return [replace(hit, remarks=(remark,)) for _, hit in found if not self._prompt.skip(hit)]
+
     def _later(self, statements: list[Passage]) -> Iterator[Hit]:
         for earlier in statements:
             choices = [Choice(id, {"later": 1}) for id in islice(self._statements.later_than(earlier), _MOST_HITS)]
-            later = (hit for _, hit in self._current_statements(choices) if hit.ref != earlier.entry.ref)
+            later = (hit for _, hit in self._still_current(choices) if hit.ref != earlier.entry.ref)
             yield from islice(later, 1)
 
-    def _current_statements(self, choices: list[Choice]) -> Iterator[Found]:
+    def _still_current(self, choices: list[Choice]) -> Iterator[Found]:
         signals = dict(choices)
         for passage, hit in current_hits(self._index, list(signals), self._prompt.reader):
             if self._check.is_current(passage):
@@ -121,7 +138,7 @@ class Lookup:
             if hit.confidence < CONFIDENT:
                 continue
             if hit.kind == "message" and hit.origin == "user":
-                hit = _users_words(hit, question, has_tools=bool(corpus.uses_tools[passage.group]))
+                hit = _users_words(hit, is_asked=self._is_question, has_tools=bool(corpus.uses_tools[passage.group]))
             if objection := self._objection(passage, hit, subject, turns):
                 log(f"Left out {hit.ref}: {objection}.")
             else:
@@ -136,7 +153,7 @@ class Lookup:
 
     def _was_read_here(self, hit: Hit) -> bool:
         """A tool's output may answer a question in the session that fetched it. Elsewhere it may be long stale."""
-        return hit.origin == "tool" and hit.session == self._prompt.reader.session and self._question.asks
+        return hit.origin == "tool" and hit.session == self._prompt.reader.session and self._is_question
 
     def _objection(self, passage: Passage, hit: Hit, subject: list[str], turns: Turns) -> str | None:
         """Why a hit may not be given unasked."""
@@ -144,7 +161,10 @@ class Lookup:
             return "it is out of date"
         if hit.kind not in ("note", "file") and not (subject or self._question.is_about_a_date):
             return "the prompt has no subject of its own"
-        if hit.kind == "message" and not (_informs(passage, hit, turns) or self._was_read_here(hit)):
+        shared = len({*subject} & {*terms(hit.text)})
+        if hit.kind == "message" and not self._is_question and shared < min(len(subject), 2):
+            return "it shares too little with the instruction"
+        if hit.kind == "message" and not (_informs(passage, hit, turns, self._is_question) or self._was_read_here(hit)):
             return "it is a request, narration or tool traffic"
         if (hit.kind == "message" and set(self._question.terms).issuperset(terms(hit.text))) or self._prompt.skip(hit):
             return "the model can see it already"
@@ -155,26 +175,33 @@ _OPTIONAL = ("in reply to", "the answer")
 """What search adds to a hit for convenience. Recall keeps only what may overturn or resolve the hit."""
 
 
-def _informs(passage: Passage, hit: Hit, turns: Turns) -> bool:
-    """Whether a message's passage is something that the user stated, a conclusion, or an error."""
+def _informs(passage: Passage, hit: Hit, turns: Turns, is_asked: bool) -> bool:
+    """Whether a message's passage is something that the user stated, a conclusion, or an error.
+
+    Any closing answer may answer a question. Beside an instruction, "Done, I have pushed it" would mislead.
+    """
     entry = passage.entry
     if entry.origin == "user":
         return bool(hit.text)
     if entry.origin == "tool":
         return entry.part == "error" or ERROR_LINE.search(entry.text) is not None
-    if entry.origin != "agent" or entry.part != "speech" or entry.role == "user" or turns.has(passage.id, "narration"):
+    if (
+        entry.origin != "agent"
+        or entry.part != "speech"
+        or entry.role != "assistant"
+        or turns.has(passage.id, "narration")
+    ):
         return False
-    return turns.has(passage.id, "conclusion", "reversal") or passage.id >= turns.answer(passage.turn)
+    return turns.has(passage.id, "conclusion", "reversal") or (is_asked and passage.id >= turns.answer(passage.turn))
 
 
-def _users_words(hit: Hit, question: Question, *, has_tools: bool) -> Hit:
+def _users_words(hit: Hit, *, is_asked: bool, has_tools: bool) -> Hit:
     """What may be given of the user's past words. Its text is empty if that is nothing.
 
     An old instruction may answer a question, as "use port 8081" does, and is then marked. Beside a new instruction it
     could be taken for a part of that, and so is cut out where the agent has tools to act on it.
     """
     sentences = [(start, end, hit.text[start:end]) for start, end in sentence_spans(hit.text)]
-    is_asked = all(is_question(text) or not is_request(text) for text in _sentences(question.text)) and question.asks
     best = run = (0, 0)
     for start, end, text in sentences:
         is_unwanted = is_request(text) and (not is_asked or "?" in text or is_question(text))
@@ -196,6 +223,8 @@ def reason_for(hit: Hit) -> str:
     match hit.signals:
         case {"later": _}:
             return "the user said it later on the subject of something else that was recalled"
+        case {"sessions": sessions}:
+            return f"the user gave this instruction with a further word in {sessions} sessions"
         case {"lasting": lasting, "related": related}:
             return f"a statement of the user's that lasts ({lasting:.2f}) and is related to the prompt ({related:.2f})"
         case {"lasting": lasting}:

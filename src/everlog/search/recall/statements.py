@@ -1,6 +1,6 @@
 """Chooses among the user's statements: those that bear on a prompt, and those that say most about the user."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -30,6 +30,8 @@ _SAME_SUBJECT = 0.45
 _CANDIDATES = 200
 _FEW_TERMS = 4
 """In a prompt with so few terms of its own, one shared word is enough."""
+_LEAST_SHARE = 0.4
+"""Several shared words are enough if they are this much of the prompt or of the statement."""
 
 
 class Choice(NamedTuple):
@@ -102,12 +104,17 @@ class Statements:
         ]
 
     def _by_words(self, question: Question) -> list[Choice]:
-        own, shared = own_terms(question), Counter[int]()
+        own, shared = own_terms(question), defaultdict[int, list[str]](list)
         for term, (ids, _) in self._index.postings(question.required).items():
-            is_enough = term in own and len(own) <= _FEW_TERMS
-            shared.update(dict.fromkeys(ids[self._is_lasting[ids]][-_CANDIDATES:].tolist(), 1 if is_enough else 0.5))
-        least = max(1, len(question.required) / 10)
-        best = sorted((id for id in shared if shared[id] >= least), key=lambda id: (-shared[id], -id))
+            for id in ids[self._is_lasting[ids]][-_CANDIDATES:].tolist():
+                shared[id].append(term)
+
+        def is_enough(id: int) -> bool:
+            if len(shared[id]) == 1:
+                return shared[id][0] in own and len(own) <= _FEW_TERMS
+            return len(shared[id]) >= _LEAST_SHARE * min(len(question.required), self._attributes["terms"].item(id))
+
+        best = sorted(filter(is_enough, shared), key=lambda id: (-len(shared[id]), -id))
         return [Choice(id, {"lasting": self._attributes["lasting"].item(id) / 100}) for id in best]
 
     def _nearest(self, vector: Values, among: Mask, count: int) -> Ids:

@@ -18,6 +18,11 @@ ROUTINE = frozenset(
     )
 )
 """Words that come up in any piece of work."""
+FILLER = frozenset(
+    terms("please ok okay yes yeah yep let need want also well now maybe thanks think look see get got go like sure")
+    + terms("use make continue ahead good great nice hmm oh actually told said")
+)
+"""Words that add nothing to an instruction."""
 _WIDESPREAD, _FEW_SESSIONS = 0.3, 4
 """A word that is in more than this share of a store's sessions, and in more than a few, is routine there."""
 _ABOUT_THE_USER = (
