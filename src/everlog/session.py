@@ -226,6 +226,8 @@ class Session:
         from everlog.context.window import budget_of
 
         if self._builder.will_list_notes(compact=compact):
+            if self._space.condenser:
+                self._space.condenser.catch_up(but=self.id)
             self._space.consolidate_if_due()
         window = self._builder.build(compact=compact, alerts=self._alerts)
         if window.parts and (condenser := self._space.condenser):
@@ -319,6 +321,8 @@ class Session:
                 if not heads[0].settings:  # The whole space was erased meanwhile, so this began a new log.
                     self._log.append([SettingsChanged.to(settings)])
                 self._space.has_heard_user |= any(event.origin == "user" for event in events)
+                if self._space.condenser:
+                    self._space.condenser.added_to(self.id)
                 return [self._log.ref(head.messages) for head in heads[len(opening) :]]
 
     @contextmanager

@@ -90,7 +90,9 @@ class Space:
                     report(self.store, f"The model in everlog.toml is not used. {error}")
                     self._model = None
                     return None
-                self._condenser = Condenser(self.store, self.notebook, model, self.settings.model, self.count)
+                self._condenser = Condenser(
+                    self.store, self.notebook, self.searcher, model, self.settings.model, self.count
+                )
             return self._condenser
 
     def get(self, ref: str, reader: Reader, *, around: int = 0) -> Excerpt:
@@ -125,6 +127,7 @@ class Space:
 
     def sync(self) -> None:
         if condenser := self._condenser:
+            condenser.finish_quiet()
             condenser.wait()
         self.searcher.sync()
 

@@ -15,7 +15,7 @@ from everlog.log.turns import todos, turns
 from everlog.store import Store
 
 _LOGS_OPENED = 200
-_MESSAGES_READ, _END_MESSAGES = 200, 12
+_MESSAGES_READ, _RECENT_MESSAGES, _END_MESSAGES = 300, 60, 12
 _SCANNED_EVENTS = 5_000
 """In a longer log, a title or a branch is found only within `_MESSAGES_READ` events of its ends."""
 _MAX_TASKS = 10
@@ -42,7 +42,7 @@ class Glance:
 
     def in_brief(self) -> list[str]:
         """What it was about, and how its last answer began."""
-        answer = _telling_answer(self._read_back(_END_MESSAGES))
+        answer = _telling_answer(self._read_back(_END_MESSAGES, _END_MESSAGES))
         return [self._heading(), *([f"  {self._said('Ended', answer, answer.agent_words, 200)}"] if answer else [])]
 
     def open_work(self) -> list[str]:
@@ -61,7 +61,7 @@ class Glance:
         return lines
 
     def _heading(self) -> str:
-        events = islice(self._log.between(1), _END_MESSAGES * 2)
+        events = islice(self._log.between(1), _END_MESSAGES)
         opening = [e for e in events if isinstance(e, Message) and not e.erased and self._reader.may_see(e.privacy)]
         gone = self._abandoned(opening)
         asked = (m for m in parse_all(self._log, opening) if (m.prompt or m.command) and m.number not in gone)
@@ -93,11 +93,17 @@ class Glance:
 
     @cached_property
     def _recent(self) -> list[ParsedMessage]:
-        return self._read_back(_MESSAGES_READ)
+        return self._read_back(_RECENT_MESSAGES, _MESSAGES_READ)
 
-    def _read_back(self, most: int) -> list[ParsedMessage]:
-        """Newest first."""
-        events = [event for event in islice(self._log.messages_back(), most) if self._reader.may_see(event.privacy)]
+    def _read_back(self, least: int, most: int) -> list[ParsedMessage]:
+        """The `least` latest messages, newest first, and up to `most` if it takes more to reach a prompt."""
+        events: list[Message] = []
+        has_prompt = False
+        for event in islice(self._log.messages_back(), most):
+            events += [event] if self._reader.may_see(event.privacy) else []
+            has_prompt |= event.is_prompt
+            if has_prompt and len(events) >= least:
+                break
         return list(parse_all(self._log, reversed(events)))[::-1]
 
 
@@ -110,7 +116,7 @@ def latest(store: Store, reader: Reader, most: int, shorten: Callable[[str], str
     for log, end in islice(active, _LOGS_OPENED):
         if len(found) == most and found[-1].last.at >= end.written:
             break  # An import writes old sessions last, but nothing is said after it is written.
-        settings = log.settings() if log.session != reader.session else None
+        settings = log.settings() if log.session != reader.session and end.head.messages else None
         if settings is None or settings.parent or reader.project not in (None, settings.project):
             continue
         last = next((event for event in log.live_back() if isinstance(event, Message)), None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from everlog.condense.checks import Source
 from everlog.core.escaping import one_line, quoted
 from everlog.core.masking import mask
+from everlog.core.records import Origin
 from everlog.core.times import local_day, to_minute
 from everlog.core.visibility import Reader
 from everlog.log.events import Event, Injection, Message
@@ -86,10 +87,15 @@ class BatchReader:
         text = cut_middle(span.text.strip() if span.origin == "user" else span.text, _MAX_CHARACTERS[span.origin])
         if (tokens := self.count(text)) > budget:
             text = cut_middle(text, len(text) * budget // tokens)
-        name = f" {one_line(mask(message.speaker), 80)}" if message.speaker and span.origin != "tool" else ""
-        row = f"#{message.number} {to_minute(message.at)} {_SPEAKER_LABELS[span.origin]}{name}\n{quoted(text)}"
+        row = f"{heading(message, span.origin)}\n{quoted(text)}"
         source = Source((f"#{message.number}",), str(local_day(message.at)), text, span.origin == "tool")
         return Entry(message.number, source, row, self.count(row))
+
+
+def heading(message: Message, origin: Origin) -> str:
+    """A message's ref, time and speaker."""
+    name = f" {one_line(mask(message.speaker), 80)}" if message.speaker and origin != "tool" else ""
+    return f"#{message.number} {to_minute(message.at)} {_SPEAKER_LABELS[origin]}{name}"
 
 
 def _duplicate_key(message: Message, span: Span) -> object:

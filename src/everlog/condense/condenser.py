@@ -1,8 +1,9 @@
 """Decides when the model works on a space, and keeps that work off the caller's thread."""
 
 import threading
+import time
 import zlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
@@ -21,25 +22,57 @@ from everlog.condense.summaries import Condensed, SummaryLimits
 from everlog.core.errors import BusyError, EverlogError, warn
 from everlog.core.records import SessionSettings
 from everlog.core.settings import ModelSettings
+from everlog.core.tasks import BackgroundTasks
 from everlog.core.visibility import Reader
 from everlog.log.session_log import SessionLog, latest_sessions
 from everlog.models.llm import Model
 from everlog.models.tokens import Count
 from everlog.notes.note import Report
 from everlog.notes.notebook import Notebook
+from everlog.search.query import Query
+from everlog.search.searcher import Searcher
 from everlog.store import Store, report
 
 _LANES = 16
 """Sessions share this many threads and locks, however many of them there are."""
+_ENDS = "ends"
+"""Sessions are read to their ends in one lane, oldest first, so that a later one can replace its notes."""
 _RECENT_SESSIONS = 20
 _CLOSING_SECONDS = 5
 
 
 class Condenser:
-    def __init__(self, store: Store, notebook: Notebook, model: Model, settings: ModelSettings, count: Count) -> None:
-        self._store, self._notebook, self._settings = store, notebook, settings
+    def __init__(
+        self, store: Store, notebook: Notebook, searcher: Searcher, model: Model, settings: ModelSettings, count: Count
+    ) -> None:
+        self._store, self._notebook, self._searcher, self._settings = store, notebook, searcher, settings
         self._client = ModelClient(store, model, settings, count)
         self._background = BackgroundTasks()
+        self._lanes = [threading.Lock() for _ in range(_LANES)]
+        self._lock = threading.Lock()
+        self._spoken: dict[str, float] = {}
+        """When this process last added to each session that the model has yet to read to its end, oldest first."""
+        self._timer: threading.Timer | None = None
+        self._was_stopped = False
+
+    def added_to(self, session: str) -> None:
+        """Have the session read to its end once it goes idle, or the memory is synced or closed."""
+        with self._lock:
+            self._spoken.pop(session, None)
+            self._spoken[session] = time.monotonic()
+            self._set_timer()
+
+    def catch_up(self, but: str | None = None) -> None:
+        """Read the latest sessions to their ends. One may have been imported, or its process may have been killed."""
+
+        def run() -> None:
+            logs = (log for log in latest_sessions(self._store) if log.session != but)
+            ends = ((log.session, next(log.messages_back(), None)) for log in logs if log.head().messages)
+            times = {session: last.at for session, last in islice(ends, _RECENT_SESSIONS) if last}
+            for session in sorted(times, key=times.__getitem__):
+                self._finish(session)
+
+        self._background.submit(_ENDS, (None, but), partial(self._run_and_report, run))
 
     def wake(
         self, session: str, settings: SessionSettings, done: Condensed, *, window: int, unobserved: int, dropped: int
@@ -53,11 +86,12 @@ class Condenser:
         if not self._may_read(settings):
             report(self._store, "Local sessions are not summarised, as the model is not declared to be local.")
         elif is_due and not self._client.is_paused:
-            self._submit(session, "window", partial(self._work, limits=limits, dropped=dropped))
+            work = partial(self._run, session, partial(self._work, limits=limits, dropped=dropped))
+            self._background.submit(f"model-{_lane_of(session)}", session, work)
 
     def consolidate(self, reader: Reader, *, now: datetime | None, dry_run: bool) -> Report:
         if not dry_run:
-            self._distil_recent()
+            self.catch_up()
             self.wait()
         model = ConsolidationModel(self._client)
         done = self._notebook.consolidate(
@@ -68,7 +102,7 @@ class Condenser:
     def consolidate_if_due(self) -> None:
         def run() -> None:
             if self._notebook.is_due():
-                self._distil_recent()
+                self.catch_up()
             model = ConsolidationModel(self._client)
             self._notebook.consolidate_if_due(judge=model.contradicts, summarise=model.summarise_week)
             for warning in sorted(model.warnings):
@@ -83,14 +117,37 @@ class Condenser:
         """Block until the work that has started is done, or has met a failure or the cap."""
         self._background.wait()
 
+    def finish_quiet(self, seconds: float = 0) -> None:
+        """Start to read to their ends the sessions that this process has not added to for `seconds`."""
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+                self._timer = None
+            for session in [each for each, at in self._spoken.items() if time.monotonic() - at >= seconds]:
+                del self._spoken[session]
+                self._finish(session)
+            self._set_timer()
+
     def close(self) -> None:
         """Wait a few seconds. New calls may start in the first half, so that a short program still makes progress."""
-        is_done = self._background.wait(_CLOSING_SECONDS / 2)
-        self._client.stopping.set()
+        self.finish_quiet()
         self._background.wait(_CLOSING_SECONDS / 2)
+        self._client.stopping.set()
+        is_done = self._background.wait(_CLOSING_SECONDS / 2)
         self._client.stopped.set()
-        if not is_done:
+        if self._was_stopped or not is_done:
             warn("The memory was closed while its model was at work. Call `memory.sync()` first to let it finish.")
+
+    def _set_timer(self) -> None:
+        if self._spoken and not self._timer:
+            idle = self._settings.idle_seconds
+            left = next(iter(self._spoken.values())) + idle - time.monotonic()
+            self._timer = threading.Timer(min(left, threading.TIMEOUT_MAX), self.finish_quiet, [idle])
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _finish(self, session: str) -> None:
+        self._background.submit(_ENDS, session, partial(self._run, session, self._read_to_end))
 
     def _may_read(self, settings: SessionSettings) -> bool:
         return self._client.reader.may_see(settings.privacy)
@@ -104,43 +161,47 @@ class Condenser:
             observer.observe(batch)
         if cursor.state.flushed < cursor.state.flush_due:
             flush(self._notebook, cursor, self._client, batches)
-        self._distil(cursor, cursor.state.observed)
+        self._distil(cursor, cursor.state.distilled, cursor.state.observed)
 
-    def _distil(self, cursor: Cursor, through: int | None = None) -> None:
-        batches, through = self._batch_reader(cursor), cursor.end if through is None else through
-        while self._settings.distil and (after := cursor.state.distilled) < through:
+    def _read_to_end(self, cursor: Cursor) -> None:
+        for first, last, _ in cursor.state.rejected:
+            self._distil(cursor, first - 1, last)
+        self._distil(cursor, cursor.state.distilled, cursor.end)
+
+    def _distil(self, cursor: Cursor, after: int, through: int) -> None:
+        batches = self._batch_reader(cursor)
+        while self._settings.distil and after < through:
             batch = batches.read(cursor.live.after(after), after, through, self._settings.input_tokens)
-            distil(self._notebook, cursor, self._client, batch)
+            distil(self._notebook, cursor, self._client, batch, self._related_notes)
+            after = batch.last
 
-    def _distil_recent(self) -> None:
-        """A session may end before it has enough to observe, and one that was imported has no window at all."""
-        recent = list(islice(latest_sessions(self._store), _RECENT_SESSIONS)) if self._settings.distil else []
-        for log in reversed(recent):
-            self._submit(log.session, "notes", self._distil)
+    def _related_notes(self, text: str, reader: Reader) -> list[str]:
+        return [hit.ref for hit in self._searcher.search(Query(text, kind="note"), reader)]
 
     def _batch_reader(self, cursor: Cursor) -> BatchReader:
         return BatchReader(cursor.log, self._client.reader, self._client.count)
 
-    def _submit(self, session: str, what: str, work: Callable[[Cursor], None]) -> None:
-        lane = f"model-{zlib.crc32(session.encode()) % _LANES}"
-
+    def _run(self, session: str, work: Callable[[Cursor], None]) -> None:
         def run() -> None:
-            with ExitStack() as held:
+            with self._lanes[lane := _lane_of(session)], ExitStack() as held:
                 try:
-                    held.enter_context(self._store.lock(lane, timeout=0))
+                    held.enter_context(self._store.lock(f"model-{lane}", timeout=0))
                 except BusyError:
-                    return  # Another process holds the lane. The next request checks again.
+                    return  # Another process holds the lane. The next request or session checks again.
                 cursor = Cursor(SessionLog(self._store, session))
                 if self._may_read(cursor.settings) and not self._client.is_paused:
                     work(cursor)
 
-        self._background.submit(lane, (session, what), partial(self._run_and_report, run))
+        self._run_and_report(run)
 
     def _run_and_report(self, task: Callable[[], None]) -> None:
         try:
-            if not self._client.stopping.is_set():
-                task()
-        except (StaleWorkError, StoppedError):
+            if self._client.stopping.is_set():
+                raise StoppedError
+            task()
+        except StoppedError:
+            self._was_stopped = True
+        except StaleWorkError:
             return  # Not an error: the log shows the work as still to do.
         except PausedError as pause:
             warn(str(pause))
@@ -148,43 +209,5 @@ class Condenser:
             report(self._store, f"The model's work stopped. {error}")
 
 
-class BackgroundTasks:
-    """The tasks of one lane run in turn, and lanes run in parallel. A lane has a thread only while it has tasks."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._lanes: dict[str, dict[Hashable, Callable[[], None]]] = {}
-        """The queued tasks of each running lane, by key."""
-
-    def submit(self, lane: str, key: Hashable, task: Callable[[], None]) -> None:
-        """Queue `task`, in place of any queued task with the same key."""
-        with self._changed:
-            if lane not in self._lanes:
-                # A daemon, so that a model that hangs cannot keep the program from ending.
-                threading.Thread(target=self._work, args=(lane,), name=f"everlog-{lane}", daemon=True).start()
-            self._lanes.setdefault(lane, {})[key] = task
-
-    def wait(self, timeout: float | None = None) -> bool:
-        """Return whether all is done."""
-        with self._changed:
-            return self._changed.wait_for(lambda: not self._lanes, timeout)
-
-    def _work(self, lane: str) -> None:
-        try:
-            while task := self._next(lane):
-                task()
-        except BaseException:  # `threading.excepthook` reports it. Ending the lane releases whoever waits.
-            self._end_lane(lane)
-            raise
-
-    def _next(self, lane: str) -> Callable[[], None] | None:
-        with self._changed:
-            if waiting := self._lanes[lane]:
-                return waiting.pop(next(iter(waiting)))
-            self._end_lane(lane)
-            return None
-
-    def _end_lane(self, lane: str) -> None:
-        with self._changed:
-            del self._lanes[lane]
-            self._changed.notify_all()
+def _lane_of(session: str) -> int:
+    return zlib.crc32(session.encode()) % _LANES

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -11,15 +11,18 @@ from typing import get_args
 
 from everlog import formats
 from everlog.condense import checks
-from everlog.condense.batches import Batch, cut_middle
+from everlog.condense.batches import Batch, cut_middle, heading
 from everlog.condense.checks import RejectedError
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
+from everlog.condense.summaries import MAX_TRIES
 from everlog.core.errors import BusyError, EverlogError, warn
 from everlog.core.escaping import one_line, quoted
 from everlog.core.masking import mask
+from everlog.core.times import local_day
 from everlog.core.visibility import Reader
-from everlog.log.events import Injection, Message
+from everlog.log.events import Injection, JobDone, Message
+from everlog.log.sentences import is_small_talk, purpose_of, worth
 from everlog.log.session_log import SessionLog
 from everlog.log.space_logs import EraseBegun, erasure_log
 from everlog.log.speakers import ParsedMessage, parse_all
@@ -29,15 +32,33 @@ from everlog.notes.notebook import Notebook
 from everlog.notes.similarity import overlap, plain, subject
 from everlog.store import Store
 
-_MAX_PROPOSALS = 5
-_ANSWER_TOKENS = 600
+_MAX_PROPOSALS = 15
+_ANSWER_TOKENS = 1_000
 _NOTE_CHARACTERS = 500
-_INPUT_PER_NOTE = 400
+_INPUT_PER_NOTE = 300
 """The model is shown one of the present notes for this many tokens of its input limit."""
+_MAX_ADDED_WORDS, _BARE_ASSENT = 5, 4
+"""How many words that carry meaning a note may have beyond those of its message, and a mere "yes" at most."""
+_QUERIES = 10
 _ROUTINE, _ROUTINE_MESSAGES = 5, 1_000
 """A message that recurs word for word this often, within this many messages, was sent by a program."""
 _REPEAT_OVERLAP = 0.6
 """Two texts that share this much of their words count as one statement."""
+
+_DROPPED = {
+    "never said": "its quotation is in no message of the user's or the agent's",
+    "beyond what was said": "its quotation does not bear it out",
+    "erased": "a note from the same words was erased",
+    "known": "memory has it already",
+    "withdrawn": "a note like it was forgotten or replaced since",
+    "routine": "its message keeps coming word for word",
+    "hearsay": "the agent was quoting a tool or recalled text",
+    "too many": f"one answer may have only {_MAX_PROPOSALS}",
+}
+"""Why a proposal was not kept: as the log counts it, and as a warning explains it."""
+
+Related = Callable[[str, Reader], Sequence[str]]
+"""From a message to the refs of the notes that are nearest to it in meaning."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,29 +70,42 @@ class _Proposal:
     replaces: str | None
 
 
-def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, batch: Batch) -> None:
+def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, batch: Batch, related: Related) -> None:
     """The model gets only what the user and the agent said, so no tool output can ask to become a note."""
-    reader, said = Reader.of(cursor.log.session, cursor.settings), _spoken_messages(batch)
+    log, reader, said = cursor.log, Reader.of(cursor.log.session, cursor.settings), _spoken_messages(batch)
+    stretch = f"{log.ref(batch.first)}-{batch.last}"
     notes = [note for note in notebook.notes(reader, archived=True) if note.applies_to(reader)] if said else []
+    current = [note for note in notes if note.state == "current" and client.reader.may_see(note.privacy)]
+    if len(current) > (most := client.settings.input_tokens // _INPUT_PER_NOTE):
+        asker = replace(reader, audience=client.reader.audience, session=None)
+        current = _closest(current, said, lambda text: related(text, asker))[:most]
     try:
-        current = [note for note in notes if note.state == "current" and client.reader.may_see(note.privacy)]
-        material = _material(said, _closest(current, said)[: client.settings.input_tokens // _INPUT_PER_NOTE], batch)
-        proposals = client.ask("distil", material, _ANSWER_TOKENS, _proposals) if said else []
+        proposals = client.ask("distil", _material(said, current, batch), _ANSWER_TOKENS, _proposals) if said else []
     except RejectedError as error:
-        warn(f"The model's notes on {cursor.log.ref(batch.first)}-{batch.last} were rejected, as {error}.")
-        return cursor.job_done("distil", batch.first, batch.last, str(error))
+        tries = cursor.state.tries(batch.first) + 1
+        then = "They are asked for again later." if tries < MAX_TRIES else "They are not asked for again."
+        warn(f"The model's notes on {stretch} were rejected, as {error}. {then}")
+        return cursor.append(JobDone(job="distil", first=batch.first, last=batch.last, outcome=str(error), tries=tries))
     outcomes: Counter[str] = Counter()
     # An erase comes wholly before these notes, and is noticed, or wholly after them, and finds them.
-    with cursor.log.store.lock("erase") if proposals else nullcontext():
+    with log.store.lock("erase") if proposals else nullcontext():
         cursor.catch_up()
-        erased = list(_sources_of_erased_notes(cursor.log.store)) if proposals else []
-        for proposal in proposals:
-            if source := _source(proposal, said):
-                reason = "erased" if _repeats_erased_note(proposal, source, erased) else None
-                reason = reason or _reason_to_reject(proposal, source, notes, batch, cursor.log)
-                outcomes[reason or _keep(proposal, cursor.log.ref(source.number), notebook, reader)] += 1
+        erased = list(_sources_of_erased_notes(log.store)) if proposals else []
+        for number, proposal in enumerate(proposals):
+            source = _source(proposal, said)
+            if source is None or number >= _MAX_PROPOSALS:
+                outcome = "too many" if source else "never said"
+            elif _repeats_erased_note(proposal, source, erased):
+                outcome = "erased"
+            elif worded := _borne_out(proposal, source):
+                outcome = _reason_to_reject(worded, source, notes, batch, log) or ""
+                outcome = outcome or _keep(worded, log.ref(source.number), notebook, reader, current)
             else:
-                outcomes["never said"] += 1
+                outcome = "beyond what was said"
+            outcomes[outcome] += 1
+            if outcome in _DROPPED:
+                where = log.ref(source.number) if source else stretch
+                warn(f"A note that the model proposed from {where} was not kept, as {_DROPPED[outcome]}.")
     outcome = ", ".join(f"{times} {what}" for what, times in outcomes.items()) or "nothing to keep"
     return cursor.job_done("distil", batch.first, batch.last, outcome)
 
@@ -81,19 +115,32 @@ def _spoken_messages(batch: Batch) -> list[ParsedMessage]:
     return [each for each in batch.events if isinstance(each, ParsedMessage) and each.number in given and each.words]
 
 
-def _closest(notes: Sequence[Note], said: Sequence[ParsedMessage]) -> list[Note]:
+def _closest(
+    notes: Sequence[Note], said: Sequence[ParsedMessage], related: Callable[[str], Sequence[str]]
+) -> list[Note]:
+    """The nearest in meaning to the user's weightiest messages come first, and then those that share most words."""
+    by_user = (mask(each.user_words[:_NOTE_CHARACTERS]) for each in said if each.user_words)
+    ranks: dict[str, int] = {}
+    for text in sorted(by_user, key=lambda text: -worth(text, by_user=True))[:_QUERIES]:
+        ranks |= {ref: min(rank, ranks.get(ref, rank)) for rank, ref in enumerate(related(text))}
     spoken = checks.words_in(each.words[:_NOTE_CHARACTERS] for each in said)
-    return sorted(notes, key=lambda note: -len(checks.words_in([note.text]) & spoken))
+    return sorted(
+        notes, key=lambda note: (ranks.get(note.ref, len(notes)), -len(checks.words_in([note.text]) & spoken))
+    )
 
 
 def _material(said: Sequence[ParsedMessage], notes: Sequence[Note], batch: Batch) -> str:
-    rows = [f"{note.ref} key={note.key or 'none'}\n| {one_line(note.text, 160)}" for note in notes]
+    rows = [
+        f"{note.ref} {local_day(note.said) if note.is_dated else 'undated'} key={one_line(note.key or 'none', 80)}\n"
+        f"| {one_line(note.text, 160)}"
+        for note in notes
+    ]
     lengths: Counter[int] = Counter()  # No longer than the observer was given it, which the budget allowed for.
     for entry in batch.entries:
         lengths[entry.number] += len(entry.source.text)
     for each in said:
         text = cut_middle(mask(each.words), lengths[each.number])
-        rows.append(f"#{each.number} {'user' if each.user_words else 'agent'}\n{quoted(text)}")
+        rows.append(f"{heading(each.event, 'user' if each.user_words else 'agent')}\n{quoted(text)}")
     return "\n".join(rows)
 
 
@@ -105,7 +152,7 @@ def _proposals(answer: str) -> list[_Proposal]:
     except (ValueError, RecursionError):
         raise RejectedError("it is not a JSON list") from None
     proposals = []
-    for item in items[:_MAX_PROPOSALS]:
+    for item in items:
         fields = {k: v.strip() for k, v in item.items() if isinstance(v, str)} if isinstance(item, dict) else {}
         if not fields.get("text") or not fields.get("quote"):
             raise RejectedError("a note lacks its text or its quote")
@@ -141,11 +188,27 @@ def _repeats_erased_note(proposal: _Proposal, source: ParsedMessage, erased: lis
     )
 
 
+def _borne_out(proposal: _Proposal, source: ParsedMessage) -> _Proposal | None:
+    """The proposal in words that its quotation bears out: the model's, or else the user's own.
+
+    A note may say more than its quotation, as "must avoid gluten" does for "I'm coeliac". But "go ahead" and "thanks"
+    would then bear out anything.
+    """
+    words, quote = subject(proposal.text), proposal.quote
+    if len(proposal.text) <= _NOTE_CHARACTERS and evidence.supports(quote, proposal.text):
+        return proposal
+    is_assent = purpose_of(quote, by_user=True) == "acceptance" and len(subject(quote)) <= _BARE_ASSENT
+    if is_assent or is_small_talk(quote) or not subject(quote):
+        return None
+    if words & subject(quote) and len(words - subject(source.words)) <= _MAX_ADDED_WORDS:
+        return proposal if len(proposal.text) <= _NOTE_CHARACTERS else None
+    is_sentence = source.user_words and len(subject(quote)) > 1 and len(quote) <= _NOTE_CHARACTERS
+    return replace(proposal, text=f'{source.event.speaker or "The user"} said: "{quote}"') if is_sentence else None
+
+
 def _reason_to_reject(
     proposal: _Proposal, source: ParsedMessage, notes: Sequence[Note], batch: Batch, log: SessionLog
 ) -> str | None:
-    if len(proposal.text) > _NOTE_CHARACTERS or not evidence.supports(proposal.quote, proposal.text):
-        return "beyond what was said"
     # Messages are read late, or again after a rewind, and a note that was forgotten meanwhile must stay so.
     if any(n.source == log.ref(source.number) and plain(n.quote or "") == plain(proposal.quote) for n in notes):
         return "known"
@@ -178,8 +241,10 @@ def _third_party_texts(batch: Batch, source: ParsedMessage) -> Iterator[str]:
             yield formats.text_of(replace(view, text="", thinking="", calls=()) if view.role != "system" else view)
 
 
-def _keep(proposal: _Proposal, source: str, notebook: Notebook, reader: Reader) -> str:
-    details = {"kind": proposal.kind, "key": proposal.key, "replaces": proposal.replaces}
+def _keep(proposal: _Proposal, source: str, notebook: Notebook, reader: Reader, listed: Sequence[Note]) -> str:
+    """A ref in `replaces` that the model was not given is a slip, and no reason to lose the note."""
+    replaces = proposal.replaces if any(note.ref == proposal.replaces for note in listed) else None
+    details = {"kind": proposal.kind, "key": proposal.key, "replaces": replaces, "is_borne_out": True}
     try:
         notebook.remember(proposal.text, reader, author="agent", quote=proposal.quote, source=source, **details)
     except BusyError:

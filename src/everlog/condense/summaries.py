@@ -18,6 +18,8 @@ Priority = Literal["high", "medium", "low"]
 _THRESHOLD = 0.25
 _CAPS: dict[Level, float] = {"observation": 0.09, "reflection": 0.05, "era": 0.04}
 """These and the threshold are shares of the window."""
+MAX_TRIES = 3
+"""How often the notes on a stretch are asked for, each time with a second attempt."""
 _MIN_ANSWER_TOKENS = 60
 _ASKED_SHARE = 0.45
 """Of the tokens that an answer may keep. Each line also gets a date, a priority and refs, and paths make long words."""
@@ -89,6 +91,8 @@ class Condensed:
     """For each job, the last message that it has dealt with."""
     flush_due: int = 0
     """The last message before the window was last full."""
+    rejected: Sequence[Sequence[int]] = ()
+    """The stretches that are to be distilled again, each as its first and last message and the tries so far."""
 
     @classmethod
     def at(cls, log: SessionLog, head: Head) -> "Condensed":
@@ -102,6 +106,9 @@ class Condensed:
 
     def stored(self) -> Json:
         return asdict(self)
+
+    def tries(self, first: int) -> int:
+        return next((tries for start, _, tries in self.rejected if start == first), 0)
 
     def at_level(self, level: Level) -> list[Summary]:
         return [summary for summary in self.summaries if summary.level == level]
@@ -120,7 +127,9 @@ class Condensed:
             case JobDone(job="observe") if event.first == self.observed + 1:
                 return replace(self, observed=event.last)
             case JobDone(job="distil"):
-                return replace(self, distilled=event.last)
+                rejected = [each for each in self.rejected if each[0] != event.first]
+                rejected += [(event.first, event.last, event.tries)] * (0 < event.tries < MAX_TRIES)
+                return replace(self, distilled=max(self.distilled, event.last), rejected=tuple(rejected))
             case JobDone(job="flush"):
                 return replace(self, flushed=event.last)
         return self

@@ -57,6 +57,8 @@ class ModelSettings(Frozen, kw_only=True):
     timeout_seconds: float = 120
     distil: bool = True
     """Whether the model may propose notes."""
+    idle_seconds: float = 600
+    """A session that gets no message for this long is read by the model, as one that has ended is."""
 
 
 class Settings(Frozen, kw_only=True):

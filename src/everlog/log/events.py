@@ -224,6 +224,8 @@ class JobDone(Event):
     last: int
     outcome: str
     """It never holds stored text."""
+    tries: int = 0
+    """How often the model's answers on these messages have been rejected, unless one was then accepted."""
 
 
 class UsageReported(Event):

@@ -49,6 +49,8 @@ class Draft(Frozen, kw_only=True):
     replaces: str | None = None
     quote: str | None = None
     source: str | None = None
+    is_borne_out: bool = False
+    """The caller has checked that `quote` bears out the text, by a test of its own."""
 
 
 class Edit(Frozen, kw_only=True):
@@ -224,7 +226,7 @@ def _with_evidence(note: Note, store: Store, draft: Draft, reader: Reader) -> No
     found = evidence.find_quote(log, quote or note.text, draft.source) if log else None
     if log is None or found is None:
         return replace(note, quote=quote) if note.author == "user" else note
-    is_stated = found.user_words and evidence.supports(quote or note.text, note.text)
+    is_stated = found.user_words and (draft.is_borne_out or evidence.supports(quote or note.text, note.text))
     return replace(
         note,
         source=log.ref(found.number),
