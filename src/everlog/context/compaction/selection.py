@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
 from everlog.context.ledger.actions import Action, action_of, masked, output_of
@@ -27,14 +27,16 @@ _WORD = re.compile(r"\w[\w./-]{3,200}\w", re.A)
 _NAME_MARK = re.compile(r"[_/]|[a-z][A-Z]|[A-Za-z]\.[A-Za-z]|\d[A-Za-z]|[A-Za-z]\d")
 _LINE_NUMBER = re.compile(r"^ {0,9}\d{1,7}(?:→|\t)")
 _RECORD_END = re.compile(r"(?<=[}\]],) ?(?=[{\[\"])|(?<=[.!?;]) (?=[A-Z])|\\n")
-_PATH, _SYMBOL = re.compile(r"[\w.-]+/[\w./-]+\.[a-z]{1,5}"), re.compile(r"[A-Za-z_][\w.]+")
+_PATH = re.compile(r"[\w.-]+/[\w./-]+\.[a-z]{1,5}")
+_SYMBOL = re.compile(r"(?:[A-Za-z_]\w*\.)*(?=\w*(?:[a-z][A-Z]|[A-Za-z]_[A-Za-z]))[A-Za-z_]\w+")
+"""A name of several words, such as `round_minor`. One of a single word, such as `errors.New`, can be guessed."""
 _MEASURE = re.compile(r"[\d.]+[a-zA-Z]{1,2}")
 _BOILERPLATE = re.compile(
     r"\W*$|(?:import|package|#include|using) |from \S+ import |(?:\w+ )?\"[\w./-]+\"$|index \w+\.\.|diff --git"
 )
 """Lines that tell a reader nothing by themselves: brackets, imports, and a diff's header."""
 _CLOSES, _COMMENT = re.compile(r"[}\])]|end$|else\b|elif\b|except\b"), re.compile(r"//|# |/?\*|@")
-_UNIT_LINES = 6
+_UNIT_LINES, _DEEPEST = 6, 6
 _LONG_LINE, _MOST_CHARACTERS = 300, 200_000
 
 # The weight of one use of a name: most in a call or the user's words, and least in a tool's output.
@@ -56,7 +58,7 @@ _FILE_LINE_SCORE, _FILE_HALF_LIFE = 0.12, 15
 _SHORT_LINE = 20
 _UNIT_CHARACTERS = 15
 """Is added to each unit's length, so that a few whole units are chosen before many scraps."""
-_NAMES_HEADING = "Other names, by where they were seen:"
+_NAMES_HEADING = "Other names, by the file that has them:"
 _MISFITS = 30
 """How many lines may be too long for what is left before the budget counts as spent."""
 
@@ -151,23 +153,25 @@ def _source(heading: str, text: str, action: Action | None) -> LineSource:
 
 def _blocks(lines: list[str], depth: int = 0) -> Iterator[list[str]]:
     """Cut text by its indentation. A line keeps the comment above it, and all that it opens if that is short."""
-    indents = [(at, len(line) - len(line.lstrip())) for at, line in enumerate(lines) if line]
-    least = min((indent for at, indent in indents if not _CLOSES.match(lines[at], indent)), default=0)
-    outer = [at for at, indent in indents if indent == least and not _CLOSES.match(lines[at], indent)]
-    starts = [at for at in outer if at and not _COMMENT.match(lines[at - 1].lstrip())]
+    indents = {at: len(line) - len(line.lstrip()) for at, line in enumerate(lines) if line}
+    openers = {at: indent for at, indent in indents.items() if not _CLOSES.match(lines[at], indent)}
+    least = min(openers.values(), default=0)
+    # A bracket that closes something further out belongs to no block at this depth.
+    lines = [
+        line * (indents.get(at, 0) >= least or at in openers or line.endswith(("{", ":")))
+        for at, line in enumerate(lines)
+    ]
+    starts = [at for at in openers if at and openers[at] == least and not _COMMENT.match(lines[at - 1].lstrip())]
     for start, end in pairwise([0, *starts, len(lines)]):
-        block = [line for line in lines[start:end] if line]
+        block = list(filter(None, lines[start:end]))
         if len(block) <= _UNIT_LINES:
             yield from [block] * bool(block)
-        elif depth == _UNIT_LINES:
+        elif depth == _DEEPEST:
             yield from ([line] for line in block)
         else:
-            opening = next((at for at, line in enumerate(block) if not _COMMENT.match(line.lstrip())), len(block))
-            yield from (
-                block[at : min(at + _UNIT_LINES, opening + 1)]
-                for at in range(0, min(opening + 1, len(block)), _UNIT_LINES)
-            )
-            yield from _blocks(block[opening + 1 :], depth + 1)
+            body = 1 + sum(1 for _ in takewhile(lambda line: _COMMENT.match(line.lstrip()), block))
+            yield from (block[:body][at : at + _UNIT_LINES] for at in range(0, min(body, len(block)), _UNIT_LINES))
+            yield from _blocks(block[body:], depth + 1)
 
 
 def _unit(lines: list[str]) -> Unit:
@@ -206,7 +210,7 @@ class TraceCache:
 class _Candidate:
     source: LineSource
     free: list[int]
-    """The units that are still true, and not to be had from a newer source."""
+    """The units that tell something, are still true, and are not to be had from a newer source."""
     line_score: float
     taken: set[int] = field(default_factory=set)
 
@@ -274,14 +278,8 @@ def names_by_file(
     """An index of the highest-scoring names that `shown` lacks: symbols under the file that has them, and paths."""
     sources = [source for trace in traces for source in trace.sources]
     places = {name: "" for trace in traces for name in trace.uses if _PATH.fullmatch(name)}
-    places |= {
-        name: s.file
-        for s in sources
-        if s.file
-        for unit in s.units
-        for name in unit.names
-        if _SYMBOL.fullmatch(name) and name not in places
-    }
+    seen = ((name, source.file) for source in sources if source.file for unit in source.units for name in unit.names)
+    places = {name: file for name, file in seen if _SYMBOL.fullmatch(name)} | places
     places |= {name: s.file for s in sources if s.file for name in s.defined}
     found: dict[str, list[str]] = defaultdict(list)
     budget, listed = budget - count(_NAMES_HEADING), ""
@@ -312,7 +310,7 @@ def _candidates(traces: Sequence[Trace], shown: str) -> list[_Candidate]:
             free = [
                 at
                 for at, unit in enumerate(source.units)
-                if replaced.isdisjoint(unit.telling) and not (unit.telling and unit.telling <= gone)
+                if replaced.isdisjoint(unit.telling) and not unit.telling <= gone
             ]
             line_score = _FILE_LINE_SCORE * 0.5 ** (age / _FILE_HALF_LIFE) if source.file else 0
             candidates.append(_Candidate(source, free, line_score))

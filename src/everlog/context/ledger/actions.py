@@ -159,7 +159,7 @@ def action_of(call: Call) -> Action:
     if _AGENT_WORDS & {*words} and not _CHANGES & {*words} - {"close"} and not command:
         task = next((call.arguments[key] for key in _TASK_KEYS if call.arguments.get(key)), None)
         if task or "agent" in words or "output" in words:
-            return Action("change" if task else "look", tool, (one_line(values(task or ""), 140),), is_delegated=True)
+            return Action("change" if task else "look", tool, (one_line(values(task or ""), 100),), is_delegated=True)
     if command and not paths:
         return _shell_action(tool, " ".join(map(str, command)) if isinstance(command, list) else str(command))
     verb = next((word for word in words if word in _LOOKS or word in _CHANGES), None)
