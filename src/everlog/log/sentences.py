@@ -81,6 +81,22 @@ _USER_WORTH = {
     _SPECIFIC: 0.3,
 }
 """What each kind of cue adds to a sentence's worth: a reason, a contrast, a fault, an outcome, a rule, a fact."""
+_STAKES = (
+    # A decision.
+    r"\b(?:decid(?:ed|es)|decisions?|agreed|chose|settled on|opted|approved|signed off|(?:we're|we are) going with"
+    r"|(?:we|i)(?:'ll| will) (?:go with|use|switch|stay|keep)|from now on)\b|决定|決定"
+    # Money and law. `$1` alone is a shell's argument.
+    r"|[€£¥₹] ?\d|\$ ?\d[\d.,]*[\dkm]|\d ?(?:[€£元円]|(?:k )?(?:usd|eur|gbp|chf|jpy|euros?|dollars?|pounds)\b)"
+    r"|\b(?:usd|eur|gbp|chf|jpy) ?\d|\b(?:(?:over)?paid|refunded|invoiced|(?:over|double.)charged|charged (?:\w+ )?twice"
+    r"|chargebacks?|overdue|payroll|salary|fraud\w*|lawsuit|subpoena|gdpr|signed (?:the|an?) (?:\w+ )?(?:contract|lease))\b"
+    r"|\b(?:invoice|payment|refund|bill|budget)s?\b[^.]{0,40}\b(?:sent|due|failed|declined|issued|doubled|exceeded)\b"
+    # Security.
+    r"|\b(?:security|breach\w*|vulnerab\w+|cve-\d+|exploit(?:ed)?|phish\w+|malware|ransomware|compromised|hacked"
+    r"|unauthori[sz]ed|intrusion|attackers?|brute.force|stolen|(?:sql|command) injection|xss|suspicious)\b"
+    r"|\b(?:leak|expos|rotat|revok)\w+\b[^.]{0,40}\b(?:keys?|tokens?|passwords?|credentials?|secrets?|access|data)\b"
+    r"|\b(?:keys?|tokens?|passwords?|credentials?|secrets?|access|data)\b[^.]{0,40}\b(?:leaked|exposed|rotated|revoked)\b"
+    r"|泄露|漏洞|付款|退款"
+)
 _UNDER_WAY = r"^(?:(?:next|now|then),? )?i(?:'m| am) (?:\w+ )?\w+ing\b|^see\b|^(?:also )?need to\b"
 _NARRATION_WORTH = 0.3
 _PLEASANTRIES = frozenset(
@@ -120,7 +136,7 @@ def purposes_in(text: str, *, by_user: bool) -> set[Purpose]:
 
 
 def worth(sentence: str, *, by_user: bool) -> float:
-    """How much someone who takes over would miss it: 0 for small talk, 1 for an ordinary sentence, and up to 4."""
+    """How much someone who takes over would miss it: 0 for small talk, 1 for an ordinary sentence, and up to 5."""
     if is_small_talk(sentence):
         return 0
     plain = sentence[:400].lower().replace("’", "'").strip()
@@ -129,7 +145,12 @@ def worth(sentence: str, *, by_user: bool) -> float:
     purpose = purpose_of(sentence, by_user=by_user)
     if purpose == "narration" or (not by_user and re.match(_UNDER_WAY, plain)):
         return value * _NARRATION_WORTH
-    return value + 0.5 * (purpose in ("conclusion", "reversal"))
+    return value + 0.5 * (purpose in ("conclusion", "reversal")) + has_stakes(plain)
+
+
+def has_stakes(sentence: str) -> bool:
+    """Whether it tells of a decision, money, the law or security, which are asked about long afterwards."""
+    return re.search(_STAKES, sentence[:400].lower().replace("’", "'")) is not None
 
 
 def is_small_talk(text: str) -> bool:

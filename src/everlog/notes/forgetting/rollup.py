@@ -15,6 +15,7 @@ from everlog.notes import journal, locations
 from everlog.notes.documents import read_page, retrying
 from everlog.notes.entries import section_entry
 from everlog.notes.forgetting.decay import PROTECTED_TAGS
+from everlog.notes.forgetting.weighing import gist, kept_places
 from everlog.notes.links import file_of
 from everlog.notes.markdown.bullets import checked_text, write_bullet
 from everlog.notes.markdown.frontmatter import front_matter_end
@@ -22,8 +23,6 @@ from everlog.notes.markdown.page import Page, Section
 from everlog.notes.note import Summarise
 from everlog.store import ARCHIVE, Store
 
-_ENTRIES_A_FILE = 8
-_EXCERPT = 240
 _PROTECTED = re.compile(rf"\b(?:{'|'.join(sorted(PROTECTED_TAGS))})\b", re.I)
 
 
@@ -86,15 +85,15 @@ def _may_roll(page: Page, ours_only: bool) -> bool:
 
 
 def _excerpts(page: Page, path: str) -> Iterator[str]:
-    """Protected entries whole, and the start of a few others. Entries that a flush copied are chosen last."""
+    """Protected entries whole, and the gist of the others that are kept."""
     sections = [section for section in page.sections if section.text and not section.is_bare_heading]
-    ranked = sorted(sections, key=lambda each: ("flush" in each.fields, each.fields.get("origin") != "user"))
-    chosen = {each.start for each in [each for each in ranked if not _is_protected(each)][:_ENTRIES_A_FILE]}
-    for section in sections:
-        if section.start in chosen or _is_protected(section):
-            entry, text = section_entry(page, section), mask(section.text)
+    gists = [gist(mask(each.text), by_user=each.fields.get("origin") == "user") for each in sections]
+    places = kept_places(gists)
+    for at, section in enumerate(sections):
+        if at in places or _is_protected(section):
+            entry = section_entry(page, section)
             fields = section.fields | {"at": entry.at, "origin": entry.origin, "privacy": entry.privacy}
-            words = text if _is_protected(section) else one_line(text, _EXCERPT)
+            words = mask(section.text) if _is_protected(section) else gists[at].text
             yield _dated_bullet(words, fields | {"source": section.ref(path)})
 
 
