@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from everlog import tools
+from everlog.context import ending
 from everlog.core.errors import BusyError, EverlogError
 from everlog.core.records import Json, Privacy, SessionSettings
 from everlog.core.visibility import Reader
@@ -104,6 +105,8 @@ class AdminMemory(Memory):
         return isinstance(error, BusyError) or self.store.home in str(error)
 
     def consolidate_if_due(self) -> None:
+        if self._space.notebook.is_due():
+            ending.catch_up(self._space)
         self._space.consolidate_if_due()
 
     def try_erase(

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
+from everlog.context import ending
 from everlog.core.errors import EverlogError, NotFoundError, check_flag
 from everlog.core.records import EntryKind, Excerpt, FormatName, Privacy, Role
 from everlog.core.refs import check_name
@@ -74,7 +75,8 @@ class Memory:
         self.close()
 
     def close(self) -> None:
-        """Stop background work, giving a model five seconds to finish. Everything added is already on disk."""
+        """Write the journal and stop background work, giving a model five seconds. All that was added is on disk."""
+        ending.finish(self._space)
         self._space.close()
 
     def session(
@@ -299,12 +301,16 @@ class Memory:
 
     def consolidate(self, now: datetime | str | None = None, *, dry_run: bool = False) -> "Report":
         """Merge, retire and archive what is due at `now`."""
+        if not dry_run:
+            ending.catch_up(self._space)
+            ending.finish(self._space)
         return self._space.consolidate(self._reader(), now=None if now is None else utc(now), dry_run=dry_run)
 
     def sync(self) -> None:
-        """Return once the model's background work and the index, vectors included, have caught up."""
+        """Return once the journal, the model's background work and the index, vectors included, have caught up."""
         from everlog.browse.catalog import complete_catalog
 
+        ending.finish(self._space)
         self._space.sync()
         complete_catalog(self._space)
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from everlog import formats, tools
+from everlog.context import ending
 from everlog.core.errors import ConflictError, EverlogError, NotFoundError, check_flag, warn
 from everlog.core.records import Head, Json, Privacy, SessionSettings, StoredMessage
 from everlog.core.refs import MessageRef, check_name, parse_ref
@@ -228,6 +229,7 @@ class Session:
         if self._builder.will_list_notes(compact=compact):
             if self._space.condenser:
                 self._space.condenser.catch_up(but=self.id)
+            ending.catch_up(self._space, but=self.id)
             self._space.consolidate_if_due()
         window = self._builder.build(compact=compact, alerts=self._alerts)
         if window.parts and (condenser := self._space.condenser):
@@ -320,6 +322,7 @@ class Session:
                 heads = self._log.append([*opening, *events], expected=expected if stored else Head())
                 if not heads[0].settings:  # The whole space was erased meanwhile, so this began a new log.
                     self._log.append([SettingsChanged.to(settings)])
+                ending.added_to(self._space, self.id)
                 self._space.has_heard_user |= any(event.origin == "user" for event in events)
                 if self._space.condenser:
                     self._space.condenser.added_to(self.id)

@@ -12,6 +12,7 @@ from everlog.core.errors import EverlogError
 from everlog.core.records import Excerpt
 from everlog.core.refs import FileRef, NoteRef, parse_ref
 from everlog.core.settings import read_settings
+from everlog.core.tasks import BackgroundTasks
 from everlog.core.visibility import Reader
 from everlog.log.session_ids import SessionIds
 from everlog.models import Chat, Embed, tokens
@@ -41,6 +42,9 @@ class Space:
         """Set before the first use, it keeps reading from writing anything, such as that a note was used."""
         self.has_heard_user = False
         """A session sets it, so that `close` prepares what the user stated for the next process."""
+        self.added: dict[str, datetime] = {}
+        """When this process last added to each session whose end the journal may lack."""
+        self.background = BackgroundTasks()
         self.store = store
         self.settings = read_settings(store.document(SETTINGS_FILE))
         self.count = count
@@ -132,6 +136,7 @@ class Space:
         self.searcher.sync()
 
     def close(self) -> None:
+        self.background.wait()
         with self._lock:
             if self.has_heard_user:
                 self.has_heard_user = False

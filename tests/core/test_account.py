@@ -1,11 +1,16 @@
 """The journal's entry for a window reads as what happened."""
 
 import re
+import subprocess
+import sys
+from datetime import date
 
 import pytest
 
+from everlog import Memory
 from everlog.context.ledger.account import account
 from everlog.core.times import local_day, now
+from everlog.core.visibility import Reader
 from everlog.log.speakers import parse_all
 from everlog.models.tokens import estimate
 from tests.support import talk
@@ -68,3 +73,56 @@ def test_a_small_budget_is_kept_and_has_one_line_of_each_kind(memory, budget, ki
     log = session._log
     lines = account("s", parse_all(log, reversed(list(log.messages_back()))), budget, estimate)
     assert {line.kind for line in lines} == kinds and estimate("\n".join(map(str, lines))) <= budget
+
+
+def journal(memory, day=None):
+    entries = memory._space.notebook.journal(day or local_day(now()), Reader())
+    return [entry.text for entry in entries]
+
+
+def test_a_short_session_leaves_an_entry_when_the_memory_is_closed(location):
+    with Memory(location) as memory:
+        memory.session("s").extend(WORK)
+        memory.session("idle").extend([talk.user("Hello!"), *talk.turn("openai", "Hi there!")])
+    with Memory(location) as memory:
+        kinds = [entry.partition(" (")[0] for entry in journal(memory)]
+    assert kinds == ["asked", "concluded", "proposed", "decided", "changed", "failed", "concluded", "left open"]
+
+
+def test_a_session_of_one_process_a_turn_is_told_once_and_keeps_what_was_agreed_to(location):
+    for messages in (WORK[:4], WORK[4:], []):
+        with Memory(location) as memory:
+            memory.session("s").extend(messages)
+            memory.session("s").context()
+    with Memory(location) as memory:
+        memory.session("s").compact()
+        assert journal(memory)[:6] == [
+            "asked (s#1): Refunds in yen are one off. Please find out why.",
+            'failed (s#3): `pytest -x tests/test_refunds.py` → "FAILED test_yen"',
+            "concluded (s#4): The cause is that `round_minor` assumes two decimals.",
+            "left open (s#4): Shall I look them up by currency?",
+            "proposed (s#4): Shall I look them up by currency?",
+            "decided (s#5): yes",
+        ]
+        assert len(journal(memory)) == 10
+
+
+@pytest.mark.parametrize(("ending", "is_written"), [("", True), ("os._exit(0)", False)])
+def test_a_program_that_never_closes_is_told_at_its_exit_or_by_the_next_session(folder, ending, is_written):
+    program = f"import os, everlog; everlog.Memory({str(folder)!r}).session('s').extend({WORK!r}); {ending}"
+    subprocess.run([sys.executable, "-W", "error", "-c", program], check=True)
+    with Memory(folder) as memory:
+        assert bool(journal(memory)) == is_written
+        memory.session("next").add(talk.user("Hello!"))
+        memory.session("next").context()
+        memory.sync()
+        assert len(journal(memory)) == 8
+
+
+def test_an_entry_has_the_day_of_its_messages_and_goes_with_an_erase(memory):
+    memory.session("s").extend([talk.user("2+2?"), *talk.turn("openai", "It makes four.")], at="2024-03-05T12:00")
+    memory.sync()
+    assert journal(memory, date(2024, 3, 5)) == ["asked (s#1): 2+2?", "concluded (s#2): It makes four."]
+    memory.erase(session="s")
+    memory.sync()
+    assert journal(memory, date(2024, 3, 5)) == []

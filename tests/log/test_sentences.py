@@ -2,7 +2,7 @@
 
 import pytest
 
-from everlog.log.sentences import purpose_of, sentence_spans
+from everlog.log.sentences import has_stakes, purpose_of, sentence_spans
 
 BY_AGENT = {
     "narration": [
@@ -84,6 +84,16 @@ def test_most_purposes_are_recognised_and_none_is_mistaken(labelled, by_user):
     pairs = [(label, purpose_of(text, by_user=by_user)) for label, texts in labelled.items() for text in texts]
     assert [pair for pair in pairs if pair[1] not in (pair[0], None)] == []
     assert sum(label == judged for label, judged in pairs) >= 0.85 * len(pairs)
+
+
+def test_decisions_money_and_security_have_stakes_and_routine_work_has_none():
+    with_stakes = [
+        *("We settled on gRPC.", "Anna approved the redesign.", "We'll go with the managed database."),
+        *("The AWS bill doubled.", "Paid the hosting provider.", "A customer was charged twice.", "It costs 300 EUR."),
+        *("Rotated the deploy token.", "Unauthorized login from a new address.", "Patched CVE-2024-3094."),
+    ]
+    without = ["Fixed lint in auth.py.", "The script prints $1.", "The lexer reads a token.", "Fixed a memory leak."]
+    assert [text for text in with_stakes + without if has_stakes(text)] == with_stakes
 
 
 def test_sentences_end_at_stops_and_lines_and_not_inside_names():

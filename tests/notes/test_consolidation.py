@@ -98,6 +98,30 @@ def test_an_old_journal_becomes_a_digest_and_comes_back(memory, notebook, folder
     assert notebook.retired(READER) == list(memory.consolidate().retired) == []
 
 
+def test_a_digest_keeps_decisions_money_and_security_however_late_in_a_busy_day(memory, notebook):
+    chores = [f"Fixed lint warning {number} because ruff did not pass." for number in range(12)]
+    jobs = "backup deploy import export build sync crawl upload resize".split()
+    faults = [f"The {job} broke because of {job}_{job}.py, but works now." for job in jobs]
+    stakes = [
+        "Decided: move to Postgres.",
+        "Someone leaked the staging API key in a gist.",
+        "Refunded €1,200 to Acme.",
+        "The plan is now $49 a month.",
+        "Tidied up. " + "Sorted the imports. " * 30 + "We agreed to drop Python 3.9.",
+    ]
+    for text in chores + faults + stakes:
+        notebook.append(text, READER, at=START)
+    said = ["What about the queue?", "Shall I replace it with cron?", "yes"]
+    roles = zip(["user", "assistant", "user"], said, strict=True)
+    memory.session("the queue").extend([{"role": role, "content": text} for role, text in roles], at=START)
+
+    memory.consolidate(day(60))
+
+    digest = memory.get("memory/weekly/2024-W01.md").text
+    assert all(text in digest for text in [*stakes[:-1], "… We agreed to drop Python 3.9.", said[1], "#3): yes"])
+    assert digest.count("lint") <= 1 and digest.count("\n- ") == len(stakes) + 2 + 8
+
+
 def test_a_session_past_its_age_is_retired_once_and_can_be_restored(memory, store):
     notebook = Notebook(store, NotesSettings(session_days=365))
     ref = memory.session("old").add({"role": "user", "content": "The kiln is cracked."}, at=START)

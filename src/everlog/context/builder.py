@@ -16,7 +16,7 @@ from everlog.core.errors import BusyError, ConflictError, EverlogError
 from everlog.core.escaping import wrap
 from everlog.core.records import Json, SessionSettings
 from everlog.core.visibility import Reader
-from everlog.log.events import Compaction, Event, Flushed, JobDone, Observation, Unanswered
+from everlog.log.events import Compaction, Event, Flushed, JobDone, Journaled, Observation, Unanswered
 from everlog.log.session_log import SessionLog
 from everlog.space import Space
 
@@ -96,7 +96,8 @@ class ContextBuilder:
         if reason := _reason_to_compact(window, budget, compact):
             notes = injection.briefing(self._space, reader, budget)
             plan = self._plan(window, settings, reason, budget, notes.text)
-            return window.compaction_to(plan.parts, plan.ledger, reason, notes.shown, self._flush(window, settings))
+            flushed = flush(self._space, self._log, settings, window.head)
+            return window.compaction_to(plan.parts, plan.ledger, reason, notes.shown, flushed)
         if window.request.is_mid_turn:
             return Unanswered() if window.request.ends_in_open_turn else None
         if event := injection.notes_event(self._space, reader, window, budget):
@@ -104,7 +105,7 @@ class ContextBuilder:
         if settings.recall and (event := injection.recall_event(self._space, reader, window, budget)):
             return event
         if window.request.tokens >= budget * _FLUSH_AT and not window.has_flushed:
-            return Flushed(through=self._flush(window, settings))
+            return Flushed(through=flush(self._space, self._log, settings, window.head))
         return None
 
     def _plan(self, window: Window, settings: SessionSettings, reason: str, budget: int, notes: str) -> Plan:
@@ -123,16 +124,10 @@ class ContextBuilder:
         smaller = compactor.compacted(window.parts, window.ledger, self._traces.traces(self._log, window.head))
         return whole if whole and size_of(factory, whole.parts) <= size_of(factory, smaller.parts) else smaller
 
-    def _flush(self, window: Window, settings: SessionSettings) -> int:
-        """Copy what is new to the journal, and return the last message that the journal now has."""
-        news = [part.source for part in window.parts if part.source and part.number > window.flushed]
-        is_written = flush(self._space, self._log, settings, news, window.head)
-        return window.head.messages if is_written else window.flushed
-
     def _append(self, event: Event, window: Window) -> bool:
         """Append `event` unless another writer has changed the window since it was made. Return whether it was.
 
-        The background model's events change no request, and do not count: a fast model would starve the session.
+        The events of background work change no request, and do not count: a fast model would starve the session.
         """
         while True:
             head = window.head
@@ -142,8 +137,9 @@ class ContextBuilder:
                 self._log.append([event], expected=head)
             except ConflictError:
                 window, _ = self.window()
-                is_models = all(isinstance(each, Observation | JobDone) for each in self._log.read(after=head.seq))
-                if not is_models or window.head != replace(head, seq=window.head.seq):
+                news = self._log.read(after=head.seq)
+                is_background = all(isinstance(each, Observation | JobDone | Journaled) for each in news)
+                if not is_background or window.head != replace(head, seq=window.head.seq):
                     return False
             else:
                 return True

@@ -64,8 +64,6 @@ class Window:
         """Which notes the model has been shown. None before the first request."""
         self.recalled = 0
         """The last message that recall was tried for."""
-        self.flushed = 0
-        """The last message that the journal has."""
         self.has_flushed = False
         """Whether there was a flush since the last compaction."""
         self.is_erased = False
@@ -133,7 +131,7 @@ class Window:
         self.parts = [part for part in parts if part]
         self.compaction, self.cycle, self.whole = compaction, compaction.cycle, compaction.whole
         self.ledger, self.usage = Ledger.restored(compaction.ledger), record_of(Usage, compaction.usage)
-        self.notes, self.recalled, self.flushed = compaction.notes, compaction.recalled, compaction.flushed
+        self.notes, self.recalled = compaction.notes, compaction.recalled
         self.condensed = self.condensed.after(compaction)
 
     def _apply(self, events: Iterable[Event]) -> None:
@@ -151,7 +149,7 @@ class Window:
                 case UsageReported():
                     self.usage = Usage(event.counted, event.reported)
                 case Flushed():
-                    self.flushed, self.has_flushed = event.through, True
+                    self.has_flushed = True
 
     def _inject(self, event: Injection) -> None:
         if event.what == "notes":

@@ -245,6 +245,14 @@ class Flushed(Event):
     through: int
 
 
+class Journaled(Event):
+    """The same, written when the session paused or ended. It says nothing of a request or of the window's fullness."""
+
+    KIND = "journaled"
+
+    through: int
+
+
 class Unanswered(Event):
     """A request went out while calls had no result, so the model's next message begins a new turn."""
 
@@ -308,7 +316,7 @@ def by_kind(*classes: type[Event]) -> dict[str, type[Event]]:
 
 SESSION_EVENTS = by_kind(
     *(Message, SettingsChanged, Rewind, Compaction, Injection, Checkpoint, Observation, JobDone),
-    *(UsageReported, Flushed, Unanswered, Retention, Detail, Dismissal, Erasure),
+    *(UsageReported, Flushed, Journaled, Unanswered, Retention, Detail, Dismissal, Erasure),
 )
 
 

@@ -12,7 +12,7 @@ from everlog.log.events import Event, Message, Tombstone, decode, encode
 
 _WORDLESS = (
     *(events.SettingsChanged, events.Rewind, events.UsageReported, events.Unanswered),
-    *(events.Flushed, events.Retention, events.Erasure, events.JobDone, Tombstone),
+    *(events.Flushed, events.Journaled, events.Retention, events.Erasure, events.JobDone, Tombstone),
 )
 SUMMARY_LINE = re.compile(rb'"(?:compaction|observation|checkpoint|compacted|detail)"')
 """Matches the stored line of each event that may hold a clipped copy of the events before it."""

@@ -87,8 +87,8 @@ _STAKES = (
     r"|(?:we|i)(?:'ll| will) (?:go with|use|switch|stay|keep)|from now on)\b|决定|決定"
     # Money and law. `$1` alone is a shell's argument.
     r"|[€£¥₹] ?\d|\$ ?\d[\d.,]*[\dkm]|\d ?(?:[€£元円]|(?:k )?(?:usd|eur|gbp|chf|jpy|euros?|dollars?|pounds)\b)"
-    r"|\b(?:usd|eur|gbp|chf|jpy) ?\d|\b(?:(?:over)?paid|refunded|invoiced|(?:over|double.)charged|charged (?:\w+ )?twice"
-    r"|chargebacks?|overdue|payroll|salary|fraud\w*|lawsuit|subpoena|gdpr|signed (?:the|an?) (?:\w+ )?(?:contract|lease))\b"
+    r"|\b(?:usd|eur|gbp|chf|jpy) ?\d|\b(?:(?:over)?paid|refunded|invoiced|(?:over|double.)charged|chargebacks?|overdue"
+    r"|charged (?:\w+ )?twice|payroll|salary|fraud\w*|lawsuit|subpoena|gdpr|signed (?:\w+ ){1,2}(?:contract|lease))\b"
     r"|\b(?:invoice|payment|refund|bill|budget)s?\b[^.]{0,40}\b(?:sent|due|failed|declined|issued|doubled|exceeded)\b"
     # Security.
     r"|\b(?:security|breach\w*|vulnerab\w+|cve-\d+|exploit(?:ed)?|phish\w+|malware|ransomware|compromised|hacked"

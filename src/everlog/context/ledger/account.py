@@ -2,6 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, islice, takewhile, zip_longest
 from typing import NamedTuple
 
@@ -35,16 +36,22 @@ class _Line(NamedTuple):
     """Of the messages that it sums up, if there are several."""
 
 
-def account(session: str, messages: Iterable[ParsedMessage], budget: int, count: Count) -> list[JournalLine]:
+def account(
+    session: str, messages: Iterable[ParsedMessage], budget: int, count: Count, *, after: int = 0
+) -> list[JournalLine]:
     """The lines that matter most, masked and in order of time. As `str` gives them, they fit in `budget` tokens.
 
     The user's words, the conclusions, the changes and the open work take turns, so a small budget has one of each.
+    The messages up to `after` are told only as far as they explain a later one.
     """
     ledger = extended(Ledger(), messages)
+    ledger = replace(ledger, lines=tuple(x for x in ledger.lines if x.number > after or x.kind == "user"))
     characters = min(max(budget * 2 // 3, _LEAST_CHARACTERS), _MOST_CHARACTERS)  # So that four lines fit.
     subjects = _said(ledger), _concluded(ledger, characters, count), _changed(ledger, characters), _open(ledger)
     kept: dict[_Line, JournalLine] = {}
     for group in chain.from_iterable(zip_longest(*subjects, fillvalue=[])):
+        if not group or group[-1].number <= after:
+            continue
         news = {line: _journal_line(line, session, characters) for line in group if line not in kept}
         if (tokens := sum(count(str(line)) + 1 for line in news.values())) <= budget:
             kept |= news
@@ -67,7 +74,7 @@ def _said(ledger: Ledger) -> list[list[_Line]]:
         if proposal and purposes_in(line.text[:200], by_user=True) & {"acceptance", "rejection"}:
             proposed = _Line(proposal[0], "proposed", proposal[1], "agent")
             ranked.append((max(weight, _CONCLUSION), [proposed, _Line(line.number, "decided", text, "user")]))
-        elif len(line.text.encode("utf-8", "replace")) >= _LEAST_BYTES:
+        elif len(line.text.encode("utf-8", "replace")) >= _LEAST_BYTES or line.number == requests[0]:
             kind: JournalKind = "asked" if not ledger.is_chat or line.text.endswith(("?", "？")) else "said"
             if not (ranked and ledger.is_chat and weight < _PASSING):
                 ranked.append((weight, [_Line(line.number, kind, text, "user")]))
@@ -78,7 +85,7 @@ def _concluded(ledger: Ledger, characters: int, count: Count) -> Iterator[list[_
     """The best of the agent's last words in each turn, newest first."""
     told = [s for s in ledger.sentences if s.source == "agent" and not s.text.endswith("?") and not s.is_answered]
     told = [s for s in told if purpose_of(s.text, by_user=False) not in ("narration", "proposal")]
-    requests, least = ledger.requests, _CONCLUSION if ledger.is_chat else 1
+    requests, least = ledger.requests, _CONCLUSION if ledger.is_chat and len(ledger.requests) > 1 else 1
     closing = {bisect(requests, s.number): s.number for s in told if s.worth >= least}
     for number in list(reversed(closing.values()))[:_MOST_TURNS]:
         best = chosen([s for s in told if s.number == number], max(characters // 4, _ONE_SENTENCE), count)

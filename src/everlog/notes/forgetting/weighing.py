@@ -12,9 +12,9 @@ from everlog.notes.similarity import overlap
 _ENTRIES = 8
 """How many are kept of those that have no stakes."""
 _CHARACTERS, _LONGEST_SENTENCE = 240, 480
-_REPEAT = 0.6
+_REPEAT = 0.75
 """The overlap from which an entry says what a weightier one said."""
-_LABEL = re.compile(r"(?:([a-z ]{4,9}) \(\S+#[\d-]+\): )?")
+_LABEL = re.compile(r"(?:([a-z ]{4,9}) \(.{1,200}?#[\d-]+\): )?")
 """What a flush puts before a line: its kind and its ref."""
 _KIND_WEIGHTS = {"concluded": 0.5, "left open": 0.5, "changed": 0.5, "failed": -0.5}
 

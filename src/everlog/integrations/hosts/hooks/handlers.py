@@ -71,8 +71,11 @@ def _subagent_stop(call: HookCall) -> None:
 
 
 def _session_end(call: HookCall) -> None:
+    from everlog.context.flush import flush_rest
+
     call.capture(deadline := time.monotonic() + _CAPTURE_SECONDS)
     call.capture_subagents(deadline)
+    flush_rest(call.space, call.log.session, call.extend)
 
 
 HANDLERS: dict[str, Callable[[HookCall], None]] = {

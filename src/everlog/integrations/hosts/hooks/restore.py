@@ -8,7 +8,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
-from typing import TypeVar
 
 from everlog.context.compaction import digest
 from everlog.context.ledger.lines import Ledger, extended
@@ -20,8 +19,6 @@ from everlog.log.events import Checkpoint, Event, Message, Rewind
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import ParsedMessage, parse_all
 from everlog.space import Space
-
-T = TypeVar("T")
 
 _DETAILED_BEFORE, _DETAILED_AFTER = 5_000, 200
 """How many of the latest messages count in full, before and after a compaction. Of older ones, the user's words do."""
@@ -50,17 +47,17 @@ class _SinceCheckpoint:
 
 def prepare(space: Space, log: SessionLog, settings: SessionSettings, budget: int, tick: Callable[[], None]) -> None:
     """Write the journal and a checkpoint for `restored` within `budget`. `tick` is called as the work advances."""
-    from everlog.context.flush import flush  # Imported late, so that `restored` does not wait for it.
+    from everlog.context.flush import flush_rest, ticking  # Imported late, so that `restored` does not wait for it.
 
     head = log.head()
-    recent = _since_checkpoint(log, _ticking(log.live_back(head), tick), _DETAILED_BEFORE, sys.maxsize)
+    recent = _since_checkpoint(log, ticking(log.live_back(head), tick), _DETAILED_BEFORE, sys.maxsize)
     if not recent.messages:
         return
     ledger = recent.ledger
     for start in range(0, len(recent.messages), _BATCH):
-        ledger = extended(ledger, _ticking(recent.messages[start : start + _BATCH], tick))
+        ledger = extended(ledger, ticking(recent.messages[start : start + _BATCH], tick))
         ledger = trimmed(ledger, budget, space.count)
-    flush(space, log, settings, _ticking(recent.messages[-_DETAILED_BEFORE:], tick), head)
+    flush_rest(space, log.session, tick)
     checkpoint = Checkpoint(ledger=ledger.stored(), generation=head.generation, opening=recent.opening)
     log.append([replace(checkpoint, privacy=settings.privacy)])
 
@@ -140,9 +137,3 @@ def _without_middle(text: str) -> str:
         return text
     head, tail = data[: _TASK_BYTES * 3 // 4], data[-_TASK_BYTES // 4 :]
     return f"{head.decode('utf-8', 'ignore')} […] {tail.decode('utf-8', 'ignore')}"
-
-
-def _ticking(items: Iterable[T], tick: Callable[[], None]) -> Iterator[T]:
-    for item in items:
-        tick()
-        yield item
