@@ -4,16 +4,23 @@ This is apart from the flush, which a program that only adds messages need not i
 """
 
 import atexit
+from collections import deque
+from datetime import datetime
 from functools import cache, partial
-from weakref import WeakSet
 
+from everlog.core.errors import EverlogError
 from everlog.core.times import now
 from everlog.space import Space
+from everlog.store import Store, report
+
+_MOST_UNCLOSED = 16
+_Unclosed = deque[tuple[Store, dict[str, datetime]]]
 
 
 def added_to(space: Space, session: str) -> None:
+    if not space.added:
+        _unclosed().append((space.store, space.added))
     space.added[session] = now()
-    _open_spaces().add(space)
 
 
 def finish(space: Space) -> None:
@@ -34,8 +41,19 @@ def catch_up(space: Space, but: str | None = None) -> None:
 
 
 @cache
-def _open_spaces() -> WeakSet[Space]:
-    """A program may exit without closing them."""
-    spaces = WeakSet[Space]()
-    atexit.register(lambda: [finish(space) for space in list(spaces)])
-    return spaces
+def _unclosed() -> _Unclosed:
+    """What is left to flush when the program exits. It holds no `Space`, so a dropped one still frees its index."""
+    unclosed = _Unclosed(maxlen=_MOST_UNCLOSED)
+    atexit.register(_finish_unclosed, unclosed)
+    return unclosed
+
+
+def _finish_unclosed(unclosed: _Unclosed) -> None:
+    for store, added in list(unclosed):
+        try:
+            if added:
+                space = Space(store, model="none", embedder="none")
+                space.added = added
+                finish(space)
+        except EverlogError as error:
+            report(store, f"The latest messages are stored, but are not in the journal yet. {error}")

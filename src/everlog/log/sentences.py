@@ -105,7 +105,7 @@ _PLEASANTRIES = frozenset(
     appreciated welcome please ok okay alright cool nice great good awesome amazing wonderful perfect excellent lovely
     sweet neat fun interesting helpful help helps glad happy wow oh ah haha lol hmm got gotcha see hear know makes sense
     right absolutely catch point question sounds looks really much lot totally well take care talk day going
-    anything else anytime problem worries luck
+    anything else there anytime problem worries luck
     i you it that this me your s m re ll a the to for of so very and is was are how have been do will no any time all
     """.split()
 )

@@ -43,9 +43,9 @@ def gist(entry: str, *, by_user: bool) -> Gist:
 
 
 def kept_places(gists: Sequence[Gist]) -> set[int]:
-    """The places of all that have stakes, and of the weightiest others. Of two that weigh alike, the later wins."""
+    """The places of all that have stakes, and of the weightiest others."""
     others: dict[int, str] = {}
-    for at in sorted(range(len(gists)), key=lambda at: (gists[at].weight, at), reverse=True):
+    for at in sorted(range(len(gists)), key=lambda at: -gists[at].weight):
         if len(others) < _ENTRIES and not gists[at].has_stakes:
             words = re.sub(r"\d+", "", _LABEL.sub("", gists[at].text, count=1))
             if all(overlap(words, other) < _REPEAT for other in others.values()):
