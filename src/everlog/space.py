@@ -14,6 +14,7 @@ from everlog.core.refs import FileRef, NoteRef, parse_ref
 from everlog.core.settings import read_settings
 from everlog.core.tasks import BackgroundTasks
 from everlog.core.visibility import Reader
+from everlog.log.lives import is_life, life_name
 from everlog.log.session_ids import SessionIds
 from everlog.models import Chat, Embed, tokens
 from everlog.search.fetch import MAX_STRETCH, fetch
@@ -106,7 +107,7 @@ class Space:
             raise EverlogError(f"`around` is {around!r}. Ask for between 0 and {MAX_STRETCH} neighbours.")
         if isinstance(parsed, NoteRef | FileRef):
             return self.notebook.get(parsed, reader)
-        session = self.session_ids.resolve(parsed.session, reader)
+        session = parsed.session if is_life(parsed.session) else self.session_ids.resolve(parsed.session, reader)
         return fetch(self.store, replace(parsed, session=session), reader, around)
 
     def search(self, text: str, reader: Reader, progress: "Progress | None" = None, **options: Any) -> "list[Hit]":
@@ -116,6 +117,16 @@ class Space:
         hits = self.searcher.search(Query.of(text, **options), reader, progress)
         self.notebook.used(hit.ref for hit in hits)
         return hits
+
+    def life(self, reader: Reader, budget: int) -> str:
+        """The account of the earlier sessions of the reader's agent and project, wrapped. Empty if there is none."""
+        names = (life_name(reader.agent, reader.project, level) for level in reader.levels)
+        if not (lives := [name for name in names if self.store.head(name).seq]):
+            return ""
+        from everlog.condense.life import told
+
+        budget = min(budget, self.settings.model.life_tokens)
+        return told(self.store, lives, reader, budget, self.count, self.session_ids.shortener(reader))
 
     def knowledge(self, reader: Reader) -> "Knowledge":
         from everlog.search.knowledge import Knowledge

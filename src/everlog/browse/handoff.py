@@ -94,7 +94,9 @@ def handoff(space: Space, reader: Reader, budget: int, *, is_asked: bool = True,
     room = budget - is_asked * (_REPORT_TOKENS + count(one_line(reader.project or "", 40)))
     # Two fifths are reserved for the notes, which also get whatever the other parts leave.
     reserved = notes_within(room * 2 // 5)
-    fitted = _fit_parts([part for part in parts if part.lines], room - count(reserved) - 1, count)
+    life = space.life(reader, (room - count(reserved)) * 2 // 5)
+    fitted = _fit_parts([part for part in parts if part.lines], room - count(reserved) - count(life) - 2, count)
+    fitted.insert(0, life)
     left = room - sum(count(text) + 1 for text in fitted) - 1
     body = "\n".join(filter(None, [notes_within(left) if left > room * 2 // 5 else reserved, *fitted]))
     if not is_asked:

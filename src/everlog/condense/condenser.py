@@ -3,12 +3,12 @@
 import threading
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 from everlog.condense.batches import BatchReader
 from everlog.condense.client import ModelClient, StoppedError
@@ -16,6 +16,7 @@ from everlog.condense.consolidation import ConsolidationModel
 from everlog.condense.cursor import Cursor, StaleWorkError
 from everlog.condense.distil import distil
 from everlog.condense.flush import flush
+from everlog.condense.life import Life
 from everlog.condense.observer import Observer
 from everlog.condense.spend import PausedError, Spend, spend_of
 from everlog.condense.summaries import Condensed, SummaryLimits
@@ -24,6 +25,8 @@ from everlog.core.records import SessionSettings
 from everlog.core.settings import ModelSettings
 from everlog.core.tasks import BackgroundTasks
 from everlog.core.visibility import Reader
+from everlog.log.events import Event, JobDone, Observation
+from everlog.log.lives import life_of
 from everlog.log.session_log import SessionLog, latest_sessions
 from everlog.models.llm import Model
 from everlog.models.tokens import Count
@@ -153,20 +156,43 @@ class Condenser:
         return self._client.reader.may_see(settings.privacy)
 
     def _work(self, cursor: Cursor, limits: SummaryLimits, dropped: int) -> None:
-        batches, observer = self._batch_reader(cursor), Observer(cursor, self._client, limits)
-        while (after := cursor.state.observed) < cursor.end:
-            batch = batches.read(cursor.live.after(after), after, cursor.end, limits.batch)
-            if batch.last == cursor.end and batch.uncut_tokens < limits.threshold // 2 and after >= dropped:
-                break
-            observer.observe(batch)
+        self._observe(cursor, limits, dropped)
         if cursor.state.flushed < cursor.state.flush_due:
-            flush(self._notebook, cursor, self._client, batches)
+            flush(self._notebook, cursor, self._client, self._batch_reader(cursor))
         self._distil(cursor, cursor.state.distilled, cursor.state.observed)
 
     def _read_to_end(self, cursor: Cursor) -> None:
         for first, last, _ in cursor.state.rejected:
             self._distil(cursor, first - 1, last)
         self._distil(cursor, cursor.state.distilled, cursor.end)
+        if self._settings.life_tokens and (name := life_of(cursor.settings)):
+            self._add_to_life(cursor, name)
+
+    def _observe(self, cursor: Cursor, limits: SummaryLimits, through: int) -> None:
+        """Past message `through`, a last batch waits until it is worth a call."""
+        batches, observer = self._batch_reader(cursor), Observer(self._client, limits)
+        while (after := cursor.state.observed) < cursor.end:
+            batch = batches.read(cursor.live.after(after), after, cursor.end, limits.batch)
+            if batch.last == cursor.end and batch.uncut_tokens < limits.threshold // 2 and after >= through:
+                break
+            observer.observe(cursor, batch)
+
+    def _add_to_life(self, cursor: Cursor, name: str) -> None:
+        def since_last_time() -> Iterator[Event]:
+            return takewhile(lambda e: not (isinstance(e, JobDone) and e.job == "life"), cursor.log.live_back())
+
+        if next(since_last_time(), None) is None:
+            return
+        self._observe(
+            cursor, SummaryLimits(cursor.settings.window - cursor.settings.reserve, self._settings), cursor.end
+        )
+        new = [event for event in since_last_time() if isinstance(event, Observation) and not event.folds]
+        life = Life(self._store, name)
+        life.take_in(cursor, reversed(new))
+        cursor.job_done("life", 1, cursor.end, f"{len(new)} added")
+        for session in sorted(life.lost):
+            self._finish(session)
+        Observer(self._client, SummaryLimits.of_life(self._settings)).fold_full_levels(life)
 
     def _distil(self, cursor: Cursor, after: int, through: int) -> None:
         batches = self._batch_reader(cursor)

@@ -1,14 +1,14 @@
 """Reads a session's log while others write to it, and appends the model's results unless they have gone stale."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
-from typing import Literal
 
-from everlog.condense.summaries import Condensed
+from everlog.condense.summaries import Condensed, Summary
 from everlog.core.errors import ConflictError, EverlogError
 from everlog.core.records import Head, SessionSettings
-from everlog.log.events import Erasure, Event, JobDone, Rewind
+from everlog.log.events import Erasure, Event, Job, JobDone, Rewind
 from everlog.log.session_log import LiveReader, SessionLog
 
 
@@ -18,7 +18,7 @@ class StaleWorkError(EverlogError):
 
 class Cursor:
     def __init__(self, log: SessionLog) -> None:
-        self.log = log
+        self.log, self.name = log, log.session
         self._head = log.head()
         self.end = self._head.messages
         """The log's last message when the cursor was opened. Later ones wait for the next cursor."""
@@ -37,7 +37,13 @@ class Cursor:
                 [head] = self.log.append([replace(event, privacy=self.settings.privacy)], expected=self._head)
                 return self._read_to(head)
 
-    def job_done(self, job: Literal["observe", "distil", "flush"], first: int, last: int, outcome: str) -> None:
+    def add(self, summary: Summary, folded: Sequence[Summary] = ()) -> None:
+        sources = ", ".join(f"{self.name}{each.ref} (messages {each.first} to {each.last})" for each in folded)
+        event = summary.event(self.name, sources or f"{self.name}#{summary.first}-{summary.last}", folded)
+        newest = self.log.message(summary.last)
+        self.append(replace(event, at=newest.at) if newest else event)
+
+    def job_done(self, job: Job, first: int, last: int, outcome: str) -> None:
         self.append(JobDone(job=job, first=first, last=last, outcome=outcome))
 
     def _read_to(self, head: Head) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from everlog.condense import checks
 from everlog.condense.batches import Batch
@@ -9,6 +10,7 @@ from everlog.condense.checks import RejectedError, Source
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
 from everlog.condense.summaries import (
+    Condensed,
     Level,
     Summary,
     SummaryLimits,
@@ -25,68 +27,91 @@ _PROMPTS: dict[Level, str] = {"observation": "observe", "reflection": "reflect",
 _EARLIER, _NEW = "Already observed, so not to be repeated:", "New messages:"
 
 
+class Summaries(Protocol):
+    """Where summaries are kept: a session's log, or a life's."""
+
+    name: str
+
+    @property
+    def state(self) -> Condensed: ...
+
+    def add(self, summary: Summary, folded: Sequence[Summary]) -> None:
+        """Log `summary` in the place of those that it `folded`, or raise `StaleWorkError`."""
+
+
 @dataclass(frozen=True, slots=True)
 class Observer:
-    cursor: Cursor
     client: ModelClient
     limits: SummaryLimits
 
-    def observe(self, batch: Batch) -> None:
+    def observe(self, cursor: Cursor, batch: Batch) -> None:
         """A batch that gives no summary is not tried again. The digest still covers it, and search finds it."""
-        earlier = top_summaries(self.cursor.state.summaries, self.limits.earlier, self.client.count)
+        earlier = top_summaries(cursor.state.summaries, self.limits.earlier, self.client.count)
         material = f"{_EARLIER}\n{render_summaries(earlier)}\n{_NEW}\n{batch.text}" if earlier else batch.text
+        sources = sources_in(earlier) + batch.sources
         try:
-            lines = self._ask("observation", material, sources_in(earlier) + batch.sources) if batch.entries else ()
+            lines = self._ask("observation", cursor.name, material, sources) if batch.entries else ()
         except RejectedError as error:
-            self._warn("observation", batch.first, batch.last, error)
-            return self.cursor.job_done("observe", batch.first, batch.last, str(error))
+            _warn("observation", f"{cursor.log.ref(batch.first)}-{batch.last}", error)
+            return cursor.job_done("observe", batch.first, batch.last, str(error))
         known = {line.text for summary in earlier for line in summary.lines}
         if not (lines := tuple(line for line in lines if line.text not in known)):
-            return self.cursor.job_done("observe", batch.first, batch.last, "nothing to keep")
-        self._append(Summary("observation", batch.first, batch.last, lines))
-        return self._fold_full_levels()
+            return cursor.job_done("observe", batch.first, batch.last, "nothing to keep")
+        cursor.add(Summary("observation", batch.first, batch.last, lines))
+        return self.fold_full_levels(cursor)
 
-    def _fold_full_levels(self) -> None:
+    def fold_full_levels(self, kept: Summaries) -> None:
         for level, into in _FOLDS:
-            while oldest := self.limits.to_fold(self.cursor.state, level, self.client.count):
-                if not self._fold(oldest, level, into):
+            while oldest := self.limits.to_fold(kept.state, level, self.client.count):
+                if not self._fold(kept, oldest, level, into):
                     break
 
-    def _fold(self, oldest: list[Summary], level: Level, into: Level) -> bool:
+    def _fold(self, kept: Summaries, oldest: list[Summary], level: Level, into: Level) -> bool:
         """Return whether it worked. If not, the summaries stay, and the next observation brings another try."""
-        first, last, count = oldest[0].first, oldest[-1].last, self.client.count
+        what, count = f"{kept.name}{oldest[0].ref} to {oldest[-1].ref}", self.client.count
+        # A life's lines cite many sessions. The model is given a short number for each of those refs.
+        whole = dict.fromkeys(ref for each in oldest for line in each.lines for ref in line.refs if ref[0] != "#")
+        numbers = {ref: f"#{number}" for number, ref in enumerate(whole, 1)}
+        given = [replace(each, lines=_with_refs(each.lines, numbers)) for each in oldest]
         try:
-            lines = self._ask(into, render_summaries(oldest), sources_in(oldest))
+            lines = self._ask(into, kept.name, render_summaries(given), sources_in(given))
+            lines = _with_refs(lines, {number: ref for ref, number in numbers.items()})
         except RejectedError as error:
-            self._warn(into, first, last, error)
-            if not self.limits.is_overgrown(self.cursor.state, level, count):
+            _warn(into, what, error)
+            if not self.limits.is_overgrown(kept.state, level, count):
                 return False
             lines = top_lines([line for each in oldest for line in each.lines], self.limits.answer(into), count)
-            warn(f"After many rejections, {self.cursor.log.ref(first)}-{last} keeps only its {len(lines)} top lines.")
-        self._append(Summary(into, first, last, lines), oldest)
+            warn(f"After many rejections, the {into} of {what} keeps only its {len(lines)} top lines.")
+        kept.add(Summary(into, min(s.first for s in oldest), max(s.last for s in oldest), lines), oldest)
         return True
 
-    def _ask(self, level: Level, material: str, sources: Sequence[Source]) -> tuple[SummaryLine, ...]:
+    def _ask(self, level: Level, name: str, material: str, sources: Sequence[Source]) -> tuple[SummaryLine, ...]:
         count, limit = self.client.count, self.limits.answer(level)
         given = count(material)
 
         def read(answer: str) -> tuple[SummaryLine, ...]:
             if level == "observation" and checks.is_no_reply(answer):
                 return ()
-            lines = checks.read_lines(checks.with_short_refs(answer, self.cursor.log.session), sources, given, count)
-            if kept := fitted(lines, limit, count, f"{level} of {self.cursor.log.session}"):
+            lines = checks.read_lines(checks.with_short_refs(answer, name), sources, given, count)
+            if kept := fitted(lines, limit, count, f"{level} of {name}"):
                 return kept
             raise RejectedError("its lines are too long")
 
         return self.client.ask(_PROMPTS[level], material, asked_length(limit, given), read)
 
-    def _append(self, summary: Summary, folded: Sequence[Summary] = ()) -> None:
-        newest = self.cursor.log.message(summary.last)
-        event = summary.event(self.cursor.log.session, folded)
-        self.cursor.append(replace(event, at=newest.at) if newest else event)
 
-    def _warn(self, level: Level, first: int, last: int, error: RejectedError) -> None:
-        warn(f"The model's {level} for {self.cursor.log.ref(first)}-{last} was rejected, as {error}. Nothing is lost.")
+def _warn(level: Level, what: str, error: RejectedError) -> None:
+    warn(f"The model's {level} for {what} was rejected, as {error}. Nothing is lost.")
+
+
+def _with_refs(lines: Sequence[SummaryLine], new: dict[str, str]) -> tuple[SummaryLine, ...]:
+    """With each ref that is a key of `new` replaced. A stretch of such refs gives way to its two ends."""
+
+    def replaced(ref: str) -> list[str]:
+        ends = [ref] if ref in new else ref.replace("-", " #").split()
+        return [new[end] for end in ends] if new.keys() >= set(ends) else [ref]
+
+    return tuple(replace(line, refs=tuple(each for ref in line.refs for each in replaced(ref))) for line in lines)
 
 
 def render_summaries(summaries: Sequence[Summary]) -> str:

@@ -23,6 +23,8 @@ MAX_TRIES = 3
 _MIN_ANSWER_TOKENS = 60
 _ASKED_SHARE = 0.45
 """Of the tokens that an answer may keep. Each line also gets a date, a priority and refs, and paths make long words."""
+_LINES_SHARE = 0.8
+"""Of a life's account. The rest is for its headings."""
 _OVERGROWN = 3
 """A multiple of a level's cap."""
 _HEADING = (
@@ -36,12 +38,13 @@ class SummaryLine:
     priority: Priority
     text: str
     refs: tuple[str, ...]
-    """Within the session: `#12`, `#12-15` or `#o40`."""
+    """Within the session: `#12`, `#12-15` or `#o40`. In a life, a message's ref is whole."""
     from_tool: bool
 
     def render(self, session: str = "") -> str:
         label = self.priority + ", from tool output" * self.from_tool
-        return f"{self.day} [{label}] {self.text} ({', '.join(session + ref for ref in self.refs)})"
+        refs = (session + ref if ref.startswith("#") else ref for ref in self.refs)
+        return f"{self.day} [{label}] {self.text} ({', '.join(refs)})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +68,14 @@ class Summary:
             level, first, last, tuple(record_of(SummaryLine, x | {"refs": tuple(x["refs"])}) for x in lines), seq
         )
 
-    def event(self, session: str, folded: Sequence["Summary"] = ()) -> Observation:
+    @classmethod
+    def of(cls, event: Observation) -> "Summary":
+        return cls.restored(event.level, event.first, event.last, event.lines, event.head.seq)
+
+    def event(self, log: str, sources: str, folded: Sequence["Summary"] = ()) -> Observation:
         """The text ends with all its sources, so that a reader can reach the messages whatever the model cited."""
-        sources = [f"{session}{each.ref} (messages {each.first} to {each.last})" for each in folded]
-        ending = f"Made from {', '.join(sources) or f'{session}#{self.first}-{self.last}'}."
         return Observation(
-            text="\n".join([*(line.render(session) for line in self.lines), ending]),
+            text="\n".join([*(line.render(log) for line in self.lines), f"Made from {sources}."]),
             level=self.level,
             first=self.first,
             last=self.last,
@@ -120,8 +125,7 @@ class Condensed:
                 summaries = tuple(Summary.restored(**each) for each in (stored or {}).get("summaries", ()))
                 return record_of(Condensed, (stored or {}) | {"summaries": summaries})
             case Observation():
-                summary = Summary.restored(event.level, event.first, event.last, event.lines, event.head.seq)
-                return self._with(summary, set(event.folds))
+                return self._with(Summary.of(event), set(event.folds))
             case Flushed():
                 return replace(self, flush_due=event.head.messages)
             case JobDone(job="observe") if event.first == self.observed + 1:
@@ -148,6 +152,11 @@ class SummaryLimits:
 
     window: int
     settings: ModelSettings
+
+    @classmethod
+    def of_life(cls, settings: ModelSettings) -> "SummaryLimits":
+        """With all three levels full, the account just fits in its cap."""
+        return cls(int(settings.life_tokens * _LINES_SHARE / sum(_CAPS.values())), settings)
 
     @property
     def threshold(self) -> int:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from everlog.notes.briefing import Briefing
     from everlog.search.query import Hit
 
-_NOTES_SHARE, _RECALL_SHARE = 0.15, 0.05
+_NOTES_SHARE, _LIFE_SHARE, _RECALL_SHARE = 0.15, 0.1, 0.05
 """The most of a request's token budget that each may take."""
 _LEAST_RECALL = 60
 """With fewer tokens than this no hit would fit, so recall is not tried."""
@@ -36,7 +36,8 @@ class InView:
 
 
 def briefing(space: Space, reader: Reader, budget: int) -> "Briefing":
-    return space.notebook.briefing(reader, budget=int(budget * _NOTES_SHARE))
+    notes = space.notebook.briefing(reader, budget=int(budget * _NOTES_SHARE))
+    return replace(notes, text="\n".join(filter(None, (space.life(reader, int(budget * _LIFE_SHARE)), notes.text))))
 
 
 def notes_event(space: Space, reader: Reader, window: "Window", budget: int) -> Injection | None:

@@ -57,6 +57,8 @@ class ModelSettings(Frozen, kw_only=True):
     timeout_seconds: float = 120
     distil: bool = True
     """Whether the model may propose notes."""
+    life_tokens: int = 3_000
+    """The cap on the account of earlier sessions that opens a new one. 0 keeps no account."""
     idle_seconds: float = 600
     """A session that gets no message for this long is read by the model, as one that has ended is."""
 

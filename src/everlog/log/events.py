@@ -16,6 +16,8 @@ from everlog.core.records import Head, Json, Origin, Privacy, Record, SessionSet
 from everlog.core.times import now
 from everlog.formats import View
 
+Job = Literal["observe", "distil", "flush", "life"]
+
 
 @dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
 class Event(Frozen, kw_only=True):
@@ -219,7 +221,7 @@ class JobDone(Event):
 
     KIND = "progress"
 
-    job: Literal["observe", "distil", "flush"]
+    job: Job
     first: int
     last: int
     outcome: str

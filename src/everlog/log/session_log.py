@@ -10,7 +10,19 @@ from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.records import Head, Privacy, Record, SessionSettings
 from everlog.core.refs import check_name
 from everlog.formats import Format
-from everlog.log.events import SESSION_EVENTS, Detail, Erasure, Event, Message, Rewind, SettingsChanged, decode, encode
+from everlog.log.events import (
+    SESSION_EVENTS,
+    Detail,
+    Erasure,
+    Event,
+    Message,
+    Observation,
+    Rewind,
+    SettingsChanged,
+    decode,
+    encode,
+)
+from everlog.log.lives import Unfolded, life_of
 from everlog.store import SESSIONS, Store, lines, report
 
 
@@ -71,6 +83,12 @@ class SessionLog(Log):
         self.session = check_name(session, "session id")
         super().__init__(store, SESSIONS + session)
         self._settings: tuple[tuple[int, ...], SessionSettings] | None = None
+
+    def append(self, events: Sequence[Event], *, expected: Head | None = None) -> list[Head]:
+        heads = super().append(events, expected=expected)
+        if rewinds := [event.to for event in events if isinstance(event, Rewind)]:
+            self._tell_lives(min(rewinds))
+        return heads
 
     def ref(self, number: int) -> str:
         return f"{self.session}#{number}"
@@ -162,6 +180,15 @@ class SessionLog(Log):
         if target and self.abandoned([to]):
             raise EverlogError(f"{self.ref(to)} was abandoned by an earlier rewind. Rewind to a message before it.")
         self.append([Rewind(to=to, privacy=settings.privacy)])
+
+    def _tell_lives(self, rewound_to: int) -> None:
+        """If an observation was abandoned, each life that may have copied it has to check its sources."""
+        if any(isinstance(event, Observation) for event in self.between(rewound_to + 1)):
+            settings = (
+                event.settings for event in self.of_kinds(SettingsChanged) if isinstance(event, SettingsChanged)
+            )
+            for name in set(filter(None, map(life_of, settings))):
+                Log(self.store, name).append([Unfolded()])
 
     def _guessed_settings(self, head: Head) -> SessionSettings:
         """For a log whose settings line is damaged. Nobody may see more than before, so whatever is unknown is narrow.

@@ -10,7 +10,8 @@ from everlog.core.records import Excerpt
 from everlog.core.refs import MessageRef, ObservationRef
 from everlog.core.visibility import Reader
 from everlog.log.events import Message, Observation, Tombstone
-from everlog.log.session_log import SessionLog
+from everlog.log.lives import is_life
+from everlog.log.session_log import Log, SessionLog
 from everlog.models.tokens import Count
 from everlog.store import Store
 
@@ -26,8 +27,11 @@ _LIKE_A_LABEL = re.compile(
 
 def fetch(store: Store, ref: MessageRef | ObservationRef, reader: Reader, around: int = 0) -> Excerpt:
     """All that `ref` stands for, as `reader` may see it, with `around` messages on each side."""
-    log = SessionLog(store, ref.session)
-    return _messages(log, ref, reader, around) if isinstance(ref, MessageRef) else _observation(log, ref, reader)
+    if isinstance(ref, MessageRef):
+        return _messages(SessionLog(store, ref.session), ref, reader, around)
+    return _observation(
+        Log(store, ref.session) if is_life(ref.session) else SessionLog(store, ref.session), ref, reader
+    )
 
 
 def paged(excerpt: Excerpt, offset: int, budget: int | None, count: Count) -> Excerpt:
@@ -76,15 +80,15 @@ def _excerpt(log: SessionLog, event: Message, reader: Reader) -> Excerpt:
     )
 
 
-def _observation(log: SessionLog, ref: ObservationRef, reader: Reader) -> Excerpt:
+def _observation(log: Log, ref: ObservationRef, reader: Reader) -> Excerpt:
     event = log.event(ref.seq)
     is_summary = isinstance(event, Observation) or (isinstance(event, Tombstone) and event.was(Observation))
-    if event is None or not is_summary or not reader.may_see(event.privacy, session=log.session):
+    if event is None or not is_summary or not reader.may_see(event.privacy, session=ref.session):
         raise NotFoundError(f"There is no observation {ref}. Search for its words to find the right ref.")
     if not isinstance(event, Observation):
         return Excerpt(ref=str(ref), text="", at=event.at, remarks=("This summary was erased.",))
     text, remark = (
-        reader.shown(event.text, session=log.session),
+        reader.shown(event.text, session=ref.session),
         "A model wrote this. Its refs lead to the exact words.",
     )
     return Excerpt(ref=str(ref), text=text, at=event.at, remarks=(remark,))

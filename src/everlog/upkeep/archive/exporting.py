@@ -13,8 +13,9 @@ from everlog.core.times import local
 from everlog.core.visibility import Reader
 from everlog.formats.content import map_strings
 from everlog.log.events import Detail, Event, Message, Observation, decode, encode
+from everlog.log.lives import is_life
 from everlog.log.redaction import has_words, placeholder, redacted, tombstone
-from everlog.log.session_log import SessionLog
+from everlog.log.session_log import Log, SessionLog
 from everlog.log.space_logs import FileChanged, history_log
 from everlog.notes.history import revision_in
 from everlog.notes.lookup import visible_part
@@ -141,12 +142,16 @@ def _visible_records(
         for event in _visible_revisions(store, reader, paths):
             record = encode(redact_revision(event, reader.shown))
             yield record.placed(head := head.after(record.kind))
-    elif log.startswith(SESSIONS):
-        settings = SessionLog(store, log.removeprefix(SESSIONS)).settings()
-        if settings and reader.may_see(settings.privacy):
-            yield from (
-                encode(_visible_event(decode(record), reader)) for record in _without_gaps(store, log, left_out)
-            )
+    elif (privacy := _privacy_of(store, log)) and reader.may_see(privacy):
+        yield from (encode(_visible_event(decode(record), reader)) for record in _without_gaps(store, log, left_out))
+
+
+def _privacy_of(store: Store, log: str) -> Privacy | None:
+    """Of a session or a life. None for any other log."""
+    if is_life(log):
+        return next((event.privacy for event in Log(store, log).read() if isinstance(event, Observation)), None)
+    settings = SessionLog(store, log.removeprefix(SESSIONS)).settings() if log.startswith(SESSIONS) else None
+    return settings.privacy if settings else None
 
 
 def _visible_event(event: Event, reader: Reader) -> Event:

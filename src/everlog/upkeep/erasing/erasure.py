@@ -12,6 +12,7 @@ from everlog.browse.catalog import purge_catalog
 from everlog.core.refs import MessageRef, ObservationRef
 from everlog.core.visibility import Reader
 from everlog.log.events import Erasure, Event, Message, Observation
+from everlog.log.redaction import tombstone
 from everlog.log.session_log import Log, SessionLog
 from everlog.log.space_logs import EraseBegun, EraseEnded, erasure_log, history_log
 from everlog.notes.documents import retrying
@@ -140,6 +141,8 @@ def _apply(space: Space, target: Target, survey: Survey) -> None:
     store = space.store
     for log, found in survey.logs_with_copies.items():
         _rewrite(space, log, found, without_copies(survey.affected))
+    for log, found in survey.lives.items():
+        Log(store, log).rewrite(tombstone, found.changed.__contains__)
     # With these locks, no reader logs the erase as a person's edit, and no consolidation moves a file meanwhile.
     with store.lock("notes"), store.lock("journal"):
         for path in survey.documents:

@@ -9,6 +9,7 @@ from everlog.core.records import Document
 from everlog.core.refs import NoteRef
 from everlog.core.visibility import Reader
 from everlog.log.events import Message, Observation
+from everlog.log.lives import is_life
 from everlog.log.session_log import Log, SessionLog
 from everlog.log.space_logs import NoteChanged, NotesUsed, history_log
 from everlog.notes import locations
@@ -52,6 +53,7 @@ class Survey:
         self.affected: Affected = Affected(**asdict(earlier.affected)) if earlier and earlier._is_first else Affected()
         self.logs_with_target: dict[str, LogScan] = {}
         self.logs_with_copies: dict[str, LogScan] = {}
+        self.lives: dict[str, LogScan] = {}
         self.documents: list[str] = []
         """Weekly digests come first, since the journal tells which of their lines have to go."""
         self.changes_history = self.has_fragments = self._may_have_fragments = False
@@ -75,6 +77,7 @@ class Survey:
         # Sources come before what is derived from them: each step adds to `affected`, and later steps go by that.
         for log in unseen:
             self._read_log(log)
+        self._read_lives(list(filter(is_life, stamps)))
         self._read_notes()
         self._read_documents()
         self._read_history()
@@ -84,7 +87,7 @@ class Survey:
 
     @property
     def is_clean(self) -> bool:
-        logs = self.logs_with_target or self.logs_with_copies
+        logs = self.logs_with_target or self.logs_with_copies or self.lives
         return not (logs or self.documents or self.changes_history or self.has_fragments)
 
     def is_unwanted(self, name: str, fragment: bytes) -> bool:
@@ -104,7 +107,7 @@ class Survey:
         target, session = self._target, log.removeprefix(SESSIONS)
         if not target.phrase and not (log.startswith(SESSIONS) and target.names(session)):
             return
-        if log in (HISTORY, ERASURES):  # Only their damaged lines count here. `_read_history` reads the events.
+        if log in (HISTORY, ERASURES) or is_life(log):  # Only damaged lines count here. Later steps read the events.
             self._may_have_fragments |= any(not event for _, event in Log(self._store, log).scan(target.prefilter()))
             return
         found = scan(Log(self._store, log), target.prefilter(), lambda: without_target(target, session), target.phrase)
@@ -137,6 +140,22 @@ class Survey:
             self._fingerprints.add(first.written.isoformat().encode())
         intact = sum(isinstance(event, Message) for event in log.between(numbers.start, numbers.stop - 1))
         self._may_have_fragments |= intact < len(numbers)
+
+    def _read_lives(self, names: list[str]) -> None:
+        """A summary goes with any message or summary that it was made from."""
+        sources = Affected(self.affected.messages, dict(self.affected.observations))
+        for name in names:
+            log = Log(self._store, name)
+            found = LogScan(log.head().seq)
+            for event in log.read():
+                if isinstance(event, Observation) and (
+                    found.changed.keys() & event.folds
+                    or sources.has_message_in(event.text)
+                    or self._target.takes(name, event)
+                ):
+                    found.changed[event.head.seq] = event
+                    self.affected.observations.setdefault(name, set()).add(event.head.seq)
+            self._record(name, found, self.lives)
 
     def _read_notes(self) -> None:
         notes = dict(History(self._store).known().notes)
