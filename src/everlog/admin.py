@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from everlog import tools
 from everlog.context import ending
 from everlog.core.errors import BusyError, EverlogError
-from everlog.core.records import Json, Privacy, SessionSettings
+from everlog.core.records import Attachment, Json, Privacy, SessionSettings
 from everlog.core.visibility import Reader
 from everlog.log.events import Event
 from everlog.log.session_log import SessionLog
@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     from everlog.search.suggestions import Suggestion
     from everlog.upkeep.erasing.erasure import Receipt
     from everlog.upkeep.overview import Overview
+
+Answer = tuple[str, list[Attachment]]
+"""A tool's text, and the attachments that go with it."""
 
 
 class AdminMemory(Memory):
@@ -86,10 +89,12 @@ class AdminMemory(Memory):
     def count_tokens(self, text: str) -> int:
         return self._space.count(text)
 
-    def call_tool(self, name: str, arguments: Json | None, reader: Reader, budget: int, *, once: bool = False) -> str:
+    def call_tool(
+        self, name: str, arguments: Json | None, reader: Reader, budget: int, *, once: bool = False
+    ) -> Answer:
         """`Session.call` for a caller that may have no session. With `once`, a write sent twice is made once."""
-        call = tools.call_once if once else tools.call
-        return call(tools.Caller(self._space, reader, budget), name, arguments)
+        call, attachments = tools.call_once if once else tools.call, list[Attachment]()
+        return call(tools.Caller(self._space, reader, budget, attachments.append), name, arguments), attachments
 
     def call_in(self, session: Session, name: str, arguments: Json | str | None) -> str:
         """`Session.call` for a client that may send a write twice. A failure of the store is raised."""

@@ -17,6 +17,7 @@ from everlog.condense.spend import Spend
 from everlog.context.explain.replay import Replay
 from everlog.context.explain.step import Explanation, LeftOut, Shown
 from everlog.context.explain.timeline import Step
+from everlog.core.records import Attachment
 from everlog.core.settings import Settings
 from everlog.integrations.hosts.hooks.failure_log import Failure
 from everlog.integrations.importing.reading import FileReport
@@ -28,7 +29,7 @@ from everlog.upkeep.erasing.erasure import Receipt
 from everlog.upkeep.overview import Layer, Overview, SessionSummary
 
 ADAPTERS = ("anthropic", "langchain", "openai_agents", "pydantic_ai")
-RETURNED = (Change, Receipt, Report, Spend)
+RETURNED = (Attachment, Change, Receipt, Report, Spend)
 PRINTED = (
     *(Explanation, Shown, LeftOut, Replay, Step),
     *(Overview, Layer, SessionSummary, SessionOutline, TurnOutline, Failure, IndexStatus, FileReport, Export, Grant),

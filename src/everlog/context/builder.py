@@ -6,6 +6,7 @@ from functools import partial
 
 from everlog.condense.summaries import summary_rows
 from everlog.context import injection
+from everlog.context.attachments import attachments_event, fetched
 from everlog.context.compaction.compactor import Compactor, Plan
 from everlog.context.compaction.selection import TraceCache
 from everlog.context.flush import flush
@@ -93,14 +94,18 @@ class ContextBuilder:
         if not window.parts:
             return None
         budget, reader = budget_of(window, settings), Reader.of(self._log.session, settings)
-        if reason := _reason_to_compact(window, budget, compact):
+        numbers = [] if window.request.is_mid_turn else fetched(window)
+        attaching = attachments_event(window, numbers, budget) if numbers else None
+        is_fresh = window.compaction and window.compaction.head.messages == window.head.messages
+        needs_room = attaching is not None and attaching.attaches != numbers and not is_fresh
+        if reason := _reason_to_compact(window, budget, compact or needs_room):
             notes = injection.briefing(self._space, reader, budget)
             plan = self._plan(window, settings, reason, budget, notes.text)
             flushed = flush(self._space, self._log, settings, window.head)
             return window.compaction_to(plan.parts, plan.ledger, reason, notes.shown, flushed)
         if window.request.is_mid_turn:
             return Unanswered() if window.request.ends_in_open_turn else None
-        if event := injection.notes_event(self._space, reader, window, budget):
+        if event := injection.notes_event(self._space, reader, window, budget) or attaching:
             return event
         if settings.recall and (event := injection.recall_event(self._space, reader, window, budget)):
             return event

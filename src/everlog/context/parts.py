@@ -10,6 +10,7 @@ from everlog import formats
 from everlog.core.escaping import quoted, wrap
 from everlog.core.records import Json, SessionSettings
 from everlog.formats import Format, View
+from everlog.formats.attachments import attachments_alone
 from everlog.formats.content import encodable_data
 from everlog.formats.weight import Weight, has_attachment, weigh
 from everlog.log.sentences import ERROR_LINE
@@ -67,7 +68,9 @@ class Part:
         entry: Json = {"why": self.why} | ({"number": self.number} if self.source else {})
         if self.change:
             entry["change"] = self.change
-        return entry | {"message": self.message} if self.change or not self.source else entry
+        if not self.source:  # Only its text is restored, so an attachment that was shown again is not stored again.
+            return entry | {"message": formats.text_message(formats.read(self.message).text)}
+        return entry | {"message": self.message} if self.change else entry
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +99,10 @@ class PartFactory:
     def written(self, why: Why, text: str) -> Part:
         """Text of everlog's own. Every format takes it as a plain user message."""
         return self._part(why, formats.text_message(text), View("user", text))
+
+    def attachments_of(self, message: Json) -> Part | None:
+        alone = attachments_alone(message)
+        return self._part("recall", alone, formats.read(alone)) if alone["content"] else None
 
     def restored(self, entry: Json, source: ParsedMessage | None) -> Part | None:
         """The inverse of `Part.stored`."""

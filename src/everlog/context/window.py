@@ -73,7 +73,7 @@ class Window:
         self.whole = 0
         """The tokens of every message so far: what a request would take with no compaction."""
         self.condensed = Condensed()
-        self._parser = MessageParser(log)
+        self._log, self._parser = log, MessageParser(log)
         self._lacks_reasoning = False
         since = []
         for event in log.live_back(head):
@@ -116,6 +116,11 @@ class Window:
     def tokens_after(self, number: int) -> int:
         """Of the conversation's messages that follow message `number`."""
         return sum(part.tokens for part in self.parts if part.number > number and not part.is_prompt)
+
+    def attached(self, numbers: list[int]) -> list[Part]:
+        """For each of these messages that has attachments, a part with those alone."""
+        messages = (event.message for number in numbers if (event := self._log.message(number)))
+        return list(filter(None, map(self.factory.attachments_of, messages)))
 
     def _with(self, log: SessionLog, news: list[Event], head: Head) -> "Window":
         if any(isinstance(event, Compaction | Rewind) for event in news):
@@ -163,7 +168,8 @@ class Window:
             self.parts.insert(prompt_length(self.parts), part)
             self.request = RequestAssembler(self.factory, self.parts)
         else:
-            self._add(part)
+            for each in (part, *self.attached(event.attaches or [])):
+                self._add(each)
 
     def _add_message(self, event: Message) -> None:
         """The Responses API refuses the rest of a turn without its reasoning, so once that is erased it goes too."""

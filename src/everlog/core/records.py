@@ -168,6 +168,15 @@ class Entry(Frozen, kw_only=True):
     """The ref of the words that a note came from."""
 
 
+class Attachment(Frozen, kw_only=True):
+    """An image or a PDF."""
+
+    media_type: str
+    data: str
+    """In base64."""
+    name: str | None = None
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Excerpt:
     """What `get` returns: the text of a ref, or one page of it."""
@@ -184,6 +193,8 @@ class Excerpt:
     remarks: tuple[str, ...] = ()
     """What a reader should know besides the text, such as a note's reasons or a file's backlinks."""
     neighbours: tuple["Excerpt", ...] = ()
+    attachments: tuple[Attachment, ...] = field(default=(), repr=False)
+    """Of a single message, with its first page."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

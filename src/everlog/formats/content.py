@@ -53,9 +53,13 @@ def content_fault(content: object) -> str | None:
     return None
 
 
+def name_of(block: Json) -> str:
+    return string(block.get("title") or block.get("filename") or mapping(block.get("file")).get("filename"))
+
+
 def label(block: Json) -> str:
     """What stands for an attachment in text."""
-    name = string(block.get("title") or block.get("filename") or mapping(block.get("file")).get("filename"))
+    name = name_of(block)
     kind = "image" if block["type"] in IMAGE_TYPES else "audio" if block["type"] == "input_audio" else "document"
     return f"[{kind}: {name}]" if name else f"[{kind}]"
 

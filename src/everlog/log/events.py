@@ -80,6 +80,8 @@ class Message(Event):
     message: Json = field(default_factory=dict)
     native: Json | None = None
     """The message as an agent framework serialises it."""
+    lean_native: Json | None = None
+    """The same, with a mark in the place of each attachment that `message` holds. A message has one of the two."""
     erased: bool = False
     bookmark: list[int] | None = None
     """The byte offset and number of its line in a transcript, from where an import goes on."""
@@ -186,6 +188,8 @@ class Injection(Event):
     """For recall: the records in `text`."""
     reasons: list[str] | None = None
     """For recall: why each of those was given. It never holds stored text."""
+    attaches: list[int] | None = None
+    """For recall: the messages of this session whose attachments follow `text`."""
     compacted: bool = False
     """A hook gave it to a host that had just compacted its own window."""
 

@@ -1,14 +1,17 @@
 """Follows a ref into a session's log, and cuts any excerpt into pages."""
 
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
 
 from everlog import formats
 from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.escaping import one_line
-from everlog.core.records import Excerpt
+from everlog.core.records import Attachment, Excerpt
 from everlog.core.refs import MessageRef, ObservationRef
 from everlog.core.visibility import Reader
+from everlog.formats.attachments import attachments
+from everlog.formats.mapping import redact_value
 from everlog.log.events import Message, Observation, Tombstone
 from everlog.log.lives import is_life
 from everlog.log.session_log import Log, SessionLog
@@ -46,23 +49,26 @@ def paged(excerpt: Excerpt, offset: int, budget: int | None, count: Count) -> Ex
         end = offset + max(1, (end - offset) * budget // tokens * 19 // 20)
     if end < len(text):
         end = text.rfind("\n", (offset + end) // 2, end) + 1 or end
-    return replace(excerpt, text=text[offset:end], offset=offset, next_offset=end if end < len(text) else None)
+    page = replace(excerpt, text=text[offset:end], offset=offset, next_offset=end if end < len(text) else None)
+    return replace(page, attachments=()) if offset else page
 
 
 def _messages(log: SessionLog, ref: MessageRef, reader: Reader, around: int) -> Excerpt:
     last = ref.last or ref.first
     if not 0 <= last - ref.first < MAX_STRETCH:
         raise EverlogError(f"{ref} runs backwards or is too long. Ask for at most {MAX_STRETCH} messages at a time.")
-    found = {
-        event.number: _excerpt(log, event, reader)
+    events = {
+        event.number: event
         for event in log.between(ref.first - around, last + around)
         if isinstance(event, Message) and reader.may_see(event.privacy, session=log.session)
     }
+    found = {number: _excerpt(log, event, reader) for number, event in events.items()}
     inside = [found.pop(number) for number in range(ref.first, last + 1) if number in found]
     if not inside:
         raise NotFoundError(f"There is no message {ref}. Search for its words to find the right ref.")
     if ref.last is None:
-        return replace(inside[0], neighbours=tuple(found.values()))
+        attached = tuple(_shown(log, each, reader) for each in attachments(events[ref.first].message))
+        return replace(inside[0], neighbours=tuple(found.values()), attachments=attached)
     text = "\n".join(f"[{each.ref} {each.role}]\n{_LIKE_A_LABEL.sub('| ', each.text)}" for each in inside)
     return Excerpt(ref=str(ref), text=text, at=inside[0].at, neighbours=tuple(found.values()))
 
@@ -78,6 +84,12 @@ def _excerpt(log: SessionLog, event: Message, reader: Reader) -> Excerpt:
         speaker=one_line(reader.shown(speaker, session=log.session), 80) if speaker else None,
         remarks=("This message was erased.",) if event.erased else (),
     )
+
+
+def _shown(log: SessionLog, attachment: Attachment, reader: Reader) -> Attachment:
+    """Secrets are masked in its name, and in its data if that is plain text."""
+    shown = partial(reader.shown, session=log.session)
+    return Attachment(**redact_value(asdict(attachment), "", shown))
 
 
 def _observation(log: Log, ref: ObservationRef, reader: Reader) -> Excerpt:

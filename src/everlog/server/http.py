@@ -21,7 +21,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from everlog import tools
-from everlog.admin import AdminMemory
+from everlog.admin import AdminMemory, Answer
 from everlog.core.errors import EverlogError, NotFoundError, warn
 from everlog.core.records import Json
 from everlog.core.refs import check_name
@@ -45,7 +45,7 @@ _STORE_FAILED = "The store failed, and the server's log says why. Send the call 
 def build_app(location: str | None, *, per_minute: int) -> Starlette:
     records, memories = open_server_records(location, timeout=_CHECK_SECONDS), MemoryCache(location)
 
-    def call(request: mcp.Request, name: str, arguments: Json | None) -> str:
+    def call(request: mcp.Request, name: str, arguments: Json | None) -> Answer:
         grant = _grant_of(request)
         # A shared audience's notes stay in its session, and here the token takes the place of a session.
         reader = Reader(grant.audience, f"token-{grant.id}" if grant.audience == "shared" else None)
@@ -76,7 +76,7 @@ def build_app(location: str | None, *, per_minute: int) -> Starlette:
     return Starlette(routes=routes, middleware=[Middleware(_logged)], exception_handlers=handlers, lifespan=lifespan)
 
 
-def _call(memory: AdminMemory, name: str, arguments: Json | None, reader: Reader) -> str:
+def _call(memory: AdminMemory, name: str, arguments: Json | None, reader: Reader) -> Answer:
     try:
         answer = memory.call_tool(name, arguments, reader, mcp.ANSWER_TOKENS, once=True)
     except EverlogError as error:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
+from urllib.parse import quote
 
 import anyio
 from mcp import MCPError, types
@@ -15,10 +16,10 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from everlog import tools
-from everlog.admin import AdminMemory
+from everlog.admin import AdminMemory, Answer
 from everlog.core.errors import EverlogError, warn
-from everlog.core.escaping import escape_for_model
-from everlog.core.records import Json, Privacy
+from everlog.core.escaping import encodable, escape_for_model
+from everlog.core.records import Attachment, Json, Privacy
 from everlog.integrations.hosts.sessions import Callers
 from everlog.store import Changes
 
@@ -41,13 +42,13 @@ class _StoppedError(Exception):
 
 
 def build(
-    run: Callable[[Request, str, Json | None], str],
+    run: Callable[[Request, str, Json | None], Answer],
     may_write: Callable[[Request], bool] = lambda _: True,
     learn: Callable[[Request], str] | None = None,
 ) -> Server[Any]:
     """`run` makes each call in a worker thread, and may raise `EverlogError` to refuse it. `learn` gives the prompt."""
 
-    def answer(request: Request, call: types.CallToolRequestParams) -> str:
+    def answer(request: Request, call: types.CallToolRequestParams) -> Answer:
         try:
             tool = tools.named(call.name)
         except EverlogError as error:  # The specification makes this a protocol error, and any other a tool's result.
@@ -61,11 +62,12 @@ def build(
 
     async def call_tool(request: Request, call: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            text, failed = await anyio.to_thread.run_sync(answer, request, call), False
+            (text, attachments), failed = await anyio.to_thread.run_sync(answer, request, call), False
         except EverlogError as error:
-            text, failed = str(error), True
+            text, attachments, failed = str(error), [], True
         return types.CallToolResult(
-            content=[types.TextContent(type="text", text=escape_for_model(text))], is_error=failed
+            content=[types.TextContent(type="text", text=escape_for_model(text)), *map(_content, attachments)],
+            is_error=failed,
         )
 
     return Server(
@@ -108,7 +110,7 @@ def serve_stdio(open_memory: Callable[[], AdminMemory], audience: Privacy) -> No
                 opened.append(open_memory())
             return opened[0]
 
-    def call(request: Request, name: str, arguments: Json | None) -> str:
+    def call(request: Request, name: str, arguments: Json | None) -> Answer:
         return memory().call_tool(name, arguments, callers.reader(memory().store, request.meta or {}), ANSWER_TOKENS)
 
     def learn(request: Request) -> str:
@@ -125,6 +127,16 @@ def serve_stdio(open_memory: Callable[[], AdminMemory], audience: Privacy) -> No
 
     anyio.run(serve)
     os.dup2(2, 1)  # The SDK has given the descriptor back, and a library may still print as Python exits.
+
+
+def _content(attachment: Attachment) -> types.ImageContent | types.EmbeddedResource:
+    data, kind = attachment.data, attachment.media_type
+    if kind.startswith("image/"):
+        return types.ImageContent(type="image", data=data, mime_type=kind)
+    uri = f"everlog:///{quote(encodable(attachment.name or 'attachment.pdf'), safe='')}"
+    return types.EmbeddedResource(
+        type="resource", resource=types.BlobResourceContents(uri=uri, blob=data, mime_type=kind)
+    )
 
 
 def _definition(tool: tools.Tool) -> types.Tool:

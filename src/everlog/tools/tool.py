@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from everlog.core.errors import EverlogError
-from everlog.core.records import Json
+from everlog.core.records import Attachment, Json
 from everlog.core.visibility import Reader
 from everlog.space import Space
 
@@ -27,6 +27,8 @@ class Caller:
     reader: Reader
     budget: int
     """The most tokens that an answer may take."""
+    attach: Callable[[Attachment], object] | None = None
+    """Adds an attachment to the answer. Without it, those of the caller's own session come with its next request."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

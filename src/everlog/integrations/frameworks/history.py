@@ -10,7 +10,8 @@ from typing import Any, Generic, TypeVar
 from everlog import formats
 from everlog.core.errors import EverlogError
 from everlog.core.records import ERASED, Json, Origin, Privacy
-from everlog.formats.plain import copied, plain
+from everlog.formats.content import map_strings
+from everlog.formats.plain import plain
 from everlog.log.events import Event, Message, Rewind
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import new_message
@@ -114,7 +115,11 @@ class HistorySync:
         message = formats.checked(item.message, formats.openai)
         event = new_message(message, privacy=privacy, source=item.id, origin=origin)
         native = self._serialise(item.native)
-        return event if native is None else replace(event, native=plain(native))
+        if native is None:
+            return event
+        marks = _marks(message)
+        native = plain(map_strings(native, lambda text: marks.get(text, text)))
+        return replace(event, lean_native=native) if marks else replace(event, native=native)
 
 
 def reserve_for(session: Session, preamble: object) -> None:
@@ -143,7 +148,25 @@ def _richest_form(message: Json, event: Message | None, given: Item[Native] | No
     """For a message that is sent unchanged, the framework's own object, or else the log's serialisation of that."""
     if event is None or event.message != message:
         return Item(message)
-    return given or Item(message, stored=None if ERASED in str(event.body) else copied(event.native))
+    if given or ERASED in str(event.body):
+        return given or Item(message)
+    data = {mark: form for form, mark in _marks(message).items()}
+    return Item(message, stored=map_strings(event.lean_native or event.native, lambda text: data.get(text, text)))
+
+
+def _marks(message: Json) -> dict[str, str]:
+    """A mark for each form in which a framework may hold the data of one of the message's attachments."""
+    forms: list[str] = []
+    for url in _data_urls(message):
+        data = url.partition(",")[2]
+        forms += [url, data, data.replace("+", "-").replace("/", "_")]
+    return {form: f"everlog:attachment:{number}" for number, form in enumerate(forms)}
+
+
+def _data_urls(value: object) -> list[str]:
+    if isinstance(value, dict | list):
+        return [url for each in (value.values() if isinstance(value, dict) else value) for url in _data_urls(each)]
+    return [value] if isinstance(value, str) and value.startswith("data:") and ";base64," in value[:200] else []
 
 
 def _with_state(request: list[tuple[int, Item[Native]]], state: dict[int, Item[Native]]) -> list[Item[Native]]:

@@ -1,6 +1,7 @@
 """Pydantic AI: `Agent(model, capabilities=[EverlogCapability(memory, window=32_000)])`."""
 
 import asyncio
+from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -8,6 +9,7 @@ from typing import Any, cast
 from everlog import formats, tools
 from everlog.core.errors import needs_extra
 from everlog.core.records import Json
+from everlog.formats.attachments import attachments
 from everlog.integrations.frameworks import chat
 from everlog.integrations.frameworks.history import Item
 from everlog.integrations.frameworks.routing import SessionRouter
@@ -228,4 +230,8 @@ def _rebuilt(message: Json, tool_names: dict[str, str]) -> ai.ModelResponse | _P
     if view.results:
         (result,) = view.results
         return ai.ToolReturnPart(tool_names[result.call_id], result.text, result.call_id)
+    if files := attachments(message):
+        return ai.UserPromptPart(
+            [view.text, *(ai.BinaryContent(b64decode(f.data), media_type=f.media_type) for f in files)]
+        )
     return ai.SystemPromptPart(view.text) if view.role == "system" else ai.UserPromptPart(view.text)
