@@ -39,6 +39,7 @@ _COMMANDS = {
     "mcp": ("servers:mcp", "Serve the memory tools over MCP on standard input and output."),
     "ui": ("servers:ui", "Open the inspector, a local web page that shows what the agent knows."),
     "serve": ("servers:serve", "Serve the memory tools over HTTP to a team."),
+    "proxy": ("servers:proxy", "Give memory to any program that changes its base URL to this."),
     "token": ("servers:token_app", "Create, list and revoke the tokens that `serve` accepts."),
 }
 

@@ -1,10 +1,10 @@
-"""`everlog mcp`, `serve`, `ui` and `token`: the three servers, and the tokens that `serve` accepts."""
+"""`everlog mcp`, `serve`, `proxy`, `ui` and `token`: the servers, and the tokens that they accept."""
 
 import logging
 import secrets
 import socket
 import sys
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict
 from typing import Annotated
 
@@ -54,16 +54,73 @@ def serve(
         (handler := logging.StreamHandler()).setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         logging.getLogger(ACCESS_LOG).addHandler(handler)
         logging.getLogger(ACCESS_LOG).setLevel(logging.INFO)
-    app, is_v6 = build_app(store, per_minute=rate), ":" in host
+    app = build_app(store, per_minute=rate)
+    listener, url = _listen(host, port)
+    with listener:
+        print(f"Serving {url}/mcp", flush=True)
+        config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
+        uvicorn.Server(config).run([listener])
+
+
+def proxy(
+    *,
+    upstream: str,
+    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8760,
+    window: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 100_000,
+    tools: bool = True,
+    host: str | None = None,
+    store: StoreOption = None,
+    space: SpaceOption = None,
+    audience: AgentAudience = "private",
+) -> None:
+    """Give memory to any client of OpenAI's or Anthropic's API, which only has to use this as its base URL.
+
+    Args:
+        upstream: The base URL that the client had before, such as https://api.openai.com/v1.
+        port: 0 takes a free one.
+        window: The most tokens of a request, with its tools and its reply.
+        tools: Let the model search the memory and follow refs, unseen by the client.
+        host: Listen on this address, for those who have a token from `everlog token create --write`.
+    """
+    import uvicorn
+
+    from everlog.server.memories import MemoryCache
+    from everlog.server.proxy import access
+    from everlog.server.proxy.app import Proxy
+    from everlog.server.proxy.exchange import Options
+
+    if host is not None and (space is not None or audience != "private"):
+        raise EverlogError("With --host, each token has its own space and audience. Leave --space and --audience out.")
+    with ExitStack() as opened, suppress(KeyboardInterrupt):
+        if host is None:
+            admit = access.on_loopback(opened.enter_context(AdminMemory(store, space, audience=audience)))
+        else:
+            records = opened.enter_context(closing(open_server_records(store)))
+            admit = access.by_token(records, opened.enter_context(closing(MemoryCache(store))))
+        app = Proxy(upstream, admit, Options(window=window, has_tools=tools))
+        listener, url = _listen(_LOOPBACK if host is None else host, port)
+        print(f"Serving {url}", flush=True)
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            access_log=False,  # A query can hold a key.
+            ws="none",
+            server_header=False,
+            date_header=False,  # The upstream's own go through.
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        uvicorn.Server(config).run([opened.enter_context(listener)])
+
+
+def _listen(host: str, port: int) -> tuple[socket.socket, str]:
+    """The socket, and its URL."""
+    is_v6 = ":" in host
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if is_v6 else socket.AF_INET)
     except (OSError, TypeError) as error:
         raise EverlogError(f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.") from None
-    with listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Else each answer's body waits for an ACK.
-        print(f"Serving http://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}/mcp", flush=True)
-        config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
-        uvicorn.Server(config).run([listener])
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Else each answer's body waits for an ACK.
+    return listener, f"http://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}"
 
 
 def ui(*, port: int = 0, where: Where = HERE) -> None:

@@ -1,0 +1,172 @@
+"""One request of a client, from its history to the logged reply. It may take several calls of the model."""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import takewhile
+
+from starlette.exceptions import HTTPException
+
+from everlog import formats, tools
+from everlog.core.errors import EverlogError
+from everlog.core.records import Json
+from everlog.formats.content import blocks, mapping, string
+from everlog.formats.weight import weigh
+from everlog.models import tokens
+from everlog.server.proxy.apis import Api
+from everlog.server.proxy.conversation import TOOLS, UNSEEN, History
+from everlog.server.proxy.sessions import Name, Sessions
+
+MOST_LOOKUPS = 5
+"""How many times in a row the model may answer with nothing but calls to memory."""
+
+_REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_CODING_REPLY_SHARE = 0.25
+"""A coding client asks for the longest reply that its model can give, so at most this much of the window is held."""
+_OVERFLOW = re.compile(
+    rb"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length|exceeds? (?:the )?context"
+    rb"|exceeds the maximum number of tokens"
+)
+_STALE_THINKING = re.compile(rb"bound to a different conversation")
+_count = lru_cache(64)(tokens.count)
+"""For prompts and tool definitions, which come again with each request."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    window: int
+    has_tools: bool
+
+
+class Exchange:
+    """Its methods block, so they run on a worker thread."""
+
+    def __init__(self, api: Api, data: bytes, options: Options) -> None:
+        self._api, self._data, self._options = api, data, options
+        self._body, messages = _parsed(api, data)
+        self._is_held, follows = api.held(self._body)
+        self._prompt = list(takewhile(lambda message: formats.read(message).is_prompt, messages[:-1]))
+        self._history = History(format=api.FORMAT, messages=messages[len(self._prompt) :], follows=follows)
+        self._lookups = 0
+        self._has_retried = False
+
+    def open(self, sessions: Sessions, headers: Mapping[str, str], claims: ExitStack) -> str:
+        """Log what is new, and return the session's id. No other request gets the session until `claims` closes."""
+        name, body, history = Name.of(headers, self._body), self._body, self._history
+        self._conversation = claims.enter_context(sessions.claimed(name, history))
+        self._session = self._conversation.session
+        if self._options.has_tools and not self._is_held and _has_room_for_tools(body):
+            self._api.hidden = TOOLS
+            ours = [history.format.tool(tool.name, tool.description, tool.schema) for tool in tools.chosen(TOOLS)]
+            self._body = body | {"tools": [*(body.get("tools") or []), *ours]}
+        self._preamble = _preamble_tokens(self._body, self._prompt)
+        settings = {} if self._is_held else self._settings(name)
+        settings["parent"] = name.parent if self._session.id == name.session else name.session
+        if history.messages and formats.read(history.messages[-1]).role == "assistant" and not self._is_held:
+            # The model is to go on from these words, so notes and recall have to be logged before them.
+            opening = replace(history, messages=history.messages[:-1])
+            if opening.messages and len((match := self._conversation.match(opening)).sent) > match.known:
+                self._conversation.record(opening, name.prompter, **settings)
+                self._session.request()
+        self._conversation.record(history, name.prompter, **settings)
+        return self._session.id
+
+    def request(self) -> bytes:
+        """The body for the next call of the model."""
+        self._api.begin()
+        if not self._is_held:
+            body = self._api.with_history(self._body, self._prompt, self._session.request())
+        elif self._body.get("previous_response_id"):
+            id, results = self._conversation.latest_reply()
+            body = self._body | {"previous_response_id": id or self._history.follows}
+            body |= {"input": results + self._prompt + self._history.messages} if results else {}
+        else:
+            return self._data
+        if self._lookups == MOST_LOOKUPS:
+            body["tool_choice"] = self._api.NO_CALLS
+        return json.dumps(body, separators=(",", ":")).encode()
+
+    def log_reply(self) -> bool:
+        """Log the reply, and answer its calls to memory. Return whether the model has to be called again."""
+        api, session = self._api, self._session
+        try:
+            said = [formats.checked(message, api.FORMAT) for message in api.said()]
+        except EverlogError as error:
+            raise HTTPException(502, f"The provider's reply cannot be stored. {error}") from None
+        calls = [call for message in said for call in formats.read(message).calls]
+        ours = [call for call in calls if call.name in api.hidden]
+        is_lookup = bool(ours) and ours == calls
+        if is_lookup and self._lookups == MOST_LOOKUPS:
+            problem = f"The model called the memory tools {MOST_LOOKUPS + 1} times in a row, and gave no answer."
+            raise HTTPException(502, f"{problem} Start the proxy with --no-tools.", {"x-should-retry": "false"})
+        self._lookups += is_lookup
+        ids = dict.fromkeys(filter(None, (api.stream_id, string(api.reply.get("id")))))
+        source = UNSEEN if is_lookup and api.stream_id is None else " ".join(ids) or None
+        results = [(api.result(call.id, session.call(call.name, call.arguments)), UNSEEN) for call in ours]
+        if said:
+            self._conversation.add([*((message, source) for message in said), *results])
+        if not self._is_held and (used := _prompt_tokens(api.reply)) > self._preamble:
+            session.report_usage(used - self._preamble)
+        return is_lookup
+
+    def recover(self, failure: bytes) -> bool:
+        """Compact, once, if that may cure the provider's error. Return whether the model has to be called again."""
+        is_stale = _STALE_THINKING.search(failure)
+        if self._is_held or self._has_retried or not (is_stale or _OVERFLOW.search(failure)):
+            return False
+        self._has_retried = True
+        self._session._configure(keep_thinking=False if is_stale else None)
+        self._session.compact()
+        return True
+
+    def _settings(self, name: Name) -> Json:
+        window = self._options.window
+        reply = max((limit for key in _REPLY_LIMITS if type(limit := self._body.get(key)) is int), default=0)
+        reply = min(reply, int(window * _CODING_REPLY_SHARE)) if name.is_coding_client else max(reply, 0)
+        if reply + self._preamble >= window:
+            raise EverlogError(
+                f"The request's system prompt and tools take {self._preamble:,} tokens and its reply limit {reply:,}, "
+                f"which leaves nothing of a window of {window:,}. Lower the limit, or raise the proxy's --window."
+            )
+        has_budget = mapping(self._body.get("thinking")).get("type") == "enabled"
+        return {"window": window, "reserve": reply, "preamble": self._preamble, "keep_thinking": has_budget}
+
+
+def _parsed(api: Api, data: bytes) -> tuple[Json, list[Json]]:
+    try:
+        body = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise EverlogError(f"The request's body is not JSON: {error}. Send a JSON object in UTF-8.") from None
+    messages = api.history(body) if isinstance(body, dict) else None
+    is_list = isinstance(messages, list) and all(isinstance(message, dict) for message in messages)
+    if not is_list or not (messages or api.held(body)[0]):
+        raise EverlogError(f"The request has no list of messages. Send one under `{api.HISTORY}`.")
+    if not isinstance(body.get("tools") or [], list):
+        raise EverlogError("The request's `tools` is not a list. Send a list of definitions, or leave it out.")
+    return body, blocks(messages)
+
+
+def _has_room_for_tools(body: Json) -> bool:
+    """Not beside the client's own tools of the same names or in the older `functions` form, nor for several replies."""
+    names = (mapping(tool.get("function") or tool).get("name") for tool in blocks(body.get("tools")))
+    return not (any(name in TOOLS for name in names) or body.get("functions") or body.get("n") not in (None, 1))
+
+
+def _preamble_tokens(body: Json, prompt: list[Json]) -> int:
+    """Of all that the model reads besides the history."""
+    system = [{"content": body[key]} for key in ("system", "instructions") if body.get(key)]
+    loaded = [tool for tool in blocks(body.get("tools")) if not tool.get("defer_loading")]
+    schemas = filter(None, [loaded, body.get("functions"), body.get("response_format")])
+    texts = (json.dumps(schema, ensure_ascii=False) for schema in schemas)
+    return sum(weigh(message, _count).tokens for message in system + prompt) + sum(map(_count, texts))
+
+
+def _prompt_tokens(reply: Json) -> int:
+    """0 if the provider does not say."""
+    try:
+        return formats.prompt_tokens(reply.get("usage")) or 0
+    except EverlogError:
+        return 0

@@ -1,0 +1,166 @@
+"""Finds the session that a request belongs to.
+
+A request that does not go on from any session, or whose session is busy with another request, gets a new one. That
+costs a second copy of its history at worst, where a wrong guess would mix two conversations.
+"""
+
+import re
+import secrets
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+
+from everlog.admin import AdminMemory
+from everlog.core.records import ERASED, Json, Origin
+from everlog.core.refs import check_name
+from everlog.formats.content import mapping, string
+from everlog.log.events import Message
+from everlog.log.session_log import SessionLog
+from everlog.server.proxy.conversation import Conversation, Gist, History, Item, Match, gist_of, items_of, reply_ids
+from everlog.store import SESSIONS
+
+_UNNAMED = "chat"
+_MADE_HERE = re.compile(rf"{SESSIONS}(({_UNNAMED}|.+-side)-[0-9a-f]{{12}})")
+_WARM, _FINDABLE = 32, 5_000
+"""How many sessions are kept in memory, and how many can be found by their history. Both are the latest."""
+_KEY_ITEMS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Name:
+    """What a request says of its session."""
+
+    session: str | None = None
+    parent: str | None = None
+    prompter: Origin | None = "user"
+    """Who writes in the user's role. None for a coding client, which puts notices of its own there."""
+
+    @classmethod
+    def of(cls, headers: Mapping[str, str], body: Json) -> "Name":
+        """A coding client's id gets a suffix, since its hooks and its imported transcript use the bare one."""
+        if (given := headers.get("x-everlog-session")) is not None:
+            return cls(check_name(given.encode("latin-1").decode(errors="replace"), "header X-Everlog-Session"))
+        if id := headers.get("x-claude-code-session-id") or headers.get("session-id") or headers.get("session_id"):
+            agent = headers.get("x-claude-code-agent-id") or headers.get("thread-id") or id
+            return (
+                cls(f"{id}-proxy", None, None)
+                if agent == id
+                else cls(f"{id}-proxy-agent-{agent}", f"{id}-proxy", "agent")
+            )
+        held = body.get("conversation")
+        return cls(string(held) or string(mapping(held).get("id")) or None)
+
+    @property
+    def is_coding_client(self) -> bool:
+        return self.prompter != "user"
+
+
+class Sessions:
+    """The conversations of one space. Safe to share between threads."""
+
+    def __init__(self, memory: AdminMemory) -> None:
+        self.memory = memory
+        self._open = lru_cache(_WARM)(lambda id: Conversation(memory.session(id)))
+        self._lock = threading.Lock()
+        self._busy: set[str] = set()
+        self._cursor: str | None = None
+        self._keys: dict[str, tuple[str, list[tuple[int, bool]]]] = {}
+        """By session, oldest first: its log's stamp, and the keys that it is found by."""
+
+    @contextmanager
+    def claimed(self, name: Name, history: History) -> Iterator[Conversation]:
+        """The conversation for a request, which no other request gets meanwhile."""
+        family = f"{name.session}-side" if name.session else _UNNAMED
+        with self._lock:
+            found = self._named(name, history) or self._by_history(family, history)
+            found = found or self._open(f"{family}-{secrets.token_hex(6)}")
+            self._busy.add(found.session.id)
+        try:
+            yield found
+        finally:
+            self._busy.discard(found.session.id)
+
+    def _named(self, name: Name, history: History) -> Conversation | None:
+        """A coding client that keeps little of its history has compacted it, and a rewind would hide the rest."""
+        if name.session is None or name.session in self._busy:
+            return None
+        match = (named := self._open(name.session)).match(history)
+        is_compacted = name.is_coding_client and len(match.abandoned) > match.kept
+        return named if match.is_related and not is_compacted else None
+
+    def _by_history(self, family: str, history: History) -> Conversation | None:
+        """A session that the history continues, or else one whose last step it takes back."""
+        self._catch_up()
+        kind = family, history.format.NAME, self.memory.reader.audience
+        items = _last_items(reversed(history.messages))
+        keys = [_key(kind, items[:end]) for end in range(len(items), 0, -1)] + [hash((kind, ERASED))]
+        ranks = {key: rank for rank, key in enumerate([hash((kind, history.follows))] if history.follows else keys)}
+        found = [
+            (goes_back, ranks[key], -age, id)
+            for age, (id, (_, keys_of_log)) in enumerate(self._keys.items())
+            for key, goes_back in keys_of_log
+            if key in ranks and id not in self._busy
+        ]
+        for goes_back, _, _, id in sorted(found):
+            if _goes_on(self._open(id).match(history), history, may_rewind=goes_back):
+                return self._open(id)
+        return None
+
+    def _catch_up(self) -> None:
+        """The keys come from the logs, so they are also right after a restart, and for another copy of the proxy."""
+        changes = self.memory.store.changes(self._cursor)
+        changed = [(found, stamp) for log, stamp in changes.logs.items() if (found := _MADE_HERE.fullmatch(log))]
+        for found, stamp in changed[-_FINDABLE:]:
+            id, family = found.groups()
+            if self._keys.get(id, ("",))[0] != stamp:
+                self._keys.pop(id, None)
+                self._keys[id] = stamp, _keys_of(SessionLog(self.memory.store, id), family)
+        for id in list(self._keys)[:-_FINDABLE] if len(self._keys) > _FINDABLE else ():
+            del self._keys[id]
+        self._cursor = changes.cursor
+
+
+def _goes_on(match: Match, history: History, *, may_rewind: bool) -> bool:
+    """A first question alone takes nothing back, as many conversations open with the same one."""
+    if history.follows:
+        return match.is_related and match.kept > 0 and not any(item.by_model for item in match.abandoned)
+    kept = match.logged[match.kept - match.known : match.kept]
+    if not any(item.text for item in kept):
+        return False
+    is_one_step = len({item.by_model for item in match.abandoned}) == 1
+    return not match.abandoned or (may_rewind and is_one_step and any(item.by_model for item in kept))
+
+
+def _keys_of(log: SessionLog, family: str) -> list[tuple[int, bool]]:
+    """Hashes of how a session ends, each with whether a history that ends so takes the last step back.
+
+    The client still has the words that an erase took from there, so such a session is a candidate for every history.
+    """
+    if (settings := log.settings()) is None:
+        return []
+    kind = family, settings.format, settings.audience
+    items = _last_items(event for event in log.live_back() if isinstance(event, Message))
+    reply = next((event for event in log.messages_back() if event.view.role == "assistant"), None)
+    before = max((at + 1 for at, (a, b) in enumerate(pairwise(items)) if a.by_model != b.by_model), default=0)
+    is_erased = reply and any(item.text is None or ERASED in item.text for item in items)
+    end = hash((kind, ERASED)) if is_erased else _key(kind, items)
+    return [(end, False), (hash((kind, reply and reply_ids(reply)[0])), False), (_key(kind, items[:before]), True)]
+
+
+def _key(kind: object, items: list[Item]) -> int:
+    return hash((kind, *(item.text for item in items[-_KEY_ITEMS:])))
+
+
+def _last_items(newest_first: Iterable[Json | Message]) -> list[Item]:
+    """Enough of them for the key of each of the last few steps."""
+    gists: list[Gist] = []
+    changes = 0
+    for gist in map(gist_of, newest_first):
+        changes += bool(gists) and gist.by_model != gists[-1].by_model
+        if changes > 2 * _KEY_ITEMS:
+            break
+        gists.append(gist)
+    return items_of(reversed(gists))
