@@ -33,13 +33,15 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.sessions
 	$(BIN)/python -m benchmarks.long_session
 	$(BIN)/python -m benchmarks.erase
+	$(BIN)/python -m benchmarks.proxy
 	$(BIN)/python -m benchmarks.reliability
 	$(BIN)/python -m benchmarks.install
 	$(BIN)/python -m benchmarks.team load
 	$(BIN)/python -m benchmarks.team scale
 ifdef DATA
 	$(BIN)/pip install --quiet lancedb --requirement $(DATA)/scoring/requirements.txt
-	for window in 16000 32000; do for system in "" "--system $(DATA)/scoring/baselines.py:Mask"; do \
+	for window in 16000 32000; do for system in "" "--system $(DATA)/scoring/baselines.py:Mask" \
+		"--system benchmarks/proxy.py:Proxied"; do \
 		$(BIN)/python $(DATA)/scoring/score_replay.py $(DATA)/data/trajectories/*.json --window $$window $$system || exit; \
 	done; done
 	$(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl

@@ -1,4 +1,4 @@
-"""Runs the tests marked `hosts` on the real Claude Code and Codex. It needs Linux, npm, unshare and ip.
+"""Runs the tests marked `hosts` on the real Claude Code, Codex and Node SDKs. It needs Linux, npm, unshare and ip.
 
     python scripts/test_hosts.py [--keep FOLDER] [PYTEST ARGUMENTS...]
 
@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-PACKAGES = ["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.3"]
+PACKAGES = ["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.3", "@anthropic-ai/sdk@1.25.0", "openai@6.49.0"]
 ROOT = Path(__file__).resolve().parent.parent
 
 
