@@ -213,8 +213,8 @@ def test_a_token_chooses_the_space_and_goes_no_further(start, upstream, cli, loc
 
     with closing(open_server_records(location)) as records, closing(MemoryCache(location)) as memories:
         http = start(admit=access.by_token(records, memories))
-        assert [ask(), ask("--space", "ann"), ask("--write", "--audience", "shared")] == [401, 403, 403]
+        assert [ask(), ask("--write", "--space", "ann"), ask("--app")] == [401, 403, 400]
         assert http.get("/v1/models").status_code == 401 and upstream.heard == []
-        assert ask("--write", "--space", "ann") == 200 and "x-everlog-token" not in upstream.heard[0][2]
+        assert ask("--app", "--space", "ann") == 200 and "x-everlog-token" not in upstream.heard[0][2]
     with Memory(location, "ann") as ann, Memory(location) as own:
         assert (len(ann.sessions()), len(own.sessions())) == (1, 0)

@@ -80,7 +80,7 @@ def proxy(
         port: 0 takes a free one.
         window: The most tokens of a request, with its tools and its reply.
         tools: Let the model search the memory and follow refs, unseen by the client.
-        host: Listen on this address, for those who have a token from `everlog token create --write`.
+        host: Listen on this address, for those who have a token from `everlog token create --app`.
     """
     import uvicorn
 

@@ -202,7 +202,7 @@ class _Authenticator:
         request.state.grant = grant
         if seconds := math.ceil(self._rate.wait(grant.id)):
             raise HTTPException(429, f"This token is over its rate. Wait {seconds} s.", {"Retry-After": str(seconds)})
-        request.state.grant = grant = _in_space(grant, request.headers.getlist(SPACE_HEADER))
+        request.state.grant = grant = in_space(grant, request.headers.getlist(SPACE_HEADER))
         return grant
 
     async def health(self, _: Request) -> Response:
@@ -217,7 +217,7 @@ class _Authenticator:
             raise HTTPException(503, "The store cannot be reached. Try again.", {"Retry-After": "1"}) from None
 
 
-def _in_space(grant: tokens.Grant, headers: list[str]) -> tokens.Grant:
+def in_space(grant: tokens.Grant, headers: list[str]) -> tokens.Grant:
     """A header that is missing, doubled or at odds with the token is refused, or customers' data would mix."""
     names = [_decoded(header, SPACE_HEADER) for header in headers]
     if not grant.opens_any_space:

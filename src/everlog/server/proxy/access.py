@@ -28,15 +28,18 @@ def on_loopback(memory: AdminMemory) -> Admit:
 
 def by_token(records: Store, memories: MemoryCache) -> Admit:
     """The token has a header of its own, since `Authorization` carries the provider's key."""
+    from everlog.server.http import in_space  # Imported late: with the MCP SDK it takes a second.
+    from everlog.server.operations import SPACE_HEADER
+
     sessions_of = lru_cache(_WARM_SPACES)(Sessions)
 
     def admit(request: Request) -> Sessions:
         grant = tokens.verify(records, request.headers.get("x-everlog-token", ""))
-        remedy = "Send `X-Everlog-Token: TOKEN`, with one from `everlog token create --write`."
+        remedy = "Send `X-Everlog-Token: TOKEN`, with one from `everlog token create --app`."
         if grant is None:
             raise HTTPException(401, f"The token is missing, wrong or revoked. {remedy}")
-        if not grant.may_write or grant.audience != "private":
-            raise HTTPException(403, f"This token may not add to private sessions. {remedy}")
-        return sessions_of(memories.get(grant.space))
+        if not grant.is_app:
+            raise HTTPException(403, f"This token may not add messages. {remedy}")
+        return sessions_of(memories.get(in_space(grant, request.headers.getlist(SPACE_HEADER)).space, grant.audience))
 
     return admit

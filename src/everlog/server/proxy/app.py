@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from everlog.core.errors import BusyError, ConflictError, EverlogError, warn
+from everlog.core.errors import ConflictError, EverlogError, warn
 from everlog.core.records import Json
 from everlog.server.proxy.apis import DONE, Api, Chat, Messages, api_at
 from everlog.server.proxy.exchange import Exchange, Options
@@ -99,11 +99,7 @@ class _Relay:
                 ending = await self._converse(self._api, exchange)
             await self._write(ending, is_last=True)
         except EverlogError as error:
-            if (
-                sessions
-                and sessions.memory.store.location not in str(error)
-                and not isinstance(error, BusyError | ConflictError)
-            ):
+            if sessions and not (sessions.memory.has_failed(error) or isinstance(error, ConflictError)):
                 raise HTTPException(400, str(error)) from None
             warn(str(error))  # Where the store is, and how it failed, is for the operator.
             raise HTTPException(503, "The store failed, and the proxy's log says why. Try again.") from None

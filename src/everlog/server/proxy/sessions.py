@@ -8,7 +8,7 @@ import re
 import secrets
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -42,7 +42,9 @@ class Name:
     def of(cls, headers: Mapping[str, str], body: Json) -> "Name":
         """A coding client's id gets a suffix, since its hooks and its imported transcript use the bare one."""
         if (given := headers.get("x-everlog-session")) is not None:
-            return cls(check_name(given.encode("latin-1").decode(errors="replace"), "header X-Everlog-Session"))
+            with suppress(UnicodeError):  # A client sends either UTF-8 or Latin-1.
+                given = given.encode("latin-1").decode()
+            return cls(check_name(given, "header X-Everlog-Session"))
         if id := headers.get("x-claude-code-session-id") or headers.get("session-id") or headers.get("session_id"):
             agent = headers.get("x-claude-code-agent-id") or headers.get("thread-id") or id
             return (
