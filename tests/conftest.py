@@ -44,7 +44,7 @@ def scratch_home(tmp_path_factory, monkeypatch):
         "CLAUDE_CONFIG_DIR",
         "CODEX_HOME",
         *("GEMINI_CLI_HOME", "OPENCLAW_HOME", "OPENCLAW_STATE_DIR", "OPENCLAW_CONFIG_PATH"),
-        "XDG_CONFIG_HOME",
+        *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "OPENCODE_DB", "PI_CODING_AGENT_DIR"),
         "OPENAI_API_KEY",
         "ANTHROPIC_API_KEY",
     ):

@@ -19,6 +19,7 @@ from everlog.context.explain.step import Explanation, LeftOut, Shown
 from everlog.context.explain.timeline import Step
 from everlog.core.records import Attachment
 from everlog.core.settings import Settings
+from everlog.integrations.hosts.doctor import Check
 from everlog.integrations.hosts.hooks.failure_log import Failure
 from everlog.integrations.importing.reading import FileReport
 from everlog.notes.note import Change, Report
@@ -32,7 +33,19 @@ ADAPTERS = ("anthropic", "langchain", "openai_agents", "pydantic_ai")
 RETURNED = (Attachment, Change, Receipt, Report, Spend)
 PRINTED = (
     *(Explanation, Shown, LeftOut, Replay, Step),
-    *(Overview, Layer, SessionSummary, SessionOutline, TurnOutline, Failure, IndexStatus, FileReport, Export, Grant),
+    *(
+        Overview,
+        Layer,
+        SessionSummary,
+        SessionOutline,
+        TurnOutline,
+        Failure,
+        IndexStatus,
+        FileReport,
+        Check,
+        Export,
+        Grant,
+    ),
 )
 """By `--json`, with their fields as keys."""
 

@@ -16,7 +16,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 # Each command's module is imported only when it runs, which keeps `--help` quick.
 _COMMANDS = {
     "replay": ("sessions:replay", "Play a recorded run through a window, and show what it would cost."),
-    "import": ("importing:import_", "Bring in transcripts, message lists or Markdown."),
+    "import": ("importing:import_", "Bring in agents' sessions, chat exports, message lists or Markdown."),
     "search": ("search:search", "Find stored words, with their source."),
     "get": ("search:get", "Show what a ref stands for."),
     "sessions": ("browsing:sessions", "List past sessions, newest first."),
@@ -35,6 +35,7 @@ _COMMANDS = {
     "export": ("upkeep:export", "Write a space to one archive, which `import` restores."),
     "spaces": ("upkeep:spaces", "List the store's tenants."),
     "setup": ("hosts:setup", "Connect a coding agent to this memory."),
+    "doctor": ("hosts:doctor", "Check that each coding agent reaches its memory."),
     "hook": ("hosts:hook", "Handle one of a coding agent's events. `setup` registers it."),
     "mcp": ("servers:mcp", "Serve the memory tools over MCP on standard input and output."),
     "ui": ("servers:ui", "Open the inspector, a local web page that shows what the agent knows."),

@@ -1,8 +1,11 @@
-"""`everlog setup` and `hook`. This file gives `hook` its help: `__main__` runs it without the CLI framework."""
+"""`everlog setup` and `doctor`, and the help of `hook`, which `__main__` runs without the CLI framework."""
 
+import os
+from itertools import groupby
 from typing import Literal
 
 from everlog.cli.common import AgentAudience, AsJson, Flag, SpaceOption, StoreOption, say, say_json
+from everlog.core.errors import EverlogError
 from everlog.core.records import Privacy
 from everlog.integrations.hosts.hooks.hook import run
 from everlog.integrations.hosts.setup.hosts import HostName, host_named
@@ -33,8 +36,10 @@ def setup(
     choice = StoreChoice.chosen(chosen, store, space)
     changed = [file for file in edited_files(chosen, choice, audience, remove=remove) if file.changes]
     if not dry_run:
-        for file in changed:
-            file.check_writable()
+        if locked := [file.path for file in changed if file.path.exists() and not os.access(file.path, os.W_OK)]:
+            raise EverlogError(
+                f"{locked[0]} is read-only, and was left as it is. Make it writable, or copy in what --dry-run shows."
+            )
         for file in changed:
             file.save()
     changes = {str(file.path): file.changes for file in changed}
@@ -50,24 +55,45 @@ def setup(
         say("\n  ".join(["Left for you to do:", *steps]))
 
 
+def doctor(*, store: StoreOption = None, space: SpaceOption = None, json: AsJson = False) -> int:
+    """Check each coding agent that is set up, and the store that it uses. Exit with 1 if a check fails."""
+    from everlog.integrations.hosts.doctor import checks  # Late, as it loads the embedder's packages.
+
+    found = list(checks(store, space))
+    if json:
+        say_json(found)
+    for subject, group in () if json else groupby(found, lambda check: check.subject):
+        say("\n".join([subject, *(f"  {each.level:<9}{each.name:<10}{each.message}" for each in group)]))
+    return int(any(check.level == "failed" for check in found))
+
+
 def hook(
     event: Literal[
-        "SessionStart", "UserPromptSubmit", "PostToolUse", "Stop", "SubagentStop", "PreCompact", "SessionEnd"
+        "SessionStart",
+        "UserPromptSubmit",
+        "PostToolUse",
+        "Stop",
+        "SubagentStop",
+        "PreCompact",
+        "SessionEnd",
+        "BeforeAgent",
+        "AfterTool",
+        "AfterAgent",
     ],
     /,
     *,
-    host: Literal["claude-code", "codex"] | None = None,
+    host: Literal["claude-code", "codex", "gemini-cli", "opencode"] | None = None,
     store: StoreOption = None,
     space: SpaceOption = None,
     audience: AgentAudience = "private",
 ) -> None:
-    """Handle an event of Claude Code or Codex, given as JSON on standard input. `everlog setup` has a host run this.
+    """Handle a coding agent's event, given as JSON on standard input. `everlog setup` has a host run this.
 
-    It always exits 0. `everlog status` lists its failures.
+    It always exits 0. `everlog doctor` and `everlog status` list its failures.
 
     Args:
         event: The host's name for the event.
-        host: The host to name in a failure.
+        host: The host that runs it.
     """
     options = {"host": host, "store": store, "space": space, "audience": audience}
     run([event, *(f"--{name}={value}" for name, value in options.items() if value)])

@@ -1,19 +1,23 @@
 """`everlog import`"""
 
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from rich.console import Console
+from rich.filesize import decimal
 from rich.progress import DownloadColumn, Progress
 
 from everlog.admin import AdminMemory
-from everlog.cli.common import AsJson, SpaceOption, StoreOption, Where, say, say_json
+from everlog.cli.common import AsJson, Flag, SpaceOption, StoreOption, Where, say, say_json
 from everlog.cli.search import progress_bars
 from everlog.core.errors import EverlogError, warn
+from everlog.core.escaping import escape_controls
+from everlog.integrations.hosts.finding import find_sessions
 from everlog.integrations.importing.files import files_under, import_files
 from everlog.integrations.importing.reading import NOT_TO_REMEMBER, WAS_CORRECTED, WAS_ERASED, FileReport
 from everlog.store import Store, open_store
@@ -24,18 +28,23 @@ _MOST_NAMED = 3
 """Of the files in a folder that hold no conversation."""
 
 
-def import_(*paths: Path, store: StoreOption = None, space: SpaceOption = None, json: AsJson = False) -> int:
-    """Bring in transcripts, message lists or Markdown, and index them. Importing again adds only what is new.
+def import_(
+    *paths: Path, yes: Flag = False, store: StoreOption = None, space: SpaceOption = None, json: AsJson = False
+) -> int:
+    """Bring in agents' sessions, chat exports, message lists or Markdown. Importing again adds only what is new.
 
     Args:
-        paths: Files or folders, such as ~/.claude/projects or ~/.codex/sessions, or an archive from `everlog export`.
+        paths: Files or folders, such as ~/.claude/projects, ChatGPT's ZIP, or an archive from `everlog export`. With
+            none, it lists what this user has, and asks.
+        yes: Import all that it finds, without asking.
     """
-    if not paths:
-        raise EverlogError("There is nothing to import. Name a file or a folder, such as ~/.claude/projects.")
     with closing(open_store(store, space)) as opened, ExitStack() as stack:
         # Opened late, since an archive can bring the settings.
         memory = cache(lambda: stack.enter_context(Where(store=store, space=space).open()))
-        reports = _imported(opened, [Path(os.path.abspath(path.expanduser())) for path in paths], memory)
+        named = [Path(os.path.abspath(path.expanduser())) for path in paths]
+        if not (chosen := named or _chosen(opened, asks=not yes)):
+            return 0
+        reports = _imported(opened, chosen, memory)
         if json:
             say_json(reports)
         else:
@@ -52,6 +61,33 @@ def import_(*paths: Path, store: StoreOption = None, space: SpaceOption = None, 
         browse = ", or list the sessions with `everlog sessions`" * any(report.sessions for report in reports)
         say(f'Next, ask with `everlog search "QUESTION"`{browse}.')
     return 0
+
+
+def _chosen(store: Store, *, asks: bool) -> list[Path]:
+    """Shows what this user has, and asks which of it to import. Standard output is left to the result."""
+    found, tell = list(find_sessions(store)), partial(print, file=sys.stderr)
+    if not found:
+        raise EverlogError("Found no agent's sessions, and no chat export in ~/Downloads. Name a file or a folder.")
+    for number, (host, paths, files) in enumerate(found, 1):
+        size = decimal(sum(map(os.path.getsize, files)))
+        place = escape_controls(
+            os.path.commonpath(paths) if len({path.anchor for path in paths}) == 1 else str(paths[0])
+        )
+        tell(f"{number:>3}  {host:<12}{_counted(len(files), 'file'):>12}{size:>10}  {place}")
+    by_number, answer = {str(number): each.paths for number, each in enumerate(found, 1)}, "y"
+    if asks:
+        tell(escape_controls(f"Import these into {store.location}? [y/N, or their numbers] "), end="", flush=True)
+        answer = sys.stdin.readline()
+    words = answer.lower().replace(",", " ").split()
+    if words in (["y"], ["yes"]):
+        words = list(by_number)
+    elif answer and words in ([], ["n"], ["no"]):
+        tell("Nothing was imported.")
+        return []
+    if not words or not by_number.keys() >= set(words):
+        tell()
+        raise EverlogError("Nothing was imported. Answer y or numbers from the list, pass --yes, or name the paths.")
+    return [path for word in words for path in by_number[word]]
 
 
 def _imported(store: Store, paths: list[Path], memory: Callable[[], AdminMemory]) -> list[FileReport]:

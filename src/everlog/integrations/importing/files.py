@@ -11,7 +11,7 @@ from everlog.core.records import Json
 from everlog.integrations.importing import markdown
 from everlog.integrations.importing.capture import store_transcript
 from everlog.integrations.importing.lists import read_lists
-from everlog.integrations.importing.parser import TreeParser
+from everlog.integrations.importing.parser import TranscriptParser, TreeParser
 from everlog.integrations.importing.readers.claude_code import SAVED_OUTPUT
 from everlog.integrations.importing.reading import FileReport, Progress, Run, UnknownFileError
 from everlog.integrations.importing.runs import store_run
@@ -35,18 +35,23 @@ def read_runs(path: str | os.PathLike[str]) -> Iterator[Run]:
     """The conversations in a transcript or a message list. Read each before the next; bad lines are warned of."""
     source = Source(Path(path), FileReport(str(path)))
     if reader := reader_of(source):
-        for parser in reader.conversations(source):
-            if isinstance(parser, TreeParser):
-                nodes = [] if parser.is_unwanted else [parser.nodes[id] for id in parser.live_branch()]
-                records: Iterable[tuple[str, Json | None]] = ((node.where, node.record) for node in nodes)
-            else:
-                records = source.lines()
-            items = (item for where, record in records for item in parser.parse(record, where, source.report))
-            yield Run(parser.session, parser.FORMAT, (item for item in items if isinstance(item, Message)))
+        parsers = reader.conversations(source)
+        yield from (Run(parser.session, parser.FORMAT, messages_of(parser, source.report)) for parser in parsers)
     else:
         yield from read_lists(source)
     for problem in source.report.problems:
         warn(f"Skipped in {path}, {problem}")
+
+
+def messages_of(parser: TranscriptParser, report: FileReport) -> Iterator[Message]:
+    """With no store. Of a tree, they are those of the live branch."""
+    if isinstance(parser, TreeParser):
+        nodes = [] if parser.is_unwanted else [parser.nodes[id] for id in parser.live_branch()]
+        records: Iterable[tuple[str, Json | None]] = ((node.where, node.record) for node in nodes)
+    else:
+        records = Source(parser.path, report).lines()
+    items = (item for where, record in records for item in parser.parse(record, where, report))
+    return (item for item in items if isinstance(item, Message))
 
 
 def files_under(path: Path, store: Store) -> list[Path]:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 MAX_CONTEXT_BYTES = 9_800
 """Claude Code takes 10,000 characters from a hook, and Codex 10,000 bytes."""
+_HOSTS = ("codex", "claude-code", "gemini-cli", "opencode")
 _TRUNCATED = "\nCut short: call memory_resume for the rest."
 _STARTS_SUBAGENT = ("Agent", "Task")
 _LAST_STEP = 50
@@ -47,11 +48,14 @@ class Reply:
 class HookCall:
     """One event of one session. `extend` postpones the hook's deadline, and is called while work advances."""
 
-    def __init__(self, store: Store, audience: Privacy, fields: Json, reply: Reply, extend: Callable[[], None]):
+    def __init__(
+        self, store: Store, audience: Privacy, host: str, fields: Json, reply: Reply, extend: Callable[[], None]
+    ):
         self.input, self.reply, self.extend = fields, reply, extend
         self._store, self._audience = store, audience
         self._path = _path_in(fields, "transcript_path")
-        self._parser = _recognised(self._path)
+        self._hosts = sorted(_HOSTS, key=lambda each: each != host)
+        self._parser = self._recognised(self._path)
         session = self._parser.session if self._parser else usable_name(fields["session_id"])
         self.log = SessionLog(store, session)
 
@@ -94,12 +98,12 @@ class HookCall:
 
     def capture_subagents(self, deadline: float | None) -> None:
         for path in self._subagent_files():
-            if (deadline is None or time.monotonic() < deadline) and (parser := recognise(path)):
+            if (deadline is None or time.monotonic() < deadline) and (parser := self._recognised(path)):
                 self._store_transcript(parser, deadline)
 
     def capture_answer(self, key: str, deadline: float) -> None:
         """Store the transcript that the input names under `key`, and wait briefly if it lacks the closing answer."""
-        start, parser = time.monotonic(), _recognised(_path_in(self.input, key))
+        start, parser = time.monotonic(), self._recognised(_path_in(self.input, key))
         while parser:
             self._store_transcript(parser, deadline)
             is_due = self.input.get("last_assistant_message") and time.monotonic() < start + _WRITE_DELAY_SECONDS
@@ -122,8 +126,21 @@ class HookCall:
         answered = {result.call_id for view in step for result in view.results}
         waiting = sum(call.name in _STARTS_SUBAGENT and call.id not in answered for view in step for call in view.calls)
         # The host may compact before it writes a result, so the subagents themselves tell whether they have finished.
-        latest = [each for path in self._subagent_files()[:waiting] if (each := recognise(path))] if waiting else []
+        latest = (
+            [each for path in self._subagent_files()[:waiting] if (each := self._recognised(path))] if waiting else []
+        )
         return sum(_has_answered(SessionLog(self._store, each.session)) for each in latest) < waiting
+
+    @property
+    def is_subagent(self) -> bool:
+        return self._parser is not None and self._parser.is_subagent
+
+    def awaits_restoring(self) -> bool:
+        """Whether the transcript shows a compaction that no hook has answered."""
+        if not (self._parser and (compacted := self._parser.compacted_at)):
+            return False
+        since = takewhile(lambda event: event.written >= compacted, self.log.read_back())
+        return not any(isinstance(event, Injection) and event.compacted for event in since)
 
     def check_transcript(self, *, may_be_absent: bool) -> None:
         """Raise if there is no readable transcript, so that a change in a host's format does not go unnoticed."""
@@ -137,10 +154,11 @@ class HookCall:
         self, text: str, refs: Sequence[str] = (), *, reasons: list[str] | None = None, compacted: bool = False
     ) -> None:
         """Give `text` to the host's model. It is logged too, so that a later hook knows what the model has seen."""
-        self.reply.context = _truncated(text)
+        text = _truncated(text)
+        self.reply.context = "\n".join(filter(None, (self.reply.context, text)))
         if (text or compacted) and not self.reply.problems:  # After a failure, a second try would only wait again.
             self.open_session(self.log)
-            event = Injection(what="recall", text=self.reply.context, for_=self.log.head().messages, refs=list(refs))
+            event = Injection(what="recall", text=text, for_=self.log.head().messages, refs=list(refs))
             self.log.append([replace(event, reasons=reasons, compacted=compacted, privacy=self.settings.privacy)])
 
     @contextmanager
@@ -150,6 +168,19 @@ class HookCall:
             yield
         except EverlogError as error:
             self.reply.problems.append(str(error))
+
+    def _recognised(self, path: Path | None) -> TranscriptParser | None:
+        """None while the host has written no message."""
+        if not (path and path.exists()):
+            return None
+        report = FileReport("")
+        parser = recognise(path, self._hosts, session=self.input["session_id"], report=report)
+        self._note_problems(path, report)
+        return parser
+
+    def _note_problems(self, path: Path, report: FileReport) -> None:
+        if report.problems:  # Their text is not passed on, as it may quote the conversation.
+            self._store.problems.add(f"{path} has a line that cannot be read. `everlog import` on the file names it.")
 
     def _subagent_files(self) -> list[Path]:
         """The one written last comes first."""
@@ -161,8 +192,7 @@ class HookCall:
         path, report = parser.path, FileReport("")
         progress = None if deadline else lambda _: self.extend()
         store_transcript(self._store, parser, report, deadline=deadline, progress=progress)
-        if report.problems:  # Their text is not passed on, as it may quote the conversation.
-            self._store.problems.add(f"{path} has a line that cannot be read. `everlog import` on the file names it.")
+        self._note_problems(path, report)
 
 
 def _path_in(fields: Json, key: str) -> Path | None:
@@ -172,11 +202,6 @@ def _path_in(fields: Json, key: str) -> Path | None:
 def _has_answered(log: SessionLog) -> bool:
     last = next(log.messages_back(), None)
     return last is not None and last.view.role == "assistant" and bool(last.view.text) and not last.view.calls
-
-
-def _recognised(path: Path | None) -> TranscriptParser | None:
-    """None while the host has written no message."""
-    return recognise(path) if path and path.exists() else None
 
 
 def _truncated(text: str) -> str:

@@ -1,25 +1,24 @@
-"""The hooks' recent failures. They are kept outside the store, since the store may be what failed."""
+"""The hooks' last runs and recent failures. They are kept outside the store, since the store may be what failed."""
 
 import json
 import os
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from everlog.core.escaping import one_line
-from everlog.core.masking import mask
+from everlog.core.frozen import Frozen
 from everlog.core.times import now
 from everlog.store import Store
 
+TIMED_OUT = "It ran out of time"
 _MAX_FAILURES = 50
 _LISTED_FOR = timedelta(days=7)
 _MESSAGE_CHARACTERS = 400
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(Frozen):
     at: datetime
     """When it last happened."""
     host: str
@@ -30,7 +29,11 @@ class Failure:
 
 def record(location: str | None, host: str, event: str, message: str) -> None:
     """`location` is None if the hook did not get as far as opening its store."""
-    fields = {"store": location, "host": host, "event": event, "message": one_line(mask(message), _MESSAGE_CHARACTERS)}
+    if not message.startswith(TIMED_OUT):  # That text is fixed, and there is no time left to load the rules.
+        from everlog.core.masking import mask
+
+        message = mask(message)
+    fields = {"store": location, "host": host, "event": event, "message": one_line(message, _MESSAGE_CHARACTERS)}
     # A file for each distinct failure: writers need no lock, and a repeat only renews the time.
     name, folder = f"{zlib.crc32(json.dumps(fields).encode()):08x}", _folder()
     folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -56,6 +59,18 @@ def failures(store: Store) -> list[Failure]:
         except (OSError, ValueError, KeyError, TypeError):
             found.append(Failure(now(), "", "", f"{path} should describe a failure, but cannot be read. Delete it."))
     return sorted(found, key=lambda failure: failure.at, reverse=True)
+
+
+def note_run(host: str, event: str) -> None:
+    if host.replace("-", "").isalnum():
+        (folder := _folder().with_name("hook-runs")).mkdir(0o700, parents=True, exist_ok=True)
+        (folder / f"{host}.{event}").touch()
+
+
+def last_runs(host: str) -> dict[str, datetime]:
+    """When the host last started each hook."""
+    found = _folder().with_name("hook-runs").glob(f"{host}.*")
+    return {path.suffix[1:]: datetime.fromtimestamp(path.stat().st_mtime, UTC) for path in found}
 
 
 def _folder() -> Path:

@@ -16,23 +16,61 @@ _CAPTURE_SECONDS, _SHORT_CAPTURE_SECONDS = 0.6, 0.2
 def _session_start(call: HookCall) -> None:
     with call.reporting_errors():
         call.capture(time.monotonic() + _SHORT_CAPTURE_SECONDS)
-    if call.input.get("source") == "compact":
-        if call.is_subagents_compaction():
-            return
-        from everlog.integrations.hosts.hooks.restore import restored
+    if call.input.get("source") != "compact":
+        _hand_over(call)
+    elif not call.is_subagents_compaction():
+        _restore(call)
 
-        call.inject(restored(call.space, call.log, call.reader, _MAX_CONTEXT_TOKENS), compacted=True)
-    else:
-        from everlog.browse.handoff import handoff
 
-        branch = branch_of(string(call.input.get("cwd")))
-        call.inject(handoff(call.space, call.reader, _MAX_CONTEXT_TOKENS, is_asked=False, branch=branch))
+def _hand_over(call: HookCall) -> None:
+    from everlog.browse.handoff import handoff
+
+    branch = branch_of(string(call.input.get("cwd")))
+    call.inject(handoff(call.space, call.reader, _MAX_CONTEXT_TOKENS, is_asked=False, branch=branch))
+
+
+def _restore(call: HookCall) -> None:
+    from everlog.integrations.hosts.hooks.restore import restored
+
+    call.inject(restored(call.space, call.log, call.reader, _MAX_CONTEXT_TOKENS), compacted=True)
 
 
 def _user_prompt_submit(call: HookCall) -> None:
+    _open_turn(call)
+    _recall(call)
+
+
+def _before_agent(call: HookCall) -> None:
+    """The prompt event of Gemini CLI and OpenCode. It also does what other hosts have SessionStart for."""
+    _open_turn(call)
+    if not (call.log.head().messages or call.is_subagent):
+        _hand_over(call)
+        call.extend()
+    _restore_if_due(call)
+    if not call.is_subagent:
+        _recall(call)
+
+
+def _after_tool(call: HookCall) -> None:
+    _post_tool_use(call)
+    _restore_if_due(call)
+
+
+def _restore_if_due(call: HookCall) -> None:
+    """For a host with no event after a compaction that can add to the model's context."""
+    if call.awaits_restoring():
+        _prepare(call)
+        _restore(call)
+        call.extend()
+
+
+def _open_turn(call: HookCall) -> None:
     with call.reporting_errors():
         call.open_session(call.log)  # It tells the MCP server of a transcript that may not exist yet.
         call.capture(time.monotonic() + _SHORT_CAPTURE_SECONDS)
+
+
+def _recall(call: HookCall) -> None:
     if call.space.settings.recall.enabled and call.settings.recall:
         from everlog.integrations.hosts.hooks.recall import recall
 
@@ -51,9 +89,13 @@ def _pre_compact(call: HookCall) -> None:
     call.capture(None)
     call.capture_subagents(None)
     if call.log.head().messages and not call.is_subagents_compaction():
-        from everlog.integrations.hosts.hooks.restore import prepare
+        _prepare(call)
 
-        prepare(call.space, call.log, call.settings, _MAX_CONTEXT_TOKENS, call.extend)
+
+def _prepare(call: HookCall) -> None:
+    from everlog.integrations.hosts.hooks.restore import prepare
+
+    prepare(call.space, call.log, call.settings, _MAX_CONTEXT_TOKENS, call.extend)
 
 
 def _post_tool_use(call: HookCall) -> None:
@@ -86,4 +128,8 @@ HANDLERS: dict[str, Callable[[HookCall], None]] = {
     "SubagentStop": _subagent_stop,
     "PreCompact": _pre_compact,
     "SessionEnd": _session_end,
+    "BeforeAgent": _before_agent,
+    "AfterTool": _after_tool,
+    "AfterAgent": _stop,
 }
+PROMPT_EVENTS = ("UserPromptSubmit", "BeforeAgent")

@@ -15,8 +15,9 @@ from contextlib import closing
 from everlog.core.errors import EverlogError
 from everlog.core.records import Json
 from everlog.core.visibility import check_level
+from everlog.integrations.hosts.hooks import failure_log
 from everlog.integrations.hosts.hooks.call import HookCall, Reply
-from everlog.integrations.hosts.hooks.handlers import HANDLERS
+from everlog.integrations.hosts.hooks.handlers import HANDLERS, PROMPT_EVENTS
 from everlog.store import open_store
 
 _WORK_SECONDS, _RECORD_SECONDS = 1.4, 0.3
@@ -24,6 +25,7 @@ _WORK_SECONDS, _RECORD_SECONDS = 1.4, 0.3
 _LOCK_SECONDS, _PRECOMPACT_LOCK_SECONDS = 0.4, 1.0
 _MAX_INPUT_BYTES = 64 * 2**20
 _OPTIONS = ["host=", "store=", "space=", "audience="]
+_CATCHES_UP = "The next hook catches up, and so does `everlog import`."
 _RUN_SETUP = "Run `everlog setup` again for this host."
 
 
@@ -33,14 +35,17 @@ def run(arguments: Sequence[str]) -> None:
     worker = _start_thread(hook.work)
     while worker.is_alive() and (left := hook.deadline - time.monotonic()) > 0:
         worker.join(left)
-    timed_out = f"It ran out of time while {hook.doing}. The next hook catches up, and so does `everlog import`."
-    problems = list(dict.fromkeys([*hook.reply.problems, *([timed_out] if worker.is_alive() else [])]))
+    late = [f"{failure_log.TIMED_OUT} while {hook.doing}. {_CATCHES_UP}"] if worker.is_alive() else []
+    problems = list(dict.fromkeys(hook.reply.problems))
     output: Json = {}
     if hook.reply.context:
         output["hookSpecificOutput"] = {"hookEventName": hook.event, "additionalContext": hook.reply.context}
-    if problems:
-        _start_thread(lambda: hook.record(problems)).join(max(hook.deadline - time.monotonic(), 0) + _RECORD_SECONDS)
-        output["systemMessage"] = f"everlog's {hook.event} hook: {problems[0]} See `everlog status`."
+    if problems or late:
+        recorder = _start_thread(lambda: hook.record(late + problems))
+        recorder.join(max(hook.deadline - time.monotonic(), 0) + _RECORD_SECONDS)
+    # A slow machine would otherwise add a warning to every prompt. `everlog doctor` tells of it.
+    if shown := problems + ([] if hook.event in PROMPT_EVENTS else late):
+        output["systemMessage"] = f"everlog's {hook.event} hook: {shown[0]} See `everlog status`."
     if output:
         print(json.dumps(output), flush=True)
 
@@ -64,8 +69,6 @@ class _Hook:
             self.reply.problems.append(f"It met {_type_and_place(error)}. Please report that as a bug.")
 
     def record(self, problems: Sequence[str]) -> None:
-        from everlog.integrations.hosts.hooks import failure_log
-
         try:
             for problem in problems:
                 failure_log.record(self._location, self._options.get("--host", ""), self.event, problem)
@@ -88,9 +91,16 @@ class _Hook:
             given = _read_input()
             if given is None:
                 return
+            self._note_run(host := options.get("--host", ""))
             self.doing = "reading the transcript or using the store"
-            HANDLERS[self.event](HookCall(store, audience, given, self.reply, self._extend))
+            HANDLERS[self.event](HookCall(store, audience, host, given, self.reply, self._extend))
             self.reply.problems += sorted(store.problems)
+
+    def _note_run(self, host: str) -> None:
+        try:
+            failure_log.note_run(host, self.event)
+        except OSError as error:
+            print(f"everlog: the run could not be noted for `everlog doctor`: {error}", file=sys.stderr, flush=True)
 
     def _extend(self) -> None:
         self.deadline = time.monotonic() + _WORK_SECONDS
@@ -108,7 +118,7 @@ def _read_input() -> Json | None:
     if not isinstance(given, dict) or not isinstance(given.get("session_id"), str) or not given["session_id"]:
         raise EverlogError(
             f"Its input is not a JSON object with a session_id, of under {_MAX_INPUT_BYTES >> 20} MB. "
-            "Check that the host is Claude Code or Codex, and update everlog."
+            "Check that `everlog setup` registered it, and update everlog."
         )
     return given
 

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import os
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -68,10 +67,6 @@ class ConfigFile:
         while len(path) > 1 and len(self.get(path[:-1])) == 1:
             path = path[:-1]
         self._edit(path, None)
-
-    def check_writable(self) -> None:
-        if self.changes and self.path.exists() and not os.access(self.path, os.W_OK):
-            raise self._refusal("is read-only", "Make it writable, or copy in what --dry-run shows")
 
     def save(self) -> None:
         def check_unchanged() -> None:

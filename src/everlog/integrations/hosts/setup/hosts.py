@@ -2,19 +2,32 @@
 
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from everlog.core.records import Json
 
-HostName = Literal["claude-code", "codex", "cursor", "gemini-cli", "claude-desktop", "openclaw"]
+HostName = Literal["claude-code", "codex", "cursor", "gemini-cli", "opencode", "claude-desktop", "openclaw"]
 
 
 _SECRETS = ["EVERLOG_MODEL_KEY", "EVERLOG_EMBEDDER_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"]
 _SECRETS += ["PGPASSWORD"]
 _SETTINGS = ["EVERLOG_STORE", "EVERLOG_EMBEDDER", "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "HF_HOME", "PGPASSFILE"]
 """The variables that the server reads. Some hosts pass them on only if asked, which takes their names and no values."""
+_HOOK_SECONDS = {
+    "SessionStart": 10,
+    "UserPromptSubmit": 10,
+    "PostToolUse": 10,
+    "Stop": 10,
+    "SubagentStop": 10,
+    "PreCompact": 60,
+    "SessionEnd": 3,
+}
+"""PreCompact may have much to save, and Codex allows SessionEnd only three."""
+_GEMINI_HOOK_MILLISECONDS = dict.fromkeys(("BeforeAgent", "AfterTool", "AfterAgent", "SessionEnd"), 30_000)
+"""Not SessionStart: `gemini -p` puts its output before the prompt, and drops such a prompt when it resumes."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,8 +38,18 @@ class Host:
     servers_key: tuple[str, ...] = ("mcpServers",)
     server_options: Json = field(default_factory=dict)
     """A list or a table here is added to what the user has put under its key."""
+    has_args: bool = True
+    """False if a server's `command` is a list that holds the arguments too."""
     hooks_file: Path | None = None
-    transcripts: Path | None = None
+    hooks: Mapping[str, int] = field(default_factory=dict)
+    """The timeout for each event, in the host's unit."""
+    plugin_file: Path | None = None
+    transcripts: Sequence[Path] = ()
+    """The files and folders where it keeps its sessions. They may not exist."""
+
+    @property
+    def server_key(self) -> tuple[str, ...]:
+        return *self.servers_key, "everlog"
 
 
 def host_named(name: HostName) -> Host:
@@ -40,7 +63,8 @@ def host_named(name: HostName) -> Host:
                 "Restart Claude Code, and allow the memory tools when it asks.",
                 server_options={"type": "stdio", "alwaysLoad": True},  # Or the first request misses the tools.
                 hooks_file=(custom or home / ".claude") / "settings.json",
-                transcripts=(custom or home / ".claude") / "projects",
+                hooks=_HOOK_SECONDS,
+                transcripts=[(custom or home / ".claude") / "projects"],
             )
         case "codex":
             folder = _path_in("CODEX_HOME") or home / ".codex"
@@ -53,16 +77,34 @@ def host_named(name: HostName) -> Host:
                 # Unless the server is required, the first request misses the tools.
                 server_options={"required": True, "env_vars": [*_SECRETS, *_SETTINGS]},
                 hooks_file=folder / "hooks.json",
-                transcripts=folder / "sessions",
+                hooks=_HOOK_SECONDS,
+                transcripts=[folder / "sessions", folder / "archived_sessions"],
             )
         case "cursor":
             return Host(name, home / ".cursor/mcp.json", "Restart Cursor, and enable everlog in its MCP settings.")
         case "gemini-cli":
+            folder = (_path_in("GEMINI_CLI_HOME") or home) / ".gemini"
             return Host(
                 name,
-                (_path_in("GEMINI_CLI_HOME") or home) / ".gemini/settings.json",
-                "Restart Gemini CLI in a trusted folder, as it starts no server in others. /mcp then lists everlog.",
+                folder / "settings.json",
+                "Restart Gemini CLI in a trusted folder, as it starts no server or hook in others.",
                 server_options={"env": {variable: f"${variable}" for variable in _SECRETS}},
+                hooks_file=folder / "settings.json",
+                hooks=_GEMINI_HOOK_MILLISECONDS,
+                transcripts=sorted(folder.glob("tmp/*/chats")),
+            )
+        case "opencode":
+            folder = (_path_in("XDG_CONFIG_HOME") or home / ".config") / "opencode"
+            data = (_path_in("XDG_DATA_HOME") or home / ".local/share") / "opencode"
+            return Host(
+                name,
+                next(folder.glob("opencode.jsonc"), folder / "opencode.json"),
+                "Restart OpenCode.",
+                servers_key=("mcp",),
+                server_options={"type": "local"},
+                has_args=False,
+                plugin_file=folder / "plugins/everlog.js",
+                transcripts=[data / (_path_in("OPENCODE_DB") or "opencode.db")],
             )
         case "claude-desktop":
             path = _application_data() / "Claude/claude_desktop_config.json"
@@ -70,7 +112,14 @@ def host_named(name: HostName) -> Host:
         case "openclaw":
             folder = _path_in("OPENCLAW_STATE_DIR") or (_path_in("OPENCLAW_HOME") or home) / ".openclaw"
             path = _path_in("OPENCLAW_CONFIG_PATH") or folder / "openclaw.json"
-            return Host(name, path, "Restart OpenClaw's gateway.", ("mcp", "servers"))
+            found = [*folder.glob("agents/*/sessions"), *folder.glob("agents/*/agent/openclaw-agent.sqlite")]
+            found += [*folder.glob("workspace*/MEMORY.md"), *folder.glob("workspace*/memory")]
+            return Host(name, path, "Restart OpenClaw's gateway.", ("mcp", "servers"), transcripts=found)
+
+
+def pi_sessions() -> Path:
+    """pi has no MCP and no hooks, so it is only imported."""
+    return (_path_in("PI_CODING_AGENT_DIR") or Path.home() / ".pi/agent") / "sessions"
 
 
 def _path_in(variable: str) -> Path | None:

@@ -12,22 +12,13 @@ from urllib.parse import unquote
 from everlog.core.records import Json, Privacy
 from everlog.core.refs import check_name
 from everlog.core.visibility import LEVELS
-from everlog.formats.content import mapping, string
+from everlog.formats.content import mapping
 from everlog.integrations.hosts.setup.config_file import ConfigFile
 from everlog.integrations.hosts.setup.hosts import Host
 from everlog.integrations.hosts.setup.json_edit import KeyPath
+from everlog.integrations.hosts.setup.plugin_file import PluginFile
 from everlog.store import open_store
 
-_HOOK_SECONDS = {
-    "SessionStart": 10,
-    "UserPromptSubmit": 10,
-    "PostToolUse": 10,
-    "Stop": 10,
-    "SubagentStop": 10,
-    "PreCompact": 60,
-    "SessionEnd": 3,
-}
-"""The host's timeout for each hook. PreCompact may have much to save, and Codex allows SessionEnd only three."""
 _OUR_HOOK = re.compile(r"""\beverlog(?:\.exe)?["']? hook \w""")
 _USER_PASSWORD = re.compile(r"^([\w+.-]+://[^:/?\[]*):(?!\d+(?:[/,][^@?]*)?\?[^@]*=).*@", re.S)
 """Up to the last `@`, as a password may not be percent-encoded. A port that is followed by a query is no password."""
@@ -46,8 +37,7 @@ class StoreChoice:
     @classmethod
     def chosen(cls, host: Host, store: str | None, space: str | None) -> "StoreChoice":
         """What is not given stays as it is set up. A path is made absolute, as the host runs in other folders."""
-        arguments = ConfigFile(host.servers_file).get((*host.servers_key, "everlog", "args"))
-        present = dict(pairwise(map(str, arguments))) if isinstance(arguments, list) else {}
+        present = dict(pairwise(HostFiles(host).server_command))
         store = store or os.environ.get("EVERLOG_STORE")
         if store and "://" not in store:
             open_store(store).close()  # It refuses a connection string, which may hold a password too.
@@ -61,35 +51,75 @@ class StoreChoice:
         return (["--store", self.store] if self.store else []) + (["--space", self.space] if self.space else [])
 
 
-def edited_files(host: Host, choice: StoreChoice, audience: Privacy | None, *, remove: bool) -> list[ConfigFile]:
+class HostFiles:
+    """A host's configuration, and what everlog has in it."""
+
+    def __init__(self, host: Host) -> None:
+        self.host, self.servers = host, ConfigFile(host.servers_file)
+        hooks_file = host.hooks_file or host.servers_file
+        self.hooks = self.servers if hooks_file == host.servers_file else ConfigFile(hooks_file)
+        self.plugin = PluginFile(host.plugin_file) if host.plugin_file else None
+
+    @property
+    def server_command(self) -> list[str]:
+        return _words_of(self.servers.get(self.host.server_key))
+
+    def hook_commands(self) -> dict[str, str]:
+        """By event, for those that have an everlog hook."""
+        found = {event: our_hooks(self.hooks, event) for event in self.host.hooks}
+        return {event: _command_of(self.hooks.get(ours[0])) for event, ours in found.items() if ours}
+
+
+def edited_files(
+    host: Host, choice: StoreChoice, audience: Privacy | None, *, remove: bool
+) -> list[ConfigFile | PluginFile]:
     """The host's files with the change made in memory. Every one is read and checked before any can be saved."""
-    servers, key = ConfigFile(host.servers_file), (*host.servers_key, "everlog")
-    hooks = ConfigFile(host.hooks_file) if host.hooks_file else None
-    commands = _present_commands(servers, key, hooks)
+    files = HostFiles(host)
+    present = {"mcp": " ".join(files.server_command), "plugin": " ".join(files.plugin.command if files.plugin else ())}
+    present = {part: command for part, command in present.items() if command} | files.hook_commands()
 
-    def options(part: str) -> list[str]:
-        level = audience or _kept_audience(commands, part)
-        return choice.options + (["--audience", level] if level else [])
+    def command(part: str, *words: str) -> list[str]:
+        """The interpreter's full path needs no PATH, and -P keeps a project's own files from being imported."""
+        level = audience or _kept_audience(present, part)
+        return [
+            sys.executable,
+            "-P",
+            "-m",
+            "everlog",
+            *words,
+            *choice.options,
+            *(["--audience", level] if level else []),
+        ]
 
-    # The interpreter's full path needs no PATH, and -P keeps a project's own files from being imported.
-    program = [sys.executable, "-P", "-m", "everlog"]
-    entry = {"command": program[0], "args": [*program[1:], "mcp", *options("mcp")]} | host.server_options
     if remove:
-        servers.delete(key)
-    elif servers.get(key, dict) is None:
-        servers.put(key, entry)
+        files.servers.delete(host.server_key)
     else:
-        for name, value in entry.items():  # One by one, so that what the user added to the entry stays.
-            _put_option(servers, (*key, name), value, adds=name in host.server_options)
-    if hooks is None:
-        return [servers]
-    for event in _HOOK_SECONDS:
-        words = [*program, "hook", event, "--host", host.name, *options(event)]
-        # On Windows, Claude Code's shell may be bash or PowerShell, whose quoting differs. With `args` it uses neither.
-        has_args = sys.platform == "win32" and host.name == "claude-code"
-        command = {"command": words[0], "args": words[1:]} if has_args else {"command": _shell(words)}
-        _set_hook(hooks, event, None if remove else command)
-    return [servers, hooks]
+        _put_server(files.servers, host, command("mcp", "mcp"))
+    for event, timeout in host.hooks.items():
+        handler = None if remove else _handler(host, command(event, "hook", event, "--host", host.name))
+        _set_hook(files.hooks, event, handler, timeout)
+    if files.plugin and remove:
+        files.plugin.delete()
+    elif files.plugin:
+        files.plugin.put(command("plugin", "hook", "--host", host.name), host.transcripts[0])
+    return list(dict.fromkeys(file for file in (files.servers, files.hooks, files.plugin) if file))
+
+
+def _put_server(file: ConfigFile, host: Host, words: list[str]) -> None:
+    entry: Json = {"command": words[0], "args": words[1:]} if host.has_args else {"command": words}
+    if file.get(host.server_key, dict) is None:
+        file.put(host.server_key, entry | host.server_options)
+    for name, value in (entry | host.server_options).items():  # One by one, so that what the user added stays.
+        _put_option(file, (*host.server_key, name), value, adds=name in host.server_options)
+
+
+def _handler(host: Host, words: list[str]) -> Json:
+    """On Windows, Gemini CLI's shell is PowerShell. Claude Code's may be that or bash, and with `args` it uses none."""
+    if sys.platform == "win32" and host.name == "claude-code":
+        return {"command": words[0], "args": words[1:]}
+    if sys.platform == "win32" and host.name == "gemini-cli":
+        return {"command": "& " + shlex.join(words).replace("'\"'\"'", "''")}
+    return {"command": _shell(words)}
 
 
 def next_steps(host: Host, choice: StoreChoice) -> list[str]:
@@ -102,10 +132,8 @@ def next_steps(host: Host, choice: StoreChoice) -> list[str]:
             "HOST:PORT:DATABASE:USER:PASSWORD in ~/.pgpass and run `chmod 600 ~/.pgpass` "
             "(on Windows, in %APPDATA%\\postgresql\\pgpass.conf), or start the host with PGPASSWORD set.",
         )
-    if host.transcripts and host.transcripts.is_dir():
-        steps.append(
-            f"To bring in past sessions: {_shell(['everlog', 'import', str(host.transcripts), *choice.options])}"
-        )
+    if any(path.exists() for path in host.transcripts):
+        steps.append(f"To bring in past sessions: {_shell(['everlog', 'import', *choice.options])}")
     return steps
 
 
@@ -127,16 +155,6 @@ def _put_option(file: ConfigFile, path: KeyPath, value: object, *, adds: bool) -
         file.put(path, value)
 
 
-def _present_commands(servers: ConfigFile, key: KeyPath, hooks: ConfigFile | None) -> dict[str, str]:
-    """What is set up already: the server's arguments under `mcp`, and each hook's command under its event."""
-    arguments = servers.get((*key, "args"))
-    commands = {"mcp": " ".join(map(str, arguments))} if isinstance(arguments, list) else {}
-    for event in _HOOK_SECONDS:
-        if hooks and (ours := _our_hooks(hooks, event)):
-            commands[event] = _command_of(hooks.get(ours[0]))
-    return commands
-
-
 def _kept_audience(commands: dict[str, str], part: str) -> str | None:
     """The server or a hook keeps its audience, and a new one gets the narrowest of the others. None is the default."""
     levels = {name: (_AUDIENCE.findall(command) or [None])[-1] for name, command in commands.items()}
@@ -144,7 +162,7 @@ def _kept_audience(commands: dict[str, str], part: str) -> str | None:
     return levels.get(part, max(known, key=lambda level: LEVELS.index(level or "private"), default=None))
 
 
-def _our_hooks(file: ConfigFile, event: str) -> list[KeyPath]:
+def our_hooks(file: ConfigFile, event: str) -> list[KeyPath]:
     return [
         ("hooks", event, group, "hooks", place)
         for group in range(len(file.get(("hooks", event), list) or []))
@@ -153,15 +171,20 @@ def _our_hooks(file: ConfigFile, event: str) -> list[KeyPath]:
     ]
 
 
+def _words_of(entry: object) -> list[str]:
+    """The `command` of a server or a hook, with its `args`."""
+    parts = (mapping(entry).get(key) for key in ("command", "args"))
+    return [str(word) for part in parts if part for word in (part if isinstance(part, list) else [part])]
+
+
 def _command_of(handler: object) -> str:
-    arguments = mapping(handler).get("args")
-    words = [string(mapping(handler).get("command")), *(arguments if isinstance(arguments, list) else ())]
-    return " ".join(map(str, words))
+    words = _words_of(handler)
+    return words[0] if len(words) == 1 else shlex.join(words)
 
 
-def _set_hook(file: ConfigFile, event: str, command: Json | None) -> None:
+def _set_hook(file: ConfigFile, event: str, command: Json | None, timeout: int) -> None:
     """Leave the event with one everlog hook, in the place of any earlier one, or with none."""
-    groups, ours = file.get(("hooks", event), list) or [], _our_hooks(file, event)
+    groups, ours = file.get(("hooks", event), list) or [], our_hooks(file, event)
     for path in reversed(ours[1:] if command else ours):
         file.delete(path[:3] if len(file.get(path[:4])) == 1 else path)
     if command and ours:
@@ -171,7 +194,7 @@ def _set_hook(file: ConfigFile, event: str, command: Json | None) -> None:
         else:
             file.delete((*ours[0], "args"))
     elif command:
-        handler = {"type": "command", **command, "timeout": _HOOK_SECONDS[event]}
+        handler = {"type": "command", **command, "timeout": timeout}
         file.put(("hooks", event, len(groups)), {"hooks": [handler]})
 
 

@@ -59,6 +59,9 @@ class GeminiCLI(TreeParser):
         tree._apply({"$set": header}, where)
         for where, record in records:
             tree._apply(record, where)
+        calls = blocks(mapping(tree.nodes[tree.leaf].record).get("toolCalls")) if tree.leaf else []
+        if any(call.get("name") == "invoke_agent" and call.get("status") not in _FINISHED for call in calls):
+            tree.compacted_at = None  # A subagent's hooks name this chat too, and must not be given its history.
         yield tree
 
     def subagent_files(self) -> Iterable[Path]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from datetime import datetime
+from pathlib import Path
 from typing import Self
 
 from everlog.core.errors import EverlogError
@@ -10,7 +11,7 @@ from everlog.core.records import Json
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
 from everlog.integrations.importing.parser import EMPTY, TreeParser, call_block, text_block, thinking_block
-from everlog.integrations.importing.reading import time_of
+from everlog.integrations.importing.reading import FileReport, time_of
 from everlog.integrations.importing.source import Source
 from everlog.log.events import Message
 from everlog.log.speakers import speakers_in
@@ -108,6 +109,12 @@ class OpenCode(TreeParser):
             typed = error.removeprefix(_REJECTED)
         output, at = error or string(state.get("output")), mapping(state.get("time")).get("end")
         return self.result(part.get("callID"), output, at, failed=error or metadata.get("exit"), typed=typed)
+
+
+def latest_session(path: Path) -> str:
+    with Source(path, FileReport("")).database() as database:
+        row = database.execute("SELECT session_id FROM message ORDER BY time_created DESC LIMIT 1").fetchone()
+    return str(row[0]) if row else ""
 
 
 def _block(part: Json) -> Json | None:
