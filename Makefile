@@ -46,7 +46,7 @@ ifdef DATA
 	done; done
 	$(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl
 	EVERLOG_EMBEDDER=none $(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl
-	$(BIN)/python -m benchmarks.search_ablation $(DATA)/data/recall/*.jsonl
+	$(BIN)/python -m benchmarks.search_ablation $(DATA)/data
 	$(BIN)/python -m benchmarks.search_confidence $(DATA)/data
 	$(BIN)/python -m benchmarks.search_confidence $(DATA)/data --embedder none
 	$(BIN)/python -m benchmarks.search_speed $(DATA)/data/recall/locomo.jsonl

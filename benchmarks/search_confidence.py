@@ -2,8 +2,7 @@
 
     python -m benchmarks.search_confidence DATA [--embedder none] [--keep FOLDER]
 
-DATA holds recall/locomo.jsonl and recall/longmemeval.jsonl, which are as for search_ablation.py; history/, with a
-developer's transcripts and questions about them; and probes.jsonl, with questions about coding runs.
+DATA is as for search_ablation.py, and also holds probes.jsonl, with questions about coding runs.
 
 "Renamed" puts a conversation's speakers into the other conversations' questions, so that names give nothing away. "Too
 early" asks a question of the history as it stood before the first session with its answer. Some of those questions do
@@ -11,11 +10,7 @@ have an answer, and still count as errors.
 """
 
 import argparse
-import json
 import re
-import subprocess
-import sys
-import tarfile
 import tempfile
 from collections import defaultdict
 from datetime import timedelta
@@ -25,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.search_ablation import coding_history, letters, rows
 from benchmarks.search_speed import MODEL, build
 from everlog import Memory
 from everlog.search.ranking.confidence import CONFIDENT, WEAK
@@ -67,10 +63,6 @@ NEVER_CAME_UP = """
 """Model-written questions of a developer, on subjects that the coding history does not have."""
 
 
-def rows(path):
-    return [json.loads(line) for line in path.read_bytes().splitlines()]
-
-
 def asked(history):
     return [each["question"] for each in history["questions"]]
 
@@ -79,10 +71,6 @@ def renamed(history, other):
     theirs, ours = (sorted({message["speaker"] for message in each["messages"]}) for each in (other, history))
     names = dict(zip(theirs, ours, strict=False))
     return [re.sub("|".join(map(re.escape, names)), lambda name: names[name[0]], q) for q in asked(other)[::8]]
-
-
-def letters(text):
-    return re.sub(r"[\W_]+", "", text.casefold())
 
 
 def too_early(memory, labels):
@@ -99,7 +87,6 @@ def too_early(memory, labels):
 def trials(data, scratch, embedder):
     """Yields a history's name, its memory, and each kind of question: as texts, or as texts with their `as_of`."""
     chats, (assistant,) = rows(data / "recall/locomo.jsonl"), rows(data / "recall/longmemeval.jsonl")
-    labels = [label for label in rows(data / "history/labels.jsonl") if label["type"] == "question"]
     for number, chat in enumerate(chats):
         build(folder := scratch / f"locomo{number}", chat["messages"], embedder)
         others = [other for other in chats if other is not chat]
@@ -120,11 +107,7 @@ def trials(data, scratch, embedder):
     with Memory(folder, embedder=embedder) as memory:
         kinds = {OWN: asked(assistant), "another's": [question for chat in chats for question in asked(chat)[::8]]}
         yield "LongMemEval", memory, kinds
-    if not (folder := scratch / "coding").exists():
-        with tarfile.open(data / "history/sessions.tar.xz") as archive:
-            archive.extractall(scratch / "transcripts", filter="data")
-        command = [sys.executable, "-m", "everlog", "import", scratch / "transcripts", "--store", folder]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    folder, labels = coding_history(data, scratch)
     with Memory(folder, embedder=embedder) as memory:
         kinds = {
             OWN: [label["question"] for label in labels],
