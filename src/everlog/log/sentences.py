@@ -25,7 +25,7 @@ _AGENT_CUES: dict[Purpose, str] = {
         r"\b(?:i was wrong|my mistake|i (?:mis(?:read|understood|diagnosed)|take that back)|scratch that|turn(?:s"
         r"|ed) out|correction|(?:was|is)(?:n't| not) (?:actually |really )?the (?:cause|problem|issue|culprit)"
         r"|(?:real|actual) (?:cause|problem|issue|culprit)|reverted|rolled back|(?:switched|moved) (?:back|from"
-        r"|away)|no longer|after all)\b"
+        r"|away)|after all)\b"
     ),
     "proposal": (
         r"\b(?:i(?:'d| would)? (?:propose|suggest|recommend)|my (?:recommendation|suggestion)|(?:shall|should) (?:i"

@@ -26,6 +26,8 @@ _VERDICT_TURNS = 3
 """How many turns after a proposal the user may still be turning it down."""
 _MOST_PASSAGES = 500
 """How much of a turn's prose is looked at."""
+_RELATED = 0.3
+"""Two long passages share a few terms by chance, so they must also share this much of the shorter one's."""
 _LEADING_HITS = 3
 """So many hits also come with the agent's answer, and with a later change of mind elsewhere."""
 
@@ -88,7 +90,11 @@ class Turns:
 
     def _after_agent(self, passage: Passage) -> Iterator[Link]:
         prose, answer = self.prose(passage.turn), self.answer(passage.turn)
-        yield from (Link(id, "said later") for id in prose if id > passage.id and self.has(id, "reversal"))
+        shared = (
+            0 if self.has(passage.id, "conclusion", "proposal") else 1
+        )  # Only a claim can be taken back in other words.
+        later = (id for id in prose if id > passage.id and self.has(id, "reversal"))
+        yield from (Link(id, "said later", shared_terms=shared) for id in later)
         is_closing = passage.id >= answer
         ends_in_question = self.has(prose[-1], "proposal") or bool(self._flags(prose[-1]) & ASKS)
         is_proposal = self.has(passage.id, "proposal") or (is_closing and ends_in_question)
@@ -141,7 +147,9 @@ def _attached(passage: Passage, hit: Hit, links: list[Link], passages: dict[int,
     context: dict[str, Excerpt] = {}
     for link in links:
         other = passages[link.id]
-        is_related = not link.shared_terms or len({*terms(hit.text)} & {*other.terms.split()}) >= link.shared_terms
+        ours, theirs = {*terms(hit.text)}, {*other.terms.split()}
+        needed = link.shared_terms and max(link.shared_terms, int(_RELATED * min(len(ours), len(theirs))))
+        is_related = len(ours & theirs) >= needed
         if is_related and other.entry.ref != passage.entry.ref and len(context) < _MOST_ITEMS:
             context.setdefault(other.entry.ref, _excerpt(other, link))
     return replace(hit, context=tuple(context.values())) if context else hit
