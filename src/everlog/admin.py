@@ -143,10 +143,10 @@ class AdminMemory(Memory):
 
         return why_none(self._space, self.reader, project)
 
-    def outline(self, session: str) -> "SessionOutline":
+    def outline(self, session: str, first: int = 1, last: int | None = None) -> "SessionOutline":
         from everlog.browse.outline import outline
 
-        return outline(self._space, self.reader, session)
+        return outline(self._space, self.reader, session, first, last)
 
     @contextmanager
     def browsing(self) -> Iterator["Sessions"]:

@@ -1,10 +1,11 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from starlette.testclient import TestClient
 
 from everlog.admin import AdminMemory
 from everlog.server.ui import inspector
+from everlog.store import open_store
 from tests.ui.pages import ORIGIN, Page
 
 
@@ -18,6 +19,12 @@ def start(location):
             return stack.enter_context(TestClient(inspector(memory, "once"), ORIGIN))
 
         yield started
+
+
+@pytest.fixture
+def store(location):
+    with closing(open_store(location)) as opened:
+        yield opened
 
 
 @pytest.fixture

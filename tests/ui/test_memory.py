@@ -1,5 +1,7 @@
 from datetime import timedelta
 
+import pytest
+
 from everlog import Memory
 from everlog.core import records
 from everlog.integrations.hosts.hooks.failure_log import record
@@ -66,7 +68,7 @@ def test_a_wrong_form_changes_nothing_and_names_the_cause(memory, submit):
         ("/edit", {"ref": note.ref, "privacy": "secret"}, 400, "Use local, private or shared"),
         ("/edit", {"ref": note.ref, "pin": "maybe"}, 400, "whole number"),
         ("/forget", {"ref": "s#1"}, 400, "is not a note"),
-        ("/restore", {"ref": "s#1"}, 404, "no retired session"),
+        ("/restore", {"ref": "s#1"}, 404, "no session"),
     ]:
         page = submit(path, **fields)
         assert page.status == status and cause in page.text, (fields.keys(), page.text)
@@ -79,5 +81,112 @@ def test_what_consolidation_retired_can_be_undone(memory, visit, submit):
     memory.consolidate(now=records.now() + timedelta(days=400))
     refs = [attributes["value"] for _, attributes in visit("/retired").tags if attributes.get("name") == "ref"]
     assert len(refs) == 2 and memory.notes() == [] and "Moved the billing job." in visit("/journal").text
-    assert all("Restored" in submit("/restore", ref=ref).text for ref in refs)
+    assert all("Restored" in submit("/restore", ref=ref).text for ref in refs * 2)  # A second click is no error.
     assert len(memory.notes()) == 1 and "has retired nothing" in visit("/retired").text
+
+
+def retype(store, old, new, path="MEMORY.md"):
+    """Change a file as an editor would."""
+    before = store.document(path)
+    store.write(path, before.data.replace(old.encode(), new) if before else new, expected=before and before.data)
+
+
+def form(page):
+    return {each["name"]: each["value"] for tag, each in page.tags if each.get("type") == "hidden"}
+
+
+def test_one_save_changes_the_text_the_reason_and_the_privacy(memory, visit, submit):
+    ref = memory.remember("Deploy on Fridays.", why="It is quiet.").ref
+    opened = form(visit("/note", ref=ref, edit=1))
+    page = submit("/edit", **opened, text="Deploy on Mondays.", why="", privacy="shared")
+    assert [(note.text, note.why, note.privacy) for note in memory.notes()] == [("Deploy on Mondays.", None, "shared")]
+    assert "Edited by user: reworded, reason removed, made shared" in page.text and ("del", {}) in page.tags
+
+
+@pytest.mark.parametrize("is_typed", [False, True])
+def test_an_edit_that_meets_another_shows_both_and_loses_neither(memory, store, visit, submit, is_typed):
+    if is_typed:
+        retype(store, "", b"- Deploy the shop on Fridays.\n")
+    else:
+        memory.remember("Deploy the shop on Fridays.")
+    opened = form(visit("/note", ref=memory.notes()[0].ref, edit=1))
+    retype(store, "Fridays", b"Tuesdays")
+    mine = {"text": "Deploy the shop on Mondays.", "why": "", "privacy": "private"}
+
+    page = submit("/edit", **opened, **mine)
+
+    assert page.status == 409 and "Mondays" in page.text and "Tuesdays" in page.text and "Saved." not in page.text
+    assert [note.text for note in memory.notes()] == ["Deploy the shop on Tuesdays."]
+    assert "Saved." in submit("/edit", **form(page), **mine).text
+    assert [note.text for note in memory.notes()] == [mine["text"]]
+
+
+def test_an_edit_of_the_privacy_leaves_a_text_that_changed_meanwhile(memory, store, visit, submit):
+    opened = form(visit("/note", ref=memory.remember("Deploy on Fridays.").ref, edit=1))
+    retype(store, "Fridays", b"Tuesdays")
+    submit("/edit", **opened, text="Deploy on Fridays.", why="", privacy="shared")
+    assert [(note.text, note.privacy) for note in memory.notes()] == [("Deploy on Tuesdays.", "shared")]
+
+
+def test_what_was_typed_outlasts_a_refusal_and_the_notes_removal(memory, store, visit, submit):
+    ref = memory.remember("Deploy on Fridays.", project="shop").ref
+    opened = form(visit("/note", ref=ref, edit=1))
+    page = submit("/edit", **opened, text="long " * 900, why="", privacy="private")
+    assert page.status == 400 and "limit is 4,000" in page.text and page.text.count("long") >= 900
+
+    (path,) = store.documents()
+    store.write(path, b"", expected=store.document(path).data)
+    mine = {"text": "Deploy on Mondays.", "why": "", "privacy": "private"}
+    page = submit("/edit", **form(page), **mine)
+    assert page.status == 409 and "removed or retired" in page.text and mine["text"] in page.text
+    assert "Saved as a new note" in submit("/remember", **form(page), **mine).text
+    assert [(note.text, note.project) for note in memory.notes()] == [(mine["text"], "shop")]
+
+
+def test_restoring_asks_before_it_archives_the_current_note(memory, submit):
+    old, new = (memory.remember(text, key="indent") for text in ("Use tabs.", "Use spaces."))
+    page = submit("/restore", ref=old.ref)
+    assert "Current in its place" in page.text and "Use spaces." in page.text and memory.notes() == [new]
+    assert "Restored." in submit("/restore", ref=old.ref, displaces=new.ref).text
+    assert [note.text for note in memory.notes()] == ["Use tabs."]
+
+
+def test_going_back_does_not_repeat_an_outdated_notice(memory, visit, submit):
+    ref = memory.remember("Use tabs.").ref
+    page = submit("/forget", ref=ref)
+    assert "Forgotten." in page.text
+    submit("/restore", ref=ref)
+    assert "Forgotten." not in visit(page.url).text
+
+
+def test_a_note_that_was_deleted_by_hand_is_in_the_archive(memory, store, visit, submit):
+    ref = memory.remember("Use tabs.").ref
+    store.write("MEMORY.md", b"", expected=store.document("MEMORY.md").data)
+    assert "Use tabs." in visit("/notes", archived=1).text and "Deleted by editor" in visit("/note", ref=ref).text
+    submit("/restore", ref=ref)
+    assert [note.text for note in memory.notes()] == ["Use tabs."]
+
+
+def test_a_file_of_notes_that_cannot_be_read_is_named(memory, store, visit):
+    memory.remember("Meet at the cafe.")
+    retype(store, "cafe", b"caf\xe9")
+    text = visit("/notes").text
+    assert "MEMORY.md" in text and "UTF-8" in text and "no notes yet" not in text
+
+
+def test_a_day_that_was_typed_by_hand_is_shown_by_paragraph(store, visit):
+    retype(store, "", b"Met Ops.\nThey agreed.\n\n09:30 Moved the job.\n10:00 Lunch.\n", "memory/2026-03-01.md")
+    page = visit("/journal")
+    assert page.refs == [f"memory/2026-03-01.md:{lines}" for lines in ("1-2", "4", "5")]
+    assert "typed" in page.text and "agent" not in page.text
+
+
+def test_search_takes_dates_and_the_start_of_a_session(memory, visit):
+    for id, day in (("alpha-1", "2026-03-01"), ("beta-1", "2026-03-05")):
+        memory.session(id).add(talk.user(f"The deploy of {id} failed."), at=f"{day}T12:00")
+    assert visit("/search", q="deploy", since="2026-03-02").refs == ["beta-1#1"]
+    assert visit("/search", q="deploy", until="2026-03-01").refs == ["alpha-1#1"]
+    page = visit("/search", q="deploy", session="alp ")
+    assert page.refs == ["alpha-1#1"] and ("option", {"value": "beta-1"}) in page.tags
+    page = visit("/search", q="deploy", session="gamma")
+    assert page.status == 404 and "Name one of" in page.text and ("datalist", {"id": "sessions"}) in page.tags

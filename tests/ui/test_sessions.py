@@ -80,6 +80,8 @@ def test_a_step_shows_the_exact_request_and_what_was_left_out(memory, client, vi
     assert client.get("/session/request", params={"id": ODD_ID, "at": 17}).json() == sent
     page = visit("/session/step", id=ODD_ID, at=17)
     assert "The opening task" in page.text and "Messages 2 to" in page.text
+    (digest,) = (each["content"] for each in sent["messages"] if "<everlog-history>" in str(each["content"]))
+    assert " ".join(digest.split()) in page.text.partition("Left out")[2]
     assert {f"{ODD_ID}#1", f"{ODD_ID}#17"} <= set(page.refs)
     assert {visit("/ref", ref=ref).status for ref in page.refs} == {200}
 
@@ -144,8 +146,51 @@ def test_a_rewind_and_an_erased_message_are_shown_for_what_they_are(memory, spac
     memory.erase(ref="s#2")
     session.context()
     text = visit("/session", id="s").text
-    assert "All that followed #2 was abandoned" in text and "#2 erased" in text
-    assert visit("/session/step", id="s").refs == ["s#1", "s#7"]
+    assert "went back to #2" in text and "#2 erased" in text and text.count("rewound") == 4
+    assert "This was rewound" in visit("/ref", ref="s#3").text
+    step = visit("/session/step", id="s")
+    assert step.refs == ["s#1", "s#7"] and "A rewind abandoned messages 3 to 6" in step.text
+
+
+def linked_request(client, visit, ref):
+    (link,) = (link for link in visit("/ref", ref=ref).links if link.startswith("/session/step"))
+    return client.get(link.replace("/step", "/request")).json()
+
+
+def test_each_message_of_a_step_leads_to_a_request_that_was_sent(memory, client, visit):
+    session = memory.session("s", format="responses")
+    session.add(talk.user("Read both."))
+    before = session.request()
+    session.add({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "x"})
+    session.extend(
+        [{"type": "function_call", "call_id": id, "name": "read", "arguments": f'{{"path": "{id}.py"}}'} for id in "ab"]
+    )
+    session.extend([{"type": "function_call_output", "call_id": id, "output": "Text."} for id in "ba"])
+    after = session.request()
+    session.extend(talk.turn("responses", "Done."))
+    session.context()
+    memory.session("s").add(talk.user("Thanks."))
+    assert [linked_request(client, visit, f"s#{n}") for n in range(2, 8)] == [before] * 3 + [after] * 3
+    text = visit("/session", id="s").text
+    assert "Result of #4" in text and "Result of #3 read path: a.py" in text
+
+
+def test_a_second_try_leads_to_the_request_without_the_first(memory, space, client, visit):
+    session = memory.session("s")
+    session.add(talk.user("Hello."))
+    session.context()
+    session.extend(talk.turn("openai", "Go away."))
+    SessionLog(space.store, "s").rewind(1)
+    memory.remember("Be polite.")
+    sent = session.request()
+    session.extend(talk.turn("openai", "Welcome."))
+    assert linked_request(client, visit, "s#3") == sent
+
+
+def test_a_replays_window_lasts_through_a_ref_and_back(memory, visit):
+    memory.session("s").extend(run("openai", 4))
+    opened = visit(next(link for link in visit("/session/step", id="s", window=3_000).links if "/ref?" in link))
+    assert "This is a replay" in visit(next(link for link in opened.links if "/step" in link)).text
 
 
 def test_every_message_of_a_long_session_can_be_reached(memory, visit):
@@ -210,4 +255,15 @@ def test_sessions_can_be_listed_and_filtered(memory, visit):
     for n in range(52):
         memory.session(f"job-{n}").add(talk.user("Hello."))
     assert "job-51" in visit("/sessions").text and "job-0" in visit("/sessions", page=2).text
-    assert [link for link in visit("/sessions", name="JOB-37").links if "id=" in link] == ["/session?id=job-37"]
+    assert [link for link in visit("/sessions", name="JOB-37").links if "id=" in link] == ["/session/turns?id=job-37"]
+
+
+def test_a_session_is_found_by_what_it_did_and_read_by_turn(memory, visit):
+    memory.session("other", project="blog").add(talk.user("Hello."), at="2026-01-01T12:00")
+    edit = talk.step("openai", "edit", {"path": "src/refunds.py", "old": "up", "new": "down"}, "Edited.")
+    memory.session("s", project="shop").extend([talk.user("Fix the rounding."), *edit, *talk.turn("openai", "Fixed.")])
+    for filters in ({"name": "rounding "}, {"project": "shop"}, {"file": "refunds.py"}, {"since": "2026-01-02"}):
+        (link,) = (link for link in visit("/sessions", **filters).links if "id=" in link)
+        assert link == "/session/turns?id=s"
+    text = visit(link).text
+    assert "Changed src/refunds.py" in text and "Fixed." in text and "Edited." not in text

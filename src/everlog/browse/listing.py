@@ -17,6 +17,7 @@ from everlog.search.query import Query
 from everlog.space import Space
 
 _MOST_PROJECTS = 20
+_FEW_EVENTS = 1_000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,10 +59,10 @@ class Sessions:
             id: entry for id, entry in catalog.entries.items() if entry.seq and reader.may_open(id, entry.settings)
         }
         times = {id: entry.last_at for id, entry in self.entries.items() if entry.last_at}
-        self._newest_first = sorted(times, key=times.__getitem__)[::-1]
+        self.newest_first = sorted(times, key=times.__getitem__)[::-1]
         """Leaves out the sessions that are empty or wholly erased."""
         self._subagents: dict[str | None, list[str]] = defaultdict(list)
-        for id in reversed(self._newest_first):
+        for id in reversed(self.newest_first):
             parent = self.entries[id].settings.parent
             self._subagents[parent if parent in times and parent != id else None].append(id)
 
@@ -73,12 +74,24 @@ class Sessions:
     @property
     def projects(self) -> list[str]:
         """The most recent first."""
-        return list(dict.fromkeys(filter(None, (self.entries[id].settings.project for id in self._newest_first))))
+        return list(dict.fromkeys(filter(None, (self.entries[id].settings.project for id in self.newest_first))))
 
     def named(self, part: str) -> list[str]:
-        """Newest first, the sessions and subagents that have `part` in their id or in their parent's."""
-        names = {id: f"{id}\n{self.entries[id].settings.parent or ''}" for id in self._newest_first}
-        return [id for id in names if part.casefold() in names[id].casefold()]
+        """Newest first, the sessions and subagents with `part` in their id, title, branch or parent's id."""
+
+        def names(id: str) -> Iterator[str | None]:
+            yield from (id, self.entries[id].settings.parent)
+            yield from (self.title(id), self._catalog.contents(id).details.get("branch"))
+
+        return [id for id in self.newest_first if any(part.casefold() in (n or "").casefold() for n in names(id))]
+
+    def title(self, id: str) -> str | None:
+        return self._catalog.contents(id).title if id in self.entries else None
+
+    def is_summarised(self, id: str) -> bool:
+        """Whether `summary` has something to give, and need not read much of the log for it."""
+        entry = self.entries.get(id)
+        return bool(entry and entry.started and entry.last_at and entry.seq - entry.contents.seq <= _FEW_EVENTS)
 
     def summary(self, id: str) -> SessionSummary:
         entry = self.entries.get(id)
@@ -105,9 +118,9 @@ class Sessions:
             imported_from=settings.imported_from,
         )
 
-    def matching(self, query: Query) -> Iterator[str]:
-        """The top-level sessions of the query's project and agent that were going on in its period."""
-        for id in self.top_level:
+    def matching(self, query: Query, file: str | None = None, name: str | None = None) -> Iterator[str]:
+        """The top-level sessions, or those `named` so, of the query's project, agent and period that changed `file`."""
+        for id in self.named(name) if name else self.top_level:
             entry = self.entries[id]
             is_in_scope = query.project in (None, entry.settings.project) and query.agent in (
                 None,
@@ -115,7 +128,7 @@ class Sessions:
             )
             is_too_early = query.since and entry.last_at and entry.last_at < query.since
             is_too_late = query.until and entry.started and entry.started > query.until
-            if is_in_scope and not is_too_early and not is_too_late:
+            if is_in_scope and not (is_too_early or is_too_late) and (not file or _has_changed(self.summary(id), file)):
                 yield id
 
 
@@ -126,8 +139,7 @@ def list_sessions(space: Space, reader: Reader, file: object = None, **filters: 
         raise EverlogError(f"`file` is {file!r:.60}. Pass a file's name or path.")
     with Catalog(space) as catalog:
         sessions = Sessions(catalog, reader)
-        summaries = map(sessions.summary, sessions.matching(query))
-        found = (each for each in summaries if file is None or _has_changed(each, str(file)))
+        found = map(sessions.summary, sessions.matching(query, None if file is None else str(file)))
         return list(islice(found, min(query.limit, len(sessions.entries))))
 
 

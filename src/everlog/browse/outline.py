@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import takewhile
 
 from everlog.browse.catalog import Catalog
 from everlog.browse.listing import Sessions, SessionSummary
@@ -45,13 +46,15 @@ class SessionOutline:
     """The host's shell command to go on with the session, or with the parent of a Claude Code subagent."""
 
 
-def outline(space: Space, reader: Reader, typed: str) -> SessionOutline:
-    """`typed` is the session's id, or the start of it."""
+def outline(space: Space, reader: Reader, typed: str, first: int = 1, last: int | None = None) -> SessionOutline:
+    """`typed` is the session's id, or the start of it. The turns are those of messages `first` to `last`."""
     log = SessionLog(space.store, space.session_ids.resolve(typed, reader, whole=True))
     with Catalog(space) as catalog:
         summary = Sessions(catalog, reader).summary(log.session)
         host, parent = catalog.contents(log.session).details.get("host"), catalog.entries[log.session].settings.parent
-    events = LiveReader(log, log.head()).after(0)
+    events = takewhile(
+        lambda each: last is None or each.head.messages <= last, LiveReader(log, log.head()).after(first - 1)
+    )
     messages = (event for event in events if isinstance(event, Message) and not event.erased)
     outlines = (_turn(log, reader, turn) for turn in turns(parse_all(log, messages), at_commands=True))
     return SessionOutline(

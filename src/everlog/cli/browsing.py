@@ -62,7 +62,7 @@ def show(session: str, /, *, json: AsJson = False, where: Where = HERE) -> None:
         except NotFoundError:
             if not json:  # The error names the candidates by id alone, which tells a person little.
                 with memory.browsing() as known:
-                    candidates = [id for id in known.named(session) if id.startswith(session)]
+                    candidates = [id for id in known.newest_first if id.startswith(session)]
                     say_sessions(memory, map(known.summary, candidates[:_MOST_CANDIDATES]))
             raise
         if json:

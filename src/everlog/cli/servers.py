@@ -1,7 +1,9 @@
 """`everlog mcp`, `serve`, `proxy`, `ui` and `token`: the servers, and the tokens that they accept."""
 
 import logging
+import os
 import secrets
+import shlex
 import socket
 import sys
 from contextlib import ExitStack, closing, suppress
@@ -13,6 +15,7 @@ from cyclopts import App, Parameter, validators
 from everlog.admin import AdminMemory
 from everlog.cli.common import HERE, AgentAudience, AsJson, Flag, SpaceOption, StoreOption, Where, say, say_json
 from everlog.core.errors import EverlogError
+from everlog.core.masking import mask
 from everlog.core.times import local_day
 from everlog.server import tokens
 from everlog.store import open_server_records
@@ -138,7 +141,7 @@ def ui(*, port: int = 0, where: Where = HERE) -> None:
         AdminMemory.for_inspection(where.store, where.space, where.audience) as memory,
         _listen_on_loopback(port) as listener,
     ):
-        app = inspector(memory, token)
+        app = inspector(memory, token, _options(where))
         # No access log, since it would hold the token and what was searched for.
         config = uvicorn.Config(app, log_level="warning", access_log=False, ws="none", proxy_headers=False)
         say(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/?token={token}")
@@ -146,6 +149,16 @@ def ui(*, port: int = 0, where: Where = HERE) -> None:
         sys.stdout.flush()
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
+
+
+def _options(where: Where) -> str:
+    """What a command needs in order to reach the same memory from any folder."""
+    store = where.store and (
+        mask(where.store) if "://" in where.store else os.path.abspath(os.path.expanduser(where.store))
+    )
+    return "".join(
+        f" --{name} {shlex.quote(value)}" for name, value in (("store", store), ("space", where.space)) if value
+    )
 
 
 def _listen_on_loopback(port: int) -> socket.socket:

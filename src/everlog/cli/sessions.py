@@ -45,7 +45,9 @@ def explain(
         say(f"  {'':<{width}}  {one_line(shown.text, 90)}")
     for gap in found.left_out:
         refs = f"{session}#{gap.first}" + f"-{gap.last}" * (gap.last > gap.first)
-        say(f"\nLeft out: {refs}" + (", for which the digest has" if gap.replaced_by else ""))
+        say(
+            f"\nLeft out: {refs}" + (". Of the digest's lines, these cite a ref among them:" if gap.replaced_by else "")
+        )
         if hidden := gap.replaced_by[:-_MAX_DIGEST_LINES]:
             say(f"  … {len(hidden)} earlier lines")
         for line in gap.replaced_by[-_MAX_DIGEST_LINES:]:

@@ -166,6 +166,10 @@ class SessionLog(Log):
     def details(self) -> Iterator[Detail]:
         return (event for event in self.of_kinds(Detail) if isinstance(event, Detail))
 
+    def rewinds(self) -> list[Rewind]:
+        """Oldest first, found as `details` are."""
+        return [event for _, event in self.scan(lambda line: b'"rewind"' in line) if isinstance(event, Rewind)]
+
     def abandoned(self, numbers: Collection[int]) -> set[int]:
         """Those of these messages that a rewind has abandoned."""
         rewinds = [event for event in self.between(min(numbers)) if isinstance(event, Rewind)]

@@ -57,7 +57,8 @@ class Notebook:
 
         parsed = parse_ref(ref)
         if isinstance(parsed, NoteRef):
-            self._storage.record_edits()  # It may have been deleted in an editor a moment ago.
+            if any(each.note.ref == str(parsed) for each in self._storage.unrecorded()):
+                self._storage.change(lambda _: ([], None))  # That records its deletion in an editor.
             return writing.restore(self._storage, str(parsed), reader, author)
         if isinstance(parsed, FileRef):
             return restore_file(self._storage, parsed.path, reader, author)

@@ -1,6 +1,6 @@
 """Plays a recorded run through a session, and measures each request against sending everything."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
@@ -25,6 +25,8 @@ from everlog.store import open_store
 
 MOST_REPLAYED = 2_000
 """How many messages of a stored session are played."""
+Progress = Callable[[str, float], None]
+"""It is told a session, and the share of it that has been played."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -58,13 +60,13 @@ def replay(space: Space, session: str, settings: SessionSettings, events: Iterab
 
 
 @contextmanager
-def replayed(history: SessionHistory, window: int, last: int) -> Iterator[SessionHistory]:
+def replayed(history: SessionHistory, window: int, last: int, progress: Progress) -> Iterator[SessionHistory]:
     """A scratch copy of a stored session, as if it had been played through `window` up to message `last`.
 
     Messages keep their numbers, and secrets are masked. The session's own store is only read.
     """
     session, settings = history.log.session, settings_for(history.settings.format, window)
-    events = _played_copy(history.space, session, history.head.version, history.reader, settings, last)
+    events = _played_copy(history.space, session, history.head.version, history.reader, settings, last, progress)
     with _scratch() as scratch:
         SessionLog(scratch.store, session).append(events)
         yield SessionHistory.open(scratch, session, Reader())
@@ -90,11 +92,23 @@ def _play(space: Space, session: str, settings: SessionSettings, events: Iterabl
 
 @lru_cache(maxsize=2)
 def _played_copy(
-    space: Space, session: str, version: object, reader: Reader, settings: SessionSettings, last: int
+    space: Space,
+    session: str,
+    version: object,
+    reader: Reader,
+    settings: SessionSettings,
+    last: int,
+    progress: Progress,
 ) -> list[Event]:
     """Kept in memory, where no file outlives an erase. An erase changes the log's `version`, so it is played again."""
+
+    def reported(events: list[Event]) -> Iterator[Event]:
+        for done, event in enumerate(events, 1):
+            progress(session, done / len(events))
+            yield event
+
     with _scratch() as scratch:
-        log = _play(scratch, session, settings, _copied(SessionLog(space.store, session), reader, last))
+        log = _play(scratch, session, settings, reported(list(_copied(SessionLog(space.store, session), reader, last))))
         return list(log.read())
 
 

@@ -15,11 +15,11 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from everlog.admin import AdminMemory
-from everlog.core.errors import BusyError, ConflictError, EverlogError, NotFoundError
+from everlog.core.errors import EverlogError
 from everlog.server.ui.access import AccessControl
 from everlog.server.ui.page_request import PageRequest
 from everlog.server.ui.pages import notes, overview, search, session
-from everlog.server.ui.rendering import problem
+from everlog.server.ui.rendering import problem, status_of
 
 Page = Callable[[PageRequest], Response]
 
@@ -27,9 +27,11 @@ PAGES: dict[str, Page] = {
     "/": overview.overview,
     "/sessions": overview.sessions,
     "/session": session.transcript,
+    "/session/turns": session.turns,
     "/session/step": session.step,
     "/session/request": session.request_json,
     "/session/version": session.version,
+    "/session/progress": session.progress,
     "/search": search.search,
     "/ref": search.ref,
     "/notes": notes.notes,
@@ -37,22 +39,30 @@ PAGES: dict[str, Page] = {
     "/journal": notes.journal,
     "/retired": notes.retired,
 }
-ACTIONS: dict[str, Page] = {"/edit": notes.edit, "/forget": notes.forget, "/restore": notes.restore}
+ACTIONS: dict[str, Page] = {
+    "/edit": notes.edit,
+    "/remember": notes.remember,
+    "/forget": notes.forget,
+    "/restore": notes.restore,
+}
 _MAX_FORM_BYTES = 2**18
-_STATUSES = {NotFoundError: 404, BusyError: 409, ConflictError: 409}
 _REMEDIES = {
     404: "There is no such page. Start again from the overview.",
     405: "This address is not used in that way. Go back, and use the page's own links and buttons.",
 }
 
 
-def inspector(memory: AdminMemory, token: str) -> ASGIApp:
-    """The pages of `memory`, for the one browser that first opens `/?token=TOKEN`."""
+def inspector(memory: AdminMemory, token: str, options: str = "") -> ASGIApp:
+    """The pages of `memory`, for the one browser that first opens `/?token=TOKEN`.
+
+    `options`, such as ` --store PATH`, are added to each command that a page suggests.
+    """
+    replays: dict[str, float] = {}
 
     def route(path: str, page: Page, method: str) -> Route:
         async def endpoint(request: Request) -> Response:
             fields = await _form(request) if method == "POST" else dict(request.query_params)
-            return await run_in_threadpool(page, PageRequest(memory, fields))
+            return await run_in_threadpool(page, PageRequest(memory, fields, options, replays))
 
         return Route(path, endpoint, methods=[method])
 
@@ -72,10 +82,11 @@ async def _form(request: Request) -> dict[str, str]:
     async for chunk in request.stream():
         if len(body := body + chunk) > _MAX_FORM_BYTES:
             raise HTTPException(413, f"The form is over {_MAX_FORM_BYTES >> 10} KB. Go back, and shorten the text.")
-    return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+    fields = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
+    return {name: value.replace("\r\n", "\n") for name, value in fields}
 
 
 def _refused(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return problem(error.status_code, _REMEDIES.get(error.status_code, error.detail))
-    return problem(next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 400), str(error))
+    return problem(status_of(error), str(error))

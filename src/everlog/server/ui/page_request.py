@@ -3,11 +3,15 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
+
+from starlette.responses import Response
 
 from everlog.admin import AdminMemory
 from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.visibility import Reader
+from everlog.server.ui.rendering import render, url
 
 T = TypeVar("T")
 
@@ -24,6 +28,9 @@ class Paged(Generic[T]):
 class PageRequest:
     memory: AdminMemory
     fields: Mapping[str, str]
+    options: str
+    replays: dict[str, float]
+    """By session, how much of a replay that is under way has been played. All requests share it."""
 
     @property
     def reader(self) -> Reader:
@@ -33,6 +40,14 @@ class PageRequest:
         if name not in self.fields:
             raise EverlogError(f"This page needs a value for `{name}`. Go back, and follow a link or fill in the form.")
         return self.fields[name]
+
+    def given(self, *names: str) -> dict[str, str]:
+        """Those of these fields that were filled in, without the spaces that pasting leaves."""
+        return {name: value for name in names if (value := self.fields.get(name, "").strip())}
+
+    def render(self, template: str, status: int = 200, /, **values: object) -> Response:
+        """A page in a replay passes its window on through every link into the session."""
+        return render(template, status, url=partial(url, replay=self.number("window")), options=self.options, **values)
 
     def number(self, name: str) -> int | None:
         value = self.fields.get(name, "").strip()

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Callable
 from datetime import datetime
+from difflib import SequenceMatcher
 from http import HTTPStatus
 from urllib.parse import urlencode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
 from markupsafe import Markup
 from starlette.responses import HTMLResponse
 
+from everlog.core.errors import BusyError, ConflictError, NotFoundError
 from everlog.core.escaping import escape_controls, one_line
 from everlog.core.times import local
 from everlog.search.terms import terms
@@ -29,19 +32,26 @@ def problem(status: int, message: str) -> HTMLResponse:
     return render("problem", status, title=HTTPStatus(status).phrase, message=message)
 
 
-def url(path: str, **fields: object) -> str:
+def status_of(error: Exception) -> int:
+    return 404 if isinstance(error, NotFoundError) else 409 if isinstance(error, BusyError | ConflictError) else 400
+
+
+def url(path: str, *, replay: int | None = None, **fields: object) -> str:
+    if path.startswith(("/ref", "/session")) and path != "/sessions":
+        fields.setdefault("window", replay)
     query = urlencode({name: value for name, value in fields.items() if value is not None}, errors="replace")
     return f"{path}?{query}" if query else path
 
 
-def _linked(text: str, session: str | None = None, is_recall: bool = False) -> Markup:
+@pass_context
+def _linked(page: Context, text: str, session: str | None = None, is_recall: bool = False) -> Markup:
     """`text` with a link on each note's ref, on those of `session`, and on the source of each recalled hit."""
     own = [re.escape(session) + _IN_SESSION, _SHORT_REF] if session else []
     pattern = "|".join([*[_RECALLED_REF] * is_recall, *own, r"\bnote:[a-z0-9]+\b"])
 
     def link(ref: str) -> Markup:
         whole = f"{session}{ref}" if re.fullmatch(_IN_SESSION, ref) else ref
-        return Markup('<a href="{}">{}</a>').format(url("/ref", ref=whole), ref)
+        return Markup('<a href="{}">{}</a>').format(page["url"]("/ref", ref=whole), ref)
 
     return _replaced(text, re.compile(pattern), link)
 
@@ -52,6 +62,16 @@ def _marked(text: str, query: str, is_exact: bool) -> Markup:
     wanted = sorted(words, key=len, reverse=True) if words and not is_exact else [query.strip()]
     pattern = re.compile("|".join(map(re.escape, wanted)) or "(?!)", 0 if is_exact else re.I)
     return _replaced(text, pattern, Markup("<mark>{}</mark>").format)
+
+
+def _compared(new: str, old: str) -> Markup:
+    """Both texts as one, with the words that differ marked as removed and added."""
+    before, after = (re.split(r"(\s+)", escape_controls(text)) for text in (old, new))
+    pieces = []
+    for change, start, end, first, last in SequenceMatcher(None, before, after).get_opcodes():
+        gone, come = "".join(before[start:end]), "".join(after[first:last])
+        pieces += [come] if change == "equal" else [Markup("<del>{}</del><ins>{}</ins>").format(gone, come)]
+    return Markup().join(pieces)
 
 
 def _replaced(text: str, pattern: re.Pattern[str], markup: Callable[[str], Markup]) -> Markup:
@@ -82,13 +102,15 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals["url"] = url
+_TEMPLATES.globals |= {"url": url, "options": ""}
 _TEMPLATES.filters |= {
     "linked": _linked,
     "marked": _marked,
+    "compared": _compared,
     "with_code": _with_code,
     "when": _local_time,
     "line": one_line,
+    "number_in": lambda ref: int(ref.rpartition("#")[2]),
     "number": "{:,}".format,
     "percent": "{:.0%}".format,
 }

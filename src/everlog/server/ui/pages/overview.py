@@ -3,15 +3,15 @@
 from starlette.responses import Response
 
 from everlog.integrations.hosts.hooks.failure_log import failures
+from everlog.search.query import Query
 from everlog.server.ui.page_request import PageRequest
-from everlog.server.ui.rendering import render
 
 _SESSIONS = 50
 
 
 def overview(request: PageRequest) -> Response:
     memory, reader = request.memory, request.reader
-    return render(
+    return request.render(
         "overview",
         found=memory.overview(),
         reader=reader,
@@ -21,8 +21,9 @@ def overview(request: PageRequest) -> Response:
 
 
 def sessions(request: PageRequest) -> Response:
-    wanted = request.fields.get("name", "")
-    with request.memory.browsing() as found:
-        ids = found.named(wanted) if wanted else found.top_level
-        page = request.paged(ids, _SESSIONS)
-        return render("sessions", page=page, wanted=wanted, sessions=[found.summary(id) for id in page.items])
+    filters = request.given("name", "project", "file", "since", "until")
+    query = Query.of("", **request.given("project", "since", "until"))
+    with request.memory.browsing() as known:
+        page = request.paged(list(known.matching(query, filters.get("file"), filters.get("name"))), _SESSIONS)
+        found = [known.summary(id) for id in page.items]
+    return request.render("sessions", page=page, filters=filters, projects=known.projects, sessions=found)

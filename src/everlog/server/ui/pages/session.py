@@ -1,9 +1,10 @@
-"""A session: its chart, above either the transcript or one step's request."""
+"""A session: its turns, or its chart above either the transcript or one step's request."""
 
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from starlette.responses import PlainTextResponse, Response
 
@@ -16,11 +17,15 @@ from everlog.context.explain.timeline import Timeline, Totals, stretch_of
 from everlog.core.errors import NotFoundError
 from everlog.core.escaping import encodable
 from everlog.core.records import Head
+from everlog.core.times import now
 from everlog.server.ui.chart import chart_of
 from everlog.server.ui.page_request import PageRequest
-from everlog.server.ui.rendering import render, url
 
-_MESSAGES = 50
+_MESSAGES, _MOST_MESSAGES = 50, 500
+"""On a page of the transcript, and on one that grows under its reader."""
+_MESSAGES_OF_TURNS = 1_000
+_RECENT = timedelta(hours=1)
+"""A page says that it is following only if the last message is this new."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,26 +58,40 @@ class Position:
     def has_request(self) -> bool:
         return self.timeline.measured_from is not None and self.timeline.measured_from <= self.step
 
-    def link(self, path: str, at: int | None) -> str:
-        return url(path, id=self.id, at=at, window=self.window)
+
+def turns(request: PageRequest) -> Response:
+    history, at = request.memory.inspect(request.text("id")), request.number("at")
+    session, end = history.log.session, history.head.messages
+    first, last = stretch_of(min(at or end, end), end, _MESSAGES_OF_TURNS)
+    first = first if at else max(request.number("from") or first, first - _MESSAGES_OF_TURNS)
+    has_turns = next(history.log.messages_back(), None) is not None
+    outline = request.memory.outline(session, first, last) if has_turns else None
+    return _page(request, "turns", history, outline=outline, first=first, last=last)
 
 
 def transcript(request: PageRequest) -> Response:
+    """A live page gives `from` to keep its first message, while someone is reading it."""
     with _position(request, thorough="thorough" in request.fields) as position:
-        first, last = stretch_of(position.at, position.stored.head.messages, _MESSAGES)
-        rows = reading.transcript(request.memory.inspect(position.id), first, last)
-        return _page("transcript", position, rows=rows, first=first, last=last)
+        history, end = request.memory.inspect(position.id), position.stored.head.messages
+        first, last = stretch_of(position.at, end, _MESSAGES)
+        if position.is_live and (kept := request.number("from")) and kept < first:
+            first, last = kept, min(end, kept + _MOST_MESSAGES - 1)
+        rows = reading.transcript(history, first, last)
+        return _page(request, "transcript", history, **_charted(position), rows=rows, first=first, last=last)
 
 
 def step(request: PageRequest) -> Response:
     with _position(request, thorough=True) as position:
-        if not position.has_request:
-            return _page("step", position, found=None)
-        summaries = [
-            (s, request.memory.get(position.id + s.ref))
-            for s in measuring.summaries_at(position.history, position.step)
-        ]
-        return _page("step", position, found=explain(position.history, position.step), summaries=summaries)
+        history, details = position.history, {}
+        found = explain(history, position.step) if position.has_request else None
+        if found and found.left_out:
+            summaries, seq = measuring.summaries_at(history, position.step), history.head_after(position.step).seq
+            details = {
+                "summaries": [(each, request.memory.get(position.id + each.ref)) for each in summaries],
+                "abandoned": [each.abandoned for each in history.log.rewinds() if each.head.seq <= seq],
+            }
+        stored = request.memory.inspect(position.id)
+        return _page(request, "step", stored, **_charted(position), found=found, **details)
 
 
 def request_json(request: PageRequest) -> Response:
@@ -88,30 +107,51 @@ def version(request: PageRequest) -> Response:
     return PlainTextResponse(_version(request.memory.inspect(request.text("id")).head))
 
 
+def progress(request: PageRequest) -> Response:
+    """What a page polls while it waits for a replay: the share that has been played."""
+    return PlainTextResponse(f"{request.replays.get(request.text('id'), 0):.2f}")
+
+
 @contextmanager
 def _position(request: PageRequest, *, thorough: bool) -> Iterator[Position]:
-    session, at, window = request.text("id"), request.number("at"), request.number("window")
-    history = request.memory.inspect(session)
-    stored = measuring.timeline(history, at, thorough=thorough)
+    history, at, window = request.memory.inspect(request.text("id")), request.number("at"), request.number("window")
+    stored, session = measuring.timeline(history, at, thorough=thorough), history.log.session
     position = Position(id=session, chosen=at, window=window, stored=stored, timeline=stored, history=history)
     if window is None:
         yield position
         return
-    with replayed(history, window, stored.last) as scratch:
-        played = measuring.timeline(scratch, thorough=True)
-        yield replace(position, timeline=played, history=scratch)
+    try:
+        with replayed(history, window, stored.last, request.replays.__setitem__) as scratch:
+            yield replace(position, timeline=measuring.timeline(scratch, thorough=True), history=scratch)
+    finally:
+        request.replays.pop(session, None)
 
 
-def _page(template: str, position: Position, **values: object) -> Response:
+def _charted(position: Position) -> dict[str, object]:
     steps = position.timeline.steps
-    return render(
+    return {
+        "position": position,
+        "chart": chart_of(steps, position.timeline.settings.window) if steps else None,
+        "totals": Totals.of(steps),
+        "prices": (measuring.CACHED_PRICE, measuring.FRESH_PRICE),
+        "most_replayed": MOST_REPLAYED,
+    }
+
+
+def _page(request: PageRequest, template: str, history: SessionHistory, **values: object) -> Response:
+    session, last = history.log.session, history.log.message(history.head.messages)
+    with request.memory.browsing() as known:
+        summary = known.summary(session) if known.is_summarised(session) else None
+    return request.render(
         template,
-        position=position,
-        version=_version(position.stored.head),
-        chart=chart_of(steps, position.timeline.settings.window) if steps else None,
-        totals=Totals.of(steps),
-        prices=(measuring.CACHED_PRICE, measuring.FRESH_PRICE),
-        most_replayed=MOST_REPLAYED,
+        id=session,
+        summary=summary,
+        is_recent=last is None or now() - last.at < _RECENT,
+        settings=history.settings,
+        end=history.head.messages,
+        version=_version(history.head),
+        chosen=request.number("at"),
+        window=request.number("window"),
         **values,
     )
 
