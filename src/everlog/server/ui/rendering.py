@@ -67,7 +67,7 @@ def _marked(text: str, query: str, is_exact: bool) -> Markup:
 def _compared(new: str, old: str) -> Markup:
     """Both texts as one, with the words that differ marked as removed and added."""
     before, after = (re.split(r"(\s+)", escape_controls(text)) for text in (old, new))
-    pieces = []
+    pieces: list[str] = []
     for change, start, end, first, last in SequenceMatcher(None, before, after).get_opcodes():
         gone, come = "".join(before[start:end]), "".join(after[first:last])
         pieces += [come] if change == "equal" else [Markup("<del>{}</del><ins>{}</ins>").format(gone, come)]
