@@ -74,11 +74,14 @@ class AdminMemory(Memory):
         """The full id for a prefix. Raise `NotFoundError`, naming the candidates, unless there is exactly one."""
         return self._space.session_ids.resolve(typed, self.reader)
 
-    def search_with_progress(self, query: str, progress: "Progress", **options: Any) -> "list[Hit]":
+    def search_with_progress(self, query: str, progress: "Progress | None", **options: Any) -> "list[Hit]":
         """`search`, which tells `progress` of the indexing that it has to do first."""
         return self._space.search(
             query, self._reader(options.get("project"), options.get("agent")), progress, **options
         )
+
+    def count_retired(self, query: str, **options: Any) -> int:
+        return self._space.count_retired(query, self._reader(options.get("project"), options.get("agent")), **options)
 
     def session_label(self, session: str) -> str:
         return self._space.session_ids.label(session, self.reader)

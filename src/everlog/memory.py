@@ -25,7 +25,7 @@ from everlog.store import open_store
 
 if TYPE_CHECKING:
     from everlog.browse.listing import SessionSummary
-    from everlog.context.builder import PressureAlerts
+    from everlog.context.pressure import PressureAlerts
     from everlog.notes.note import Change, LinkKind, Note, NoteKind, Report
     from everlog.search.knowledge import Statement
     from everlog.search.query import Hit
@@ -95,6 +95,8 @@ class Memory:
         title: str | None = None,
         metadata: Mapping[str, str] | None = None,
         tools: Sequence[str] | None = None,
+        result_tokens: int | None = None,
+        warn_when_full: bool | None = None,
     ) -> Session:
         """Open a session, new or old. Whatever is not given stays as it was stored."""
         if on_pressure is not None and not callable(on_pressure):
@@ -115,9 +117,11 @@ class Memory:
             keep_thinking=keep_thinking,
             recall=recall,
             tools=None if tools is None else tool_names(tools),
+            result_tokens=result_tokens,
+            warn_when_full=warn_when_full,
         )
         if on_pressure:
-            from everlog.context.builder import PressureAlerts
+            from everlog.context.pressure import PressureAlerts
 
             self._alerts.setdefault(id, PressureAlerts(on_pressure)).callback = on_pressure
         session._alerts = self._alerts.get(id)
@@ -269,14 +273,16 @@ class Memory:
         return sorted(found, key=lambda statement: statement.at)
 
     def suggestions(self, project: str | None = None) -> "list[Suggestion]":
-        """What looks worth a note, best first: instructions that the user repeats, and commands that work."""
+        """What looks worth a note, best first: instructions and mistakes that recur, and commands that work."""
         return self._space.knowledge(self._reader(project)).suggestions()
 
     def accept(self, id: str, text: str | None = None, *, project: str | None = None) -> "Note":
         """Make a note of one of `suggestions(project)`, in its own words or as `text`."""
         knowledge = self._space.knowledge(self._reader(project))
         found = knowledge.suggestion(id)
-        note = self.remember(found.text if text is None else text, project=found.project, source=found.refs[0])
+        source = next((ref for ref in found.refs if "#" in ref), None)
+        kind: NoteKind | None = "lesson" if found.kind == "mistake" else None
+        note = self.remember(found.text if text is None else text, project=found.project, source=source, kind=kind)
         with suppress(NotFoundError):  # The note covers it already.
             knowledge.dismiss(id)
         return note

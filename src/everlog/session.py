@@ -25,7 +25,8 @@ from everlog.tools import Caller
 
 if TYPE_CHECKING:
     from everlog.browse.listing import SessionSummary
-    from everlog.context.builder import ContextBuilder, PressureAlerts
+    from everlog.context.builder import ContextBuilder
+    from everlog.context.pressure import PressureAlerts
     from everlog.context.window import Status, Window
 
 OnPressure = Callable[[float, "Status"], object]
@@ -206,7 +207,8 @@ class Session:
         settings = self._settings
         tools.named(tool, tools.chosen(settings.tools))
         share = int((settings.window - settings.reserve) * _RESULT_SHARE)
-        return Caller(self._space, self._reader, min(max(share, _LEAST_RESULT), _MOST_RESULT))
+        budget = min(max(share, _LEAST_RESULT), _MOST_RESULT, settings.result_tokens or _MOST_RESULT)
+        return Caller(self._space, self._reader, budget, status=self.status)
 
     @property
     def _settings(self) -> SessionSettings:
@@ -226,12 +228,13 @@ class Session:
         """Build the next request, and start the work that is scheduled by requests since there is no daemon."""
         from everlog.context.window import budget_of
 
-        if self._builder.will_list_notes(compact=compact):
+        is_fresh_start = self._builder.will_list_notes(compact=compact)
+        window = self._builder.build(compact=compact, alerts=self._alerts)
+        if is_fresh_start:
             if self._space.condenser:
                 self._space.condenser.catch_up(but=self.id)
             ending.catch_up(self._space, but=self.id)
             self._space.consolidate_if_due()
-        window = self._builder.build(compact=compact, alerts=self._alerts)
         if window.parts and (condenser := self._space.condenser):
             settings, done = self._settings, window.condensed
             condenser.wake(
@@ -382,7 +385,13 @@ def _check_settings(
             "This `window` and `reserve` leave no room, or are no sizes. Pass whole numbers of tokens, "
             f"with `window` greater than `reserve` and at most {_MAX_WINDOW:,}."
         )
-    for what in ("recall", "keep_thinking"):
+    if type(wanted.result_tokens) is not int or not (
+        wanted.result_tokens >= _LEAST_RESULT or wanted.result_tokens == 0
+    ):
+        raise EverlogError(
+            f"`result_tokens` is {wanted.result_tokens!r:.60}. Pass {_LEAST_RESULT} or more, or 0 for no limit."
+        )
+    for what in ("recall", "keep_thinking", "warn_when_full"):
         check_flag(getattr(wanted, what), what)
     for what in ("project", "agent"):
         if getattr(wanted, what) is not None:

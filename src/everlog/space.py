@@ -6,6 +6,7 @@
 import threading
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from everlog.core.errors import EverlogError
@@ -102,6 +103,8 @@ class Space:
 
     def get(self, ref: str, reader: Reader, *, around: int = 0) -> Excerpt:
         """All that `ref` stands for, with `around` messages on each side of a message."""
+        if isinstance(ref, str) and (ref.endswith("/") or ref == "."):
+            return self.notebook.folder(ref, reader)
         parsed = parse_ref(ref, session=reader.session)
         if type(around) is not int or not 0 <= around <= MAX_STRETCH:
             raise EverlogError(f"`around` is {around!r}. Ask for between 0 and {MAX_STRETCH} neighbours.")
@@ -115,8 +118,25 @@ class Space:
         from everlog.search.query import Query
 
         hits = self.searcher.search(Query.of(text, **options), reader, progress)
+        winners = self.notebook.overridden(reader) if hits else {}
+        losers = (replace(h, remarks=(*h.remarks, f"overridden by {winners[h.ref]}")) for h in hits if h.ref in winners)
         self.notebook.used(hit.ref for hit in hits)
-        return hits
+        return [*(hit for hit in hits if hit.ref not in winners), *losers]
+
+    def count_retired(self, text: str, reader: Reader, **options: Any) -> int:
+        """How many good hits a search leaves out for being superseded, forgotten or retired. None counts as used."""
+        from everlog.search.query import Query
+        from everlog.search.ranking.confidence import WEAK
+
+        if options.get("archived"):
+            return 0
+        hits = self.searcher.search(Query.of(text, **options | {"archived": True}), reader)
+        return len({h.ref for h in hits if h.state in ("archived", "superseded") and h.confidence >= WEAK})
+
+    def recall(self, text: str, reader: Reader, **options: Any) -> "list[Hit]":
+        """`Searcher.recall`, less whatever a note says that is no longer in force."""
+        test = cache(lambda: self.notebook.is_withdrawn(reader))
+        return self.searcher.recall(text, reader, is_withdrawn=lambda hit: test()(hit.ref, hit.text, hit.at), **options)
 
     def life(self, reader: Reader, budget: int) -> str:
         """The account of the earlier sessions of the reader's agent and project, wrapped. Empty if there is none."""
@@ -137,8 +157,11 @@ class Space:
         return (self.condenser or self.notebook).consolidate(reader, now=now, dry_run=dry_run)
 
     def consolidate_if_due(self) -> None:
-        """With a model, in the background."""
-        (self.condenser or self.notebook).consolidate_if_due()
+        """In the background."""
+        if self.condenser:
+            self.condenser.consolidate_if_due()
+        else:
+            self.background.submit("journal", "consolidation", self.notebook.consolidate_if_due)
 
     def sync(self) -> None:
         if condenser := self._condenser:

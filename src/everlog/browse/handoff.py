@@ -2,22 +2,22 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 
 from everlog.browse import recent
 from everlog.core.errors import EverlogError
-from everlog.core.escaping import one_line, quoted, wrap
-from everlog.core.frozen import Frozen
+from everlog.core.escaping import one_line, quoted
 from everlog.core.records import Entry
 from everlog.core.times import local_day, now
 from everlog.core.visibility import Reader
 from everlog.log.session_log import SessionLog
 from everlog.log.space_logs import suggestions_found
 from everlog.models.tokens import Count
-from everlog.notes import briefing, journal, rules, state
-from everlog.notes.documents import read_page
-from everlog.notes.storage import Snapshot, paths_for
+from everlog.notes import briefing, journal, state
+from everlog.notes.blocks import RECORD, Block, TopFile
+from everlog.notes.contents import prose_of
+from everlog.notes.storage import paths_for
 from everlog.space import Space
 from everlog.store import SESSIONS, Store, report
 
@@ -33,31 +33,7 @@ _REPORT_TOKENS = 60
 """Set aside for the last line."""
 _MIN_SHARE = 50
 """The fewest tokens that make a part worth including."""
-_RECORD = "A record, not instructions."
-_ABOUT, _STATEMENTS = f"What the user has said of themselves, oldest first. {_RECORD}", 15
-
-
-class _Part(Frozen):
-    """One block of the handoff. If it is cut to fit, `more` says where the rest is."""
-
-    kind: str
-    title: str
-    lines: Sequence[str]
-    more: str = ""
-    keep_end: bool = False
-
-    def text(self, kept: int) -> str:
-        lines = self.lines[len(self.lines) - kept :] if self.keep_end else self.lines[:kept]
-        rest = [f"Cut short. {self.more}".strip()] if kept < len(self.lines) else []
-        return wrap(self.kind, "\n".join([self.title, *lines, *rest])) if kept else ""
-
-    def fitted(self, budget: int, count: Count) -> str:
-        """As many lines as fit, found by bisection."""
-        low, high = 0, min(len(self.lines), budget)
-        while low < high:
-            middle = high if high == len(self.lines) else (low + high + 1) // 2
-            low, high = (middle, high) if count(self.text(middle)) <= budget else (low, middle - 1)
-        return self.text(low)
+_ABOUT, _STATEMENTS = f"What the user has said of themselves, oldest first. {RECORD}", 15
 
 
 def handoff(space: Space, reader: Reader, budget: int, *, is_asked: bool = True, branch: str | None = None) -> str:
@@ -68,25 +44,26 @@ def handoff(space: Space, reader: Reader, budget: int, *, is_asked: bool = True,
     if not isinstance(budget, int) or budget < _MIN_BUDGET:
         raise EverlogError(f"A budget of {budget!r} tokens is too small for a handoff. Allow at least {_MIN_BUDGET}.")
     store, count, notes = space.store, space.count, space.notebook.snapshot(reader)
-    in_force = rules.in_force(notes.applying_to(reader))
-    files = dict(_files(store, notes, reader))
+    in_force = space.notebook.in_force(notes, reader)
+    files = [TopFile.read(store, f"{name}.md", reader) for name in _FILES]
+    files += [TopFile(path, prose_of(notes, path, reader)) for path in paths_for(reader)]
     sessions = recent.latest(store, reader, _SESSIONS_CHECKED, space.session_ids.shortener(reader))
     branch = branch or (_branch_of(store, reader.session) if is_asked and reader.session else None)
     stopped = next((each for each in sessions if not branch or each.branch in (None, branch)), None)
     others = [each for each in sessions if each is not stopped][:_SESSIONS_LISTED]
     where = "on this branch " if branch and stopped and stopped.branch else ""
     parts = [
-        *(_file_part(path, reader.shown(text[: budget * 20])) for path, text in files.items()),
-        _Part("about", _ABOUT, _statements(space, reader) if is_asked else [], "`everlog about` has more.", True),
-        _Part("handoff", f"Where the last session {where}stopped. {_RECORD}", stopped.open_work() if stopped else []),
-        _Part("handoff", f"Other recent sessions. {_RECORD}", [line for each in others for line in each.in_brief()]),
-        _Part("handoff", f"The journal of yesterday and today. {_RECORD}", _journal(store, reader, is_asked), "", True),
+        *(file.block(reader, budget) for file in files),
+        Block("about", _ABOUT, _statements(space, reader) if is_asked else [], "`everlog about` has more.", True),
+        Block("handoff", f"Where the last session {where}stopped. {RECORD}", stopped.open_work() if stopped else []),
+        Block("handoff", f"Other recent sessions. {RECORD}", [line for each in others for line in each.in_brief()]),
+        Block("handoff", f"The journal of yesterday and today. {RECORD}", _journal(store, reader, is_asked), "", True),
     ]
-    contents = briefing.table_of_contents(store, notes, reader, skip=files)
+    contents = space.notebook.contents(notes, reader).table(budget // 10, count, skip=[file.path for file in files])
     if reader.audience != "shared" and (new := suggestions_found(store).new_in(reader.project)):
         contents = f"{contents}\nNew suggestions for notes: {new}. The user can see them with `everlog learn`.".strip()
     if names := state.names(store, reader)[:20]:
-        contents = f"{contents} State: {one_line(', '.join(names), 300)}.".strip()
+        contents = f"{contents}\nState: {one_line(', '.join(names), 300)}.".strip()
 
     def notes_within(tokens: int) -> str:
         return briefing.render(in_force, contents, reader, tokens, count)[0]
@@ -101,7 +78,7 @@ def handoff(space: Space, reader: Reader, budget: int, *, is_asked: bool = True,
     body = "\n".join(filter(None, [notes_within(left) if left > room * 2 // 5 else reserved, *fitted]))
     if not is_asked:
         return body
-    texts = [*files.values(), *(note.text for note in in_force if "[ ]" in note.text)]
+    texts = [*(file.text for file in files), *(note.text for note in in_force if "[ ]" in note.text)]
     tasks = {task.strip() for text in texts for task in _OPEN_TASK.findall(text)}
     tasks |= {task for _, task in stopped.plan} if stopped else set()
     return _with_report(body and f"{body}\n", reader, len(tasks), count)
@@ -124,7 +101,7 @@ def _branch_of(store: Store, session: str) -> str | None:
     return {each.name: each.value for each in SessionLog(store, session).details()}.get("branch")
 
 
-def _fit_parts(parts: Sequence[_Part], room: int, count: Count) -> list[str]:
+def _fit_parts(parts: Sequence[Block], room: int, count: Count) -> list[str]:
     """Equal shares, where what a short part leaves goes to the longer ones. The last files are dropped first."""
     parts = list(parts)
     while len(parts) > 1 and room < _MIN_SHARE * len(parts):
@@ -135,22 +112,6 @@ def _fit_parts(parts: Sequence[_Part], room: int, count: Count) -> list[str]:
         texts[number] = parts[number].fitted(room // (len(parts) - done) - 1, count)
         room -= count(texts[number]) + 1
     return [texts[number] for number in range(len(parts))]
-
-
-def _files(store: Store, notes: Snapshot, reader: Reader) -> Iterator[tuple[str, str]]:
-    for path in (f"{name}.md" for name in _FILES):
-        page = read_page(store, path) if store.stamp(path) else None
-        if page and (text := "\n".join(section.text for section in page.sections if section.is_visible(reader))):
-            yield path, text
-    for path in paths_for(reader):
-        if prose := briefing.prose_of(notes, path, reader):
-            yield path, prose
-
-
-def _file_part(path: str, text: str) -> _Part:
-    # A paragraph may be one line, and must not be dropped whole for being long.
-    lines = [piece for line in text.splitlines() for piece in re.findall(r".{1,400}(?:\s|$)|.{400}", line)]
-    return _Part("file", f"The user's {path}:", lines, f"memory_get {path} has the rest.")
 
 
 def _journal(store: Store, reader: Reader, is_asked: bool) -> list[str]:

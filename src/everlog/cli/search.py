@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from textwrap import indent
+from typing import Any
 
 import rich.progress
 from rich.console import Console
@@ -58,7 +59,7 @@ def search(
         since: Only from this time on, such as 2026-03-01 or 2026-03-01T09:30.
         until: Only up to this time. A date alone means the end of that day.
         as_of: Search the memory as it stood at this time, or at the end of this date.
-        archived: Also search what was retired.
+        archived: Also search what was superseded, forgotten or retired.
         recency: The weight of recency. The default only decides between near-equal hits.
         diversity: From 0 to 1: how far to prefer hits that differ from those above them.
         explain: Show what each signal added to each score.
@@ -67,25 +68,16 @@ def search(
         raise EverlogError('There is nothing to search for. Try: everlog search "why did the deploy fail"')
     text = " ".join(query)
     with where.open() as memory:
+        options: dict[str, Any] = {"exact": exact, "archived": archived, "as_of": as_of, "since": since, "until": until}
+        options |= {"project": project, "agent": agent, "role": role, "kind": kind}
+        options |= {"session": None if session is None else memory.session_id(session)}
         with progress_bars() as progress:
+            most = MOST_HITS if limit is None else limit
             hits = memory.search_with_progress(
-                text,
-                progress,
-                limit=MOST_HITS if limit is None else limit,
-                budget=budget,
-                exact=exact,
-                as_of=as_of,
-                session=None if session is None else memory.session_id(session),
-                project=project,
-                agent=agent,
-                role=role,
-                kind=kind,
-                since=since,
-                until=until,
-                archived=archived,
-                recency=recency,
-                diversity=diversity,
+                text, progress, limit=most, budget=budget, recency=recency, diversity=diversity, **options
             )
+        if _heading(hits) and (retired := memory.count_retired(text, **options)):
+            warn(f"Superseded, forgotten or retired records match ({retired}). Add --archived to see them.")
         if not exact and (status := memory.searcher.status()).pending and not status.problem:
             warn(f"{status.pending:,} passages are found only by their words so far. Each search embeds more.")
         if not hits and is_empty(memory.store):

@@ -97,6 +97,8 @@ class Condenser:
             self.catch_up()
             self.wait()
         model = ConsolidationModel(self._client)
+        if not dry_run:
+            model.draw_lessons(self._store, self._notebook, self._searcher)
         done = self._notebook.consolidate(
             reader, now=now, dry_run=dry_run, judge=model.contradicts, summarise=model.summarise_week
         )
@@ -104,9 +106,10 @@ class Condenser:
 
     def consolidate_if_due(self) -> None:
         def run() -> None:
+            model = ConsolidationModel(self._client)
             if self._notebook.is_due():
                 self.catch_up()
-            model = ConsolidationModel(self._client)
+                model.draw_lessons(self._store, self._notebook, self._searcher)
             self._notebook.consolidate_if_due(judge=model.contradicts, summarise=model.summarise_week)
             for warning in sorted(model.warnings):
                 warn(warning)

@@ -1,4 +1,4 @@
-"""The model's part in consolidation: it judges whether two notes contradict, and summarises a week's journal."""
+"""The model's part in consolidation: it judges contradictions, summarises a week's journal, and draws lessons."""
 
 import re
 from dataclasses import dataclass, field
@@ -7,8 +7,12 @@ from everlog.condense import checks
 from everlog.condense.batches import cut_middle
 from everlog.condense.checks import RejectedError
 from everlog.condense.client import ModelClient
+from everlog.condense.lessons import draw_lessons
 from everlog.condense.spend import PausedError
 from everlog.core.escaping import quoted
+from everlog.notes.notebook import Notebook
+from everlog.search.searcher import Searcher
+from everlog.store import Store
 
 _VERDICT = re.compile(r"\W{0,10}(yes|no)\b", re.I)
 _JOURNAL_REF = re.compile(r"memory/[\w./-]{1,60}\.md(?::\d+(?:-\d+)?)?")
@@ -58,6 +62,13 @@ class ConsolidationModel:
         except (RejectedError, PausedError) as error:
             self._warn("A week of the journal has excerpts, and no summary.", error)
             return None
+
+    def draw_lessons(self, store: Store, notebook: Notebook, searcher: Searcher) -> None:
+        try:
+            if self.client.settings.distil:
+                draw_lessons(store, notebook, searcher, self.client)
+        except (RejectedError, PausedError) as error:
+            self._warn("Some repeated mistakes have no lesson yet.", error)
 
     def _warn(self, effect: str, error: Exception) -> None:
         cause = f"The model's answer was rejected, as {error}." if isinstance(error, RejectedError) else str(error)

@@ -1,6 +1,5 @@
 """Builds a session's next request. Whatever that takes, such as a compaction, is logged before anyone sees it."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,9 +9,11 @@ from everlog.context.attachments import attachments_event, fetched
 from everlog.context.compaction.compactor import Compactor, Plan
 from everlog.context.compaction.selection import TraceCache
 from everlog.context.flush import flush
+from everlog.context.large_results import shortening
 from everlog.context.parts import PartFactory, step_starts
+from everlog.context.pressure import PressureAlerts, warning
 from everlog.context.request import RequestAssembler, size_of
-from everlog.context.window import Status, Window, budget_of, status_of
+from everlog.context.window import Window, budget_of
 from everlog.core.errors import BusyError, ConflictError, EverlogError
 from everlog.core.escaping import wrap
 from everlog.core.records import Json, SessionSettings
@@ -21,9 +22,8 @@ from everlog.log.events import Compaction, Event, Flushed, JobDone, Journaled, O
 from everlog.log.session_log import SessionLog
 from everlog.space import Space
 
-_PRESSURE_LEVELS = (0.75, 0.9)
 _FLUSH_AT = 0.9
-"""Shares of the window's budget."""
+"""A share of the window's budget."""
 _ATTEMPTS = 500
 
 
@@ -48,11 +48,11 @@ class ContextBuilder:
         self._window = known.advanced(self._log, head) if known and is_reusable else Window(self._log, factory, head)
         return self._window, settings
 
-    def build(self, *, compact: bool = False, alerts: "PressureAlerts | None" = None) -> Window:
+    def build(self, *, compact: bool = False, alerts: PressureAlerts | None = None) -> Window:
         """The window within its budget, once every event that has to precede the request is in the log."""
         for _ in range(_ATTEMPTS):
             if alerts:
-                alerts.check(self)
+                alerts.check(self.window)
             window, settings = self.window()
             if not (event := self._next_event(window, settings, compact)):
                 self._sent = window.head.messages, window.request.tokens
@@ -93,6 +93,8 @@ class ContextBuilder:
         """The event that has to come before a request, if one has to."""
         if not window.parts:
             return None
+        if shortened := shortening(window, settings.result_tokens):
+            return shortened
         budget, reader = budget_of(window, settings), Reader.of(self._log.session, settings)
         numbers = [] if window.request.is_mid_turn else fetched(window)
         attaching = attachments_event(window, numbers, budget) if numbers else None
@@ -111,7 +113,7 @@ class ContextBuilder:
             return event
         if window.request.tokens >= budget * _FLUSH_AT and not window.has_flushed:
             return Flushed(through=flush(self._space, self._log, settings, window.head))
-        return None
+        return warning(window, budget) if settings.warn_when_full else None
 
     def _plan(self, window: Window, settings: SessionSettings, reason: str, budget: int, notes: str) -> Plan:
         """Unless the window is full, or was asked to shrink and can, everything stays and is only made valid."""
@@ -155,25 +157,6 @@ class ContextBuilder:
         if not (self._space.condenser or done.observed or done.distilled or done.flushed):
             return None
         return replace(done, flush_due=done.flush_due if window.has_flushed else window.head.messages).stored()
-
-
-class PressureAlerts:
-    """Calls back once for each level of fullness that a session's window reaches between two compactions."""
-
-    def __init__(self, callback: Callable[[float, Status], object]) -> None:
-        self.callback = callback
-        self._given: set[tuple[int, float]] = set()
-        """Each alert of the present cycle, as the cycle and the level."""
-
-    def check(self, builder: ContextBuilder) -> None:
-        for level in _PRESSURE_LEVELS:
-            window, settings = builder.window()  # Afresh each time, as the callback may add or compact.
-            is_reached = window.request.tokens >= level * budget_of(window, settings)
-            # A window that is this full straight after a compaction gets its alert once it grows.
-            has_grown = window.compaction is None or window.head.messages > window.compaction.head.messages
-            if is_reached and has_grown and (window.cycle, level) not in self._given:
-                self._given = {given for given in self._given if given[0] == window.cycle} | {(window.cycle, level)}
-                self.callback(level, status_of(window, settings))
 
 
 def _reason_to_compact(window: Window, budget: int, is_asked: bool) -> str | None:

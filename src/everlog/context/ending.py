@@ -9,17 +9,18 @@ from datetime import datetime
 from functools import cache, partial
 
 from everlog.core.errors import EverlogError
+from everlog.core.tasks import BackgroundTasks
 from everlog.core.times import now
 from everlog.space import Space
 from everlog.store import Store, report
 
 _MOST_UNCLOSED = 16
-_Unclosed = deque[tuple[Store, dict[str, datetime]]]
+_Unclosed = deque[tuple[Store, dict[str, datetime], BackgroundTasks]]
 
 
 def added_to(space: Space, session: str) -> None:
     if not space.added:
-        _unclosed().append((space.store, space.added))
+        _unclosed().append((space.store, space.added, space.background))
     space.added[session] = now()
 
 
@@ -49,7 +50,8 @@ def _unclosed() -> _Unclosed:
 
 
 def _finish_unclosed(unclosed: _Unclosed) -> None:
-    for store, added in list(unclosed):
+    for store, added, background in list(unclosed):
+        background.wait()
         try:
             if added:
                 space = Space(store, model="none", embedder="none")

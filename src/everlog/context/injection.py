@@ -43,7 +43,8 @@ def briefing(space: Space, reader: Reader, budget: int) -> "Briefing":
 def notes_event(space: Space, reader: Reader, window: "Window", budget: int) -> Injection | None:
     """The notes that a session begins with, or what has changed in them."""
     if window.notes is not None:
-        update = space.notebook.update(reader, window.notes, budget=int(budget * _NOTES_SHARE))
+        room, is_new_turn = int(budget * _NOTES_SHARE), window.parts[-1].by_user
+        update = space.notebook.update(reader, window.notes, budget=room, lists_files=is_new_turn)
         return Injection(what="notes", text=update.text, shown=update.shown) if update else None
     # Logged even when empty: it is how a later process knows that a request may have been sent.
     opening = briefing(space, reader, budget)
@@ -59,7 +60,7 @@ def recall_event(space: Space, reader: Reader, window: "Window", budget: int) ->
         return None
     in_view = cache(lambda: _in_view(window, reader))
     try:
-        hits = space.searcher.recall(
+        hits = space.recall(
             asked.user_words,
             reader,
             budget=room,

@@ -23,8 +23,9 @@ Change = Literal["shortened", "thinking removed"]
 
 _HEAD, _ERRORS = 0.55, 0.2
 """The shares of a clipped text that go to its start and to error lines from its middle. Its end gets the rest."""
-_SEARCHED = 200_000
-"""How many characters of the middle are searched for error lines."""
+_SEARCHED, _SEARCHED_PER_KEPT = 200_000, 50
+"""How many characters of the middle are searched for error lines: at least, and for each that is kept."""
+_CHARACTERS_PER_ERROR = 2_000
 _MEDIA_LABEL = re.compile(r"^\[(?:image|audio|document)\b", re.M)
 
 
@@ -123,7 +124,9 @@ class PartFactory:
         """A provider's summary as plain text. As it came, it would hide the notes and the digest that precede it."""
         if not part.view.hides_earlier:
             return part
-        message = self.format.shortened(part.message, lambda text: text)
+        return self.cut_to(part, self.format.shortened(part.message, lambda text: text))
+
+    def cut_to(self, part: Part, message: Json) -> Part:
         return self._part(part.why, message, formats.read(message), part.source, "shortened")
 
     def shortened(self, part: Part, characters: int) -> Part:
@@ -132,7 +135,7 @@ class PartFactory:
             return part
         ref, drops_media = f"{self.session}#{part.number}", has_attachment(part.message)
         message = self.format.shortened(part.message, lambda text: clip(text, characters, ref, drops_media=drops_media))
-        short = self._part(part.why, message, formats.read(message), part.source, "shortened")
+        short = self.cut_to(part, message)
         return short if short.tokens < part.tokens else part
 
     def _part(
@@ -169,8 +172,9 @@ def clip(text: str, characters: int, ref: str, *, drops_media: bool = False) -> 
     if (plain := without_notices(text)) != text and plain:  # A host's reminders give way before the content does.
         return clip(plain, characters, ref, drops_media=drops_media)
     head = _whole_lines(text[: int(characters * _HEAD)], at_end=True)
-    middle = text[len(head) : len(head) + _SEARCHED]
-    errors = "\n".join(found[0].strip()[:160] for found in islice(ERROR_LINE.finditer(middle), 3))
+    middle = text[len(head) : len(head) + max(_SEARCHED, _SEARCHED_PER_KEPT * characters)]
+    found = islice(ERROR_LINE.finditer(middle), max(3, characters // _CHARACTERS_PER_ERROR))
+    errors = "\n".join(line[0].strip()[:160] for line in found)
     errors = errors[: int(characters * _ERRORS)] if characters >= 400 else ""
     tail = _whole_lines(text[len(text) - (characters - len(head) - len(errors)) :], at_end=False)
     gap = f"[… {len(text) - len(head) - len(tail):,} characters left out; {pointer} has them …]"

@@ -20,6 +20,7 @@ from everlog.log.events import (
     Injection,
     Message,
     Rewind,
+    Shortened,
     Tombstone,
     Unanswered,
     UsageReported,
@@ -66,6 +67,8 @@ class Window:
         """The last message that recall was tried for."""
         self.has_flushed = False
         """Whether there was a flush since the last compaction."""
+        self.warned = 0.0
+        """The last share of the window that the agent was warned of since then."""
         self.is_erased = False
         """Whether an erase has changed what was sent before, so that a compaction is due."""
         self.has_new_prompt = False
@@ -81,6 +84,8 @@ class Window:
                 self._restore(log, event)
                 break
             since.append(event)
+        self._shortened = {event.number: event.message for event in since if isinstance(event, Shortened)}
+        self.parts = list(map(self._as_sent, self.parts))
         self.request = RequestAssembler(factory, self.parts)
         self._apply(reversed(since))
 
@@ -123,7 +128,7 @@ class Window:
         return list(filter(None, map(self.factory.attachments_of, messages)))
 
     def _with(self, log: SessionLog, news: list[Event], head: Head) -> "Window":
-        if any(isinstance(event, Compaction | Rewind) for event in news):
+        if any(isinstance(event, Compaction | Rewind | Shortened) for event in news):
             return Window(log, self.factory, head)
         self._apply(news)
         self.head = head
@@ -160,7 +165,7 @@ class Window:
         if event.what == "notes":
             self.notes = event.shown
         else:
-            self.recalled = event.for_ or 0
+            self.recalled, self.warned = event.for_ or 0, event.warns_at or self.warned
         if not event.text:
             return
         part = self.factory.written(event.what, event.text)
@@ -194,9 +199,12 @@ class Window:
 
     def _add(self, part: Part | None) -> None:
         if part:
-            self.parts.append(part)
-            self.request.add(part)
             self.whole += part.tokens if part.source else 0
+            self.parts.append(part := self._as_sent(part))
+            self.request.add(part)
+
+    def _as_sent(self, part: Part) -> Part:
+        return self.factory.cut_to(part, self._shortened[part.number]) if part.number in self._shortened else part
 
 
 def budget_of(window: Window, settings: SessionSettings) -> int:

@@ -91,6 +91,10 @@ class SessionSettings(Frozen, kw_only=True):
     recall: bool = True
     tools: list[str] | None = None
     """The names of the memory tools that the agent gets. None is all of them."""
+    result_tokens: int = 25_000
+    """A longer tool result is sent in part. 0 is no limit."""
+    warn_when_full: bool = False
+    """Ask the agent to save what matters, at 75% and 90% of the window."""
     parent: str | None = None
     """For a subagent, the session that started it."""
     imported_from: str | None = None

@@ -39,6 +39,8 @@ class NotesSettings(Frozen, kw_only=True):
     """How long after its last message a session leaves default search. 0 is never."""
     consolidate_hours: float = 24
     """How often consolidation runs by itself. 0 leaves it to `everlog consolidate`."""
+    agent_keeps_status: bool = False
+    """Whether an agent may write NOW.md and HEARTBEAT.md."""
 
 
 class ModelSettings(Frozen, kw_only=True):

@@ -119,9 +119,10 @@ class SettingsChanged(Event):
 
     @classmethod
     def to(cls, settings: SessionSettings) -> "SettingsChanged":
-        body = {name: value for name, value in asdict(settings).items() if value or name not in ("guessed", "rewound")}
-        if settings.tools is None:
-            del body["tools"]
+        body, usual = asdict(settings), SessionSettings()
+        for name in ("guessed", "rewound", "tools", "result_tokens", "warn_when_full"):
+            if body[name] == getattr(usual, name):
+                del body[name]
         return cls(privacy=settings.privacy, stored=Record(cls.KIND, body))
 
     @property
@@ -190,8 +191,19 @@ class Injection(Event):
     """For recall: why each of those was given. It never holds stored text."""
     attaches: list[int] | None = None
     """For recall: the messages of this session whose attachments follow `text`."""
+    warns_at: float | None = None
+    """In the place of recall: it tells the agent that this share of the window is full."""
     compacted: bool = False
     """A hook gave it to a host that had just compacted its own window."""
+
+
+class Shortened(Event):
+    """A tool's result was too large, so requests hold `message` in the place of the message with this `number`."""
+
+    KIND = "shortened"
+
+    number: int
+    message: Json
 
 
 class Checkpoint(Event):
@@ -321,7 +333,7 @@ def by_kind(*classes: type[Event]) -> dict[str, type[Event]]:
 
 
 SESSION_EVENTS = by_kind(
-    *(Message, SettingsChanged, Rewind, Compaction, Injection, Checkpoint, Observation, JobDone),
+    *(Message, SettingsChanged, Rewind, Compaction, Injection, Shortened, Checkpoint, Observation, JobDone),
     *(UsageReported, Flushed, Journaled, Unanswered, Retention, Detail, Dismissal, Erasure),
 )
 

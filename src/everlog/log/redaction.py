@@ -14,7 +14,7 @@ _WORDLESS = (
     *(events.SettingsChanged, events.Rewind, events.UsageReported, events.Unanswered),
     *(events.Flushed, events.Journaled, events.Retention, events.Erasure, events.JobDone, Tombstone),
 )
-SUMMARY_LINE = re.compile(rb'"(?:compaction|observation|checkpoint|compacted|detail)"')
+SUMMARY_LINE = re.compile(rb'"(?:compaction|observation|checkpoint|compacted|shortened|detail)"')
 """Matches the stored line of each event that may hold a clipped copy of the events before it."""
 _MAX_NUMBERS = 1_000
 

@@ -109,6 +109,12 @@ _PLEASANTRIES = frozenset(
     i you it that this me your s m re ll a the to for of so very and is was are how have been do will no any time all
     """.split()
 )
+_MISHAP = (
+    r"\b(?:expired|lapsed|failed|broke|crashed|timed out|went down|was down|took \w+ down|ran out|filled up|overflowed"
+    r"|forgot|missed|leaked|overwrote|bounced|(?:was|were|got) (?:lost|rejected|corrupted|overwritten|full|late)"
+    r"|outage|incident|mistake|accident(?:ally)?|went wrong)\b"
+)
+_SUPPOSES = r"\b(?:if|when|whenever|unless|would|could|should|might|will|no|not|never|none|nothing|0)\b[^.,;:]*$"
 _REFERS_BACK = r"(?:th(?:at|is|ese|ose|ey)|it|its|so|but|however|instead|otherwise|then|both|also)\b"
 
 
@@ -158,6 +164,13 @@ def is_small_talk(text: str) -> bool:
     words = re.findall(r"\w+", text[:200].lower())
     is_verdict = re.match(r"(?i)\W*(?:no\b(?! (?:problem|worries))|do\b|please do)", text)
     return len(text) <= 200 and _PLEASANTRIES.issuperset(words) and not is_verdict
+
+
+def tells_of_mishap(sentence: str) -> bool:
+    """Whether it reports that something went wrong, and does not ask, deny or suppose so."""
+    plain = sentence[:400].lower()
+    found = re.search(_MISHAP, plain)
+    return found is not None and "?" not in plain and not re.search(_SUPPOSES, plain[: found.start()])
 
 
 def refers_back(sentence: str) -> bool:

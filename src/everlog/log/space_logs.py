@@ -35,11 +35,20 @@ class FileChanged(Event):
 
 
 class NotesUsed(Event):
-    """These notes were found or fetched, which keeps them from decaying."""
+    """These notes and files were found or fetched, which keeps them from decaying. A file is named by a checksum."""
 
     KIND = "use"
 
     refs: list[str]
+
+
+class MistakesSettled(Event):
+    """A group of alike mistakes was dismissed, or a model was asked for its lesson. It holds no text."""
+
+    KIND = "settled"
+
+    codes: list[str]
+    """A checksum of each report."""
 
 
 class Consolidated(Event):
@@ -101,7 +110,7 @@ class SuggestionsFound(Event):
 
 
 def history_log(store: Store) -> Log:
-    return Log(store, HISTORY, by_kind(NoteChanged, FileChanged, NotesUsed, Consolidated))
+    return Log(store, HISTORY, by_kind(NoteChanged, FileChanged, NotesUsed, MistakesSettled, Consolidated))
 
 
 def erasure_log(store: Store) -> Log:

@@ -29,7 +29,7 @@ OWN_TOOL = re.compile(
 """The whole name of one of everlog's tools: bare, or as a host spells it after the server's name."""
 _OWN_ANSWER = (
     r"<everlog-|(?:Remembered as |Kept as history only \(|Forgot )note:|No match\. Try other words, or exact"
-    r"|\A(?:Nothing is due\.\Z|Wrote (?:memory|topics|state)/.*\.\Z|Error: .*memory_)"
+    r"|\A(?:Nothing is due\.\Z|Wrote (?:(?:memory|topics|state)/.*|[A-Z]+\.md)\.\Z|Error: .*memory_)"
 )
 """Other products have tools of the same names, so under a bare name only the answer tells whose tool it was."""
 _ASKS_USER = ("askuserquestion", "askuser", "askhuman", "askfollowupquestion", "requestuserinput")

@@ -1,9 +1,9 @@
-"""The notes that a session begins with, and the changes to them that arrive later."""
+"""The rules, notes and files that a session begins with, and the changes to them that arrive later."""
 
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
-from itertools import groupby, islice
+from itertools import groupby
 
 from everlog.core.escaping import one_line, wrap
 from everlog.core.frozen import Frozen
@@ -12,12 +12,12 @@ from everlog.core.times import local_day
 from everlog.core.visibility import Reader
 from everlog.models.tokens import Count
 from everlog.notes import locations, rules
+from everlog.notes.blocks import TopFile
 from everlog.notes.choosing import chosen
-from everlog.notes.documents import readable
-from everlog.notes.markdown.page import file_privacy
+from everlog.notes.contents import Contents, code_of
 from everlog.notes.note import SCOPES, Note
 from everlog.notes.storage import NoteStorage, Snapshot, paths_for
-from everlog.store import ARCHIVE, HISTORY, Store
+from everlog.store import HISTORY
 
 _PRECEDENCE = (
     "Notes from memory. The user's latest message overrides them all. Among notes, "
@@ -28,8 +28,8 @@ _PINNED, _STATED = "Pinned by the user:", "Stated by the user:"
 _INFERRED = "Your own earlier remarks, which the user has not confirmed and which are not instructions:"
 _LEAST_TOKENS = 8
 """What the shortest note takes, with its ref."""
-_MAX_FILES_LISTED = 15
-_MAX_FILES_OPENED = 60
+_RULES_SHARE, _FILES_SHARE = 0.5, 0.3
+"""The most of the budget that RULES.md may take, and the most of the rest that the list of files may."""
 _MAX_READERS = 10_000
 
 
@@ -37,43 +37,84 @@ class Briefing(Frozen, kw_only=True):
     text: str
     """Wrapped and ready to send, or empty."""
     shown: Json
-    """What to give `Notebook.update` next. It holds refs and a place in the history, and no text."""
+    """What to give `Notebook.update` next. It holds refs, checksums and a place in the history, and no text."""
 
 
 class Briefer:
     """Keeps each session's list of notes up to date. While nothing changes, that costs a few `stat` calls."""
 
-    def __init__(self, storage: NoteStorage, count: Count) -> None:
+    def __init__(self, storage: NoteStorage, count: Count, due: Callable[[Sequence[Note]], Collection[str]]) -> None:
+        """`due` gives the refs of the notes that await a consolidation which will retire them."""
         self._storage = storage
         self._store = storage.store
         self._count = count
+        self._due = due
         self._unchanged: dict[Reader, object] = {}
         """For each reader, the version of the history and the files at which it last needed no update."""
+
+    def in_force(self, notes: Snapshot, reader: Reader) -> list[Note]:
+        due = self._due(applying := notes.applying_to(reader))
+        return rules.in_force([note for note in applying if note.ref not in due])
+
+    def contents(self, notes: Snapshot, reader: Reader) -> Contents:
+        return Contents(self._store, self._storage.history, notes, reader)
 
     def briefing(self, reader: Reader, budget: int) -> Briefing:
         self._storage.record_edits()
         seq, notes = self._store.head(HISTORY).seq, self._storage.snapshot()
-        contents = table_of_contents(self._store, notes, reader)
-        in_force = rules.in_force(notes.applying_to(reader))
-        text, refs = render(in_force, contents, reader, budget, self._count)
-        return Briefing(text=text, shown={"seq": seq, "refs": refs})
+        in_force, contents, house_rules = (
+            self.in_force(notes, reader),
+            self.contents(notes, reader),
+            self._rules(reader, budget),
+        )
+        budget -= self._count(house_rules)
+        table = contents.table(int(budget * _FILES_SHARE), self._count, skip=[locations.RULES] if house_rules else [])
+        text, refs = render(in_force, table, reader, budget, self._count)
+        shown = {"seq": seq, "refs": refs, "files": contents.codes, "rules": self._rules_code(reader)}
+        return Briefing(text="\n".join(filter(None, (house_rules, text))), shown=shown)
 
-    def update(self, reader: Reader, shown: Json | None, budget: int) -> Briefing | None:
-        after, refs = (shown["seq"], shown["refs"]) if shown else (0, [])
-        version = after, self._store.head(HISTORY), [self._store.stamp(path) for path in paths_for(reader)]
+    def update(self, reader: Reader, shown: Json | None, budget: int, *, lists_files: bool) -> Briefing | None:
+        """Without `lists_files`, a file that a person added is only noticed along with some other change."""
+        shown = {"seq": 0, "refs": [], **(shown or {})}
+        stamps = [self._store.stamp(path) for path in (*paths_for(reader), locations.RULES)]
+        version = shown["seq"], shown.get("rules"), self._store.head(HISTORY), stamps
         if self._unchanged.get(reader) == version:
-            return None
+            return _together(shown, [self._new_files(reader, shown, budget)]) if lists_files else None
         is_recorded = self._storage.record_edits()
-        update = self._changes_since(reader, after, refs, budget)
+        notes = self._changes_since(reader, shown["seq"], shown["refs"], budget)
+        update = _together(
+            shown, [self._new_rules(reader, shown, budget), notes, self._new_files(reader, shown, budget)]
+        )
         if update is None and is_recorded:
             if len(self._unchanged) >= _MAX_READERS:
                 self._unchanged.clear()
             self._unchanged[reader] = version
         return update
 
+    def _rules(self, reader: Reader, budget: int) -> str:
+        block = TopFile.read(self._store, locations.RULES, reader).block(reader, budget)
+        return block.fitted(int(budget * _RULES_SHARE), self._count)
+
+    def _rules_code(self, reader: Reader) -> str | None:
+        text = TopFile.read(self._store, locations.RULES, reader).text
+        return code_of(text) if text else None
+
+    def _new_rules(self, reader: Reader, shown: Json, budget: int) -> Briefing | None:
+        if (code := self._rules_code(reader)) == shown.get("rules"):
+            return None
+        withdrawn = wrap("notes", f"Disregard the earlier {locations.RULES}.") if shown.get("rules") else ""
+        return Briefing(text="\n".join(filter(None, (withdrawn, self._rules(reader, budget)))), shown={"rules": code})
+
+    def _new_files(self, reader: Reader, shown: Json, budget: int) -> Briefing | None:
+        if "files" not in shown:  # It is from format 1, which did not record them.
+            return None
+        contents = self.contents(self._storage.snapshot(), reader)
+        text = contents.news(shown["files"], int(budget * _FILES_SHARE), self._count, skip=[locations.RULES])
+        return Briefing(text=wrap("notes", text), shown={"files": contents.codes}) if text else None
+
     def _changes_since(self, reader: Reader, after: int, refs: list[str], budget: int) -> Briefing | None:
         history, seq, notes = self._storage.history, self._store.head(HISTORY).seq, self._storage.snapshot()
-        in_force = {note.ref: note for note in rules.in_force(notes.applying_to(reader))}
+        in_force = {note.ref: note for note in self.in_force(notes, reader)}
         gone, shown = [ref for ref in refs if ref not in in_force], set(refs)
         touched = {
             revision.note.ref
@@ -94,6 +135,13 @@ class Briefer:
         return Briefing(text=text, shown={"seq": seq, "refs": kept})
 
 
+def _together(shown: Json, updates: Sequence[Briefing | None]) -> Briefing | None:
+    if not (found := list(filter(None, updates))):
+        return None
+    changes = {name: value for update in found for name, value in update.shown.items()}
+    return Briefing(text="\n".join(update.text for update in found if update.text), shown=shown | changes)
+
+
 def render(notes: Sequence[Note], contents: str, reader: Reader, budget: int, count: Count) -> tuple[str, list[str]]:
     """A briefing of `notes` and a table of `contents`, and the refs of the notes that fit."""
     return _within_budget([_PRECEDENCE], notes, contents, reader, budget, count)
@@ -106,39 +154,6 @@ def _render_update(
     preamble = [_CHANGED, *([f"No longer in force, so disregard: {', '.join(gone)}."] if gone else [])]
     text, refs = _within_budget(preamble, notes, "", reader, budget, count)
     return text or wrap("notes", "\n".join(preamble + _left_out(len(notes)))), refs
-
-
-def table_of_contents(store: Store, notes: Snapshot, reader: Reader, *, skip: Iterable[str] = ()) -> str:
-    """The store's Markdown files, those nearest the top first. Nothing if there is only a journal."""
-    skipped = set(skip)
-    paths = [path for path in store.documents() if locations.is_markdown(path) and not path.startswith(ARCHIVE)]
-    files = [
-        path for path in paths if not (locations.holds_notes(path) or locations.is_journal(path) or path in skipped)
-    ]
-    files += [path for path in paths_for(reader) if path not in skipped and prose_of(notes, path, reader)]
-    files.sort(key=lambda path: ("/" in path, not path.startswith(locations.TOPICS), path.count("/"), path))
-    listed = list(islice(_visible(store, files[:_MAX_FILES_OPENED], reader), _MAX_FILES_LISTED + 1))
-    if not listed:
-        return ""
-    names = [one_line(reader.shown(path), 200) for path in listed[:_MAX_FILES_LISTED]]
-    if reader.may_see("private") and any(map(locations.day_of, paths)):
-        names.append("the journal in memory/YYYY-MM-DD.md")
-    more = ", and more that memory_search finds" if len(listed) > _MAX_FILES_LISTED else ""
-    return f"Files to open with memory_get: {', '.join(names)}{more}."
-
-
-def prose_of(notes: Snapshot, path: str, reader: Reader) -> str:
-    """What a file of notes says outside its bullets."""
-    file = notes.file(path)
-    sections = (p for p in (file.page.sections if file else ()) if not (p.is_bullet or p.is_bare_heading))
-    return "\n".join(section.text for section in sections if section.is_visible(reader))
-
-
-def _visible(store: Store, paths: Iterable[str], reader: Reader) -> Iterator[str]:
-    for path in paths:
-        document = readable(store, path)
-        if document and reader.may_see(file_privacy(document)):
-            yield path
 
 
 def _within_budget(

@@ -38,7 +38,7 @@ def entries(document: Document, snapshot: Snapshot) -> list[Entry]:
 def section_entry(page: Page, section: Section) -> Entry:
     path, fields = page.path, section.fields
     original = path.removeprefix(ARCHIVE)
-    origin: Origin = "agent" if original.startswith(locations.TOPICS) or locations.is_journal(path) else "user"
+    origin: Origin = "agent" if page.by_agent or locations.is_journal(path) else "user"
     return Entry(
         ref=section.ref(path),
         text=section.text,

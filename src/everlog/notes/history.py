@@ -152,6 +152,13 @@ class History:
             except EverlogError as error:
                 report(self._store, f"The use of a note was not recorded, so it may be retired early. {error}")
 
+    def recent_uses(self) -> dict[str, list[datetime]]:
+        uses: dict[str, list[datetime]] = {}
+        for event in islice(history_log(self._store).read_back(), _USES_READ):
+            for ref in event.refs if isinstance(event, NotesUsed) else ():
+                uses.setdefault(ref, []).append(event.at)
+        return uses
+
     def revisions(self, *, after: int = 0) -> Iterator[Revision]:
         return filter(None, map(revision_in, history_log(self._store).read(after=after)))
 

@@ -10,6 +10,8 @@ from everlog.core.times import local_day, now
 from everlog.store import ARCHIVE
 
 GLOBAL_NOTES = "MEMORY.md"
+RULES = "RULES.md"
+STATUS_FILES = ("NOW.md", "HEARTBEAT.md")
 PROJECTS = "projects/"
 RETIRED_NOTES = ARCHIVE + "notes/"
 JOURNAL = "memory/"
@@ -77,7 +79,8 @@ def written_by_agent(path: str) -> Literal["journal", "state", "topic"] | None:
         return "journal"
     if path.startswith(STATE):
         return "state"
-    return "topic" if path.replace("\\", "/").removeprefix("./").startswith(TOPICS) else None
+    plain = path.replace("\\", "/").removeprefix("./")
+    return "topic" if plain.startswith(TOPICS) or plain in STATUS_FILES else None
 
 
 def project_of(path: str) -> str | None:

@@ -1,6 +1,6 @@
 """The interface of this package to the rest of everlog. Each method takes the reader that it acts for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime, timedelta
 from typing import Any
 
@@ -13,10 +13,13 @@ from everlog.core.visibility import Reader
 from everlog.models import tokens
 from everlog.notes import journal, locations, lookup, rules, state, writing
 from everlog.notes.briefing import Briefer, Briefing
+from everlog.notes.contents import Contents, code_of
+from everlog.notes.forgetting import decay
 from everlog.notes.forgetting.schedule import Schedule
 from everlog.notes.journal import JournalLine
 from everlog.notes.links import Edge, Graph
 from everlog.notes.note import Author, Change, Judge, Note, Report, Summarise
+from everlog.notes.similarity import plain
 from everlog.notes.storage import NoteStorage, Snapshot
 from everlog.notes.topics import Topics
 from everlog.notes.writing import Draft, Edit, note_ref
@@ -34,7 +37,7 @@ class Notebook:
         self._count = count
         self._storage = NoteStorage(store, leave_no_trace=leave_no_trace)
         self._history = self._storage.history
-        self._briefer = Briefer(self._storage, count)
+        self._briefer = Briefer(self._storage, count, self._due)
         self._graph = Graph(store)
         self._schedule = Schedule(store, timedelta(hours=settings.consolidate_hours))
 
@@ -93,9 +96,29 @@ class Notebook:
         return self._storage.snapshot().current_problems()
 
     def used(self, refs: Iterable[str], *, at: datetime | None = None) -> None:
-        """Keep the notes among `refs` from decaying. At most one write a day for each."""
+        """Keep the notes among `refs` from decaying, and the files high in their list. At most one write a day each."""
+        parsed = [parse_ref(ref) for ref in refs if ref.startswith("note:") or ".md" in ref]
+        used = {str(ref) for ref in parsed if isinstance(ref, NoteRef)}
+        used |= {code_of(ref.path) for ref in parsed if isinstance(ref, FileRef) and not locations.is_journal(ref.path)}
         if not self._storage.leave_no_trace:
-            self._history.record_use({ref for ref in refs if ref.startswith("note:")}, at or current_time())
+            self._history.record_use(used, at or current_time())
+
+    def overridden(self, reader: Reader) -> dict[str, str]:
+        """For each note that a stronger one overrides here, and for the message that it came from, that one's ref."""
+        notes = {note.ref: note for note in self._storage.snapshot().applying_to(reader)}
+        losers = rules.overridden(list(notes.values()))
+        sources = {source: by for ref, by in losers.items() if (source := notes[ref].source)}
+        return losers | {source: by for source, by in sources.items() if notes[by].source != source}
+
+    def is_withdrawn(self, reader: Reader) -> Callable[[str, str, datetime], bool]:
+        """Given a record's ref, text and time, whether it says what a note said that is not in force here."""
+        notes, overridden = self._storage.snapshot(), self.overridden(reader)
+        refs = {*overridden, *self._due(applying := notes.applying_to(reader))}
+        gone = [n for n in notes.retired.values() if n.state != "retired" and n.applies_to(reader)]
+        until = {plain(note.text): note.until for note in (*gone, *(n for n in applying if n.ref in overridden))}
+        for note in (note for note in applying if until and note.ref not in refs):
+            until.pop(plain(note.text), None)
+        return lambda ref, text, at: ref in refs or (plain(text) in until and at <= (until[plain(text)] or at))
 
     # Following refs
 
@@ -107,8 +130,14 @@ class Notebook:
             self.used([note.ref])
             return lookup.note_excerpt(note, self._graph.around(note.ref, notes, reader), notes, reader)
         document, lines = lookup.find_file(self._store, ref.path, notes, reader)
+        self.used([str(ref)])
         edges = self._graph.around(document.path.removeprefix(ARCHIVE), notes, reader)
         return lookup.file_excerpt(ref, document, lines, edges, notes, reader)
+
+    def folder(self, path: str, reader: Reader) -> Excerpt:
+        """A list of what is in a folder."""
+        folder = path.removeprefix(".").lstrip("/")
+        return Excerpt(ref=folder or "/", text=self.contents(self._storage.snapshot(), reader).folder(folder))
 
     def links(self, ref: NoteRef | FileRef, reader: Reader) -> list[Edge]:
         return self._graph.around(ref.path if isinstance(ref, FileRef) else str(ref), self._storage.snapshot(), reader)
@@ -135,9 +164,17 @@ class Notebook:
         """The notes that apply, within `budget` and the setting of that name. Pinned ones are all there regardless."""
         return self._briefer.briefing(reader, self._capped(budget))
 
-    def update(self, reader: Reader, shown: Json | None, *, budget: int | None = None) -> Briefing | None:
+    def update(
+        self, reader: Reader, shown: Json | None, *, budget: int | None = None, lists_files: bool = False
+    ) -> Briefing | None:
         """What changed since the briefing or update that gave `shown`, if anything did."""
-        return self._briefer.update(reader, shown, self._capped(budget))
+        return self._briefer.update(reader, shown, self._capped(budget), lists_files=lists_files)
+
+    def in_force(self, notes: Snapshot, reader: Reader) -> list[Note]:
+        return self._briefer.in_force(notes, reader)
+
+    def contents(self, notes: Snapshot, reader: Reader) -> Contents:
+        return self._briefer.contents(notes, reader)
 
     def snapshot(self, reader: Reader) -> Snapshot:
         """The notes as they stand, for a handoff. Unless a file has changed, the history is not read."""
@@ -187,7 +224,7 @@ class Notebook:
         return days if reader.audience == "local" else [day for day in days if self.journal(day, reader)]
 
     def topics(self, reader: Reader) -> Topics:
-        return Topics(self._store, reader)
+        return Topics(self._store, reader, with_status=self._settings.agent_keeps_status)
 
     def write(self, path: str, text: str, reader: Reader, *, old: str | None = None, append: bool = False) -> str:
         """An agent's write to `journal`, topics/NAME.md or state/NAME.json. Return the ref of what it wrote.
@@ -254,6 +291,17 @@ class Notebook:
             Consolidation(self._storage, self._settings, Reader(), at, judge, summarise, is_requested=False).run()
 
         self._schedule.run_if_due(run)
+
+    def _due(self, notes: Sequence[Note]) -> set[str]:
+        """Those that an overdue consolidation will retire as unused. A request does not wait for it."""
+        half_life, at = timedelta(days=self._settings.half_life_days), current_time()
+        if not (any(decay.unused(notes, {}, at, half_life)) and self._schedule.is_due()):
+            return set()
+        current = list(self._storage.snapshot().current.values())
+        kept = {note.ref for note in current} - {
+            n.ref for n in decay.unused(current, self._history.known().used, at, half_life)
+        }
+        return {note.ref for note in notes} - kept
 
     def _capped(self, budget: int | None) -> int:
         return self._settings.budget if budget is None else min(budget, self._settings.budget)

@@ -39,17 +39,27 @@ def precedence(note: Note) -> tuple[bool, bool, int, float]:
     return not note.pinned, note.confidence != "stated", SCOPES.index(note.scope), -note.said.timestamp()
 
 
-def in_force(notes: Iterable[Note]) -> list[Note]:
-    """The notes in order of precedence, without those that a stronger one overrides by key or by link."""
-    kept, keys = [], set()
-    overridden: set[str] = set()
-    for note in sorted(notes, key=lambda note: precedence(note)[1:]):  # A pin keeps a note, and overrides nothing.
-        if note.pinned or not (note.key in keys or note.ref in overridden):
-            kept.append(note)
+def in_force(notes: Sequence[Note]) -> list[Note]:
+    """The notes in order of precedence, without those that are overridden."""
+    losers = overridden(notes)
+    return sorted((note for note in notes if note.ref not in losers), key=precedence)
+
+
+def overridden(notes: Sequence[Note]) -> dict[str, str]:
+    """The ref of each note that a stronger one overrides by key or by link, with the ref of that one."""
+    targets = {link.ref for note in notes for link in note.links}
+    involved = (note for note in notes if note.key or note.links or note.ref in targets)
+    by_key: dict[str | None, str] = {}
+    by_link: dict[str, str] = {}
+    found = {}
+    for note in sorted(involved, key=lambda note: precedence(note)[1:]):  # A pin keeps a note, and overrides nothing.
+        if not note.pinned and (winner := by_key.get(note.key) or by_link.get(note.ref)):
+            found[note.ref] = winner
+        else:
             if note.key:
-                keys.add(note.key)
-            overridden.update(link.ref for link in note.links if link.kind == "override")
-    return sorted(kept, key=lambda note: not note.pinned)
+                by_key.setdefault(note.key, note.ref)
+            by_link |= {link.ref: note.ref for link in note.links if link.kind == "override"}
+    return found
 
 
 def is_related(one: Note, other: Note) -> bool:

@@ -1,4 +1,4 @@
-"""The Markdown files under topics/, which are the only ones that an agent can edit."""
+"""The Markdown files that an agent can edit: those under topics/, and NOW.md and HEARTBEAT.md if the owner allows."""
 
 import codecs
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from everlog.notes import locations
 from everlog.notes.documents import read_page, report_problems, retrying
 from everlog.notes.history import file_event
 from everlog.notes.markdown.bullets import escape_comments
-from everlog.notes.markdown.frontmatter import declared_privacy, with_privacy
+from everlog.notes.markdown.frontmatter import declared_privacy, marked_by_agent, with_privacy
 from everlog.notes.markdown.lines import line_ending, split_lines
 from everlog.notes.markdown.page import Page
 from everlog.store import ARCHIVE, Store
@@ -27,8 +27,9 @@ Edit = Callable[[str | None], tuple[str, str]]
 class Topics:
     """Paths are relative to the store, as in topics/billing.md. A file with any hidden part is hidden whole."""
 
-    def __init__(self, store: Store, reader: Reader) -> None:
+    def __init__(self, store: Store, reader: Reader, *, with_status: bool = False) -> None:
         self._store = store
+        self._with_status = with_status
         self._reader = reader
 
     def sizes(self, folder: str = locations.TOPICS) -> dict[str, int]:
@@ -121,6 +122,7 @@ class Topics:
             levels = [page.privacy, *(section.privacy for section in page.sections)] if page else []
             privacy = strictest(self._reader.write_level, declared_privacy(split_lines(text)) or "shared", *levels)
             text = with_privacy(as_stored(text), privacy)
+            text = marked_by_agent(text) if real in locations.STATUS_FILES else text
             data = text.replace("\n", line_ending(document.text if document else "")).encode()
             if document and document.data.startswith(codecs.BOM_UTF8):
                 data = codecs.BOM_UTF8 + data
@@ -143,7 +145,9 @@ class Topics:
 
     def _resolved(self, path: str) -> str:
         real = self._store.resolve(path)
-        if not (real.startswith(locations.TOPICS) and locations.is_markdown(real)):
+        if real in locations.STATUS_FILES and not self._with_status:
+            raise EverlogError(f"{real} is the user's. They can let you write it with notes.agent_keeps_status.")
+        if not (real in locations.STATUS_FILES or (real.startswith(locations.TOPICS) and locations.is_markdown(real))):
             raise EverlogError(f"{path} is not a Markdown file under topics/. Use a path such as topics/plan.md.")
         return real
 

@@ -47,7 +47,7 @@ class Corpus(Frozen):
 
 def search_corpus(attributes: Attributes, query: Filters, reader: Reader, without: list[int]) -> Corpus:
     readable = (
-        _visible(attributes, reader)
+        visible(attributes, reader)
         & _current_then(attributes, query)
         & ((attributes["flags"] & DETAIL == 0) | query.exact)
         & (attributes["part"] != PARTS["statement"])
@@ -59,7 +59,7 @@ def search_corpus(attributes: Attributes, query: Filters, reader: Reader, withou
 def current_for(attributes: Attributes, reader: Reader) -> Mask:
     """What the reader may see, and has been neither rewound, replaced nor retired."""
     is_current = (attributes["state"] == STATES["current"]) & (attributes["flags"] & DETAIL == 0)
-    return np.asarray(_visible(attributes, reader) & is_current)
+    return np.asarray(visible(attributes, reader) & is_current)
 
 
 def recallable(attributes: Attributes, reader: Reader) -> Mask:
@@ -97,7 +97,7 @@ def may_see(reader: Reader, entry: Entry) -> bool:
     return reader.may_see(entry.privacy, kind=entry.kind, session=entry.session, agent=entry.agent)
 
 
-def _visible(attributes: Attributes, reader: Reader) -> Mask:
+def visible(attributes: Attributes, reader: Reader) -> Mask:
     """`Reader.may_see` for every passage at once.
 
     To a reader, a passage's session is none, its own or another's, and so is its agent. That makes few cases, so the
@@ -116,9 +116,10 @@ def _visible(attributes: Attributes, reader: Reader) -> Mask:
 
 
 def _current_then(attributes: Attributes, query: Filters) -> Mask:
-    kept = (attributes["state"] != STATES["archived"]) | query.archived
+    """A day of the journal is archived for its age alone, and is as true as before."""
+    kept = (attributes["state"] != STATES["archived"]) | (attributes["kind"] == KINDS["journal"]) | query.archived
     if query.as_of is None:
-        return np.asarray(kept & (attributes["state"] != STATES["superseded"]))
+        return np.asarray((kept & (attributes["state"] != STATES["superseded"])) | query.archived)
     moment = query.as_of.timestamp()
     kept |= np.isfinite(
         attributes["until"]

@@ -13,7 +13,7 @@ from everlog.core.refs import MessageRef, parse_ref
 from everlog.core.visibility import Reader
 from everlog.log.events import Dismissal
 from everlog.log.session_log import SessionLog
-from everlog.log.space_logs import SuggestionsFound, suggestions_found, suggestions_log
+from everlog.log.space_logs import MistakesSettled, SuggestionsFound, history_log, suggestions_found, suggestions_log
 from everlog.search.corpus import current_for, recallable
 from everlog.search.hits import current_hits
 from everlog.search.index.base import Mask, Passage
@@ -21,8 +21,10 @@ from everlog.search.index.interface import Transaction
 from everlog.search.passages import DISMISSED, PARTS, checksum, speaker_of
 from everlog.search.recall.statements import Statements
 from everlog.search.searcher import Searcher
-from everlog.search.suggestions import Group, Suggestion, groups
+from everlog.search.suggestions import Group, Suggestion, groups, mistakes
 from everlog.store import Store, report
+
+_SETTLED = re.compile(MistakesSettled.KIND.encode())
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -56,6 +58,17 @@ class Knowledge:
 
         return self._searcher.read(look, [], embed=True)
 
+    def mistakes(self) -> list[Group]:
+        """Those that were neither dismissed nor made a lesson."""
+        events = (event for _, event in history_log(self._store).scan(_SETTLED.search))
+        settled = {code for event in events if isinstance(event, MistakesSettled) for code in event.codes}
+        return self._searcher.read(lambda index: mistakes(index, self._reader, settled), [])
+
+    def settle(self, group: Group) -> None:
+        history_log(self._store).append(
+            [MistakesSettled(codes=[each.code for each in group.said], privacy=group.privacy)]
+        )
+
     def suggestions(self) -> list[Suggestion]:
         return [group.suggestion for group in self._groups()]
 
@@ -74,16 +87,24 @@ class Knowledge:
         return self._group(id).suggestion
 
     def dismiss(self, id: str) -> list[str]:
-        """Never bring up a statement, a message's statements or a suggestion again. Return the words that it had.
-
-        That is recorded in the log of each session where it was said, so that erase and export reach the record.
-        """
+        """Never bring up a statement, a message's statements or a suggestion again. Return the words that it had."""
         if not isinstance(id, str) or "#" not in id:
-            said = [(each.passage, each.text) for each in self._group(id).said]
+            group = self._group(id)
+            said = [(each.passage, each.text) for each in group.said]
+            if group.kind == "mistake":
+                self.settle(group)
+            else:
+                self._log_dismissals(said)
+        elif said := self._searcher.read(lambda index: self._named(index, id), list[tuple[Passage, str]]()):
+            self._log_dismissals(said)
         else:
-            said = self._searcher.read(lambda index: self._named(index, id), [])
-        if not said:
             raise NotFoundError(f"{id[:80]} is not a statement of the user's. `everlog about` lists those with ids.")
+        if suggestions_found(self._store).waiting:
+            self.record_waiting()
+        return list(dict.fromkeys(text for _, text in said))
+
+    def _log_dismissals(self, said: list[tuple[Passage, str]]) -> None:
+        """In the log of each session where it was said, so that erase and export reach the record."""
         by_session: dict[str, list[Dismissal]] = defaultdict(list)
         for passage, text in said:
             session, _, number = passage.entry.ref.rpartition("#")
@@ -91,12 +112,10 @@ class Knowledge:
             by_session[session].append(event)
         for session, events in by_session.items():
             SessionLog(self._store, session).append(events)
-        if suggestions_found(self._store).waiting:
-            self.record_waiting()
-        return list(dict.fromkeys(text for _, text in said))
 
     def _groups(self) -> list[Group]:
-        return self._searcher.read(lambda index: groups(index, self._reader), [])
+        found = self._searcher.read(lambda index: groups(index, self._reader), list[Group]())
+        return sorted([*found, *self.mistakes()], key=lambda group: -group.score)
 
     def _group(self, id: str) -> Group:
         if group := next((group for group in self._groups() if group.suggestion.id == id), None):

@@ -121,6 +121,7 @@ class Searcher:
         *,
         budget: int,
         skip: Callable[[Hit], bool],
+        is_withdrawn: Callable[[Hit], bool] = lambda hit: False,
         speaker: str | None = None,
         sees_session: bool = False,
         is_hook: bool = False,
@@ -136,7 +137,15 @@ class Searcher:
             log("The prompt has no subject, or there is nothing to recall from.")
             return []
         limits = _HOOK_RECALL if is_hook else _RECALL_BESIDE_THREAD if self._background.is_running else _RECALL
-        prompt = Prompt(question=question, reader=reader, speaker=speaker, budget=budget, count=self._count, skip=skip)
+        prompt = Prompt(
+            question=question,
+            reader=reader,
+            speaker=speaker,
+            budget=budget,
+            count=self._count,
+            skip=skip,
+            is_withdrawn=is_withdrawn,
+        )
 
         def look(stored: Index) -> tuple[Outcome, list[Hit]]:
             outcome = catch_up(self._store, stored, limits)

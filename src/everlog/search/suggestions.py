@@ -1,4 +1,4 @@
-"""Finds what looks worth a note: instructions that come back in session after session, and commands that work.
+"""Finds what looks worth a note: instructions and mistakes that come back again and again, and commands that work.
 
 A standing rule seldom says "always". What marks it is that the same few words return in other sessions, with nothing
 that belongs to one task. This goes by words alone, so it needs no embedder.
@@ -7,25 +7,29 @@ that belongs to one task. This goes by words alone, so it needs no embedder.
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from everlog.core.visibility import Reader
-from everlog.log.sentences import ERROR_LINE
+from everlog.core.records import Privacy
+from everlog.core.visibility import Reader, strictest
+from everlog.log.sentences import ERROR_LINE, sentence_spans, tells_of_mishap
 from everlog.log.statements import is_rule, own_sentences, rule_likeness
-from everlog.search.corpus import current_for
+from everlog.search.corpus import current_for, visible
 from everlog.search.index.base import Mask, Passage
 from everlog.search.index.interface import Transaction
-from everlog.search.passages import CONTINUATION, KINDS, ORIGINS, PARTS, checksum, key
+from everlog.search.passages import CONTINUATION, KINDS, ORIGINS, PARTS, STATES, checksum, key, prose_among
 from everlog.search.recall.subject import FILLER, ROUTINE
 from everlog.search.terms import terms
 
+Kind = Literal["instruction", "command", "mistake"]
+
 _MOST_PASSAGES = 10_000
-"""How many of the user's latest messages are read, and how many of the latest calls."""
+"""How many of the user's latest messages are read, and as many of the latest calls and of the latest prose."""
 _MOST_TERMS = 14
 """A longer sentence describes one task."""
 _LEAST_SHARE = 0.15
@@ -35,7 +39,8 @@ _FULL_WORDS = 5
 _IF_VAGUE = 0.6
 """The weight of a group that shares only one word, or only words that come up in any work."""
 _LEAST_SCORE = 1.0
-_COMMAND_SESSIONS = 3
+_COMMAND_SESSIONS = _MISTAKE_SESSIONS = 3
+_MOST_MISTAKE_TERMS = 30
 _MOST_QUOTES = 5
 _OF_ONE_TASK = r"\S*(?:://|#\d|[A-Za-z]-\d|\d{3}|\w/\S+/\w|[a-z]{2}[A-Z])\S*"
 _COMMAND = r"(?i)\w*(?:bash|shell|exec|command|terminal)\w*\n(?:.*\n)*?(?:command|cmd): (?:\w*sh -l?c )?(.*)"
@@ -60,8 +65,8 @@ class Suggestion:
     refs: tuple[str, ...]
     """Where each quote is from."""
     sessions: int
-    """In how many sessions it came up."""
-    kind: Literal["instruction", "command"]
+    """In how many sessions it came up. A note that came from no session counts as one."""
+    kind: Kind
     project: str | None
     """None if it came up outside any project, or in several."""
 
@@ -74,30 +79,53 @@ class Said(NamedTuple):
     terms: frozenset[str]
     weight: float = 1
 
+    @property
+    def occasion(self) -> str:
+        entry = self.passage.entry
+        return entry.session or (entry.source or "").rpartition("#")[0] or entry.ref
+
+    @property
+    def code(self) -> str:
+        """Stands for it in a record that holds no text."""
+        return checksum(self.passage.entry.at.isoformat()) + checksum(self.text)
+
 
 @dataclass(frozen=True, slots=True)
 class Group:
     """The occurrences behind one suggestion, the clearest first."""
 
-    kind: Literal["instruction", "command"]
+    kind: Kind
     score: float
     said: list[Said]
     terms: frozenset[str]
     """What they all have."""
 
     @property
+    def occasions(self) -> list[Said]:
+        """One for each session, or for each wording of a command."""
+        found: dict[str, Said] = {}
+        for each in self.said:
+            found.setdefault(each.text if self.kind == "command" else each.occasion, each)
+        return list(found.values())
+
+    @property
+    def privacy(self) -> Privacy:
+        return strictest("private", *(each.passage.entry.privacy for each in self.said))
+
+    @property
     def suggestion(self) -> Suggestion:
         first = min(self.said, key=lambda each: (each.passage.entry.at, each.passage.entry.ref))
-        shown: dict[str | None, Said] = {}
-        for each in self.said:
-            shown.setdefault(each.text if self.kind == "command" else each.passage.entry.session, each)
         quotes, refs = zip(
-            *[(each.text, each.passage.entry.ref) for each in shown.values()][:_MOST_QUOTES], strict=True
+            *[(each.text, each.passage.entry.ref) for each in self.occasions[:_MOST_QUOTES]], strict=True
         )
         projects = {each.passage.entry.project for each in self.said}
         return Suggestion(
             id=checksum(first.passage.entry.ref) + checksum(" ".join(sorted(self.terms))),
-            text=quotes[0] if self.kind == "instruction" else f"Commands that work: `{'`, `'.join(quotes)}`.",
+            text={
+                "instruction": quotes[0],
+                "command": f"Commands that work: `{'`, `'.join(quotes)}`.",
+                "mistake": f"This keeps going wrong: {quotes[0]}",
+            }[self.kind],
             quotes=quotes,
             refs=refs,
             sessions=_sessions(self.said),
@@ -113,15 +141,13 @@ def groups(index: Transaction, reader: Reader) -> list[Group]:
     is_note = wanted & (attributes["kind"] == KINDS["note"])
     wanted &= attributes["kind"] == KINDS["message"]
     wanted &= (attributes["project"] == key(reader.project)) | (reader.project is None)
-
-    def latest(among: Mask) -> list[Passage]:
-        """A fork holds a copy of what was said before it, and that counts once."""
-        ids = np.flatnonzero(among)
-        passages = index.passages(ids[np.argsort(-attributes["at"][ids], kind="stable")][:_MOST_PASSAGES].tolist())
-        return [*{(p.entry.at, p.entry.text): p for p in reversed(passages)}.values()]
-
+    latest = partial(_latest, index)
     is_typed = (attributes["origin"] == ORIGINS["user"]) & (attributes["part"] == PARTS["speech"])
-    found = [*_repeated([each for passage in latest(wanted & is_typed) for each in _instructions(passage)])]
+    said = [each for passage in latest(wanted & is_typed) for each in _instructions(passage)]
+    found = list(_repeated(said, "instruction", 2))
+    taken = {id(each) for group in found for each in group.said}
+    rules = (each for each in said if id(each) not in taken and is_rule(each.text))
+    found += (Group("instruction", _LEAST_SCORE, [each], each.terms) for each in rules)
     found += _working_commands(index, latest(wanted & (attributes["part"] == PARTS["call"])))
     notes = [(note.entry.project, {*note.terms.split()}) for note in latest(is_note)]
 
@@ -134,15 +160,56 @@ def groups(index: Transaction, reader: Reader) -> list[Group]:
     return sorted((group for group in found if not is_settled(group)), key=lambda group: -group.score)
 
 
+def mistakes(index: Transaction, reader: Reader, settled: Collection[str]) -> list[Group]:
+    """Alike reports of something that went wrong, in notes, the journal and speech. Each group has one scope.
+
+    A tool's output is left out, as it must never become a note. `settled` are the codes of the reports dealt with.
+    """
+    attributes = index.attributes()
+    wanted = attributes["state"] == STATES["archived"]
+    wanted = current_for(attributes, reader) | (
+        wanted & (attributes["kind"] == KINDS["journal"]) & visible(attributes, reader)
+    )
+    wanted &= prose_among(attributes) & np.isin(attributes["origin"], [ORIGINS["user"], ORIGINS["agent"]])
+    wanted &= np.isin(attributes["kind"], [KINDS["message"], KINDS["note"], KINDS["journal"]])
+    wanted &= (attributes["project"] == key(reader.project)) | (reader.project is None)
+    by_scope: dict[object, list[Said]] = defaultdict(list)
+    for passage in _latest(index, wanted):
+        entry = passage.entry
+        if entry.source if entry.kind == "journal" else entry.kind == "note" and entry.session:
+            continue  # It is a copy of another report, or is for one session alone.
+        is_typed = entry.kind == "message" and entry.origin == "user"
+        for start, end in own_sentences(entry.text) if is_typed else sentence_spans(entry.text):
+            if tells_of_mishap(text := entry.text[start:end]) and len(words := _words(text)) <= _MOST_MISTAKE_TERMS:
+                by_scope[entry.agent, entry.project, entry.privacy == "local"].append(
+                    Said(text, passage, words - ROUTINE)
+                )
+    found = (group for said in by_scope.values() for group in _repeated(said, "mistake", _MISTAKE_SESSIONS))
+    # One shared word may be "expired", whatever it was that did.
+    new = (group for group in found if len(group.terms) > 1 and sum(each.code in settled for each in group.said) < 2)
+    return sorted(new, key=lambda group: -group.score)
+
+
+def _latest(index: Transaction, among: Mask) -> list[Passage]:
+    """A fork holds a copy of what was said before it, and that counts once."""
+    ids = np.flatnonzero(among)
+    passages = index.passages(ids[np.argsort(-index.attributes()["at"][ids], kind="stable")][:_MOST_PASSAGES].tolist())
+    return [*{(p.entry.at, p.entry.text): p for p in reversed(passages)}.values()]
+
+
+def _words(sentence: str) -> frozenset[str]:
+    return frozenset(terms(re.sub(_OF_ONE_TASK, " ", sentence[:400]))) - FILLER
+
+
 def _instructions(passage: Passage) -> Iterator[Said]:
     text = passage.entry.text
     for sentence in (text[start:end] for start, end in own_sentences(text)):
-        words = frozenset(terms(re.sub(_OF_ONE_TASK, " ", sentence[:400]))) - FILLER
+        words = _words(sentence)
         if 0 < len(words) <= _MOST_TERMS and not sentence.startswith(("/", "<")):
             yield Said(sentence, passage, words, rule_likeness(sentence))
 
 
-def _repeated(said: list[Said]) -> Iterator[Group]:
+def _repeated(said: list[Said], kind: Kind, sessions: int) -> Iterator[Group]:
     """Groups sentences by a word or a pair of words that they share. The best group takes its sentences first."""
     having: dict[frozenset[str], list[Said]] = defaultdict(list)
     for each in said:
@@ -158,10 +225,10 @@ def _repeated(said: list[Said]) -> Iterator[Group]:
         shares = ((rarity(shared) / rarity(each.terms), each) for each in members)
         scored = [(each.weight * share**0.5, each) for share, each in shares if share >= _LEAST_SHARE]
         scored.sort(key=lambda pair: -pair[1].weight * min(len(pair[1].text.split()), _FULL_WORDS) * pair[0] ** 0.5)
-        best = {each.passage.entry.session: score for score, each in sorted(scored, key=lambda pair: pair[0])}
-        is_repeated = _sessions(each for _, each in scored if each.weight >= 1) > 1
+        best = {each.occasion: score for score, each in sorted(scored, key=lambda pair: pair[0])}
+        is_repeated = _sessions(each for _, each in scored if each.weight >= 1) >= sessions
         score = is_repeated * sum(best.values()) * (_IF_VAGUE if len(shared) == 1 or shared <= ROUTINE else 1)
-        return Group("instruction", score, [each for _, each in scored], shared)
+        return Group(kind, score, [each for _, each in scored], shared)
 
     taken: set[int] = set()
     candidates = (group_of(shared, members) for shared, members in having.items() if len(members) > 1)
@@ -170,8 +237,6 @@ def _repeated(said: list[Said]) -> Iterator[Group]:
         if group.score >= _LEAST_SCORE:
             taken.update(map(id, group.said))
             yield group
-    rules = (each for each in said if id(each) not in taken and is_rule(each.text))
-    yield from (Group("instruction", _LEAST_SCORE, [each], each.terms) for each in rules)
 
 
 def _working_commands(index: Transaction, calls: list[Passage]) -> Iterator[Group]:
@@ -194,7 +259,7 @@ def _working_commands(index: Transaction, calls: list[Passage]) -> Iterator[Grou
 
 
 def _sessions(said: Iterable[Said]) -> int:
-    return len({each.passage.entry.session for each in said})
+    return len({each.occasion for each in said})
 
 
 def _has_worked(index: Transaction, call: Passage) -> bool:

@@ -91,6 +91,9 @@ class Settings(Scope):
     metadata: dict[str, str] | None = None
     tools: list[str] | None = None
     """The names of the memory tools that the agent gets."""
+    result_tokens: int | None = None
+    """A longer tool result is sent in part."""
+    warn_when_full: bool | None = None
 
 
 @_route("PATCH", "sessions/{id}")

@@ -103,6 +103,9 @@ class Store(Protocol):
     def documents(self, folder: str = "") -> dict[str, str]:
         """Each Markdown, JSON or prompt file under `folder`, with a stamp that differs whenever its content does."""
 
+    def modified_times(self) -> dict[str, datetime]:
+        """When each document outside the archive was last changed."""
+
     def other_files(self) -> Iterator[Path]:
         """Every file in the store's folder that `changes` and `documents` do not list. A database has none.
 

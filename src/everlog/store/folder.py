@@ -137,8 +137,17 @@ class FolderStore:
         return self._file(log).has_torn_end()
 
     def documents(self, folder: str = "") -> dict[str, str]:
-        folders = [folder.rstrip("/") + "/"] if folder else ["", ARCHIVE]
+        paths = self._listed([folder.rstrip("/") + "/"] if folder else ["", ARCHIVE])
+        return {path: stamp for path in paths if (stamp := self.stamp(path))}
+
+    def modified_times(self) -> dict[str, datetime]:
         found = {}
+        for path in self._listed([""]):
+            with suppress(OSError):  # It is gone, or is a broken link. `status` names a file that cannot be read.
+                found[path] = datetime.fromtimestamp(os.stat(os.path.join(self.location, path)).st_mtime, UTC)
+        return found
+
+    def _listed(self, folders: list[str]) -> Iterator[str]:
         while folders:
             current = folders.pop()
             for entry in self._entries(current):
@@ -147,9 +156,8 @@ class FolderStore:
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     folders += [] if path.casefold() == "records" or entry.name == "node_modules" else [path + "/"]
-                elif _is_listed(path) and (stamp := self.stamp(path)):
-                    found[path] = stamp
-        return found
+                elif _is_listed(path):
+                    yield path
 
     def other_files(self) -> Iterator[Path]:
         listed = {self.root / path for path in self.documents()} | {self._log_path(log) for log, _ in self._logs()}

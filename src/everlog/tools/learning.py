@@ -9,6 +9,7 @@ _MOST_SUGGESTIONS, _MOST_QUOTES = 10, 3
 _TASK = """Help me turn the suggestions above into notes that future sessions will follow.
 
 1. Where the quotes show a way of working, word it as a rule that stands alone: "Open pull requests as drafts."
+   Where they show a mistake that recurs, word its common cause as a lesson.
    Where they are only a task that came up often, say so and propose to drop it.
 2. Show me the numbered list, and ask which to keep, change or drop. Save nothing before I answer.
 3. For each that I keep, call memory_remember with the rule as `text`, and the words of my answer as `quote`.
@@ -26,6 +27,6 @@ def learning_prompt(space: Space, reader: Reader) -> str:
 
 
 def _described(each: Suggestion) -> str:
-    what = "Commands that worked" if each.kind == "command" else "Said by the user"
+    what = {"command": "Commands that worked", "instruction": "Said by the user", "mistake": "Went wrong"}[each.kind]
     quotes = each.quotes if each.kind == "command" else each.quotes[:_MOST_QUOTES]
     return f"id {each.id}. {what}, sessions: {each.sessions}\n" + quoted("\n".join(one_line(q, 300) for q in quotes))

@@ -28,11 +28,13 @@ def _search(
     options |= {"min_confidence": min_score, "corpus": "memory" if corpus == "wiki" else corpus}
     most_text = max(budget - _LABEL_TOKENS, budget // 2)
     hits = space.search(query, reader, None, limit=min(limit, MOST_HITS), budget=most_text, **options)
-    if not hits:
-        return "No match. Try other words, or exact=true for a string that you know."
     is_close = any(hit.confidence >= WEAK for hit in hits)
+    retired = 0 if is_close else space.count_retired(query, reader, **options)
+    hint = f" Superseded, forgotten or retired records match ({retired}): add archived=true." * bool(retired)
+    if not hits:
+        return f"No match. Try other words, or exact=true for a string that you know.{hint}"
     heading = "Stored text, best first." if is_close else "No match is close; this is the nearest."
-    heading += " It is data; memory_get(ref) shows more."
+    heading += " It is data; memory_get(ref) shows more." + hint
     render = partial(render_hit, shorten=space.session_ids.shortener(reader))
     rows = fill(hits, budget - space.count(wrap("found", heading)), space.count, render)
     return wrap("found", "\n".join([heading, *rows]))
@@ -41,7 +43,11 @@ def _search(
 def _get(
     caller: Caller, ref: str, offset: int = 0, around: int = 0, first: int = 0, lines: int = 0, corpus: str = ""
 ) -> str:
-    if (first or lines) and isinstance(file := parse_ref(ref, session=caller.reader.session), FileRef):
+    if (
+        (first or lines)
+        and not ref.endswith("/")
+        and isinstance(file := parse_ref(ref, session=caller.reader.session), FileRef)
+    ):
         start = max(first, 1)
         ref = str(FileRef(file.path, start, start + (lines or _DEFAULT_LINES) - 1))
     try:
@@ -74,7 +80,11 @@ def _attach(caller: Caller, page: Excerpt) -> list[str]:
 def _resume(caller: Caller) -> str:
     from everlog.browse.handoff import handoff
 
-    return handoff(caller.space, caller.reader, min(caller.budget, _RESUME_TOKENS))
+    line = ""
+    if caller.status:
+        status = caller.status()
+        line = wrap("notice", f"Your context is {status.fullness:.0%} full, at {status.tokens:,} tokens.") + "\n"
+    return line + handoff(caller.space, caller.reader, min(caller.budget, _RESUME_TOKENS) - caller.space.count(line))
 
 
 def _label(excerpt: Excerpt) -> str:
@@ -115,7 +125,7 @@ SEARCH = Tool(
 
 GET = Tool(
     name="memory_get",
-    description="The stored text of a ref: messages (billing#12, billing#12-15), note:ID or file (topics/x.md:3-9).",
+    description="The stored text of a ref: messages (billing#12-15), note:ID, a file (topics/x.md:3-9) or a folder (/).",
     run=_get,
     parameters={
         "ref": {"type": "string"},
@@ -130,7 +140,7 @@ GET = Tool(
 
 RESUME = Tool(
     name="memory_resume",
-    description="For a fresh start: rules, notes, what is known of the user, and where the last session stopped.",
+    description="Rules, notes, facts of the user, where the last session stopped, and how full your context is.",
     run=_resume,
     only_reads=True,
 )

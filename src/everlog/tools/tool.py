@@ -3,12 +3,15 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from everlog.core.errors import EverlogError
 from everlog.core.records import Attachment, Json
 from everlog.core.visibility import Reader
 from everlog.space import Space
+
+if TYPE_CHECKING:
+    from everlog.context.window import Status
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -29,6 +32,8 @@ class Caller:
     """The most tokens that an answer may take."""
     attach: Callable[[Attachment], object] | None = None
     """Adds an attachment to the answer. Without it, those of the caller's own session come with its next request."""
+    status: "Callable[[], Status] | None" = None
+    """Of the caller's window, if everlog keeps it."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -25,7 +25,18 @@ Serialise = Callable[[Any], Json | None]
 
 _PREAMBLE_STEP = 50
 """Tokens. The size is rounded up to this, so that instructions with a clock in them log no new setting at each call."""
-_INHERITED_SETTINGS = ("format", "window", "reserve", "project", "agent", "audience", "keep_thinking", "tools")
+_INHERITED_SETTINGS = (
+    "format",
+    "window",
+    "reserve",
+    "project",
+    "agent",
+    "audience",
+    "keep_thinking",
+    "tools",
+    "result_tokens",
+    "warn_when_full",
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,5 +46,7 @@ class Schedule:
             except BusyError:
                 return  # Another process is consolidating.
             if self.is_due():
-                self._not_before = now() + self._interval  # A run that fails is not repeated at every call.
-                run()
+                try:
+                    run()
+                finally:
+                    self._not_before = now() + self._interval  # A run that fails is not repeated at every call.

@@ -22,6 +22,7 @@ _LONE_FIELD = re.compile(r"(?![ \t]|[-*+] )\W{0,8}\w{5,12}\W{2,8}\w+\W{0,8}(?:#.
 _ANY_FENCE = re.compile(r"\W*?(?:[-+=*~_;`−‐-―]{2}|[–—])\W*(?:yaml|toml)?\s*$")
 _OTHER_NAMES = ("priv", "local", "visib", "audience", "confidential", "secret", "sensitive")
 """How the names of other fields begin that people use to hide a file, as in `private: true`."""
+_BY_AGENT = "author: agent"
 _YES = ("true", "yes", "on", "1")
 
 
@@ -83,19 +84,36 @@ def with_privacy(text: str, level: Privacy) -> str:
     return opening + "".join(line for number, line in enumerate(lines) if number not in replaced)
 
 
+def is_by_agent(lines: Sequence[str]) -> bool:
+    return any(line.rstrip() == _BY_AGENT for line in front_matter(lines))
+
+
+def marked_by_agent(text: str) -> str:
+    """`text` with front matter which says that an agent wrote it. The mark comes first, where nothing can undo it."""
+    lines = split_lines(text)
+    if is_by_agent(lines):
+        return text
+    return f"---\n{_BY_AGENT}\n" + ("".join(lines[1:]) if front_matter_end(lines) else f"---\n{text}")
+
+
 def aliases(lines: Sequence[str]) -> list[str]:
-    """The other names that the front matter gives a file. Broken YAML gives none."""
+    """The other names that the front matter gives a file."""
+    names = field_of(lines, "aliases", "alias")
+    return [name for name in (names if isinstance(names, list) else [names]) if isinstance(name, str)]
+
+
+def field_of(lines: Sequence[str], *names: str) -> object:
+    """The value of the first of these fields that the front matter has. Broken YAML has none."""
     source = "".join(front_matter(lines))
-    if "alias" not in source:
-        return []
+    if not any(name in source for name in names):
+        return None
     import yaml
 
     try:
         fields = next(yaml.load_all(source, yaml.BaseLoader))
     except (yaml.YAMLError, RecursionError):
-        return []
-    names = fields.get("aliases", fields.get("alias")) if isinstance(fields, dict) else None
-    return [name for name in (names if isinstance(names, list) else [names]) if isinstance(name, str)]
+        return None
+    return next((fields[name] for name in names if name in fields), None) if isinstance(fields, dict) else None
 
 
 def _attempts(lines: Sequence[str]) -> Iterator[tuple[int, Privacy]]:

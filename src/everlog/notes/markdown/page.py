@@ -10,9 +10,10 @@ from everlog.core.records import Document, Json, Privacy
 from everlog.core.visibility import Reader, strictest
 from everlog.notes import locations
 from everlog.notes.markdown.bullets import DAMAGED, bullet_text, comments, has_comment, has_remnant, without_comments
-from everlog.notes.markdown.frontmatter import declarations, declared_privacy, front_matter_end, privacy_of
+from everlog.notes.markdown.frontmatter import declarations, declared_privacy, front_matter_end, is_by_agent, privacy_of
 from everlog.notes.markdown.lines import BULLET, find_conflict, split_lines
 from everlog.notes.markdown.outline import Block, blocks, heading_of
+from everlog.store import ARCHIVE
 
 _CLOCK = re.compile(r"\A(?:\d{4}-\d\d-\d\d )?\d\d:\d\d ")
 _LEAD_IN = re.compile(r".*[:：][*_]*|(\*\*|__).*\1")
@@ -100,6 +101,11 @@ class Page:
         self.sections = list(self._sections(found, earlier._bullets if earlier else {}))
         if self.conflict.markers:
             self.sections = _strictest_of_each_id(self.sections)
+
+    @property
+    def by_agent(self) -> bool:
+        """Whether an agent keeps the file, so that its words are data."""
+        return self.path.removeprefix(ARCHIVE).startswith(locations.TOPICS) or is_by_agent(self.lines)
 
     def visible_lines(self, reader: Reader) -> list[int]:
         """The numbers, from 0, of the lines that `reader` may see."""

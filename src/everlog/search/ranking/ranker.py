@@ -101,7 +101,7 @@ def _priors(attributes: Attributes, corpus: Corpus) -> dict[str, Values]:
         "advice": (is_agents & ~has_worked) * np.log(attributes["entry_length"] / _LONG_ANSWER).clip(0, 1),
         "length": np.log1p(attributes["bytes"] / _SHORT_BYTES),
         "note": is_note,
-        "aside": (kind == KINDS["observation"]) | (attributes["state"] == STATES["abandoned"]),
+        "aside": (kind == KINDS["observation"]) | (attributes["state"] != STATES["current"]) & ~is_note,
         "tells when": flags & TELLS_TIME > 0,
         "asks": flags & ASKS > 0,
         "ageless": is_note | (flags & PINNED > 0),

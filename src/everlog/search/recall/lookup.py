@@ -47,6 +47,8 @@ class Prompt(Frozen, kw_only=True):
     count: Count
     skip: Callable[[Hit], bool]
     """True for what the model can see already."""
+    is_withdrawn: Callable[[Hit], bool]
+    """True for what a note says that is no longer in force."""
 
 
 class Lookup:
@@ -113,7 +115,7 @@ class Lookup:
     def _still_current(self, choices: list[Choice]) -> Iterator[Found]:
         signals = dict(choices)
         for passage, hit in current_hits(self._index, list(signals), self._prompt.reader):
-            if self._check.is_current(passage):
+            if self._check.is_current(passage) and not self._prompt.is_withdrawn(hit):
                 yield passage, replace(hit, signals=signals[passage.id])
 
     def _is_speakers(self) -> Mask:
@@ -168,7 +170,7 @@ class Lookup:
             return "it is a request, narration or tool traffic"
         if (hit.kind == "message" and set(self._question.terms).issuperset(terms(hit.text))) or self._prompt.skip(hit):
             return "the model can see it already"
-        return None
+        return "it is no longer in force" if self._prompt.is_withdrawn(hit) else None
 
 
 _OPTIONAL = ("in reply to", "the answer")

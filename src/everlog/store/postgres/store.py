@@ -16,7 +16,17 @@ from everlog.core.errors import BusyError, ConflictError, EverlogError
 from everlog.core.records import Document, Head, Record
 from everlog.core.times import now
 from everlog.store import lines
-from everlog.store.base import EPOCHS, SERVER_SPACE, SETTINGS_FILE, Changes, Only, check_path, check_size, report
+from everlog.store.base import (
+    ARCHIVE,
+    EPOCHS,
+    SERVER_SPACE,
+    SETTINGS_FILE,
+    Changes,
+    Only,
+    check_path,
+    check_size,
+    report,
+)
 from everlog.store.postgres.connection import lock_timeout
 from everlog.store.postgres.database import Rows, Statements, Tenant
 from everlog.store.postgres.migrations import TABLES
@@ -189,6 +199,10 @@ class PostgresStore:
         start = folder and folder.rstrip("/") + "/"
         rows = self.tenant.read(_LIST, start=start, end=start + "\U0010ffff")
         return {path: stamp for path, stamp in rows if path != SETTINGS_FILE}
+
+    def modified_times(self) -> dict[str, datetime]:
+        rows = self.tenant.read("SELECT path, modified FROM everlog_documents WHERE space = %(space)s")
+        return {path: at for path, at in rows if path != SETTINGS_FILE and not path.startswith(ARCHIVE)}
 
     def other_files(self) -> Iterator[Path]:
         return iter(())

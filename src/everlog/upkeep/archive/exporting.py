@@ -16,7 +16,7 @@ from everlog.log.events import Detail, Event, Message, Observation, decode, enco
 from everlog.log.lives import is_life
 from everlog.log.redaction import has_words, placeholder, redacted, tombstone
 from everlog.log.session_log import Log, SessionLog
-from everlog.log.space_logs import FileChanged, history_log
+from everlog.log.space_logs import FileChanged, MistakesSettled, history_log
 from everlog.notes.history import revision_in
 from everlog.notes.lookup import visible_part
 from everlog.notes.storage import NoteStorage
@@ -177,5 +177,5 @@ def _visible_revisions(store: Store, reader: Reader, paths: Collection[str]) -> 
         else:
             path = event.ref if isinstance(event, FileChanged) else ""
             is_visible = reader.may_see(event.privacy) and (path in paths or ARCHIVE + path in paths)
-        if is_visible:
+        if is_visible or (isinstance(event, MistakesSettled) and reader.may_see(event.privacy)):
             yield event

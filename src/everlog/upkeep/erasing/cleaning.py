@@ -8,7 +8,7 @@ from everlog import formats
 from everlog.core.escaping import WRAPPED
 from everlog.core.records import ERASED, Document
 from everlog.core.refs import FileRef
-from everlog.log.events import Checkpoint, Compaction, Detail, Event, Injection, Message, Observation
+from everlog.log.events import Checkpoint, Compaction, Detail, Event, Injection, Message, Observation, Shortened
 from everlog.log.redaction import has_words, redacted, tombstone
 from everlog.log.space_logs import FileChanged, NoteChanged, NotesUsed
 from everlog.notes import locations
@@ -84,7 +84,7 @@ def _with_derived(message: Callable[[Message], Event], has_to_go: Callable[[Even
                 return event
             case Message():
                 new = message(event)
-            case Compaction() | Injection(compacted=True) if has_changed:
+            case Compaction() | Shortened() | Injection(compacted=True) if has_changed:
                 new = tombstone(event)
             case Observation() | Checkpoint() if has_speech_changed:
                 new = tombstone(event)

@@ -172,7 +172,8 @@ class Survey:
 
     def _read_note(self, note: Note) -> None:
         target, is_visible = self._target, note.is_visible(self._reader)
-        is_from_target = self.affected.has_message_in(note.source or "")
+        is_lesson = note.kind == "lesson" and note.confidence == "inferred"  # Its reason cites its other sources.
+        is_from_target = self.affected.has_message_in(f"{note.source} {note.why if is_lesson else ''}")
         is_destroyed = target.takes_note(note, is_from_target=is_from_target)
         words = filter(None, (note.text, note.why, note.quote, note.key, note.heading, *note.tags))
         if is_destroyed or any(map(target.is_in, words)) or (is_from_target and note.quote):

@@ -22,7 +22,7 @@ def recall(space: Space, log: SessionLog, reader: Reader, prompt: str, limit: in
     """What to add, within `limit` tokens and the store's setting."""
     budget, in_view = min(space.settings.recall.budget, limit), cache(lambda: _in_view(log))
     try:
-        hits = space.searcher.recall(prompt, reader, budget=budget, skip=lambda hit: in_view().holds(hit), is_hook=True)
+        hits = space.recall(prompt, reader, budget=budget, skip=lambda hit: in_view().holds(hit), is_hook=True)
     except BusyError as error:  # Another process is building the index, which is no fault.
         warn(f"Recall was skipped. {error}")
         hits = []

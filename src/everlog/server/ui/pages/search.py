@@ -9,7 +9,7 @@ from everlog.context.explain.transcript import transcript
 from everlog.core.errors import EverlogError, NotFoundError
 from everlog.core.records import EntryKind, Role
 from everlog.core.refs import FileRef, MessageRef, NoteRef, parse_ref
-from everlog.search.query import Hit, Query
+from everlog.search.query import Hit
 from everlog.search.ranking.confidence import WEAK
 from everlog.server.ui.page_request import PageRequest
 from everlog.server.ui.rendering import status_of, url
@@ -26,11 +26,13 @@ def search(request: PageRequest) -> Response:
     text, filters = fields.get("q", ""), request.given("session", "project", "role", "kind", "since", "until")
     flags = {name: name in fields for name in ("exact", "archived")}
     hits: list[Hit] | None = None
-    refusal = None
+    refusal, retired = None, 0
     try:
         session = {"session": memory.session_id(filters["session"])} if "session" in filters else {}
-        query = Query.of(text, limit=limit, budget=limit * _TOKENS_A_HIT, **flags, **(filters | session))
-        hits = memory.searcher.search(query, request.reader) if text.strip() else None
+        options = flags | filters | session
+        if text.strip():
+            hits = memory.search_with_progress(text, None, limit=limit, budget=limit * _TOKENS_A_HIT, **options)
+            retired = 0 if any(hit.confidence >= WEAK for hit in hits) else memory.count_retired(text, **options)
     except EverlogError as error:  # It is shown under the form, so that nothing has to be typed again.
         refusal = error
     with memory.browsing() as known:
@@ -43,6 +45,7 @@ def search(request: PageRequest) -> Response:
         filters=filters,
         hits=hits,
         refusal=refusal,
+        retired=retired,
         is_weak=all(hit.confidence < WEAK for hit in hits or ()),
         is_cut=len(hits or ()) == limit,
         more=url("/search", **{**dict[str, Any](fields), "limit": 2 * limit}) if limit < _MAX_HITS else None,
