@@ -134,6 +134,7 @@ class Session:
 
     def call(self, name: str, arguments: Mapping[str, object] | str | None = None) -> str:
         """Run a memory tool. A mistake in the call comes back as text, so that the model can correct it."""
+        self._stored_settings()  # A session that this memory may not open is the program's mistake, and raises.
         try:
             return tools.call(self._caller(name), name, arguments)
         except EverlogError as error:

@@ -31,7 +31,7 @@ class Scripted:
 
     def __init__(self, **answers):
         usual = {"observe": observe, "reflect": fold, "era": fold, "flush": "NO_REPLY", "distil": "[]"}
-        self.answers = usual | {"contradiction": "NO"} | answers
+        self.answers = usual | {"contradiction": "NO", "lesson": "NO_REPLY"} | answers
         self.given = defaultdict(list)
 
     def __call__(self, messages):

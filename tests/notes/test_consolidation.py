@@ -87,8 +87,10 @@ def test_an_old_journal_becomes_a_digest_and_comes_back(memory, notebook, folder
 
     assert not path.exists()
     assert "lap19" in memory.get(refs[19]).text
-    assert memory.search("lap19") == memory.search("doctor") == []
-    assert texts(memory.search("lap19", archived=True)) == ["Walked lap19 of the park."]
+    assert memory.search("doctor") == []
+    for exact in (False, True):
+        [hit] = memory.search("lap19", exact=exact)
+        assert (hit.text, hit.remarks) == ("Walked lap19 of the park.", ("archived",))
     assert contract in memory.get("memory/weekly/2024-W01.md").text
     assert notebook.retired(READER) == [change]
 

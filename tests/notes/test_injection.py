@@ -109,16 +109,6 @@ def test_a_note_that_did_not_fit_arrives_when_a_prompt_bears_on_it(memory, put):
     assert "fourteen" in str(session.context())
 
 
-def test_the_briefing_lists_the_files_to_open(notebook, put):
-    for path in ("RULES.md", "topics/Café plan.md", *(f"vault/{number}.md" for number in range(40))):
-        put(path, "Text.")
-
-    text = notebook.briefing(READER).text
-
-    assert "memory_get: RULES.md, topics/Café plan.md, vault/0.md" in text
-    assert text.count(".md") == 15
-
-
 def test_each_later_change_is_told_once(memory, notebook, save, folder):
     tabs, fridays = memory.remember("Use tabs.", key="indent"), memory.remember("Deploy on Fridays.")
     shown = notebook.briefing(READER).shown

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from itertools import count
 
 import pytest
 
@@ -10,14 +11,15 @@ from everlog.core.settings import SearchSettings
 from tests.support import talk
 
 ALLERGY, ASKS_FOR_IT = "I'm allergic to peanuts.", "Any snack without peanuts?"
+_serial = count()
 
 
 def told(memory, prompt, speaker=None, **settings):
     """The recalled lines in the first request of a new session."""
-    session = memory.session("asking", **settings)
+    session = memory.session(f"asking{next(_serial)}", **settings)
     session.add(talk.user(prompt), speaker=speaker)
     request = "\n".join(message["content"] for message in session.context())
-    memory.erase(session="asking")
+    memory.erase(session=session.id)
     return re.findall(r"(?m)^\| (.*)", request.partition("<everlog-recall>")[2])
 
 
@@ -100,7 +102,7 @@ def test_what_do_you_know_about_me_has_an_answer_everywhere(memory, say, cli, lo
     say("Proofread this: I live in Oslo.")
     assert told(memory, "What do you know about me?") == [ALLERGY]
     for shown in (memory.resume(), memory.session("s").call("memory_resume"), cli("about", "--store", location)[1]):
-        assert ALLERGY in shown and "Oslo" not in shown.partition("Recent")[0]
+        assert ALLERGY in shown and "Oslo" not in shown.partition("<everlog-handoff>")[0]
 
 
 def test_a_dismissal_lasts_through_a_new_index_and_an_export(memory, say, cli, location, tmp_path):

@@ -84,7 +84,7 @@ def test_in_a_terminal_one_key_edits_or_dismisses(memory, repeated, folder):
 
     ours, theirs = os.openpty()
     command = [sys.executable, "-m", "everlog", "learn", "--store", folder]
-    process = subprocess.Popen(command, stdin=theirs, stdout=theirs)
+    process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
     for prompt, keys in ((b"[q]uit", b"e"), (b"skip): ", b"Open drafts.\n"), (b"[q]uit", b"d")):
         shown = b""
         while prompt not in shown:

@@ -46,7 +46,7 @@ def test_a_write_cut_at_any_byte_is_all_or_nothing_and_heals(folder, log):
     before = log.read_bytes()
     with Memory(folder) as memory:
         memory.session("s").extend([talk.user("batch é"), talk.user("batch two")])
-    whole = log.read_bytes()
+        whole = log.read_bytes()
     for size in [*range(len(before), len(whole), 17), whole.index(b"\n", len(before)) + 1, len(whole) - 1]:
         log.write_bytes(whole[:size])
         survivors = ["batch é", "batch two"] if size == len(whole) - 1 else []

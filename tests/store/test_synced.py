@@ -67,8 +67,8 @@ def test_a_word_that_is_corrected_in_an_editor_reaches_the_context_and_the_index
         assert session.context() and memory.search("walrus")
         put(log_of(folder), log_of(folder).read_bytes().replace(b"walrus", word.encode()))
         assert texts(session.context()) == [word, "second"]
-    with Memory(folder) as memory:
-        assert not memory.search("walrus") and memory.search(word)[0].ref == "s#1"
+        with Memory(folder) as other:
+            assert not other.search("walrus") and other.search(word)[0].ref == "s#1"
 
 
 def test_the_settings_follow_a_replaced_log_and_outlast_a_deleted_one(folder):

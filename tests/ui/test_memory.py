@@ -13,6 +13,7 @@ from tests.ui.pages import fill
 def test_the_overview_has_the_layers_failed_hooks_and_spend(location, visit):
     with Memory(location, model=scripted.Scripted()) as memory:
         scripted.chat(memory, session := memory.session("s", window=3_000), 15)
+        memory.sync()
         tokens = session.status().spend.tokens
     record(None, "codex", "Stop", "The disk is full.")
     text = visit("/").text

@@ -33,11 +33,11 @@ def test_a_space_is_restored_whole_and_a_second_import_adds_nothing(cli, memory,
     memory.forget(memory.remember("Old.").ref)
     memory.erase("billing work")
     memory.consolidate(now() + timedelta(days=45))
-    request = first.request()
     with closing(open_store(location)) as store:
         store.write("everlog.toml", b"[recall]\nbudget = 300\n", expected=None)
         store.write("prompts/observe.txt", b"Be brief.", expected=None)
         store.write("vault/é.md", b"\xef\xbb\xbf# Caf\xc3\xa9\r\n", expected=None)
+    request = first.request()
 
     assert cli("export", archive, "--store", location)[0] == 0
     for _ in range(2):

@@ -11,7 +11,7 @@ from everlog.core.escaping import one_line, quoted
 from everlog.core.records import Entry
 from everlog.core.times import local_day, now
 from everlog.core.visibility import Reader
-from everlog.log.session_log import SessionLog
+from everlog.log.session_log import SessionLog, latest_sessions
 from everlog.log.space_logs import suggestions_found
 from everlog.models.tokens import Count
 from everlog.notes import briefing, journal, state
@@ -87,7 +87,8 @@ def handoff(space: Space, reader: Reader, budget: int, *, is_asked: bool = True,
 def _statements(space: Space, reader: Reader) -> list[str]:
     """Only for a handoff that was asked for. It needs the index, which a session's start has no time to open."""
     try:
-        found = space.knowledge(reader).statements(_STATEMENTS)
+        has_sessions = next(latest_sessions(space.store), None) is not None
+        found = space.knowledge(reader).statements(_STATEMENTS) if has_sessions else []
     except EverlogError as error:  # The index is derived, and a handoff must not fail with it.
         report(space.store, f"The handoff lacks what the user has said of themselves. {error}")
         return []

@@ -18,7 +18,7 @@ ERROR_LINE = re.compile(
 )
 """A line of a tool's output that reports an error."""
 
-_SENTENCE = r"(?m)\S[^\n]*?(?:[.!?]+(?= )|[。！？]|$)"
+_SENTENCE = r"(?m)\S[^\n]*?(?:[.!?]+(?= )|[。！？]|(?=\r?$))"
 _FILLER = r"^\W*(?:(?:ok(?:ay)?|now|next|first|then|good|great|perfect|so|but|and|hmm+|ah|oh|well|right)\b\W*){0,3}"
 _AGENT_CUES: dict[Purpose, str] = {
     "reversal": (

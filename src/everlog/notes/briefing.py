@@ -74,7 +74,10 @@ class Briefer:
         return Briefing(text="\n".join(filter(None, (house_rules, text))), shown=shown)
 
     def update(self, reader: Reader, shown: Json | None, budget: int, *, lists_files: bool) -> Briefing | None:
-        """Without `lists_files`, a file that a person added is only noticed along with some other change."""
+        """Without `lists_files`, a file that a person added is only noticed along with some other change.
+
+        Where `shown` does not say which rules or files were given, they wait for the next whole briefing.
+        """
         shown = {"seq": 0, "refs": [], **(shown or {})}
         stamps = [self._store.stamp(path) for path in (*paths_for(reader), locations.RULES)]
         version = shown["seq"], shown.get("rules"), self._store.head(HISTORY), stamps
@@ -100,13 +103,13 @@ class Briefer:
         return code_of(text) if text else None
 
     def _new_rules(self, reader: Reader, shown: Json, budget: int) -> Briefing | None:
-        if (code := self._rules_code(reader)) == shown.get("rules"):
+        if (code := self._rules_code(reader)) == shown.get("rules", code):
             return None
         withdrawn = wrap("notes", f"Disregard the earlier {locations.RULES}.") if shown.get("rules") else ""
         return Briefing(text="\n".join(filter(None, (withdrawn, self._rules(reader, budget)))), shown={"rules": code})
 
     def _new_files(self, reader: Reader, shown: Json, budget: int) -> Briefing | None:
-        if "files" not in shown:  # It is from format 1, which did not record them.
+        if "files" not in shown:
             return None
         contents = self.contents(self._storage.snapshot(), reader)
         text = contents.news(shown["files"], int(budget * _FILES_SHARE), self._count, skip=[locations.RULES])

@@ -34,7 +34,7 @@ from everlog.search.indexing.logs import LogPosition
 from everlog.search.indexing.patching import LEAST_EVENTS, patch
 from everlog.search.indexing.staleness import StalenessCheck
 from everlog.search.indexing.texts import FILES
-from everlog.search.passages import key
+from everlog.search.passages import PARTS, key
 from everlog.search.query import MAX_QUERY_CHARACTERS, MAX_RECENCY, Filters, Hit, Query
 from everlog.search.question import Question, read_question
 from everlog.search.ranking.ranker import Decay
@@ -263,9 +263,10 @@ class Searcher:
                 limits = replace(_RECALL, lock_seconds=_STATUS_LOCK_SECONDS)
                 behind = catch_up(self._store, stored, limits, list_all=True).behind
             with stored.reading(LOCK_TIMEOUT) as index:
-                passages = int(np.count_nonzero(index.attributes()["kind"]))
+                attributes = index.attributes()  # A statement is a copy of part of a passage.
+                passages = int(np.count_nonzero((attributes["kind"] > 0) & (attributes["part"] != PARTS["statement"])))
                 is_current = index.metadata("embedder").get("name") == self._vectors.name
-                pending = len(self._vectors.pending(index)) if is_current else passages
+                pending = min(len(self._vectors.pending(index)), passages) if is_current else passages
             pending = 0 if self._vectors.is_off else pending
             return replace(empty, passages=passages, pending=pending, bytes=stored.size(), behind=len(behind))
 

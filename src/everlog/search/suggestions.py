@@ -213,7 +213,8 @@ def _repeated(said: list[Said], kind: Kind, sessions: int) -> Iterator[Group]:
     """Groups sentences by a word or a pair of words that they share. The best group takes its sentences first."""
     having: dict[frozenset[str], list[Said]] = defaultdict(list)
     for each in said:
-        for shared in (*combinations(each.terms - ROUTINE, 1), *combinations(each.terms, 2)):
+        verb = terms(each.text.partition(" ")[0])  # "Refactor" alone does not make two tasks one habit.
+        for shared in (*combinations((each.terms - ROUTINE).difference(verb), 1), *combinations(each.terms, 2)):
             having[frozenset(shared)].append(each)
     counts = Counter(term for each in said for term in each.terms)
 

@@ -125,7 +125,7 @@ SEARCH = Tool(
 
 GET = Tool(
     name="memory_get",
-    description="The stored text of a ref: messages (billing#12-15), note:ID, a file (topics/x.md:3-9) or a folder (/).",
+    description="The stored text of a ref: messages (billing#12-15), note:ID, file (topics/x.md:3-9) or folder (/).",
     run=_get,
     parameters={
         "ref": {"type": "string"},

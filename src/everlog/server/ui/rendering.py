@@ -21,7 +21,7 @@ _MAX_MARKED_WORDS = 30
 _IN_SESSION = r"#o?[0-9]{1,12}(?:-[0-9]{1,12})?\b"
 _SHORT_REF = rf"(?:(?<=\()|(?<=, )|(?<=up to )|(?<= )(?=#o)){_IN_SESSION}"
 """Only where a digest or a summary cites one, so that "PR #12" stays as it is."""
-_RECALLED_REF = r"(?m:^(?!\| ).+?(?= \(\d{4}-\d\d-\d\d \d\d:\d\d, ))"
+_RECALLED_REF = r"(?m:^(?!\| ).+?(?= \(\d{4}-\d\d-\d\d(?: \d\d:\d\d)?, ))"
 
 
 def render(template: str, status: int = 200, /, **values: object) -> HTMLResponse:

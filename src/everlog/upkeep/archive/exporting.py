@@ -12,7 +12,7 @@ from everlog.core.records import Document, Head, Privacy, Record
 from everlog.core.times import local
 from everlog.core.visibility import Reader
 from everlog.formats.content import map_strings
-from everlog.log.events import Detail, Event, Message, Observation, decode, encode
+from everlog.log.events import Detail, Dismissal, Event, Message, Observation, decode, encode
 from everlog.log.lives import is_life
 from everlog.log.redaction import has_words, placeholder, redacted, tombstone
 from everlog.log.session_log import Log, SessionLog
@@ -161,6 +161,8 @@ def _visible_event(event: Event, reader: Reader) -> Event:
             return event
         case Message() if reader.may_see(event.privacy):
             return redacted(event, reader.shown)
+        case Dismissal() if reader.may_see(event.privacy):
+            return event
         case Detail() if reader.may_see(event.privacy):
             return replace(event, value=reader.shown(event.value))
         case Observation() if reader.may_see(event.privacy):
