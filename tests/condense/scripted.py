@@ -26,12 +26,16 @@ def fold(material):
     return "\n".join(f"- [medium] {text} ({ref})" for ref, text in dict([summaries[0], summaries[-1]]).items())
 
 
+def week(material):
+    return "Work went on. ({})".format(re.search(r"memory/\S+\.md:\d+", material)[0])
+
+
 class Scripted:
     """Each keyword names a prompt, and gives its answer: text, or a function of what the model is sent."""
 
     def __init__(self, **answers):
         usual = {"observe": observe, "reflect": fold, "era": fold, "flush": "NO_REPLY", "distil": "[]"}
-        self.answers = usual | {"contradiction": "NO", "lesson": "NO_REPLY"} | answers
+        self.answers = usual | {"contradiction": "NO", "lesson": "NO_REPLY", "week": week} | answers
         self.given = defaultdict(list)
 
     def __call__(self, messages):

@@ -13,7 +13,7 @@ LESSON = "Certificates keep expiring because renewal is not monitored."
 
 @pytest.mark.parametrize("has_model", [False, True], ids=["no model", "a model"])
 def test_a_year_of_short_sessions(folder, has_model):
-    days = year.live(folder, Scripted(lesson=LESSON) if has_model else None)
+    days = year.live(folder, Scripted(lesson=LESSON) if has_model else None, reopen_every=10)
 
     last = days[-1].request
     assert "Use pnpm." in last and "Use npm." not in last

@@ -1,6 +1,5 @@
-"""A year in the life of one agent: 300 short sessions, each in a newly opened memory, under a moving clock."""
+"""A year in the life of one agent: 300 short sessions, under a moving clock."""
 
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -27,7 +26,6 @@ class Day:
     request: str
     """All that the session's first request told the model."""
     tokens: int
-    seconds: float
 
 
 @contextmanager
@@ -48,14 +46,24 @@ def clock():
         yield behind
 
 
-def live(location, model=None):
+def live(location, model=None, numbers=range(SESSIONS), *, reopen_every=1):
     days = []
     with clock() as behind:
-        for number in range(SESSIONS):
-            behind[0] = timedelta(days=365) * (1 - number / (SESSIONS - 1))
+        for first in numbers[::reopen_every]:
             with Memory(location, model=model) as memory:
-                days.append(one_session(memory, number))
+                for number in range(first, first + reopen_every):
+                    behind[0] = timedelta(days=365) * (1 - number / (SESSIONS - 1))
+                    days.append(one_session(memory, number))
+                    settle(memory)
     return days
+
+
+def settle(memory):
+    """Let background work end before the clock moves on."""
+    memory._space.background.wait()
+    if condenser := memory._space.condenser:
+        condenser.finish_quiet()
+        condenser.wait()
 
 
 def one_session(memory, number):
@@ -66,10 +74,7 @@ def one_session(memory, number):
         else MISHAPS.get(number, f"Check why order {number * 7919} is held at depot {number % 9}.")
     )
     session.add(talk.user(said))
-    start = time.perf_counter()
-    messages = session.context()
-    seconds = time.perf_counter() - start
-    rules.check(messages, "openai")
+    rules.check(messages := session.context(), "openai")
     session.extend(talk.step("openai", "edit", {"path": f"depots/d{number % 9}.py"}, "Updated."))
     if number == 0:
         memory.remember("Use npm.", key="packages")
@@ -82,4 +87,4 @@ def one_session(memory, number):
         session.call("memory_write", {"path": f"topics/audit-{number}.md", "text": f"# Audit {number}\nIts findings."})
     session.extend(talk.turn("openai", f"The cause was a stale rule for depot {number % 9}, which I have replaced."))
     request = "\n".join(message["content"] for message in messages)
-    return Day(request, tokens.count(request), seconds)
+    return Day(request, tokens.count(request))

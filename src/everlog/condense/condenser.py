@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from itertools import islice, takewhile
+from itertools import takewhile
 
 from everlog.condense.batches import BatchReader
 from everlog.condense.client import ModelClient, StoppedError
@@ -25,9 +25,9 @@ from everlog.core.records import SessionSettings
 from everlog.core.settings import ModelSettings
 from everlog.core.tasks import BackgroundTasks
 from everlog.core.visibility import Reader
-from everlog.log.events import Event, JobDone, Observation
+from everlog.log.events import Erasure, Event, JobDone, Message, Observation, Rewind
 from everlog.log.lives import life_of
-from everlog.log.session_log import SessionLog, latest_sessions
+from everlog.log.session_log import SessionLog, unfinished_sessions
 from everlog.models.llm import Model
 from everlog.models.tokens import Count
 from everlog.notes.note import Report
@@ -40,7 +40,6 @@ _LANES = 16
 """Sessions share this many threads and locks, however many of them there are."""
 _ENDS = "ends"
 """Sessions are read to their ends in one lane, oldest first, so that a later one can replace its notes."""
-_RECENT_SESSIONS = 20
 _CLOSING_SECONDS = 5
 
 
@@ -69,9 +68,8 @@ class Condenser:
         """Read the latest sessions to their ends. One may have been imported, or its process may have been killed."""
 
         def run() -> None:
-            logs = (log for log in latest_sessions(self._store) if log.session != but)
-            ends = ((log.session, next(log.messages_back(), None)) for log in logs if log.head().messages)
-            times = {session: last.at for session, last in islice(ends, _RECENT_SESSIONS) if last}
+            logs = unfinished_sessions(self._store, self._is_read_to_end, but)
+            times = {log.session: last.at for log in logs if (last := next(log.messages_back(), None))}
             for session in sorted(times, key=times.__getitem__):
                 self._finish(session)
 
@@ -164,6 +162,12 @@ class Condenser:
             flush(self._notebook, cursor, self._client, self._batch_reader(cursor))
         self._distil(cursor, cursor.state.distilled, cursor.state.observed)
 
+    def _is_read_to_end(self, log: SessionLog) -> bool:
+        cursor = Cursor(log)
+        is_distilled = cursor.state.distilled >= cursor.end and not cursor.state.rejected
+        lacks_life = self._settings.life_tokens and life_of(cursor.settings) and any(_since_added_to_life(log))
+        return (is_distilled or not self._settings.distil) and not lacks_life
+
     def _read_to_end(self, cursor: Cursor) -> None:
         for first, last, _ in cursor.state.rejected:
             self._distil(cursor, first - 1, last)
@@ -181,15 +185,14 @@ class Condenser:
             observer.observe(cursor, batch)
 
     def _add_to_life(self, cursor: Cursor, name: str) -> None:
-        def since_last_time() -> Iterator[Event]:
-            return takewhile(lambda e: not (isinstance(e, JobDone) and e.job == "life"), cursor.log.live_back())
-
-        if next(since_last_time(), None) is None:
+        if not any(_since_added_to_life(cursor.log)):
             return
         self._observe(
             cursor, SummaryLimits(cursor.settings.window - cursor.settings.reserve, self._settings), cursor.end
         )
-        new = [event for event in since_last_time() if isinstance(event, Observation) and not event.folds]
+        new = [
+            event for event in _since_added_to_life(cursor.log) if isinstance(event, Observation) and not event.folds
+        ]
         life = Life(self._store, name)
         life.take_in(cursor, reversed(new))
         cursor.job_done("life", 1, cursor.end, f"{len(new)} added")
@@ -236,6 +239,12 @@ class Condenser:
             warn(str(pause))
         except EverlogError as error:
             report(self._store, f"The model's work stopped. {error}")
+
+
+def _since_added_to_life(log: SessionLog) -> Iterator[Event]:
+    """The messages, summaries and erasures, newest first."""
+    since = takewhile(lambda event: not (isinstance(event, JobDone) and event.job == "life"), log.live_back())
+    return (event for event in since if isinstance(event, Message | Observation | Rewind | Erasure))
 
 
 def _lane_of(session: str) -> int:

@@ -80,7 +80,7 @@ class Life:
         """The summaries that make up the account, by `seq`."""
         match self._log.event(self._head.seq) if self._head.seq else Unfolded(summaries=[], erasures=self._erasures):
             case Unfolded(summaries=list(seqs), erasures=self._erasures):
-                self.unfolded = {seq: event for seq in seqs if isinstance(event := self._log.event(seq), Observation)}
+                self.unfolded = {e.head.seq: e for e in self._log.events_at(seqs) if isinstance(e, Observation)}
                 if len(self.unfolded) == len(seqs):
                     return
         self.unfolded, self._was_checked = self._checked(), True

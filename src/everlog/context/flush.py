@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
-from itertools import islice
 from typing import TypeVar
 
 from everlog.context.ledger.account import account
@@ -11,7 +10,7 @@ from everlog.core.records import Head, SessionSettings
 from everlog.core.times import now
 from everlog.core.visibility import Reader
 from everlog.log.events import Compaction, Flushed, Journaled, Message, Retention
-from everlog.log.session_log import SessionLog, latest_sessions
+from everlog.log.session_log import SessionLog, unfinished_sessions
 from everlog.log.speakers import parse_all
 from everlog.models.tokens import estimate
 from everlog.space import Space
@@ -22,7 +21,6 @@ T = TypeVar("T")
 _ENTRY_TOKENS = 2_000
 """By `estimate`, so that a program that only adds messages loads no tokenizer."""
 _MOST_MESSAGES, _MOST_EARLIER = 5_000, 50
-_LATEST_SESSIONS = 20
 _PAUSE = timedelta(minutes=10)
 
 
@@ -67,7 +65,7 @@ def flush_paused(space: Space, but: str | None = None) -> None:
             space.added.pop(session, None)
             flush_rest(space, session)
     try:
-        others = islice((log for log in latest_sessions(space.store) if log.session != but), _LATEST_SESSIONS)
+        others = unfinished_sessions(space.store, lambda log: not _since_last_flush(log, log.head(), most=1)[1], but)
         paused = [log.session for log in others if log.session not in space.added and _has_paused(log)]
     except EverlogError as error:
         return report(space.store, f"Earlier sessions may be missing from the journal. {error}")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from everlog import formats
 from everlog.core.errors import EverlogError, NotFoundError
@@ -24,6 +24,10 @@ from everlog.log.events import (
 )
 from everlog.log.lives import Unfolded, life_of
 from everlog.store import SESSIONS, Store, lines, report
+
+_LATEST, _FINISHED_IN_A_ROW = 20, 4
+_NEAR = 8
+"""Reading on over this many events is quicker than seeking."""
 
 
 class Log:
@@ -51,6 +55,17 @@ class Log:
         """None if there is no such event, or its line is damaged."""
         found = next(self.read(after=seq - 1), None)
         return found if found and found.head.seq == seq else None
+
+    def events_at(self, seqs: Iterable[int]) -> Iterator[Event]:
+        """In order, without any that is missing or damaged."""
+        events: Iterator[Event] = iter(())
+        reached = -_NEAR
+        for seq in sorted(seqs):
+            if not 0 < seq - reached <= _NEAR:
+                events = self.read(after=seq - 1)
+            if found := next((event for event in events if event.head.seq >= seq), None):
+                reached = found.head.seq
+                yield from [found] * (reached == seq)
 
     def scan(self, is_candidate: Callable[[bytes], object]) -> Iterator[tuple[bytes, Event | None]]:
         """Each stored line that passes a test of its bytes, with its event, or None if the line is damaged."""
@@ -235,3 +250,18 @@ def latest_sessions(store: Store) -> Iterator[SessionLog]:
     """Every session's log, starting with the one that was written to last."""
     names = (name for name in reversed(store.changes().logs) if name.startswith(SESSIONS))
     return (SessionLog(store, name.removeprefix(SESSIONS)) for name in names)
+
+
+def unfinished_sessions(store: Store, is_finished: Callable[[SessionLog], bool], but: str | None) -> list[SessionLog]:
+    """Those of the latest sessions that some background job has yet to finish, newest first.
+
+    Every new session asks, so the search ends at a few in a row that are finished.
+    """
+    found, in_a_row = [], 0
+    for log in islice((log for log in latest_sessions(store) if log.session != but), _LATEST):
+        in_a_row = in_a_row + 1 if is_finished(log) else 0
+        if not in_a_row:
+            found.append(log)
+        elif in_a_row == _FINISHED_IN_A_ROW:
+            break
+    return found

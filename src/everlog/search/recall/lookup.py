@@ -163,6 +163,8 @@ class Lookup:
             return "it is out of date"
         if hit.kind not in ("note", "file") and not (subject or self._question.is_about_a_date):
             return "the prompt has no subject of its own"
+        if hit.kind == "observation" and not self._is_question:
+            return "a summary may tell of an old request, so it is only given in answer to a question"
         shared = len({*subject} & {*terms(hit.text)})
         if hit.kind == "message" and not self._is_question and shared < min(len(subject), 2):
             return "it shares too little with the instruction"
