@@ -30,6 +30,7 @@ _DATED = ("added", "repeated", "superseded")
 """The actions whose time a caller can set."""
 _HIDDEN = re.compile(rb'"privacy":"local"|"(?:agent|session)":')
 """In the line of each event whose note a private reader may not see."""
+_ROUTINE = re.compile(rb'"kind":"consolidation","at"|"body":\{"action":"retired","ref":"memory/')
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _USE_INTERVAL = timedelta(days=1)
 _USES_READ = 100
@@ -101,7 +102,7 @@ class History:
             if not head.extends(known.head):
                 known = HistoryState()
             notes, used, commented, written = dict(known.notes), dict(known.used), dict(known.commented), known.written
-            for event in history_log(self._store).read(after=known.head.seq):
+            for event in history_log(self._store).read(after=known.head.seq) if known.head.seq else self._replay(head):
                 head, written = event.head, max(written, event.written)
                 if revision := revision_in(event):
                     notes[revision.note.ref] = revision.note
@@ -111,6 +112,15 @@ class History:
                     used[ref] = max(event.at, used.get(ref, event.at))
             self._known = HistoryState(head, notes, used, commented, written)
             return self._known
+
+    def _replay(self, head: Head) -> Iterator[Event]:
+        """The log less its routine events, which come daily and change no note. A damaged log is read whole."""
+        log = history_log(self._store)
+        found = [event for _, event in log.scan(lambda line: not _ROUTINE.search(line))]
+        seqs = [event.head.seq for event in found if event]
+        if len(seqs) < len(found) or seqs != sorted(set(seqs)):
+            return log.read()
+        return chain((e for e in found if e and e.head.seq < head.seq), log.read(after=max(head.seq - 1, 0)))
 
     def hidden_lookup(self) -> WasHidden:
         """For one parse of a file. To keep hooks quick, the log is replayed only if a scan of it finds the text."""
