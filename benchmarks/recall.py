@@ -65,7 +65,9 @@ def everyday(name, embedder, show):
                 if show and not known[-1]:
                     print(f"  missed: {said} / {prompt}")
             idle += [tokens.count(told(memory, prompt)) for prompt in lines("idle.txt")]
-    print(f"{name}: known {statistics.mean(known):.2f}, tokens {statistics.mean(spent):.0f}, idle {statistics.mean(idle):.0f}")
+    print(
+        f"{name}: known {statistics.mean(known):.2f}, tokens {statistics.mean(spent):.0f}, idle {statistics.mean(idle):.0f}"
+    )
 
 
 def changes(name, embedder, show):
@@ -89,7 +91,9 @@ def speed(embedder):
         memories = {size: Memory(f"{folder}/{size}", embedder=embedder) for size in (60, 10_000)}
         for size, memory in memories.items():
             for chat in range(size // 20):
-                texts = (f"{stated[n % len(stated)].rstrip('.')}, since week {n}." for n in range(20 * chat, 20 * chat + 20))
+                texts = (
+                    f"{stated[n % len(stated)].rstrip('.')}, since week {n}." for n in range(20 * chat, 20 * chat + 20)
+                )
                 memory.session(f"chat{chat}").extend({"role": "user", "content": text} for text in texts)
             memory.sync()
         sessions = {size: memory.session("asking") for size, memory in memories.items()}

@@ -47,6 +47,7 @@ _VERBS = (
 )
 _REQUEST = (
     rf"{_OPENERS}(?:(?:{_VERBS.replace(' ', '|')})\b(?! (?:is|are|was|were|has|been|got|in my|from home|as an?)\b)"
+    r"|[a-z]+(?<!ed) (?:me|us) (?:an?|the|some)\b|[a-z]+(?<!ed) (?:an?|the|some|this|these) [\w ]+ for (?:me|us)\W*$"
     r"|let'?s|let me|don'?t (?!like|eat|drink|have|own|drive)|(?:can|could|would|will|should|shall) (?:you|we|i)\b"
     r"|(?:what|which|where|who|why|how)(?:'s)? (?!i\b|we\b)|any (?:ideas|tips|suggestions|recommendations|advice)"
     r"|(?:i|we)(?:'d| would)? (?:also |still )?(?:need|want|like) you to|we (?:also |still )?(?:need to|should))"

@@ -44,7 +44,7 @@ KINDS, ROLES, ORIGINS, STATES, PARTS, PRIVACY = (
         LEVELS,
     )
 )
-_UNJUDGED = 0.45
+_UNJUDGED = 0.35
 """Just under what recall asks for, so that without a vector only a cue makes a statement lasting."""
 _PUNCTUATION = ".,;:!?'\"’()。，！？"
 _CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[t ])?\d\d:\d\d:\d\d(?:\.\d+)?")

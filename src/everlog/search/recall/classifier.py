@@ -1,9 +1,10 @@
-"""Reads three things from a sentence's vector: whether it lasts, whether it is a personal request, and its topics.
+"""Reads from a sentence's vector whether it lasts, tells of a change or is a personal request, and its topics.
 
 Each is a ridge regression on the vectors of the sentences in examples.toml, so it is learned for whichever embedder is
 in use. That takes a second or two, and the result is kept in the index beside the vectors.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
@@ -21,7 +22,7 @@ from everlog.search.terms import terms
 from everlog.search.vector_model import VectorModel
 
 _NAME = "classifier"
-_LASTING, _PERSONAL, _TOPICS = 0, 1, slice(2, None)
+_LASTING, _PERSONAL, _CHANGED, _TOPICS = 0, 1, 2, slice(3, None)
 _TOPIC_WEIGHT = 2.5
 """A shared topic links "I'm coeliac" to "book a table", though their vectors are far apart."""
 _USUAL_COSINE = 0.07
@@ -67,6 +68,10 @@ class Classifier(Frozen):
         """From 0 to 1: how far a good answer to this request depends on who asks."""
         return float(self._outputs(vector)[_PERSONAL].clip(0, 1))
 
+    def changed(self, vectors: Values) -> Values:
+        """From 0 to 1: how far each says that something is no longer as it was."""
+        return self._outputs(vectors)[..., _CHANGED].clip(0, 1)
+
     def cosines(self, vectors: Values, vector: Values) -> Values:
         usual = min(float(self.centre @ self.centre), 0.99)
         return np.asarray(1 - (1 - vectors @ vector) * (1 - _USUAL_COSINE) / (1 - usual), np.float32)
@@ -87,17 +92,18 @@ class Classifier(Frozen):
 
 
 def topics_of_terms(words: Iterable[str]) -> set[str]:
-    """A rough stand-in where there is no vector: the topics of those words that only one topic's statements use."""
+    """A rough stand-in where there is no vector: the topics of those words that are mostly used in one topic."""
     return {topic for word in words if (topic := _topic_by_term().get(word))}
 
 
 @cache
-def _topic_by_term() -> dict[str, str | None]:
-    found: dict[str, str | None] = {}
-    for text, kind, topic in _examples():
-        for term in terms(text) if kind == "lasting" else ():
-            found[term] = f"#{topic}" if found.get(term, f"#{topic}") == f"#{topic}" else None
-    return found
+def _topic_by_term() -> dict[str, str]:
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for text, _, topic in _examples():
+        for term in {*terms(text)}:
+            counts[term][topic] += 1
+    best = ((term, *found.most_common(1)[0], found.total()) for term, found in counts.items())
+    return {term: f"#{topic}" for term, topic, times, total in best if topic and times > total / 2}
 
 
 def _examples() -> list[tuple[str, str, str]]:
@@ -114,14 +120,17 @@ def _fitted(model: VectorModel) -> Classifier:
     vectors = model.embed(texts.tolist())
     centre = vectors.mean(axis=0)
 
-    def ridge(among: NDArray[np.bool_], wanted: NDArray[np.bool_], *, has_intercept: bool = True) -> Values:
+    def ridge(among: NDArray[np.bool_], wanted: NDArray[np.bool_], *, is_binary: bool = True) -> Values:
         x, y = unit(vectors[among] - centre), wanted[among].reshape(among.sum(), -1)
-        intercept = y.mean(axis=0) * has_intercept
-        return np.vstack([x.T @ np.linalg.solve(x @ x.T + np.eye(len(x)), y - intercept), intercept], dtype=np.float32)
+        # With two classes, each weighs as much as the other, however many examples it has.
+        shares = np.where(y[:, 0], y.mean(), 1 - y.mean()) * 2 if is_binary else np.ones(len(x))
+        intercept = np.full(y.shape[1], 0.5 * is_binary)
+        return np.vstack([x.T @ np.linalg.solve(x @ x.T + np.diag(shares), y - intercept), intercept], dtype=np.float32)
 
     outputs = [
-        ridge(np.isin(kinds, ["lasting", "passing"]), kinds == "lasting"),
+        ridge(np.isin(kinds, ["lasting", "changed", "passing"]), kinds != "passing"),
         ridge(np.isin(kinds, ["requests", "impersonal"]), kinds == "requests"),
-        ridge(topics != "", topics[:, None] == np.unique(topics)[1:], has_intercept=False),
+        ridge(np.isin(kinds, ["lasting", "changed", "passing"]), kinds == "changed"),
+        ridge(topics != "", topics[:, None] == np.unique(topics)[1:], is_binary=False),
     ]
     return Classifier(centre, np.hstack(outputs))

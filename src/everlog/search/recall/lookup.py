@@ -26,7 +26,7 @@ from everlog.search.ranking.ranker import Decay
 from everlog.search.ranking.retrieval import Retriever
 from everlog.search.recall.habits import usual_wording
 from everlog.search.recall.statements import Choice, Statements
-from everlog.search.recall.subject import asks_about_the_user, distinctive_terms
+from everlog.search.recall.subject import asks_about_own_past, asks_about_the_user, distinctive_terms
 from everlog.search.render import render_recall
 from everlog.search.terms import terms
 from everlog.search.turns import Turns, with_context
@@ -35,8 +35,11 @@ from everlog.search.vector_model import Embedded
 _MOST_HITS, _DEPTH = 5, 30
 _HITS_SHARE, _STATEMENTS_SHARE = 0.75, 0.87
 """Up to what share of the budget each is added. Hits get it all if there is no statement to give."""
+_ENOUGH_IF_ASKED = 0.35
+"""The confidence that the user's own words need when they ask about their own past, which only memory can answer."""
 _FOLLOWED_UP = 3
-"""So many of the best statements come with what the user said later on their subject."""
+"""So many of the best statements come with what the user said later on their subject, and the rest only with
+news of a change."""
 
 
 class Prompt(Frozen, kw_only=True):
@@ -70,6 +73,10 @@ class Lookup:
         requests = [text for text in _sentences(self._question.text) if is_request(text)]
         return self._question.asks and all(map(is_question, requests))
 
+    @cached_property
+    def _is_about_past(self) -> bool:
+        return self._is_question and asks_about_own_past(self._question)
+
     def hits(self, decay: Decay) -> list[Hit]:
         """Oldest first, so that of two that differ the newer is read last."""
         if asks_about_the_user(self._question):
@@ -83,10 +90,11 @@ class Lookup:
             said = [each for each in said if self._is_statement[each.id] and each.entry.text in hit.text]
             shared = set(self._question.required)
             said.sort(key=lambda each: -len(shared.intersection(each.terms.split())))
-            self._give([hit, *self._later(said[:1])], _HITS_SHARE if choices and self._given else 1)
+            leaves_room = choices and self._given and not self._is_about_past
+            self._give([hit, *self._later(said[:1], only_changes=True)], _HITS_SHARE if leaves_room else 1)
         for rank, (passage, hit) in enumerate(self._still_current(choices[:_DEPTH])):
-            if not self._prompt.skip(hit):
-                self._give([hit, *self._later([passage] if rank < _FOLLOWED_UP else [])], _STATEMENTS_SHARE)
+            if self._fits([hit], _STATEMENTS_SHARE) and not self._prompt.skip(hit):
+                self._give([hit, *self._later([passage], only_changes=rank >= _FOLLOWED_UP)], _STATEMENTS_SHARE)
         log(f"{len(choices)} statements and {len(found)} other records bear on the prompt.")
         for hit in self._given:
             log(f"Recalled {hit.ref}: {reason_for(hit)}.")
@@ -95,8 +103,11 @@ class Lookup:
     def _give(self, hits: list[Hit], share: float) -> None:
         """Add all of `hits` or none, so that an older statement is not shown without the newer."""
         new = [hit for hit in hits if not any(hit.text in other.text for other in self._given)]
-        if new and self._prompt.count(render_recall([*self._given, *new])) <= share * self._prompt.budget:
+        if new and self._fits(new, share):
             self._given += new
+
+    def _fits(self, hits: list[Hit], share: float) -> bool:
+        return self._prompt.count(render_recall([*self._given, *hits])) <= share * self._prompt.budget
 
     def _habit(self) -> list[Hit]:
         among = self._allowed & (self._attributes["speaker"] == speaker_key(self._prompt.speaker))
@@ -106,9 +117,10 @@ class Lookup:
         remark = f"how they put it in {usual[1]} earlier sessions"
         return [replace(hit, remarks=(remark,)) for _, hit in found if not self._prompt.skip(hit)]
 
-    def _later(self, statements: list[Passage]) -> Iterator[Hit]:
+    def _later(self, statements: list[Passage], *, only_changes: bool = False) -> Iterator[Hit]:
         for earlier in statements:
-            choices = [Choice(id, {"later": 1}) for id in islice(self._statements.later_than(earlier), _MOST_HITS)]
+            ids = self._statements.later_than(earlier, only_changes=only_changes)
+            choices = [Choice(id, {"later": 1}) for id in islice(ids, _MOST_HITS)]
             later = (hit for _, hit in self._still_current(choices) if hit.ref != earlier.entry.ref)
             yield from islice(later, 1)
 
@@ -137,7 +149,7 @@ class Lookup:
         subject, turns = distinctive_terms(question, corpus, retriever.postings(index, question)), Turns(corpus)
         found: list[Found] = []
         for passage, hit in islice(ranked_hits(index, ranking, Query(question.text, _DEPTH), prompt.reader), _DEPTH):
-            if hit.confidence < CONFIDENT:
+            if hit.confidence < (_ENOUGH_IF_ASKED if self._is_about_past and hit.origin == "user" else CONFIDENT):
                 continue
             if hit.kind == "message" and hit.origin == "user":
                 hit = _users_words(hit, is_asked=self._is_question, has_tools=bool(corpus.uses_tools[passage.group]))

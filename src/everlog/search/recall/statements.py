@@ -17,16 +17,18 @@ from everlog.search.question import Question
 from everlog.search.recall.classifier import Classifier, topics_of_terms
 from everlog.search.recall.subject import ROUTINE, own_terms
 
-LASTING = 0.5
-_RELATED = 0.2
+LASTING = 0.4
+_RELATED = -0.15
 """How related to a personal request a statement has to be."""
-_IF_IMPERSONAL, _IF_PASSING = 0.5, 0.2
+_IF_IMPERSONAL, _IF_PASSING = 0.9, 0.2
 """How much more is asked for a request that is not personal at all, and of a statement that does not last at all."""
 _LASTING_WEIGHT = 0.5
 _CLOSE, _MOST_CLOSE = 0.45, 3
 """So many statements with this cosine are given even if they do not sound lasting. They tend to be the answer."""
-_SAME_SUBJECT = 0.45
+_SAME_SUBJECT = 0.75
 """How related a later statement has to be to an earlier one, for it to perhaps overturn that."""
+_CHANGE, _CHANGE_WEIGHT = 0.5, 1.2
+"""From where a statement sounds like news of a change, and how much that adds to its being related."""
 _CANDIDATES = 200
 _FEW_TERMS = 4
 """In a prompt with so few terms of its own, one shared word is enough."""
@@ -67,7 +69,7 @@ class Statements:
         rows = self._vectors(np.array([id for id, _ in by_words], np.intp))
         return [*self._by_meaning(classifier, vector), *(c for c, r in zip(by_words, rows, strict=True) if not r.any())]
 
-    def later_than(self, earlier: Passage) -> Iterator[int]:
+    def later_than(self, earlier: Passage, *, only_changes: bool = False) -> Iterator[int]:
         """What the same person went on to say on the subject of a statement, which may have overturned it."""
         at, ids = self._attributes["at"], np.arange(len(self._among))
         is_later = (at > at[earlier.id]) | ((at == at[earlier.id]) & (ids > earlier.id))
@@ -78,7 +80,9 @@ class Statements:
             near = self._nearest(classifier.with_topics(vector), is_later, _CANDIDATES // 5)
             rows = self._vectors(near)
             related = classifier.cosines(rows, vector) + classifier.shared_topics(rows, vector)
-            related -= _IF_PASSING * (1 - self._lasting(near))
+            changed = classifier.changed(rows)
+            related += _CHANGE_WEIGHT * (changed - _CHANGE) - _IF_PASSING * (1 - self._lasting(near))
+            related *= (changed >= _CHANGE) | (not only_changes)
             yield from (int(near[at]) for at in np.argsort(-related) if related[at] >= _SAME_SUBJECT)
         else:
             words = {*earlier.terms.split()} - ROUTINE

@@ -31,6 +31,8 @@ _ABOUT_THE_USER = (
     r"|\bhave i told you(?: about myself)?\W*$"
 )
 
+_OWN_PAST = r"(?i)\b(?:did|have|had|was|were) (?:i|we|my|our)\b|\b(?:i|we)(?:['’]ve| have| had| was| were| \w+ed)\b"
+
 
 def own_terms(question: Question) -> list[str]:
     return [term for term in question.required if term not in ROUTINE]
@@ -49,3 +51,7 @@ def distinctive_terms(question: Question, corpus: Corpus, postings: Postings) ->
 
 def asks_about_the_user(question: Question) -> bool:
     return re.search(_ABOUT_THE_USER, question.text[:200]) is not None
+
+
+def asks_about_own_past(question: Question) -> bool:
+    return re.search(_OWN_PAST, question.text[:400]) is not None
