@@ -65,9 +65,8 @@ def everyday(name, embedder, show):
                 if show and not known[-1]:
                     print(f"  missed: {said} / {prompt}")
             idle += [tokens.count(told(memory, prompt)) for prompt in lines("idle.txt")]
-    print(
-        f"{name}: known {statistics.mean(known):.2f}, tokens {statistics.mean(spent):.0f}, idle {statistics.mean(idle):.0f}"
-    )
+    mean = statistics.mean
+    print(f"{name}: known {mean(known):.2f}, tokens {mean(spent):.0f}, idle {mean(idle):.0f}")
 
 
 def changes(name, embedder, show):

@@ -30,7 +30,7 @@ _DATED = ("added", "repeated", "superseded")
 """The actions whose time a caller can set."""
 _HIDDEN = re.compile(rb'"privacy":"local"|"(?:agent|session)":')
 """In the line of each event whose note a private reader may not see."""
-_ROUTINE = re.compile(rb'"kind":"consolidation","at"|"body":\{"action":"retired","ref":"memory/')
+_NOT_ROUTINE = re.compile(rb'(?m)^(?!.*(?:"kind":"consolidation","at"|"body":\{"action":"retired","ref":"memory/)).')
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _USE_INTERVAL = timedelta(days=1)
 _USES_READ = 100
@@ -116,7 +116,7 @@ class History:
     def _replay(self, head: Head) -> Iterator[Event]:
         """The log less its routine events, which come daily and change no note. A damaged log is read whole."""
         log = history_log(self._store)
-        found = [event for _, event in log.scan(lambda line: not _ROUTINE.search(line))]
+        found = [event for _, event in log.scan(_NOT_ROUTINE.search)]
         seqs = [event.head.seq for event in found if event]
         if len(seqs) < len(found) or seqs != sorted(set(seqs)):
             return log.read()

@@ -80,7 +80,10 @@ class Store(Protocol):
         """Add all of `events` or none. Raise `ConflictError` unless the log's head is `expected`."""
 
     def scan(self, log: str, is_wanted: Callable[[bytes], object]) -> Iterator[bytes]:
-        """The stored lines that are wanted, damaged or not. `is_wanted` may first be asked of many lines joined."""
+        """The stored lines that are wanted, damaged or not.
+
+        `is_wanted` may first be asked of many lines joined, and then has to hold if it does for any of them.
+        """
 
     def rewrite(self, log: str, change: Callable[[Record], Record], *, only: Only = None) -> None:
         """Atomically pass the events through `change`, and raise the generation. Events keep their numbers."""

@@ -33,6 +33,7 @@ from everlog.search.turns import Turns, with_context
 from everlog.search.vector_model import Embedded
 
 _MOST_HITS, _DEPTH = 5, 30
+_LABEL_TOKENS = 14
 _HITS_SHARE, _STATEMENTS_SHARE = 0.75, 0.87
 """Up to what share of the budget each is added. Hits get it all if there is no statement to give."""
 _ENOUGH_IF_ASKED = 0.35
@@ -66,6 +67,7 @@ class Lookup:
         self._is_statement = self._attributes["part"] == PARTS["statement"]
         self._statements = Statements(index, self._allowed & self._is_statement & self._is_speakers())
         self._given: list[Hit] = []
+        self._tokens = 0
 
     @cached_property
     def _is_question(self) -> bool:
@@ -93,7 +95,7 @@ class Lookup:
             leaves_room = choices and self._given and not self._is_about_past
             self._give([hit, *self._later(said[:1], only_changes=True)], _HITS_SHARE if leaves_room else 1)
         for rank, (passage, hit) in enumerate(self._still_current(choices[:_DEPTH])):
-            if self._fits([hit], _STATEMENTS_SHARE) and not self._prompt.skip(hit):
+            if self._has_room(hit.text) and not self._prompt.skip(hit):
                 self._give([hit, *self._later([passage], only_changes=rank >= _FOLLOWED_UP)], _STATEMENTS_SHARE)
         log(f"{len(choices)} statements and {len(found)} other records bear on the prompt.")
         for hit in self._given:
@@ -103,11 +105,12 @@ class Lookup:
     def _give(self, hits: list[Hit], share: float) -> None:
         """Add all of `hits` or none, so that an older statement is not shown without the newer."""
         new = [hit for hit in hits if not any(hit.text in other.text for other in self._given)]
-        if new and self._fits(new, share):
-            self._given += new
+        if new and (tokens := self._prompt.count(render_recall([*self._given, *new]))) <= share * self._prompt.budget:
+            self._given, self._tokens = self._given + new, tokens
 
-    def _fits(self, hits: list[Hit], share: float) -> bool:
-        return self._prompt.count(render_recall([*self._given, *hits])) <= share * self._prompt.budget
+    def _has_room(self, text: str) -> bool:
+        """A quick test, which spares looking for what was said later."""
+        return self._tokens + _LABEL_TOKENS + len(text.split()) <= _STATEMENTS_SHARE * self._prompt.budget
 
     def _habit(self) -> list[Hit]:
         among = self._allowed & (self._attributes["speaker"] == speaker_key(self._prompt.speaker))
@@ -120,7 +123,8 @@ class Lookup:
     def _later(self, statements: list[Passage], *, only_changes: bool = False) -> Iterator[Hit]:
         for earlier in statements:
             ids = self._statements.later_than(earlier, only_changes=only_changes)
-            choices = [Choice(id, {"later": 1}) for id in islice(ids, _MOST_HITS)]
+            if not (choices := [Choice(id, {"later": 1}) for id in islice(ids, _MOST_HITS)]):
+                continue
             later = (hit for _, hit in self._still_current(choices) if hit.ref != earlier.entry.ref)
             yield from islice(later, 1)
 
