@@ -4,11 +4,12 @@ Each is a ridge regression on the vectors of the sentences in examples.toml, so 
 in use. That takes a second or two, and the result is kept in the index beside the vectors.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from statistics import multimode
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,8 @@ _NAME = "classifier"
 _LASTING, _PERSONAL, _CHANGED, _TOPICS = 0, 1, 2, slice(3, None)
 _TOPIC_WEIGHT = 2.5
 """A shared topic links "I'm coeliac" to "book a table", though their vectors are far apart."""
+_CHANGE_LASTS = 0.3
+"""News of a change counts as lasting, by this much less than it sounds like such news."""
 _USUAL_COSINE = 0.07
 """Of two unrelated sentences, with the default embedder. Other embedders' cosines are scaled to match."""
 
@@ -60,7 +63,8 @@ class Classifier(Frozen):
         if not index.metadata(_NAME):
             arrays = {"centre": self.centre, "weights": self.weights}
             index.set_metadata(_NAME, {name: each.astype("<f4").tobytes().hex() for name, each in arrays.items()})
-        scores = self._outputs(unit(vectors.astype(np.float32)))[:, _LASTING].tolist()
+        outputs = self._outputs(unit(vectors.astype(np.float32)))
+        scores = np.maximum(outputs[:, _LASTING], outputs[:, _CHANGED] - _CHANGE_LASTS).tolist()
         judged = [replace(p, lasting=round(s, 2)) for p, s in zip(index.passages(ids.tolist()), scores, strict=True)]
         index.amend(judged, attributes_of(judged))
 
@@ -92,18 +96,18 @@ class Classifier(Frozen):
 
 
 def topics_of_terms(words: Iterable[str]) -> set[str]:
-    """A rough stand-in where there is no vector: the topics of those words that are mostly used in one topic."""
+    """A rough stand-in where there is no vector: the topics of those words that one topic uses more than any other."""
     return {topic for word in words if (topic := _topic_by_term().get(word))}
 
 
 @cache
 def _topic_by_term() -> dict[str, str]:
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    used: dict[str, list[str]] = defaultdict(list)
     for text, _, topic in _examples():
         for term in {*terms(text)}:
-            counts[term][topic] += 1
-    best = ((term, *found.most_common(1)[0], found.total()) for term, found in counts.items())
-    return {term: f"#{topic}" for term, topic, times, total in best if topic and times > total / 2}
+            used[term].append(topic)
+    best = {term: multimode(topics) for term, topics in used.items()}
+    return {term: f"#{topics[0]}" for term, topics in best.items() if len(topics) == 1 and topics[0]}
 
 
 def _examples() -> list[tuple[str, str, str]]:

@@ -22,6 +22,8 @@ _RELATED = -0.15
 """How related to a personal request a statement has to be."""
 _IF_IMPERSONAL, _IF_PASSING = 0.9, 0.2
 """How much more is asked for a request that is not personal at all, and of a statement that does not last at all."""
+_MARGIN = 0.8
+"""A statement that is so much less related than the best one is padding."""
 _LASTING_WEIGHT = 0.5
 _CLOSE, _MOST_CLOSE = 0.45, 3
 """So many statements with this cosine are given even if they do not sound lasting. They tend to be the answer."""
@@ -101,6 +103,7 @@ class Statements:
         closest = np.argsort(-cosines)[:_MOST_CLOSE]
         is_eligible = lasting >= LASTING
         is_eligible[closest] |= (cosines[closest] >= _CLOSE) & (lasting[closest] >= LASTING / 2)
+        needed = np.maximum(needed, related[is_eligible].max(initial=-1) - _MARGIN)
         best = np.lexsort((-self._attributes["at"][ids], -(related + _LASTING_WEIGHT * lasting)))
         return [
             Choice(int(ids[at]), {"lasting": float(lasting[at]), "related": float(related[at])})
