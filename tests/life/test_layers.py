@@ -304,3 +304,9 @@ def test_with_no_model_learn_shows_the_group_until_it_is_answered(memory, cli, l
     cli("import", tmp_path / "all.zip", "--store", tmp_path / "copy")
     with Memory(tmp_path / "copy") as copy:
         assert memory.suggestions() == copy.suggestions() == []
+
+
+def test_a_days_title_is_no_hit(memory):
+    ref = memory.session("s").add({"role": "user", "content": "We adopted a puppy."}, at="2025-07-20T12:00")
+    memory.sync()
+    assert [hit.ref for hit in memory.search("What happened on 2025-07-20?", archived=True)] == [ref]

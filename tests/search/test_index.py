@@ -120,7 +120,7 @@ def test_reindex_needs_no_working_index(folder, say, memory, cli):
     memory.sync()
     DAMAGE["scrambled"](*folder.glob(".index/*.sqlite"))
     code, out, _ = cli("reindex", "--store", folder, "--json")
-    assert (code, json.loads(out)["passages"]) == (0, 2)  # The message and its journal entry.
+    assert (code, json.loads(out)["passages"]) == (0, 1)
 
 
 def test_purge_leaves_nothing_of_what_was_erased(folder, memory, say, refs, searcher):

@@ -152,3 +152,12 @@ def test_the_usual_wording_of_an_instruction_comes_up_when_it_is_left_out(memory
         say(text)
     assert told(memory, "push and create a PR") == ["push and open a draft PR"]
     assert told(memory, "push, and raise a draft PR") == []
+
+
+def test_remarks_on_the_task_at_hand_are_not_kept_as_facts_about_the_user(reopened):
+    rules = ["Always rebase before you push.", "We use Poetry for packaging."]
+    remarks = ["ruff is unhappy", "our nightly job fell over", "load_rows now replaces read_table in the exporter"]
+    with reopened() as memory:
+        memory.session("s", project="shop").extend(map(talk.user, remarks + rules))
+        memory.sync()
+        assert sorted(each.text for each in memory.about(project="shop")) == rules

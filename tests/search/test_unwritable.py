@@ -1,6 +1,5 @@
 """Search and status answer, with every write, when the index cannot be written to."""
 
-import re
 import shutil
 from contextlib import contextmanager
 
@@ -51,7 +50,7 @@ def test_a_full_disk_leaves_nothing_unfound(store, cli, size):
     assert len(hits) == 3
     assert "second walrus" in answer
     assert (found[0], found[1].count("walrus."), status[0]) == (0, 3, 0)
-    assert re.search(r"passages: [45]", status[1])  # With the journal's entries.
+    assert "passages: 3" in status[1]
     with Memory(store) as memory:
         assert len(memory.search("walrus")) == 3
 

@@ -325,5 +325,5 @@ def test_an_erase_indexes_no_session_that_was_not_indexed(memory):
     memory.sync()
     memory.session("b").add(user(TEXT))
     memory.erase(TEXT)
-    assert memory._space.searcher.status().passages == 2  # The first message and its journal entry.
+    assert memory._space.searcher.status().passages == 1
     assert len(memory.search("[erased]", exact=True)) == 2

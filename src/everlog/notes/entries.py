@@ -1,5 +1,6 @@
 """What search indexes of a document."""
 
+import re
 from dataclasses import replace
 
 from everlog.core.records import Document, Entry, EntryState, Origin
@@ -12,12 +13,13 @@ from everlog.store import ARCHIVE
 
 _STATES: dict[str, EntryState] = {"current": "current", "superseded": "superseded"}
 
+_DAY_TITLE = r"# \d{4}-\d\d-\d\d"
+
 
 def entries(document: Document, snapshot: Snapshot) -> list[Entry]:
     """An entry for each note, journal entry and section. Raise `EverlogError` if the file is not UTF-8.
 
     A note's key, tags and reason follow it, as entries with the same ref. The front matter comes last.
-    What a flush copied from a log into the journal is left out: search has the messages themselves.
     """
     if not locations.is_markdown(document.path):
         return []
@@ -25,7 +27,7 @@ def entries(document: Document, snapshot: Snapshot) -> list[Entry]:
     if file is None:
         page = snapshot.page(document)
         sections = (*page.sections, *_front_matter(page))
-        return [section_entry(page, each) for each in sections if each.text and "flush" not in each.fields]
+        return [section_entry(page, each) for each in sections if _tells_something(each)]
     prose = [p for p in file.page.sections if not (p.is_bullet or p.is_bare_heading) and p.text]
     notes = []
     for ref, note in file.notes.items():
@@ -33,6 +35,11 @@ def entries(document: Document, snapshot: Snapshot) -> list[Entry]:
         tags = (tag for tag in note.tags if f"#{tag}" not in note.text.casefold())
         notes += [entry, *(replace(entry, text=detail) for detail in (note.why, note.key, *tags) if detail)]
     return notes + [section_entry(file.page, section) for section in (*prose, *_front_matter(file.page))]
+
+
+def _tells_something(section: Section) -> bool:
+    """Not a day's title, nor what a flush copied from a log into the journal: search has the messages themselves."""
+    return bool(section.text) and "flush" not in section.fields and not re.fullmatch(_DAY_TITLE, section.text)
 
 
 def section_entry(page: Page, section: Section) -> Entry:

@@ -46,6 +46,8 @@ KINDS, ROLES, ORIGINS, STATES, PARTS, PRIVACY = (
 )
 _UNJUDGED = 0.35
 """Just under what recall asks for, so that without a vector only a cue makes a statement lasting."""
+_AT_WORK = 0.25
+"""Most of what is said in a project is about the task at hand, so there it takes more to count as lasting."""
 _PUNCTUATION = ".,;:!?'\"’()。，！？"
 _CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[t ])?\d\d:\d\d:\d\d(?:\.\d+)?")
 _END_OF_CLOCK = re.compile(r":\d\d:\d\d")
@@ -101,7 +103,8 @@ def speaker_key(name: str | None) -> int:
 def lasting_of(statement: Passage) -> float:
     """From 0 to 1, by its wording and, once it has a vector, by its meaning."""
     by_meaning = _UNJUDGED if statement.lasting is None else statement.lasting
-    return min(max(by_meaning + lasting_cues(statement.entry.text), 0), 1)
+    cues = lasting_cues(statement.entry.text)
+    return min(max(by_meaning + cues - _AT_WORK * bool(statement.entry.project and cues <= 0), 0), 1)
 
 
 def checksum(text: str) -> str:

@@ -48,7 +48,7 @@ from everlog.search.vector_model import Embedded, VectorModel
 from everlog.search.vectors import Vectors
 from everlog.store import Store, report
 
-_VERSION = 6
+_VERSION = 7
 """Raise this when passages, terms, attributes or masking change, so that every index is built again."""
 _LIST_ALL_SECONDS = 60
 """How often a search looks at every log, for one that was copied in or deleted by hand."""

@@ -26,8 +26,6 @@ _NAME = "classifier"
 _LASTING, _PERSONAL, _CHANGED, _TOPICS = 0, 1, 2, slice(3, None)
 _TOPIC_WEIGHT = 2.5
 """A shared topic links "I'm coeliac" to "book a table", though their vectors are far apart."""
-_CHANGE_LASTS = 0.3
-"""News of a change counts as lasting, by this much less than it sounds like such news."""
 _USUAL_COSINE = 0.07
 """Of two unrelated sentences, with the default embedder. Other embedders' cosines are scaled to match."""
 
@@ -63,8 +61,7 @@ class Classifier(Frozen):
         if not index.metadata(_NAME):
             arrays = {"centre": self.centre, "weights": self.weights}
             index.set_metadata(_NAME, {name: each.astype("<f4").tobytes().hex() for name, each in arrays.items()})
-        outputs = self._outputs(unit(vectors.astype(np.float32)))
-        scores = np.maximum(outputs[:, _LASTING], outputs[:, _CHANGED] - _CHANGE_LASTS).tolist()
+        scores = self._outputs(unit(vectors.astype(np.float32)))[:, _LASTING].tolist()
         judged = [replace(p, lasting=round(s, 2)) for p, s in zip(index.passages(ids.tolist()), scores, strict=True)]
         index.amend(judged, attributes_of(judged))
 
