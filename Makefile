@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests start hundreds of processes, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test test-browser test-postgres test-hosts lint demo bench
 
@@ -32,6 +34,8 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.ui
 	$(BIN)/python -m benchmarks.sessions
 	$(BIN)/python -m benchmarks.long_session
+	$(BIN)/python -m benchmarks.year
+	$(BIN)/python -m benchmarks.recall
 	$(BIN)/python -m benchmarks.erase
 	$(BIN)/python -m benchmarks.proxy
 	$(BIN)/python -m benchmarks.reliability
@@ -46,6 +50,13 @@ ifdef DATA
 	done; done
 	$(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl
 	EVERLOG_EMBEDDER=none $(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl
+	for window in 16000 32000; do \
+		$(BIN)/python $(DATA)/scoring/score_probes.py $(DATA)/data/probes.jsonl $(DATA)/data/trajectories --window $$window || exit; \
+	done
+	for flag in "" --keywords; do \
+		$(BIN)/python $(DATA)/scoring/score_history.py $(DATA)/data/history/sessions.tar.xz $(DATA)/data/history/labels.jsonl $$flag || exit; \
+	done
+	$(BIN)/python $(DATA)/scoring/score_unprompted.py $(DATA)/data/people.jsonl $(DATA)/data/recall/longmemeval.jsonl
 	$(BIN)/python -m benchmarks.search_ablation $(DATA)/data
 	$(BIN)/python -m benchmarks.search_confidence $(DATA)/data
 	$(BIN)/python -m benchmarks.search_confidence $(DATA)/data --embedder none

@@ -2,7 +2,7 @@
 
     python -m benchmarks.recall [--embedder none] [--show]
 
-All of benchmarks/data is model-written. Recall was tuned with the files named _a in view, and not those named _b.
+All of benchmarks/data is model-written. Recall was tuned with neither everyday_b nor changes_c in view.
 """
 
 import argparse
@@ -112,8 +112,9 @@ if __name__ == "__main__":
     parser.add_argument("--embedder")
     parser.add_argument("--show", action="store_true", help="only the sets for tuning, with each miss")
     given = parser.parse_args()
-    for half in "a" if given.show else "ab":
-        everyday(f"everyday_{half}.tsv", given.embedder, given.show)
-        changes(f"changes_{half}.tsv", given.embedder, given.show)
+    for part in "a" if given.show else "ab":
+        everyday(f"everyday_{part}.tsv", given.embedder, given.show)
+    for part in "ab" if given.show else "abc":
+        changes(f"changes_{part}.tsv", given.embedder, given.show)
     if not given.show:
         speed(given.embedder)

@@ -28,7 +28,7 @@ from everlog.models.tokens import Count
 USER_SHARE = 0.30
 _WHOLE_LATEST, _WHOLE_EARLIER = 0.15, 0.04
 _CHANGES, _CHANGES_IN_DETAIL = 0.15, 0.03
-_SENTENCES, _SUMMARIES = 0.16, 0.22
+_SENTENCES, _SUMMARIES = 0.14, 0.22
 _PLAN, _COMMANDS, _FILES, _NAMES = 0.015, 0.035, 0.02, 0.03
 _LINES_HEADING = "Selected lines, with gaps at … (they may be out of date, so read again before you edit):"
 _FIRST, LAST = -1, sys.maxsize

@@ -134,7 +134,8 @@ def _safe(text: str) -> str:
 
 def _names(text: str) -> frozenset[str]:
     """Paths, symbols and ids: the words that a model cannot guess."""
-    return frozenset(word for word in _WORD.findall(text) if _NAME_MARK.search(word) and not _MEASURE.fullmatch(word))
+    words = _WORD.findall(text.replace("\\n", " "))  # In quoted output, an escaped line end is no part of a word.
+    return frozenset(word for word in words if _NAME_MARK.search(word) and not _MEASURE.fullmatch(word))
 
 
 def _source(heading: str, text: str, action: Action | None) -> LineSource:

@@ -27,8 +27,8 @@ _MARGIN = 0.8
 _LASTING_WEIGHT = 0.5
 _CLOSE, _MOST_CLOSE = 0.45, 3
 """So many statements with this cosine are given even if they do not sound lasting. They tend to be the answer."""
-_SAME_SUBJECT = 0.75
-"""How related a later statement has to be to an earlier one, for it to perhaps overturn that."""
+_SAME_SUBJECT, _LEAST_COSINE = 0.5, 0.2
+"""How related a later statement has to be to perhaps overturn an earlier one. A shared topic alone is too little."""
 _CHANGE, _CHANGE_WEIGHT = 0.5, 1.2
 """From where a statement sounds like news of a change, and how much that adds to its being related."""
 _CANDIDATES = 200
@@ -81,11 +81,14 @@ class Statements:
         if (classifier := self._classifier) and (vector := self._vectors(np.array([earlier.id]))[0]).any():
             near = self._nearest(classifier.with_topics(vector), is_later, _CANDIDATES // 5)
             rows = self._vectors(near)
-            related = classifier.cosines(rows, vector) + classifier.shared_topics(rows, vector)
+            cosines = classifier.cosines(rows, vector)
+            related = cosines + classifier.shared_topics(rows, vector)
             changed = classifier.changed(rows)
+            # News of any change passes the test, so it is the subject that has to decide between them.
+            order = np.argsort(-(related + _CHANGE_WEIGHT / 4 * changed))
             related += _CHANGE_WEIGHT * (changed - _CHANGE) - _IF_PASSING * (1 - self._lasting(near))
-            related *= (changed >= _CHANGE) | (not only_changes)
-            yield from (int(near[at]) for at in np.argsort(-related) if related[at] >= _SAME_SUBJECT)
+            related *= (cosines >= _LEAST_COSINE) & ((changed >= _CHANGE) | (not only_changes))
+            yield from (int(near[at]) for at in order if related[at] >= _SAME_SUBJECT)
         else:
             words = {*earlier.terms.split()} - ROUTINE
             newest = self._index.passages(np.flatnonzero(is_later & self._is_lasting)[::-1][:_CANDIDATES].tolist())
