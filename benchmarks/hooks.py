@@ -96,7 +96,8 @@ def measure(folder, events):
         host.hook(event, **fields)
 
     def recalling():
-        host.hook("UserPromptSubmit", prompt=f"Where is the {names.pop()}?", expected="7741")
+        elsewhere = {"session_id": "other", "transcript_path": None}  # The long session has them in view.
+        host.hook("UserPromptSubmit", prompt=f"Where is the {names.pop()}?", expected="7741", **elsewhere)
 
     with Memory(host.store, embedder="none") as memory:
         for number in range(50):
