@@ -365,7 +365,7 @@ def test_an_erase_reaches_every_table_and_no_other_space(postgres, sql):
     before = holders("a")
     with Memory(postgres, "a") as memory:
         assert not memory.erase("quokka").remaining
-    assert len(before) == 4 and (holders("a"), holders("b")) == (set(), before)
+    assert len(before) == 5 and (holders("a"), holders("b")) == (set(), before)
 
 
 def test_the_nearest_vectors_are_those_that_a_folder_finds(postgres, folder):
