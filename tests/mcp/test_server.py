@@ -194,3 +194,13 @@ def test_the_server_indexes_unasked_and_prints_only_json_rpc(folder, memory):
         rest, errors = process.communicate(timeout=60)
     assert (process.returncode, rest) == (0, b"")
     assert b"noise from Python" in errors and b"noise on the descriptor" in errors
+
+
+def test_the_learn_prompt_hands_over_what_the_user_keeps_saying(space):
+    for number in range(3):
+        space.session(f"s{number}").add({"role": "user", "content": RULE})
+    server = build(lambda *_: "", learn=lambda _: space.learning_prompt(Reader()))
+
+    assert [prompt.name for prompt in using(server, lambda client: client.list_prompts()).prompts] == ["learn"]
+    text = using(server, lambda client: client.get_prompt("learn")).messages[0].content.text
+    assert RULE in text and f"id {space.suggestions()[0].id}" in text and "memory_remember" in text
