@@ -47,12 +47,11 @@ ifdef DATA
 	for window in 16000 32000; do for system in "" "--system $(DATA)/scoring/baselines.py:Mask" \
 		"--system benchmarks/proxy.py:Proxied"; do \
 		$(BIN)/python $(DATA)/scoring/score_replay.py $(DATA)/data/trajectories/*.json --window $$window $$system || exit; \
-	done; done
-	$(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl
-	EVERLOG_EMBEDDER=none $(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl
-	for window in 16000 32000; do \
+		done; \
 		$(BIN)/python $(DATA)/scoring/score_probes.py $(DATA)/data/probes.jsonl $(DATA)/data/trajectories --window $$window || exit; \
 	done
+	$(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl
+	EVERLOG_EMBEDDER=none $(BIN)/python $(DATA)/scoring/score_recall.py $(DATA)/data/recall/*.jsonl
 	for flag in "" --keywords; do \
 		$(BIN)/python $(DATA)/scoring/score_history.py $(DATA)/data/history/sessions.tar.xz $(DATA)/data/history/labels.jsonl $$flag || exit; \
 	done

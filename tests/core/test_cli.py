@@ -32,7 +32,8 @@ def test_explain_says_why_each_part_is_there_and_what_replaced_the_rest(cli, run
     cli("replay", run, "--window", 4_000, "--store", location)
     code, out, _ = cli("explain", "replay-1", "--at", 27, "--store", location)
     assert code == 0 and re.search(r"replay-1#1 +task .* the opening task", out)
-    assert re.search(r"Left out: replay-1#2-\d+\. Of the digest's lines.*\n  edit money.py → ok \(#3\)", out)
+    left_out = r"Left out: replay-1#2-\d+\. Of the digest's lines, these cite a ref among them:"
+    assert re.search(left_out + r"\n  edit money.py → ok \(#3\)", out)
     rules.check(
         json.loads(cli("explain", "replay-1", "--at", 27, "--json", "--store", location)[1])["request"]["messages"],
         "anthropic",

@@ -340,5 +340,5 @@ def test_an_unrelated_repository_of_the_same_name_gets_none_of_the_memory(host, 
 def test_a_prompt_gets_the_statement_that_shares_its_subject_and_a_chore_gets_nothing(host, memory):
     memory.session("earlier", project="billing app").add({"role": "user", "content": "Never use floats for refunds."})
     memory.sync()
-    assert "Never use floats for refunds." in str(host.answer("UserPromptSubmit", prompt="Add partial refunds."))
-    assert "additionalContext" not in str(host.answer("UserPromptSubmit", prompt="Fix the tests.", session_id="s2"))
+    assert "Never use floats for refunds." in host.hook("UserPromptSubmit", prompt="Add partial refunds.")
+    assert host.hook("UserPromptSubmit", prompt="Fix the tests.", session_id="s2") == ""

@@ -4,12 +4,11 @@ Each is a ridge regression on the vectors of the sentences in examples.toml, so 
 in use. That takes a second or two, and the result is kept in the index beside the vectors.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from statistics import multimode
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,11 +98,11 @@ def topics_of_terms(words: Iterable[str]) -> set[str]:
 
 @cache
 def _topic_by_term() -> dict[str, str]:
-    used: dict[str, list[str]] = defaultdict(list)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
     for text, _, topic in _examples():
         for term in {*terms(text)}:
-            used[term].append(topic)
-    best = {term: multimode(topics) for term, topics in used.items()}
+            counts[term][topic] += 1
+    best = {term: [t for t, n in found.items() if n == max(found.values())] for term, found in counts.items()}
     return {term: f"#{topics[0]}" for term, topics in best.items() if len(topics) == 1 and topics[0]}
 
 

@@ -123,12 +123,13 @@ class Lookup:
     def _later(self, statements: list[Passage], *, only_changes: bool = False) -> Iterator[Hit]:
         for earlier in statements:
             ids = self._statements.later_than(earlier, only_changes=only_changes)
-            if not (choices := [Choice(id, {"later": 1}) for id in islice(ids, _MOST_HITS)]):
-                continue
+            choices = [Choice(id, {"later": 1}) for id in islice(ids, _MOST_HITS)]
             later = (hit for _, hit in self._still_current(choices) if hit.ref != earlier.entry.ref)
             yield from islice(later, 1)
 
     def _still_current(self, choices: list[Choice]) -> Iterator[Found]:
+        if not choices:
+            return
         signals = dict(choices)
         for passage, hit in current_hits(self._index, list(signals), self._prompt.reader):
             if self._check.is_current(passage) and not self._prompt.is_withdrawn(hit):
