@@ -14,6 +14,7 @@ from everlog.core.errors import ConflictError, EverlogError, NotFoundError, chec
 from everlog.core.records import Head, Json, Privacy, SessionSettings, StoredMessage
 from everlog.core.refs import MessageRef, check_name, parse_ref
 from everlog.core.times import utc
+from everlog.core.tracing import span
 from everlog.core.visibility import Reader, check_level
 from everlog.formats.plain import copied
 from everlog.log.events import Detail, Event, Message, SettingsChanged, UsageReported
@@ -230,7 +231,9 @@ class Session:
         from everlog.context.window import budget_of
 
         is_fresh_start = self._builder.will_list_notes(compact=compact)
-        window = self._builder.build(compact=compact, alerts=self._alerts)
+        with span("context", {"everlog.session": self.id}) as traced:
+            window = self._builder.build(compact=compact, alerts=self._alerts)
+            traced["everlog.tokens"] = window.request.tokens
         if is_fresh_start:
             if self._space.condenser:
                 self._space.condenser.catch_up(but=self.id)

@@ -14,6 +14,7 @@ from everlog.core.masking import mask
 from everlog.core.records import Json
 from everlog.core.settings import ModelSettings
 from everlog.core.times import local, now
+from everlog.core.tracing import span
 from everlog.core.visibility import Reader
 from everlog.models.llm import Answer, Model
 from everlog.models.tokens import Count
@@ -65,19 +66,22 @@ class ModelClient:
         question = f"{wrap('material', self.reader.shown(material))}\nAnswer as instructed, within {words} words."
         try:
             try:
-                return self._attempt(system, question, limit, read)
+                return self._attempt(name, system, question, limit, read)
             except RejectedError as error:
-                return self._attempt(system, f"{question} Your last answer was rejected, as {error}.", limit, read)
+                return self._attempt(
+                    name, system, f"{question} Your last answer was rejected, as {error}.", limit, read
+                )
         except PausedError as pause:
             self._paused_until = pause.until
             raise
 
-    def _attempt(self, system: str, question: str, limit: int, read: Callable[[str], _Read]) -> _Read:
+    def _attempt(self, job: str, system: str, question: str, limit: int, read: Callable[[str], _Read]) -> _Read:
         if self.stopping.is_set():
             raise StoppedError
         sent = self.count(system) + self.count(question)
         self._spend.charge(charged := sent + limit)
-        answer = self._call([{"role": "system", "content": system}, {"role": "user", "content": question}], charged)
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
+        answer = self._call(job, messages, charged)
         correction = (answer.tokens or sent + self.count(answer.text)) - charged
         text = answer.text if answer.stop == "finished" else answer.text.rpartition("\n")[0]
         if text.lstrip().startswith("<think>"):  # Open models may put their reasoning in the answer.
@@ -94,9 +98,12 @@ class ModelClient:
         self._spend.settle(correction)
         return result
 
-    def _call(self, messages: list[Json], charged: int) -> Answer:
+    def _call(self, job: str, messages: list[Json], charged: int) -> Answer:
         try:
-            answer = self.model.answer(messages)
+            with span("model", {"everlog.job": job, "gen_ai.request.model": self.model.name}) as traced:
+                answer = self.model.answer(messages)
+                if answer.tokens:
+                    traced["everlog.tokens"] = answer.tokens
         except Exception as error:  # A function of the caller's may raise anything.
             self._check_open()
             # Only the error's kind is stored: its text may quote the request, where `erase` would not find it.

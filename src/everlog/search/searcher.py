@@ -14,6 +14,7 @@ import numpy as np
 from everlog.core.errors import BusyError, EverlogError
 from everlog.core.settings import SearchSettings
 from everlog.core.times import now
+from everlog.core.tracing import debug, span
 from everlog.core.visibility import Reader
 from everlog.log.session_log import SessionLog
 from everlog.models import Embed, tokens
@@ -39,7 +40,7 @@ from everlog.search.query import MAX_QUERY_CHARACTERS, MAX_RECENCY, Filters, Hit
 from everlog.search.question import Question, read_question
 from everlog.search.ranking.ranker import Decay
 from everlog.search.ranking.retrieval import Retriever
-from everlog.search.recall.lookup import Lookup, Prompt, log
+from everlog.search.recall.lookup import Lookup, Prompt
 from everlog.search.recall.statements import statements_for
 from everlog.search.recall.subject import asks_about_the_user
 from everlog.search.terms import terms
@@ -112,7 +113,10 @@ class Searcher:
         """The best hits within the query's limit and budget, once every write is indexed."""
         if not (query.text if query.exact else query.text.strip()) or not self._indexes.stored.exists():
             return []
-        return self._indexes.run(lambda index: self._search(index, query, reader, progress))
+        with span("search", {"everlog.exact": query.exact}) as traced:
+            hits = self._indexes.run(lambda index: self._search(index, query, reader, progress))
+            traced["everlog.hits"] = len(hits)
+        return hits
 
     def recall(
         self,
@@ -134,7 +138,7 @@ class Searcher:
         question = read_question(text, now())
         has_subject = (question.dates and question.asks) or question.required or asks_about_the_user(question)
         if budget < 1 or not has_subject or not self._indexes.stored.exists():
-            log("The prompt has no subject, or there is nothing to recall from.")
+            debug("The prompt has no subject, or there is nothing to recall from.")
             return []
         limits = _HOOK_RECALL if is_hook else _RECALL_BESIDE_THREAD if self._background.is_running else _RECALL
         prompt = Prompt(
@@ -157,7 +161,9 @@ class Searcher:
                 check = StalenessCheck(self._store, index, outcome.behind)
                 return outcome, Lookup(index, prompt, check, embedded).hits(self._decay(Query(question.text)))
 
-        outcome, hits = self._indexes.run(look, limits.lock_seconds)
+        with span("recall", {}) as traced:
+            outcome, hits = self._indexes.run(look, limits.lock_seconds)
+            traced["everlog.hits"] = len(hits)
         if outcome.behind and not is_hook:
             self._background.start(self._index_backlog)
         return hits

@@ -1,6 +1,5 @@
 """What memory says for one prompt. Being wrong is worse than saying nothing, so each step here only leaves out."""
 
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -9,6 +8,7 @@ from itertools import islice
 import numpy as np
 
 from everlog.core.frozen import Frozen
+from everlog.core.tracing import debug
 from everlog.core.visibility import Reader
 from everlog.log.sentences import ERROR_LINE, sentence_spans
 from everlog.log.statements import is_question, is_request
@@ -95,18 +95,26 @@ class Lookup:
             leaves_room = choices and self._given and not self._is_about_past
             self._give([hit, *self._later(said[:1], only_changes=True)], _HITS_SHARE if leaves_room else 1)
         for rank, (passage, hit) in enumerate(self._still_current(choices[:_DEPTH])):
-            if self._has_room(hit.text) and not self._prompt.skip(hit):
+            if not self._has_room(hit.text):
+                debug(f"Left out {hit.ref}: there is no room for it.")
+            elif self._prompt.skip(hit):
+                debug(f"Left out {hit.ref}: the model can see it already.")
+            else:
                 self._give([hit, *self._later([passage], only_changes=rank >= _FOLLOWED_UP)], _STATEMENTS_SHARE)
-        log(f"{len(choices)} statements and {len(found)} other records bear on the prompt.")
+        debug(f"{len(choices)} statements and {len(found)} other records bear on the prompt.")
         for hit in self._given:
-            log(f"Recalled {hit.ref}: {reason_for(hit)}.")
+            debug(f"Recalled {hit.ref}: {reason_for(hit)}.")
         return sorted(self._given, key=lambda hit: (hit.at, hit.offset))
 
     def _give(self, hits: list[Hit], share: float) -> None:
         """Add all of `hits` or none, so that an older statement is not shown without the newer."""
         new = [hit for hit in hits if not any(hit.text in other.text for other in self._given)]
-        if new and (tokens := self._prompt.count(render_recall([*self._given, *new]))) <= share * self._prompt.budget:
+        if not new:
+            return
+        if (tokens := self._prompt.count(render_recall([*self._given, *new]))) <= share * self._prompt.budget:
             self._given, self._tokens = self._given + new, tokens
+        else:
+            debug(f"Left out {new[0].ref}: there is no room for it.")
 
     def _has_room(self, text: str) -> bool:
         """A quick test, which spares looking for what was said later."""
@@ -147,7 +155,7 @@ class Lookup:
         readable = self._current & ~self._is_statement
         retriever = Retriever(corpus := corpus_of(self._attributes, readable, readable & self._allowed))
         if not is_specific(question, retriever.document_frequency(index, question), corpus.count):
-            log("The prompt says too little for a search.")
+            debug("The prompt says too little for a search.")
             return []
         if (ranking := retriever.ranking(index, question, self._embedded, decay)) is None:
             return []
@@ -155,11 +163,12 @@ class Lookup:
         found: list[Found] = []
         for passage, hit in islice(ranked_hits(index, ranking, Query(question.text, _DEPTH), prompt.reader), _DEPTH):
             if hit.confidence < (_ENOUGH_IF_ASKED if self._is_about_past and hit.origin == "user" else CONFIDENT):
+                debug(f"Left out {hit.ref}: its confidence is only {hit.confidence:.2f}.")
                 continue
             if hit.kind == "message" and hit.origin == "user":
                 hit = _users_words(hit, is_asked=self._is_question, has_tools=bool(corpus.uses_tools[passage.group]))
             if objection := self._objection(passage, hit, subject, turns):
-                log(f"Left out {hit.ref}: {objection}.")
+                debug(f"Left out {hit.ref}: {objection}.")
             else:
                 found.append((passage, hit))
         found = within_budget(found, _MOST_HITS, prompt.budget, prompt.count, question.text)
@@ -251,8 +260,3 @@ def reason_for(hit: Hit) -> str:
         case {"lasting": lasting}:
             return f"a statement of the user's that lasts ({lasting:.2f}), and that the prompt's words ask for"
     return f"a {hit.kind} that matches the prompt, with confidence {hit.confidence:.2f}"
-
-
-def log(message: str) -> None:
-    if logging := sys.modules.get("logging"):  # Hooks cannot spare the import, and without it nobody is listening.
-        logging.getLogger("everlog.recall").debug(message)
