@@ -37,6 +37,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks.year
 	$(BIN)/python -m benchmarks.recall
 	$(BIN)/python -m benchmarks.erase
+	$(BIN)/python -m benchmarks.service
 	$(BIN)/python -m benchmarks.proxy
 	$(BIN)/python -m benchmarks.reliability
 	$(BIN)/python -m benchmarks.install

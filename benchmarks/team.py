@@ -80,37 +80,59 @@ def memory_of(url, space):
     return Memory(url, f"user-{space}")
 
 
-class McpClient:
+class HttpClient:
     """After any failure it sends the same request to the other server, as a balancer would."""
-
-    actions = (*TOOL_WRITES, "MCP search")
 
     def __init__(self, ports, bearers, number):
         self._servers = cycle([HTTPConnection("127.0.0.1", port, timeout=GIVE_UP_SECONDS) for port in ports])
-        self._server, self._bearers = [next(self._servers) for _ in range(1 + number % 2)][-1], bearers
+        self._server = [next(self._servers) for _ in range(1 + number % 2)][-1]
+        self._bearers, self._number = bearers, number
 
     def __call__(self, action, space, text):
-        name, arguments = TOOL_WRITES.get(action, ("memory_search", None))
-        params = {"name": name, "arguments": {"query": "parcel"} if arguments is None else arguments | {"text": text}}
-        body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+        path, body = self.request(action, text)
         headers = dict.fromkeys(["Content-Type", "Accept"], "application/json")
+        headers |= {"Authorization": f"Bearer {self._bearers[space]}", "X-Everlog-Space": f"user-{space}"}
         deadline, tries = time.monotonic() + GIVE_UP_SECONDS, 0
         while time.monotonic() < deadline:
             tries += 1
             try:
-                self._server.request(
-                    "POST", "/mcp", body, headers | {"Authorization": f"Bearer {self._bearers[space]}"}
-                )
+                self._server.request("POST", path, json.dumps(body), headers)
                 response = self._server.getresponse()
                 data = response.read()
                 assert response.status in (200, 503), data
-                if response.status == 200 and not (result := json.loads(data)["result"])["isError"]:
-                    return result["content"][0]["text"], tries
+                if response.status == 200 and (answer := self.answer(data)) is not None:
+                    return answer, tries
             except (OSError, HTTPException):
                 self._server.close()
             self._server = next(self._servers)
             time.sleep(0.1)
         return None, tries
+
+
+class McpClient(HttpClient):
+    actions = (*TOOL_WRITES, "MCP search")
+
+    def request(self, action, text):
+        name, arguments = TOOL_WRITES.get(action, ("memory_search", None))
+        params = {"name": name, "arguments": {"query": "parcel"} if arguments is None else arguments | {"text": text}}
+        return "/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+
+    def answer(self, data):
+        result = json.loads(data)["result"]
+        return None if result["isError"] else result["content"][0]["text"]
+
+
+class ApiClient(HttpClient):
+    actions = ("API add", "API add", "API note", "API search")
+
+    def request(self, action, text):
+        if action == "API add":
+            body = {"messages": [{"role": "user", "content": text}], "id": MARK.search(text)[0]}
+            return f"/v1/sessions/api-{self._number}/messages", body
+        return ("/v1/notes", {"text": text}) if action == "API note" else ("/v1/search", {"query": "parcel"})
+
+    def answer(self, data):
+        return data.decode()
 
 
 def run_clients(make, phase, requests):
@@ -132,8 +154,8 @@ def run_clients(make, phase, requests):
 
 
 @contextmanager
-def serving(url):
-    command = [sys.executable, "-m", "everlog", "serve", "--port", "0"]
+def serving(url, *options):
+    command = [sys.executable, "-m", "everlog", "serve", "--port", "0", "--quiet", *options]
     with subprocess.Popen(
         command, env=os.environ | {"EVERLOG_STORE": url}, stdout=subprocess.PIPE, text=True
     ) as server:
@@ -147,9 +169,14 @@ def load(postgres, requests):
     os.environ["EVERLOG_EMBEDDER"] = "none"
     url, records = postgres.url, open_server_records(postgres.url)
     bearers = [tokens.create(records, space=f"user-{n}", audience="private", may_write=True)[0] for n in range(SPACES)]
+    app_bearer = tokens.create(records, space=None, audience="private", may_write=True, is_app=True)[0]
     with ExitStack() as stack:
-        (victim, port), (_, other_port) = (stack.enter_context(serving(url)) for _ in range(2))
-        kinds = [partial(LibraryClient, url), partial(McpClient, [port, other_port], bearers)]
+        (victim, port), (_, other_port) = (stack.enter_context(serving(url, "--rate", "1000000")) for _ in range(2))
+        kinds = [
+            partial(LibraryClient, url),
+            partial(McpClient, [port, other_port], bearers),
+            partial(ApiClient, [port, other_port], [app_bearer] * SPACES),
+        ]
         workers = [stack.enter_context(ProcessPoolExecutor(1, get_context("spawn"))) for _ in kinds]
         outcomes = []
         for worker, kind in zip(workers, kinds, strict=True):
@@ -158,7 +185,7 @@ def load(postgres, requests):
             outcomes += calm
             report_speed(calm, seconds)
         # A library client is the quicker, so it gets more to do, and is still at work when the faults come.
-        counts = [4 * requests, requests]
+        counts = [4 * requests, requests, requests]
         running = [w.submit(run_clients, k, "rough", n) for w, k, n in zip(workers, kinds, counts, strict=True)]
         time.sleep(seconds / 4)
         victim.kill()

@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 
 from everlog import EverlogError, Memory
+from everlog.store import open_store
 from tests.frameworks import drivers
 from tests.support import rules, talk
 
@@ -203,7 +204,7 @@ def pydantic_ai_with_no_history(memory):
 
 
 @pytest.mark.parametrize("start", [langchain_with_no_history, pydantic_ai_with_no_history])
-def test_turns_that_only_the_log_has_are_sent_as_they_were(memory, serve, start):
+def test_turns_that_only_the_log_has_are_sent_as_they_were(memory, location, serve, start):
     provider = serve(lambda messages: ("read", {"part": "no number"}) if len(messages) == 1 else "Noted.")
 
     async def run():
@@ -215,6 +216,8 @@ def test_turns_that_only_the_log_has_are_sent_as_they_were(memory, serve, start)
     sent = [request["messages"] for request in provider.requests]
     assert not provider.refusals and len(sent) == 6 and rules.blocks(sent[-1][0], "image")
     assert all(later[: len(earlier)] == earlier for earlier, later in pairwise(sent))
+    stored = str([event.body for event in open_store(location).read("sessions/s")])
+    assert stored.count(base64.b64encode(GIF).decode()) == 1
 
 
 def test_langchain_may_answer_a_call_whose_arguments_it_could_not_read(memory, serve):

@@ -17,6 +17,7 @@ from everlog.browse.listing import SessionSummary
 from everlog.core.errors import NotFoundError, warn
 from everlog.core.records import EntryKind, Excerpt, FormatName, Json, Role, StoredMessage
 from everlog.notes.note import Note, NoteKind
+from everlog.search.knowledge import Statement
 from everlog.search.query import Hit
 from everlog.server.operations import Input, Operation
 from everlog.server.tokens import Audience
@@ -268,6 +269,17 @@ def remember(caller: Caller, body: NewNote) -> Note:
 def forget(caller: Caller, body: AgentsRef) -> Note:
     """Move a note to the archive."""
     return caller.memory.forget(**body.given)
+
+
+class StatementFilter(Input):
+    project: str | None = None
+    limit: Limit | None = None
+
+
+@_route("GET", "about", "statements")
+def list_statements(caller: Caller, query: StatementFilter) -> list[Statement]:
+    """The most lasting things that the user has said, oldest first."""
+    return caller.memory.about(**query.given)
 
 
 @_route("GET", "export")
