@@ -1,6 +1,6 @@
 """What an application pays for `AsyncMemory` and for the JSON API, each against the plain library in the same run.
 
-python -m benchmarks.service [--sessions 200] [--turns 10]
+python -m benchmarks.service [--sessions 200] [--spaces 200] [--turns 3]
 """
 
 import argparse
@@ -11,6 +11,7 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, ExitStack
 from http.client import HTTPConnection
 from itertools import count
 
@@ -29,23 +30,24 @@ def message(role, number):
     return {"role": role, "content": f"Order {number} has {words}."}
 
 
-def in_threads(folder, sessions, turns):
+def in_threads(folder, sessions, spaces, turns):
     def talk(number):
-        session = memory.session(f"chat-{number}", window=8_000)
+        session = memories[number % spaces].session(f"chat-{number}", window=8_000)
         for turn in range(number * turns, (number + 1) * turns):
             session.add(message("user", turn))
             session.context()
             session.add(message("assistant", turn))
 
-    with Memory(folder) as memory, ThreadPoolExecutor(sessions) as threads:
+    with ExitStack() as opened, ThreadPoolExecutor(sessions) as threads:
+        memories = [opened.enter_context(Memory(folder, f"user-{n}")) for n in range(spaces)]
         start = time.perf_counter()
         list(threads.map(talk, range(sessions)))
         return time.perf_counter() - start
 
 
-async def on_a_loop(folder, sessions, turns, stalls):
+async def on_a_loop(folder, sessions, spaces, turns, stalls):
     async def talk(number):
-        session = await memory.session(f"chat-{number}", window=8_000)
+        session = await memories[number % spaces].session(f"chat-{number}", window=8_000)
         for turn in range(number * turns, (number + 1) * turns):
             await session.add(message("user", turn))
             await session.context()
@@ -57,21 +59,22 @@ async def on_a_loop(folder, sessions, turns, stalls):
             await asyncio.sleep(TICK)
             stalls.append(1000 * (time.perf_counter() - start - TICK))
 
-    async with AsyncMemory(folder) as memory:
+    async with AsyncExitStack() as opened:
+        memories = [await opened.enter_async_context(AsyncMemory(folder, f"user-{n}")) for n in range(spaces)]
         start, watcher = time.perf_counter(), asyncio.create_task(watch())
         await asyncio.gather(*map(talk, range(sessions)))
         watcher.cancel()
         return time.perf_counter() - start
 
 
-def concurrency(root, sessions, turns):
-    in_threads(f"{root}/warm", 2, 2)
+def concurrency(root, sessions, spaces, turns):
+    in_threads(f"{root}/warm", 2, 2, 2)
     threads, loop, stalls = [], [], []
     for number in range(ROUNDS):
-        threads.append(in_threads(f"{root}/threads-{number}", sessions, turns))
-        loop.append(asyncio.run(on_a_loop(f"{root}/loop-{number}", sessions, turns, stalls)))
+        threads.append(in_threads(f"{root}/threads-{number}", sessions, spaces, turns))
+        loop.append(asyncio.run(on_a_loop(f"{root}/loop-{number}", sessions, spaces, turns, stalls)))
     by_threads, by_loop = (sessions * turns / statistics.median(seconds) for seconds in (threads, loop))
-    print(f"{sessions} sessions: {by_threads:.0f} turns a second in threads, {by_loop:.0f} async")
+    print(f"{sessions} sessions in {spaces} spaces: {by_threads:.0f} turns a second in threads, {by_loop:.0f} async")
     print(f"  async does {by_loop / by_threads:.2f} of the work")
     print(f"  the loop stalls for {statistics.median(stalls):.1f} ms at the median, and {max(stalls):.0f} ms at most")
 
@@ -114,12 +117,13 @@ def over_http(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sessions", type=int, default=200)
-    parser.add_argument("--turns", type=int, default=10)
+    parser.add_argument("--spaces", type=int, default=200)
+    parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
     os.environ["EVERLOG_EMBEDDER"] = "none"
     with tempfile.TemporaryDirectory() as root:
         over_http(f"{root}/http")
-        concurrency(root, options.sessions, options.turns)
+        concurrency(root, options.sessions, options.spaces, options.turns)
 
 
 if __name__ == "__main__":
