@@ -1,6 +1,7 @@
 """What an application with many chats needs of a session."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -130,3 +131,22 @@ def test_the_first_prompt_needs_no_compaction(memory):
     session.add(talk.user("Hello"))
     session.set_system("Be brief.")
     assert session.context() == [talk.system("Be brief."), talk.user("Hello")] and not session.status().compactions
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda session: session.report_usage(40),
+        lambda session: session.rewind("#0"),
+        lambda session: session.compact(),
+        lambda session: session.flush("- Nothing was said."),
+        lambda session: session.call("memory_remember", {"text": "Ship on Fridays."}),
+    ],
+)
+def test_nothing_that_is_done_before_the_first_message_spoils_a_session(memory, act, caplog):
+    session = memory.session("new")
+    assert session.context() == []
+    with suppress(EverlogError):
+        act(session)
+    session.add({"role": "user", "content": "Hello"})
+    assert session.context()[-1]["content"] == "Hello" and "damaged" not in caplog.text

@@ -56,7 +56,7 @@ class ContextBuilder:
                 alerts.check(self.window)
             window, settings = self.window()
             if not (event := self._next_event(window, settings, compact)):
-                self._sent = window.head.messages, window.request.tokens
+                self._sent = (window.head.messages, window.request.tokens) if window.parts else None
                 return window
             if self._append(replace(event, privacy=settings.privacy), window) and isinstance(event, Compaction):
                 compact = False
