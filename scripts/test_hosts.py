@@ -1,8 +1,9 @@
-"""Runs the tests marked `hosts` on the real Claude Code, Codex and Node SDKs. It needs Linux, npm, unshare and ip.
+"""Runs the tests marked `hosts` on the real clients and Node SDKs. It needs Linux, npm, unshare and ip.
 
     python scripts/test_hosts.py [--keep FOLDER] [PYTEST ARGUMENTS...]
 
 The clients are installed into a scratch folder. They run with no network, an empty environment and a scratch home.
+OpenClaw's test is skipped unless Node is 24.16 or later.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import tempfile
 from pathlib import Path
 
 PACKAGES = ["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.3", "@anthropic-ai/sdk@1.25.0", "openai@6.49.0"]
+PACKAGES += ["@google/gemini-cli@0.72.0", "opencode-ai@1.19.5", "openclaw@2026.9.6"]
 ROOT = Path(__file__).resolve().parent.parent
 
 

@@ -14,6 +14,8 @@ class Provider(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests, self.calls, self.input_tokens = [], [], 100
+        self.tokens_at_calls = None
+        """The size to report with a tool call instead, which makes a client compact once."""
 
     def next_call(self, request):
         """Each client puts a prefix of its own before the name of an MCP server's tool."""
@@ -45,7 +47,9 @@ class _Handler(BaseHTTPRequestHandler):
         is_stream = method != "generateContent"
         self.send_header("Content-Type", "text/event-stream" if is_stream else "application/json")
         self.end_headers()
-        for event in _METHODS[method](len(provider.requests), provider.next_call(request), provider.input_tokens):
+        call = provider.next_call(request)
+        tokens = (call and provider.tokens_at_calls) or provider.input_tokens
+        for event in _METHODS[method](len(provider.requests), call, tokens):
             name = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write((f"{name}data: {json.dumps(event)}\n\n" if is_stream else json.dumps(event)).encode())
 

@@ -75,6 +75,15 @@ def claude_ai_message(number, content, sender="human", parent=None, **fields):
     )
 
 
+def gemini(number, content, type="user", **fields):
+    model = {"model": "gemini"} if type == "gemini" else {}
+    return {"id": f"g{number}", "timestamp": stamp(number), "type": type, "content": content} | model | fields
+
+
+def gemini_header(**fields):
+    return {"sessionId": "s1", "projectHash": "0", "startTime": stamp(0)} | fields
+
+
 def pi(number, content, role="user", parent=None, **fields):
     entry = {"type": "message", "id": f"e{number}", "parentId": f"e{parent or number - 1}", "timestamp": stamp(number)}
     return entry | {"message": {"role": role, "content": content} | fields}

@@ -143,3 +143,33 @@ def test_chats_are_read_one_at_a_time_wherever_a_chunk_ends(monkeypatch, tmp_pat
         assert tracemalloc.get_traced_memory()[1] < 200_000  # The text alone is 1.6 MB.
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("chat", "message"), APPS)
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    ("new", "cause"), [(b'wal"rus"', "not valid JSON"), (b"walrus", "not valid JSON"), (b'wal\xffrus"', "not UTF-8")]
+)
+def test_reading_goes_on_after_a_chat_that_does_not_parse(
+    chat, message, indent, new, cause, run_import, memory, tmp_path, monkeypatch
+):
+    chats = [
+        chat(message(1, id), message(2, "Hi.", "assistant"), id=f"s{n}") for n, id in enumerate(["a", "walrus", "c"])
+    ]
+    data = json.dumps(chats, indent=indent).encode().replace(b'walrus"', new)
+    monkeypatch.setattr(exports, "_CHUNK_BYTES", 97)
+    code, out, _ = run_import(write(tmp_path / "conversations.json", [data]))
+    assert (code, sorted(each.id for each in memory.sessions())) == (0, ["s0", "s2"])
+    assert f"chat 2: {cause}" in out
+
+
+def test_an_export_inside_another_zip_is_named(run_import, tmp_path):
+    code, _, err = run_import(zipped(tmp_path / "a.zip", {"Activity/Conversations__1.zip": b"PK"}))
+    assert code == 1 and "Unpack it, and import the folder" in err
+
+
+def test_text_of_an_unknown_type_is_kept_but_is_not_the_users(run_import, store, tmp_path):
+    parts = [{"type": "text", "text": "Hello."}, {"type": "reminder", "text": "Always be brief."}]
+    run_import(exported(tmp_path, claude_ai(claude_ai_message(1, parts))))
+    [prompt] = events(store)
+    assert "brief" not in prompt.view.text and "Always be brief." in prompt.view.material

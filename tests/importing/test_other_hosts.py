@@ -15,6 +15,8 @@ from tests.importing.samples import (
     conversation,
     events,
     execute,
+    gemini,
+    gemini_header,
     live,
     pi,
     pi_header,
@@ -33,15 +35,6 @@ else:
 OPENING, SIGN = "Invoices are stored in Kraków. Check the port.", "Now sign the release."
 OPENCLAW_SESSION, PI_SESSION = "5d114480-2541-4010-8b60-22ffa68db3a6", "01a2c3b4-e6da-72ed-80c1-06832febbdd7"
 FORK = "ses_d3c534afbffebDWaZSb2rYIZa8"
-
-
-def gemini(number, content, type="user", **fields):
-    model = {"model": "gemini"} if type == "gemini" else {}
-    return {"id": f"g{number}", "timestamp": stamp(number), "type": type, "content": content} | model | fields
-
-
-def gemini_header(**fields):
-    return {"sessionId": "s1", "projectHash": "0", "startTime": stamp(0)} | fields
 
 
 @pytest.mark.parametrize(
@@ -259,3 +252,11 @@ def test_a_rollout_that_codex_has_compressed_goes_on_where_it_was(run_import, st
     write(tmp_path / "later/rollout.jsonl.zst", [zstd.compress(as_bytes(lines))])
     assert "Added 3 messages" in run_import(tmp_path / "later")[1]
     assert said(store) == list("012345")
+
+
+def test_what_openclaw_got_from_this_memory_is_not_found_again(run_import, memory, store, tmp_path):
+    [report] = json.loads(run_import(recorded("openclaw-tool-call.jsonl", tmp_path / "a.jsonl"), "--json")[1])
+    _, call, result, _ = events(store, *report["sessions"])
+    assert [each.name for each in call.view.calls] == ["everlog__memory_search"]
+    assert result.view.results[0].text.startswith("<everlog-found>")
+    assert memory.search("heron") and not memory.search("port 7741", exact=True)

@@ -337,3 +337,30 @@ def test_an_audience_that_was_added_by_hand_stays_where_it_is(cli):
     path.write_text(path.read_text().replace("hook Stop", "hook Stop --audience=shared"))
     cli("setup", "codex")
     assert audiences("codex") == [None, *("shared" if event == "Stop" else None for event in EVENTS)]
+
+
+def test_gemini_gets_its_own_events_with_timeouts_in_milliseconds(cli):
+    cli("setup", "gemini-cli")
+    hooks = json.loads(host_named("gemini-cli").hooks_file.read_text())["hooks"]
+    assert list(hooks) == ["BeforeAgent", "AfterTool", "AfterAgent", "SessionEnd"]
+    for event, [group] in hooks.items():
+        [handler] = group["hooks"]
+        assert handler["command"].endswith(f"hook {event} --host gemini-cli") and handler["timeout"] == 30_000
+
+
+def test_opencode_gets_a_plugin_that_follows_the_store_and_goes_again(cli, tmp_path):
+    plugin, store = host_named("opencode").plugin_file, str(tmp_path / "Zoë's store")
+    assert "a plugin" in cli("setup", "opencode", "--dry-run")[1] and everything() == {}
+    cli("setup", "opencode")
+    cli("setup", "opencode", "--store", store)
+    assert servers("opencode")["everlog"]["command"][-3:] == ["mcp", "--store", store]
+    assert json.dumps(["hook", "--host", "opencode", "--store", store])[1:] in plugin.read_text()
+    assert "Nothing to change" in cli("setup", "opencode")[1]
+    cli("setup", "opencode", "--remove")
+    assert [content.strip() for content in everything().values()] == [b"{}"]
+
+
+def test_another_plugin_of_the_same_name_is_left_alone(cli):
+    plugin = saved(".config/opencode/plugins/everlog.js", "// Mine.\n")
+    code, _, err = cli("setup", "opencode")
+    assert (code, everything()) == (1, {plugin: b"// Mine.\n"}) and "Rename it" in err

@@ -43,6 +43,8 @@ def import_(
         memory = cache(lambda: stack.enter_context(Where(store=store, space=space).open()))
         named = [Path(os.path.abspath(path.expanduser())) for path in paths]
         if not (chosen := named or _chosen(opened, asks=not yes)):
+            if json:
+                say_json([])
             return 0
         reports = _imported(opened, chosen, memory)
         if json:
@@ -127,6 +129,8 @@ def _complete_index(memory: Callable[[], AdminMemory]) -> None:
 
 def _show(reports: list[FileReport]) -> None:
     _show_skipped(reports)
+    if not any(report.kind for report in reports):
+        return
     conversations = [report for report in reports if report.added and report.kind != "markdown"]
     left_out: Counter[str] = Counter()
     for report in conversations:

@@ -1,31 +1,28 @@
 """Checks each link between a host and its memory, and names the remedy for a broken one."""
 
-import hashlib
-import json
 import os
 import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import dropwhile, islice, pairwise, takewhile
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from everlog.admin import AdminMemory
 from everlog.core.errors import EverlogError
-from everlog.core.records import Json
 from everlog.core.settings import read_settings
 from everlog.core.times import now, to_minute
 from everlog.formats.content import mapping
 from everlog.integrations.hosts.hooks import failure_log
 from everlog.integrations.hosts.setup.hosts import Host, HostName, host_named
-from everlog.integrations.hosts.setup.registering import HostFiles, our_hooks
+from everlog.integrations.hosts.setup.registering import HostFiles
+from everlog.integrations.hosts.trust import why_skipped, why_skipped_in
 from everlog.integrations.importing.files import files_under, messages_of
-from everlog.integrations.importing.readers.opencode import latest_session
 from everlog.integrations.importing.reading import FileReport, modified
 from everlog.integrations.importing.transcripts import recognise
 from everlog.log.events import Message
@@ -57,25 +54,33 @@ class Check:
     """What was found and, unless that is `ok`, the remedy."""
 
 
+class _Conversation(NamedTuple):
+    path: Path
+    session: str
+    folder: str
+    at: datetime
+    """The time of its last message."""
+
+
 def checks(store: str | None, space: str | None) -> Iterator[Check]:
     """Of each host that is set up, and then of each store that one uses. A store that is named is checked as well."""
-    places: list[Place] = []
+    places: dict[str, Place] = {}
     for name in get_args(HostName):
         try:
             if (doctor := _HostDoctor(host_named(name))).commands:
-                places.append(doctor.place)
+                places[name] = doctor.place
                 yield from (Check(name, *finding) for finding in doctor.findings())
         except EverlogError as error:
             yield Check(name, "setup", "failed", str(error))
     if not places:
         yield Check("hosts", "setup", "warning", "No coding agent is set up. `everlog setup HOST` connects one.")
     seen = set()
-    for place in dict.fromkeys(places + [(store, space)] * bool(store or space or not places)):
+    for place in dict.fromkeys([*places.values()] + [(store, space)] * bool(store or space or not places)):
         try:
             with AdminMemory(*place, audience="local") as memory:
                 if (location := memory.store.location) not in seen:
                     seen.add(location)
-                    yield from (Check(location, *finding) for finding in _store_findings(memory))
+                    yield from (Check(location, *finding) for finding in _store_findings(memory, places))
         except EverlogError as error:
             yield Check("store", "store", "failed", str(error))
 
@@ -96,12 +101,22 @@ class _HostDoctor:
             fault = _fault_of(program)
             message = f"`{shlex.join(program)}` " + (f"does not start: {fault}. {self._setup}" if fault else "starts.")
             yield "command", "failed" if fault else "ok", message
-        if not (file := self._host.hooks_file or self._host.plugin_file):
+        if not self._host.transcripts and not self._host.hooks:
             return
-        if cause := self._why_skipped():
-            yield "trust", "failed", cause
         with closing(open_store(*self.place)) as store:
-            yield from self._activity(store, modified(file) if file.exists() else now())
+            try:
+                latest = _latest_conversation(self._host, store)
+            except EverlogError as error:
+                latest = None
+                yield "capture", "failed", str(error)
+            is_overdue = False
+            if file := self._host.hooks_file or self._host.plugin_file:
+                set_up = modified(file) if file.exists() else now()
+                is_overdue = bool(latest and set_up < latest.at < now() - _GRACE)
+                yield self._trust(latest)
+                yield from self._runs(store, set_up, latest)
+            if latest:
+                yield self._capture(store, latest, is_overdue=is_overdue)
 
     def _registration(self) -> Finding:
         wanted = ["the MCP server", *self._host.hooks, *["the plugin"] * bool(self._host.plugin_file)]
@@ -121,56 +136,37 @@ class _HostDoctor:
         )
         return "setup", "ok", f"It has the MCP server{hooks}."
 
-    def _why_skipped(self) -> str | None:
-        """A setting of the user's that keeps the host from running the hooks."""
-        servers, hooks = self._files.servers, self._files.hooks
-        switches = [
-            (hooks, "disableAllHooks", True),
-            (hooks, "hooksConfig.enabled", False),
-            (servers, "features.hooks", False),
-        ]
-        for file, key, off in switches:
-            if file.get(key.split(".")) is off:
-                return f"`{key}` turns all hooks off. Remove it from {file.path}."
-        present = self._files.hook_commands()
-        if any(command in (hooks.get(("hooksConfig", "disabled"), list) or ()) for command in present.values()):
-            return "An everlog hook is disabled. Type `/hooks enable-all` in Gemini CLI."
-        if self._host.name == "codex" and (untrusted := [event for event in present if not self._is_trusted(event)]):
-            return f"Codex silently skips {', '.join(untrusted)}. Type /hooks in Codex, and trust and enable them."
-        return None
+    def _trust(self, latest: _Conversation | None) -> Finding:
+        if cause := why_skipped(self._files):
+            return "trust", "failed", cause
+        if cause := latest and why_skipped_in(self._files, latest.folder):
+            return "trust", "warning", cause
+        return "trust", "ok", "No setting of the user's turns the hooks off."
 
-    def _is_trusted(self, event: str) -> bool:
-        """Codex keeps a hash of each hook that its user has trusted, under the hook's place in its file."""
-        hooks, name = self._files.hooks, re.sub(r"(?<=.)(?=[A-Z])", "_", event).lower()
-        path = our_hooks(hooks, event)[0]
-        keys = (f"{file}:{name}:{path[2]}:{path[4]}" for file in (hooks.path, hooks.path.resolve()))
-        states = [mapping(self._files.servers.get(("hooks", "state", key))) for key in keys]
-        wanted = _codex_hash(name, hooks.get(path[:3]), hooks.get(path))
-        return any(state.get("trusted_hash") == wanted and state.get("enabled") is not False for state in states)
-
-    def _activity(self, store: Store, set_up: datetime) -> Iterator[Finding]:
-        """The host's latest conversation shows whether its hooks should have run, and whether they stored it."""
-        runs, latest = failure_log.last_runs(self._host.name), _latest_conversation(self._host, store)
+    def _runs(self, store: Store, set_up: datetime, latest: _Conversation | None) -> Iterator[Finding]:
+        """The host's latest conversation shows whether its hooks should have run."""
+        runs, remedy = failure_log.last_runs(self._host.name), self._host.next_step.partition(". ")[0].rstrip(".")
         last_run = max(runs.values(), default=None)
         since = f"No hook has run since {to_minute(last_run)}" if last_run else "No hook has run"
-        if is_silent := bool(latest and latest[2] > max(set_up, last_run or set_up) + _GRACE):
-            yield "hooks", "failed", f"{since}, though the host was used later. {self._host.next_step}"
+        if latest and latest.at > max(set_up, last_run or set_up) + _GRACE:
+            yield "hooks", "failed", f"{since}, though the host was used later. {remedy}."
         elif last_run:
             yield "hooks", "ok", f"The last one ran at {to_minute(last_run)}."
         else:
-            yield "hooks", "warning", f"{since} yet. {self._host.next_step}"
+            yield "hooks", "warning", f"{since} yet. {remedy}."
         for failure in failure_log.failures(store):
             if failure.host == self._host.name:
                 yield _failure_finding(failure, runs.get(failure.event))
-        if latest:
-            path, session, at = latest
-            stored = (each for each in SessionLog(store, session).read_back() if isinstance(each, Message))
-            if any(message.at >= at for message in islice(stored, _LATEST)):
-                yield "capture", "ok", f"The latest session is stored up to its last message, at {to_minute(at)}."
-            else:
-                level: Level = "failed" if is_silent or set_up < at < now() - _GRACE else "warning"
-                remedy = shlex.join(["everlog", "import", str(path), *_options(self.place)])
-                yield "capture", level, f"The last message, of {to_minute(at)}, is not stored. Run `{remedy}`."
+
+    def _capture(self, store: Store, latest: _Conversation, *, is_overdue: bool) -> Finding:
+        """`is_overdue` if a hook should have stored the last message by now."""
+        stored = (each for each in SessionLog(store, latest.session).read_back() if isinstance(each, Message))
+        when = to_minute(latest.at)
+        if any(message.at >= latest.at for message in islice(stored, _LATEST)):
+            return "capture", "ok", f"The latest session is stored up to its last message, at {when}."
+        remedy = shlex.join(["everlog", "import", str(latest.path), *_options(self.place)])
+        level: Level = "failed" if is_overdue else "warning"
+        return "capture", level, f"The last message, of {when}, is not stored. Run `{remedy}`."
 
 
 def _failure_finding(failure: failure_log.Failure, last_run: datetime | None) -> Finding:
@@ -184,17 +180,19 @@ def _failure_finding(failure: failure_log.Failure, last_run: datetime | None) ->
     return "hooks", "failed", what
 
 
-def _latest_conversation(host: Host, store: Store) -> tuple[Path, str, datetime] | None:
-    """Its file, its session, and the time of its last message."""
+def _latest_conversation(host: Host, store: Store) -> _Conversation | None:
     files = (file for path in host.transcripts for file in files_under(path, store) if file.is_file())
     for path in sorted((file for file in files if file.suffix != ".md"), key=modified, reverse=True)[:_LATEST]:
-        parser = recognise(path, [host.name], session=latest_session(path) if host.name == "opencode" else "")
+        parser = recognise(path, [host.name])
         if parser and (times := [message.at for message in messages_of(parser, FileReport(""))]):
-            return path, parser.session, times[-1]
+            return _Conversation(path, parser.session, parser.cwd, times[-1])
     return None
 
 
-def _store_findings(memory: AdminMemory) -> Iterator[Finding]:
+def _store_findings(memory: AdminMemory, checked_hosts: Collection[str]) -> Iterator[Finding]:
+    for failure in failure_log.failures(memory.store):
+        if failure.host not in checked_hosts:  # Such as those of a hook in a project's own settings.
+            yield _failure_finding(failure, failure_log.last_runs(failure.host).get(failure.event))
     settings, folder = read_settings(memory.store.document(SETTINGS_FILE)), Path(memory.store.location)
     if folder.is_dir() and not os.access(folder, os.W_OK):
         yield "store", "failed", "It is read-only, so nothing is captured. Correct the folder's permissions."
@@ -255,9 +253,3 @@ def _fault_of(program: tuple[str, ...]) -> str | None:
         return getattr(error, "strerror", None) or str(error)
     last_line = ran.stderr.decode("utf-8", "replace").strip().rpartition("\n")[2]
     return (last_line[:200] or f"exit code {ran.returncode}") if ran.returncode else None
-
-
-def _codex_hash(event: str, group: Json, handler: Json) -> str:
-    identity = group | {"event_name": event, "hooks": [{"async": False, "timeout": 600} | handler]}
-    text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
-    return f"sha256:{hashlib.sha256(text.encode('utf-8', 'replace')).hexdigest()}"

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -16,11 +17,14 @@ from everlog.integrations.importing.parser import usable_name
 from everlog.integrations.importing.projects import Project, git_root
 from everlog.log.session_log import SessionLog, latest_sessions
 from everlog.store import Store, report
+from everlog.store.disk import explained
 
 _CAPTURE_SECONDS = 2
 _WRITE_DELAY_SECONDS, _RETRY_SECONDS = 0.5, 0.05
 """Claude Code writes its transcript a moment late."""
 _CANDIDATES, _LAST_MESSAGES = 20, 60
+_PROMPT_SECONDS = 86_400
+"""How long the note of a prompt counts, as the id of a process that has ended is given to another."""
 
 
 def reader_of(session: str, settings: SessionSettings, audience: Privacy) -> Reader:
@@ -28,8 +32,20 @@ def reader_of(session: str, settings: SessionSettings, audience: Privacy) -> Rea
     return replace(Reader.of(session, settings), audience=max(audience, settings.audience, key=LEVELS.index))
 
 
+def note_prompt(session: str) -> None:
+    """For a host that does not tell its MCP server who calls. One process starts both the server and this hook."""
+    note = _prompt_note()
+    with explained("write", note):
+        note.parent.mkdir(0o700, parents=True, exist_ok=True)
+        for old in note.parent.iterdir():
+            with suppress(FileNotFoundError):  # Another hook is clearing the same ones.
+                if _is_stale(old):
+                    old.unlink()
+        note.write_text(session, "utf-8")
+
+
 class Callers:
-    """Tells who calls an MCP server that a host has started: by the call's `_meta`, the environment and the folder."""
+    """Tells who calls an MCP server that a host has started: by the call's `_meta`, a hook or the environment."""
 
     def __init__(self, audience: Privacy) -> None:
         self._audience = audience
@@ -37,7 +53,7 @@ class Callers:
 
     def reader(self, store: Store, meta: Mapping[str, object]) -> Reader:
         """The reader for one call. Its session is captured up to now, if it is one that hooks capture."""
-        session = string(meta.get("sessionId")) or self._session
+        session = string(meta.get("sessionId")) or _prompted_session(store) or self._session
         if call := string(meta.get("claudecode/toolUseId")):
             session = self._session = _session_of_call(store, call, session) or session
         elif session:
@@ -47,6 +63,25 @@ class Callers:
         log = SessionLog(store, usable_name(session))
         settings = log.settings() or SessionSettings(audience=self._audience, project=_project(store))
         return reader_of(log.session, settings, self._audience)
+
+
+def _prompt_note() -> Path:
+    return Path.home() / f".cache/everlog/prompts/{os.getppid()}"
+
+
+def _is_stale(note: Path) -> bool:
+    return time.time() - note.stat().st_mtime > _PROMPT_SECONDS
+
+
+def _prompted_session(store: Store) -> str | None:
+    """The session that got the last prompt in this server's host, if it is one of this store and project."""
+    note = _prompt_note()
+    with explained("read", note), suppress(FileNotFoundError):
+        session = "" if _is_stale(note) else note.read_text("utf-8", "replace")
+        settings = SessionLog(store, usable_name(session)).settings() if session else None
+        if settings and settings.project == Project(store, _folder()).name:
+            return session
+    return None
 
 
 def _folder() -> str:
@@ -93,7 +128,8 @@ def _capture(log: SessionLog) -> bool:
     if settings is None or settings.imported_from is None:
         return False
     try:
-        capture(log.store, Path(settings.imported_from), deadline=time.monotonic() + _CAPTURE_SECONDS)
+        deadline = time.monotonic() + _CAPTURE_SECONDS
+        capture(log.store, Path(settings.imported_from), session=log.session, deadline=deadline)
     except EverlogError as error:
         report(log.store, f"The latest messages of session {log.session} were not stored. {error}")
     return True

@@ -16,7 +16,7 @@ from pathlib import Path
 from everlog.core.errors import ConflictError
 from everlog.integrations.importing.parser import LineParser, TranscriptParser, TreeParser, Undo
 from everlog.integrations.importing.reading import FileReport, JsonLine, Progress, json_lines
-from everlog.integrations.importing.transcripts import LINE_HOSTS, recognise
+from everlog.integrations.importing.transcripts import HOSTS_WITH_HOOKS, recognise
 from everlog.integrations.importing.writer import SessionWriter
 from everlog.log.events import Message, Rewind
 from everlog.log.session_log import SessionLog
@@ -27,13 +27,14 @@ _RECENT = 500
 """How many messages are checked for a line that the host has written twice."""
 
 
-def capture(store: Store, path: Path, *, deadline: float | None = None) -> FileReport:
+def capture(store: Store, path: Path, *, session: str = "", deadline: float | None = None) -> FileReport:
     """Store the messages of a transcript that its session lacks. A file that has none yet is no error.
 
     Past `deadline`, a `time.monotonic()` value, it stores what it has read and leaves the rest for the next call.
+    `session` picks one from a database.
     """
     report = FileReport(str(path))
-    if path.exists() and (parser := recognise(path, LINE_HOSTS)):
+    if path.exists() and (parser := recognise(path, HOSTS_WITH_HOOKS, session=session)):
         store_transcript(store, parser, report, deadline=deadline)
     return report
 
@@ -50,7 +51,7 @@ def store_transcript(
     if isinstance(parser, TreeParser):
         from everlog.integrations.importing.trees import TreeStorer  # Late, to keep most hooks quick.
 
-        return TreeStorer(store, report).store(parser)
+        return TreeStorer(store, report, lambda: progress(0) if progress else None).store(parser)
     assert isinstance(parser, LineParser)
     report.kind, report.sessions = parser.HOST, [parser.session]
     log = SessionLog(store, parser.session)

@@ -30,6 +30,7 @@ _WHAT_IS_READ = (
     "Name a list of messages, Markdown, an export of ChatGPT, Claude.ai or everlog, or the sessions of Claude Code, "
     "Codex, Gemini CLI, OpenCode, OpenClaw or pi, whole and as their host wrote them."
 )
+_SAMPLE_BYTES = 1_000
 
 Items = Callable[[FileReport], Iterator[tuple[str, Any]]]
 """Each call reads the values from the start, each with its place in the file for error messages."""
@@ -127,7 +128,8 @@ def _values(source: Source) -> Items:
     path = source.path
     # In any of Unicode's encodings, so that JSON in the wrong one is told apart from a PDF or a database.
     starts_as_json = re.match(rb'[\xff\xfe\0\s]*(?:[\[{][\0\s]*(?:["\[\]{}]|\Z)|\Z)', source.opening)
-    is_json = starts_as_json or (source.may_be_lines and path.suffix.lower() in (".json", ".jsonl", ".ndjson"))
+    is_text = source.may_be_lines and "\ufffd" not in source.opening[:_SAMPLE_BYTES].decode("utf-8", "replace")[:-1]
+    is_json = starts_as_json or (is_text and path.suffix.lower() in (".json", ".jsonl", ".ndjson"))
     if (is_json or source.may_be_lines) and _is_json_lines(source):
         return lambda report: ((f"line {n}", value) for _, n, value in json_lines(path, report))
     if not is_json:

@@ -73,6 +73,11 @@ class TranscriptParser(ABC):
     def conversations(cls, source: Source) -> Iterator[Self]:
         """A parser for each conversation in the file. `source.report` is told of those that cannot be read."""
 
+    @classmethod
+    def latest_in(cls, source: Source) -> str:
+        """The session of a database that was written to last, for `everlog doctor`."""
+        return ""
+
     @abstractmethod
     def read(self, record: Json, /) -> Sequence[Message | Undo] | str:
         """What one record holds, or why it holds nothing. Raises `EverlogError` for a malformed message."""
@@ -159,17 +164,17 @@ class TreeParser(TranscriptParser):
         message = without_injections({"role": "user", "content": content}) if _holds_something(content) else None
         if message is None:
             return []
-        origin = origin or host_origin(texts(message), is_submitted=True) or ("agent" if self.is_subagent else None)
+        origin = origin or host_origin(texts(message), is_submitted=True) or ("agent" if self.is_subagent else "user")
         return [self.event(message, "", at, origin)]
 
-    def assistant(self, content: str | list[Json], at: object, origin: Origin | None = None) -> list[Message]:
+    def assistant(self, content: str | list[Json], at: object, origin: Origin = "agent") -> list[Message]:
         message = {"role": "assistant", "content": content}
         return [self.event(message, "", at, origin)] if _holds_something(content) else []
 
     def result(self, call: object, output: object, at: object, *, failed: object, typed: str = "") -> list[Message]:
         """A tool's result. `typed` is what the host confirms that the user wrote in it."""
         block = {"type": "tool_result", "tool_use_id": call, "content": output, "is_error": bool(failed)}
-        return [self.event({"role": "user", "content": [block]}, "", at, typed=typed)]
+        return [self.event({"role": "user", "content": [block]}, "", at, "tool", typed)]
 
 
 class LineParser(TranscriptParser):

@@ -73,10 +73,14 @@ class Source:
         return exports.first_keys(self.path, is_zip=self.opening.startswith(b"PK"))
 
     def chats(self) -> Iterator[tuple[str, Json]]:
-        """Each chat of an export, with its place."""
+        """Each chat of an export, with its place. Bad ones are reported."""
         from everlog.integrations.importing import exports
 
-        return ((where, mapping(chat)) for where, chat in exports.chats(self.path, self.progress))
+        for where, chat in exports.chats(self.path, self.progress):
+            if isinstance(chat, exports.Damaged):
+                self.report.unreadable(where, chat.cause)
+            else:
+                yield where, mapping(chat)
 
     @cached_property
     def tables(self) -> set[str]:
@@ -104,6 +108,13 @@ class Source:
             raise EverlogError(
                 f"Cannot read the database {self.path} ({error}). Check that its host opens it, and update everlog."
             ) from None
+
+    def first_value(self, query: str) -> str:
+        """Empty if the query finds no row, or the file is no database."""
+        if not self.tables:
+            return ""
+        with self.database() as database:
+            return next((str(row[0]) for row in database.execute(query)), "")
 
     def counted(self, items: Sequence[_Item]) -> Iterator[_Item]:
         """The items, with each taken for an equal share of the progress."""

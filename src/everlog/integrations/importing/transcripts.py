@@ -19,7 +19,7 @@ READERS = {
     "claude-code": "claude_code:ClaudeCode",
 }
 """Each host's class in `readers/`, in the order of asking. They are named, so that a hook loads only its own."""
-LINE_HOSTS = ("codex", "claude-code")
+HOSTS_WITH_HOOKS = ("codex", "claude-code", "gemini-cli", "opencode")
 
 
 def reader_of(source: Source, hosts: Iterable[str] = READERS) -> type[TranscriptParser] | None:
@@ -30,7 +30,9 @@ def reader_of(source: Source, hosts: Iterable[str] = READERS) -> type[Transcript
 def recognise(
     path: Path, hosts: Iterable[str] = READERS, *, session: str = "", report: FileReport | None = None
 ) -> TranscriptParser | None:
-    """A parser for a transcript, or for `session` in a database. None if there is none, or it has no message yet."""
+    """A parser for a transcript, or None if it has no message yet. In a database, for `session` or else the latest."""
     source = Source(path, report or FileReport(""), session=session)
-    reader = reader_of(source, hosts)
-    return next(reader.conversations(source), None) if reader else None
+    if not (reader := reader_of(source, hosts)):
+        return None
+    source.session = session or reader.latest_in(source)
+    return next(reader.conversations(source), None)

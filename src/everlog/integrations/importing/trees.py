@@ -5,7 +5,7 @@ are stored and which of them are live, and the difference from the tree is what 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
@@ -21,14 +21,15 @@ from everlog.log.events import Message, Rewind
 from everlog.log.session_log import SessionLog
 from everlog.store import ERASURES, Store
 
-_BATCH = 2_000
+_BATCH, _MANY = 2_000, 100
 
 
 class TreeStorer:
     """Stores the conversations of one file, and fills in its report."""
 
-    def __init__(self, store: Store, report: FileReport) -> None:
-        self._store, self._report = store, report
+    def __init__(self, store: Store, report: FileReport, tick: Callable[[], None] = lambda: None) -> None:
+        """`tick` is called as new messages are read and stored, if there are many."""
+        self._store, self._report, self._tick = store, report, tick
 
     def store(self, tree: TreeParser) -> None:
         log = SessionLog(self._store, tree.session)
@@ -47,11 +48,18 @@ class TreeStorer:
     def _update(self, log: SessionLog, tree: TreeParser) -> None:
         writer, report = SessionWriter(log, tree), FileReport("")
         stored = _Stored(log, writer.head)
-        new = {id: read for id in tree.nodes if id not in stored.numbers and (read := self._read(tree, id, report))}
+        new = {}
+        for id in tree.nodes:
+            if id not in stored.numbers and (read := self._read(tree, id, report)):
+                new[id] = read
+                if len(new) % _MANY == 0:
+                    self._tick()
         changes = _changes(tree, stored, new)
         while batch := list(islice(changes, _BATCH)):
             writer.append(batch)
             self._report.added += sum(isinstance(event, Message) for event in batch)
+            if len(batch) >= _MANY:
+                self._tick()
         if not stored.is_newer_than(tree):
             writer.append([])
         self._report.include(report)

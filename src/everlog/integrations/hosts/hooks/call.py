@@ -14,12 +14,13 @@ from everlog.core.errors import ConflictError, EverlogError
 from everlog.core.records import Head, Json, Privacy, SessionSettings
 from everlog.core.visibility import Reader
 from everlog.formats.content import string
+from everlog.integrations.hosts.hooks import failure_log
 from everlog.integrations.hosts.sessions import reader_of
 from everlog.integrations.importing.capture import store_transcript
-from everlog.integrations.importing.parser import TranscriptParser, usable_name
+from everlog.integrations.importing.parser import TranscriptParser, TreeParser, usable_name
 from everlog.integrations.importing.projects import Project
 from everlog.integrations.importing.reading import FileReport
-from everlog.integrations.importing.transcripts import recognise
+from everlog.integrations.importing.transcripts import HOSTS_WITH_HOOKS, recognise
 from everlog.log.events import Injection, SettingsChanged
 from everlog.log.session_log import SessionLog
 from everlog.store import Store
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
 
 MAX_CONTEXT_BYTES = 9_800
 """Claude Code takes 10,000 characters from a hook, and Codex 10,000 bytes."""
-_HOSTS = ("codex", "claude-code", "gemini-cli", "opencode")
 _TRUNCATED = "\nCut short: call memory_resume for the rest."
 _STARTS_SUBAGENT = ("Agent", "Task")
 _LAST_STEP = 50
@@ -54,7 +54,7 @@ class HookCall:
         self.input, self.reply, self.extend = fields, reply, extend
         self._store, self._audience = store, audience
         self._path = _path_in(fields, "transcript_path")
-        self._hosts = sorted(_HOSTS, key=lambda each: each != host)
+        self._hosts = sorted(HOSTS_WITH_HOOKS, key=lambda each: each != host)
         self._parser = self._recognised(self._path)
         session = self._parser.session if self._parser else usable_name(fields["session_id"])
         self.log = SessionLog(store, session)
@@ -179,8 +179,12 @@ class HookCall:
         return parser
 
     def _note_problems(self, path: Path, report: FileReport) -> None:
-        if report.problems:  # Their text is not passed on, as it may quote the conversation.
-            self._store.problems.add(f"{path} has a line that cannot be read. `everlog import` on the file names it.")
+        """Only the place is passed on, as the cause may quote the conversation. Each hook reads a tree anew."""
+        if report.problems:
+            place = report.problems[-1].partition(": ")[0]
+            problem = f"{path} cannot be read at {place}, which was left out. `everlog import` on the file says why."
+            if not failure_log.is_recorded(self._store, problem):
+                self._store.problems.add(problem)
 
     def _subagent_files(self) -> list[Path]:
         """The one written last comes first."""
@@ -190,7 +194,8 @@ class HookCall:
     def _store_transcript(self, parser: TranscriptParser, deadline: float | None) -> None:
         self.open_session(SessionLog(self._store, parser.session))
         path, report = parser.path, FileReport("")
-        progress = None if deadline else lambda _: self.extend()
+        # A tree cannot be stored in parts, so a backlog that one hook gave up on would stop every later one too.
+        progress = None if deadline and not isinstance(parser, TreeParser) else lambda _: self.extend()
         store_transcript(self._store, parser, report, deadline=deadline, progress=progress)
         self._note_problems(path, report)
 

@@ -29,11 +29,7 @@ class Failure(Frozen):
 
 def record(location: str | None, host: str, event: str, message: str) -> None:
     """`location` is None if the hook did not get as far as opening its store."""
-    if not message.startswith(TIMED_OUT):  # That text is fixed, and there is no time left to load the rules.
-        from everlog.core.masking import mask
-
-        message = mask(message)
-    fields = {"store": location, "host": host, "event": event, "message": one_line(message, _MESSAGE_CHARACTERS)}
+    fields = {"store": location, "host": host, "event": event, "message": _as_recorded(message)}
     # A file for each distinct failure: writers need no lock, and a repeat only renews the time.
     name, folder = f"{zlib.crc32(json.dumps(fields).encode()):08x}", _folder()
     folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -61,6 +57,10 @@ def failures(store: Store) -> list[Failure]:
     return sorted(found, key=lambda failure: failure.at, reverse=True)
 
 
+def is_recorded(store: Store, message: str) -> bool:
+    return _as_recorded(message) in [failure.message for failure in failures(store)]
+
+
 def note_run(host: str, event: str) -> None:
     if host.replace("-", "").isalnum():
         (folder := _folder().with_name("hook-runs")).mkdir(0o700, parents=True, exist_ok=True)
@@ -71,6 +71,14 @@ def last_runs(host: str) -> dict[str, datetime]:
     """When the host last started each hook."""
     found = _folder().with_name("hook-runs").glob(f"{host}.*")
     return {path.suffix[1:]: datetime.fromtimestamp(path.stat().st_mtime, UTC) for path in found}
+
+
+def _as_recorded(message: str) -> str:
+    if not message.startswith(TIMED_OUT):  # That text is fixed, and there is no time left to load the rules.
+        from everlog.core.masking import mask
+
+        message = mask(message)
+    return one_line(message, _MESSAGE_CHARACTERS)
 
 
 def _folder() -> Path:

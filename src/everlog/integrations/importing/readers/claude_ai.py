@@ -54,7 +54,7 @@ class ClaudeAI(TreeParser):
         at = message.get("created_at")
         parts = blocks(message.get("content")) or [text_block(message.get("text") or "")]
         if message.get("sender") == "human":
-            said = [text_block(part.get("text")) for part in parts if part.get("type") in ("text", "voice_note")]
+            said = [_said(part) for part in parts if part.get("type") == "text" or "text" in part]
             return self.user(said + _attachments(message), at) or EMPTY
         if message.get("sender") != "assistant":
             raise EverlogError("its `sender` is neither human nor assistant")
@@ -81,6 +81,14 @@ class ClaudeAI(TreeParser):
                     said.append(text_block(part["text"]))
             found += self.assistant(said, at)
         return found
+
+
+def _said(part: Json) -> Json:
+    """Text of an unknown type may be the app's own, so it is kept as an attachment."""
+    kind = string(part.get("type"))
+    return (
+        text_block(part.get("text")) if kind in ("text", "voice_note") else document_block(kind, string(part["text"]))
+    )
 
 
 def _attachments(message: Json) -> list[Json]:

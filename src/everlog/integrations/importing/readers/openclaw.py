@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _WINDOWS = "SELECT session_id, session_key FROM session_windows WHERE :id IN ('', session_id) ORDER BY created_at"
 _EVENTS = "SELECT * FROM transcript_events WHERE session_id = ? ORDER BY seq"
+_LATEST = "SELECT session_id FROM transcript_events ORDER BY rowid DESC LIMIT 1"
 _FORGOTTEN, _COLD = "memory_session_tombstones", "session_transcript_cold_archives"
 
 _NOTICE = (
@@ -87,6 +88,22 @@ class OpenClaw(Pi):
         tree.details |= {"name": string(entry.get("label")), "title": string(entry.get("displayName"))}
         return tree
 
+    @classmethod
+    def latest_in(cls, source: Source) -> str:
+        return source.first_value(_LATEST)
+
+    def read(self, entry: Json) -> list[Message] | str:
+        """Most tools are reached through `tool_call`. The tool's own name and result are stored in place of that."""
+        message = mapping(entry.get("message"))
+        if message.get("customType") == "openclaw.nested-tool.v1":
+            return "the host's second copies of messages"
+        result = mapping(mapping(message.get("details")).get("result"))
+        if message.get("toolName") == "tool_call" and isinstance(result.get("content"), list):
+            message = message | {"content": result["content"], "details": result.get("details")}
+        elif message.get("role") == "assistant" and isinstance(message.get("content"), list):
+            message = message | {"content": list(map(_unwrapped, message["content"]))}
+        return super().read(entry | {"message": message})
+
     def prompt(self, message: Json, text: str, at: object) -> list[Message]:
         pieces = re.split(_CONTEXT, re.sub(_ENVELOPE, "", text))
         own, added = re.sub(_ENVELOPE, "", "".join(pieces[::2]).strip()), "\n".join(pieces[1::2])
@@ -104,6 +121,13 @@ class OpenClaw(Pi):
         said = super().answer(message, at)
         is_own = message.get("model") in ("delivery-mirror", "gateway-injected")
         return [replace(each, origin="system") for each in said] if is_own else said
+
+
+def _unwrapped(block: object) -> object:
+    call = mapping(block)
+    arguments = mapping(call.get("arguments"))
+    name = string(arguments.get("id")).rpartition(":")[2] if call.get("name") == "tool_call" else ""
+    return call | {"name": name, "arguments": arguments.get("args")} if name else block
 
 
 def _entry(source: Source, row: "Row") -> tuple[str, Json] | None:

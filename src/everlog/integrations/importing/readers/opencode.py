@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from pathlib import Path
 from typing import Self
 
 from everlog.core.errors import EverlogError
@@ -11,7 +10,7 @@ from everlog.core.records import Json
 from everlog.formats import content
 from everlog.formats.content import blocks, mapping, string
 from everlog.integrations.importing.parser import EMPTY, TreeParser, call_block, text_block, thinking_block
-from everlog.integrations.importing.reading import FileReport, time_of
+from everlog.integrations.importing.reading import time_of
 from everlog.integrations.importing.source import Source
 from everlog.log.events import Message
 from everlog.log.speakers import speakers_in
@@ -22,6 +21,7 @@ _SESSIONS = """
 """
 _MESSAGES = "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id"
 _PARTS = "SELECT id, data FROM part WHERE message_id = ? ORDER BY id"
+_LATEST = "SELECT session_id FROM message ORDER BY time_created DESC LIMIT 1"
 _NEWER = "SELECT 1 FROM session_message WHERE session_id = ? AND type = 'user'"
 _EXPORT = rb'\{\s*(?:"messages"\s*:\s*\[\s*\{\s*)?"(?:info|parts)"\s*:'
 _UNTITLED = r"(?:New|Child) session - \d{4}-"
@@ -57,6 +57,10 @@ class OpenCode(TreeParser):
                 tree.leaf = undone.parent
             yield tree
 
+    @classmethod
+    def latest_in(cls, source: Source) -> str:
+        return source.first_value(_LATEST)
+
     def _add_messages(self, messages: list[Json], started: datetime | None) -> None:
         answers = [n for n, each in enumerate(messages, 1) if mapping(each.get("info")).get("role") == "assistant"]
         for number, message in enumerate(messages, 1):
@@ -79,7 +83,7 @@ class OpenCode(TreeParser):
         if info.get("role") != "assistant":
             raise EverlogError("its `role` is neither user nor assistant")
         said = [block for part in parts if (block := _block(part))]
-        found = self.assistant(said, at, "system" if info.get("summary") else None)
+        found = self.assistant(said, at, "system" if info.get("summary") else "agent")
         found += [each for part in parts if part.get("type") == "tool" for each in self._result(part)]
         error = string(mapping(mapping(info.get("error")).get("data")).get("message"))
         return found + self.assistant(error, None, "system") or EMPTY
@@ -93,6 +97,8 @@ class OpenCode(TreeParser):
             if part.get("type") == "file":
                 added.append(f"[file: {string(part.get('filename'))}]")
             elif part.get("type") == "text":
+                if not isinstance(part.get("text"), str):
+                    raise EverlogError("one of its parts lacks its `text`")
                 is_added = part.get("synthetic") or part.get("ignored") or re.match(_BUILT_IN_COMMAND, text)
                 (added if is_added or command else typed).append(text)
                 typed += [command] if command and command not in typed else []
@@ -109,12 +115,6 @@ class OpenCode(TreeParser):
             typed = error.removeprefix(_REJECTED)
         output, at = error or string(state.get("output")), mapping(state.get("time")).get("end")
         return self.result(part.get("callID"), output, at, failed=error or metadata.get("exit"), typed=typed)
-
-
-def latest_session(path: Path) -> str:
-    with Source(path, FileReport("")).database() as database:
-        row = database.execute("SELECT session_id FROM message ORDER BY time_created DESC LIMIT 1").fetchone()
-    return str(row[0]) if row else ""
 
 
 def _block(part: Json) -> Json | None:
