@@ -2,8 +2,8 @@
 
     python -m benchmarks.importing [TRANSCRIPT...]
 
-Transcripts that are named are imported with the default embedder and with none, and then searched for each of their
-user messages and tool errors.
+Each host's reader stores a made-up history in a folder, durably and with no index. Transcripts that are named are
+imported with the default embedder and with none, and then searched for each of their user messages and tool errors.
 """
 
 import json
@@ -17,14 +17,16 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from benchmarks.histories import WRITERS
 from everlog import Memory, formats
 from everlog.core.masking import mask
 from everlog.core.settings import SearchSettings
 from everlog.integrations.importing.capture import capture
-from everlog.integrations.importing.files import read_runs
+from everlog.integrations.importing.files import files_under, import_files, read_runs
 from everlog.store import open_store
 
 WORDS = ["invoice", "retry", "token", "the", "deploy", "of", "timeout", "schema", "and", "worker", "queue", "fails"]
@@ -67,10 +69,7 @@ def generated(folder: Path, count: int) -> None:
     path, store = folder / f"{count}.jsonl", folder / f"store-{count}"
     grow(path, 0, count)
     size, taken = path.stat().st_size / 1e6, seconds(capture, open_store(store), path)
-    tracemalloc.start()
-    capture(open_store(folder / f"traced-{count}"), path)
-    peak = tracemalloc.get_traced_memory()[1] / 1e6
-    tracemalloc.stop()
+    peak = peak_megabytes(capture, open_store(folder / f"traced-{count}"), path)
     bare, hook = [], []
     for turn in range(9):
         grow(path, count + 2 * turn, 2)
@@ -78,6 +77,35 @@ def generated(folder: Path, count: int) -> None:
         hook.append(seconds(python, "-c", CAPTURE, store, path))
     print(f"{count:,} messages, {size:.0f} MB: {size / taken:.1f} MB/s, peak {peak:.1f} MB")
     print(f"  two more in a fresh process: {min(hook) / min(bare):.1f} times `import json, sqlite3`")
+
+
+def imported(source: Path, location: Path) -> int:
+    """How many messages were added."""
+    with closing(open_store(location)) as store:
+        reports = list(import_files(store, {source: files_under(source, store)}, lambda _: None))
+    assert not any(report.error or report.problems for report in reports), reports
+    return sum(report.added for report in reports)
+
+
+def reader(host: str, megabytes: int = 20, rounds: int = 3) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (source := folder / "source").mkdir()
+        WRITERS[host](source, megabytes)
+        size = sum(path.stat().st_size for path in source.iterdir()) / 1e6
+        before = time.process_time()
+        taken = statistics.median(seconds(imported, source, folder / str(n)) for n in range(rounds))
+        cpu = (time.process_time() - before) / rounds
+        again, peak = imported(source, folder / "0"), peak_megabytes(imported, source, folder / "traced")
+    print(f"{host:<12}{size:>5.0f}{size / taken:>8.1f}{size / cpu:>13.1f}{peak:>9.1f}{again:>13}", flush=True)
+
+
+def peak_megabytes(work: Callable[..., object], *arguments: object) -> float:
+    tracemalloc.start()
+    work(*arguments)
+    peak = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    return peak
 
 
 def first_run(store: Path, paths: list[Path], embedder: str, size: float) -> None:
@@ -111,6 +139,9 @@ def given(folder: Path, paths: list[Path]) -> None:
 
 
 def main() -> None:
+    print("Reader         MB    MB/s  MB/s of CPU  Peak MB  Added again")
+    for host in WRITERS:
+        reader(host)
     with tempfile.TemporaryDirectory() as folder:
         if sys.argv[1:]:
             given(Path(folder), list(map(Path, sys.argv[1:])))
