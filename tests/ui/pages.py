@@ -62,5 +62,9 @@ def fill(memory, location, text=HOSTILE, id=ODD_ID):
         store.write("vault/a #1 & b.md", f"# Plan\n\n{text} [[{note.ref}]]".encode(), expected=None)
     session.call("memory_write", {"path": "journal", "text": text})
     memory.session("unfitted").extend([talk.user(text), *talk.turn("openai", text)])
+    for number in range(3):
+        planted = "<img class=planted src=/planted>" if text == HOSTILE else text
+        said = f"I'm allergic to {planted} nuts. Always run the linter with {planted} before you commit."
+        memory.session(f"{id} {number}").extend([talk.user(said), *talk.turn("openai", "Noted.")])
     memory.consolidate()
     return note

@@ -62,13 +62,11 @@ def test_every_page_fits_a_phone_and_runs_no_stored_text(page, memory, location)
         ("/ref", {"ref": "vault/a #1 & b.md"}),
         ("/note", {"ref": note.ref}),
         ("/note", {"ref": note.ref, "edit": 1}),
-        *((path, {}) for path in ("/notes", "/journal", "/retired", "/sessions", "/")),
+        *((path, {}) for path in ("/about", "/suggestions", "/notes", "/journal", "/retired", "/sessions", "/")),
     ]:
         page.goto(f"{path}?{urlencode(fields)}")
         page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-        assert ("<b class=planted>" if path in ("/", "/sessions") else "<script>window.ran=1") in page.text_content(
-            "main"
-        )
+        assert "class=planted" in page.text_content("main"), path
         assert page.evaluate("window.ran") is None and page.locator(".planted").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
@@ -230,3 +228,17 @@ def test_right_to_left_text_runs_from_the_right(page, memory):
 
 def test_an_empty_store_suggests_commands_that_reach_it(page, location):
     assert f"everlog import PATH --store {shlex.quote(str(location))}" in page.inner_text("main")
+
+
+def test_a_suggestion_is_reworded_and_accepted_and_a_statement_is_dismissed(page, memory):
+    for number in range(3):
+        memory.session(f"s{number}").add(talk.user("I'm allergic to peanuts. Always run the linter before you commit."))
+    page.get_by_role("link", name="Suggestions").click()
+    row = page.locator(".suggestions > li", has_text="linter")
+    row.get_by_role("textbox").fill("Run `make lint`\nbefore each commit.")
+    row.get_by_role("button", name="Accept").click()
+    assert "Remembered: Run `make lint` before" in page.get_by_role("status").text_content()
+    page.get_by_role("link", name="About you").click()
+    page.locator("main li", has_text="peanuts").get_by_role("button", name="Dismiss").click()
+    assert "Dismissed" in page.get_by_role("status").text_content() and "peanuts" not in page.text_content("main")
+    assert len(memory.notes()) == 1 and not memory.about()

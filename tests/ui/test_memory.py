@@ -191,3 +191,39 @@ def test_search_takes_dates_and_the_start_of_a_session(memory, visit):
     assert page.refs == ["alpha-1#1"] and ("option", {"value": "beta-1"}) in page.tags
     page = visit("/search", q="deploy", session="gamma")
     assert page.status == 404 and "Name one of" in page.text and ("datalist", {"id": "sessions"}) in page.tags
+
+
+RULE = "Always run the linter before you commit."
+
+
+def test_about_you_has_each_statement_with_its_source_until_it_is_dismissed(memory, visit, submit):
+    memory.session("diet").add(talk.user("I'm vegetarian. Find me a restaurant."))
+    memory.session("work", project="billing").add(talk.user("We never deploy on Fridays."))
+    page = visit("/about")
+    assert page.refs == ["work#1", "diet#1"] and "I'm vegetarian." in page.text and "restaurant" not in page.text
+    assert "Fridays" not in visit("/about", project="shop").text
+    for id in [memory.about()[0].id] * 2:  # A second click does no harm.
+        page = submit("/dismiss", id=id, page=2, rows=1)
+        assert page.status == 200 and page.refs == ["work#1"]
+    assert [each.text for each in memory.about()] == ["We never deploy on Fridays."] and memory.search("vegetarian")
+
+
+def test_a_suggestion_keeps_its_wording_through_a_refusal_and_is_accepted_once(memory, visit, submit):
+    for number in range(3):
+        memory.session(f"s{number}").add(talk.user(RULE))
+    [suggestion], page = memory.suggestions(), visit("/suggestions")
+    assert RULE in page.text and "in 3 sessions" in page.text and sorted(page.refs) == ["s0#1", "s1#1", "s2#1"]
+    refused = submit("/accept", id=suggestion.id, text="Lint. " * 1_000)
+    assert refused.status == 400 and refused.text.count("Lint.") >= 1_000 and not memory.notes()
+    assert "Remembered: Lint first." in submit("/accept", id=suggestion.id, text="Lint first.").text
+    again = submit("/accept", id=suggestion.id, text="Lint twice.")
+    assert again.status == 404 and "What you typedLint twice." in again.text
+    assert [note.text for note in memory.notes()] == ["Lint first."]
+
+
+def test_a_dismissed_suggestion_is_gone_and_makes_no_note(memory, submit):
+    for number in range(3):
+        memory.session(f"s{number}").add(talk.user(RULE))
+    id = memory.suggestions()[0].id
+    assert "Dismissed." in submit("/dismiss", id=id).text and not memory.suggestions() and not memory.notes()
+    assert "no longer in the list" in submit("/dismiss", id=id).text

@@ -86,13 +86,14 @@ def test_a_step_shows_the_exact_request_and_what_was_left_out(memory, client, vi
     assert {visit("/ref", ref=ref).status for ref in page.refs} == {200}
 
 
-def test_what_was_recalled_leads_to_its_source(memory, visit):
+def test_what_was_recalled_leads_to_its_source_and_says_why(memory, visit):
     memory.session("earlier (2)").add(talk.user("The Zanzibar invoice 4471 was paid by wire transfer."))
     session = memory.session("s")
     session.add(talk.user("How was the Zanzibar invoice 4471 paid?"))
     session.context()
     for path in ("/session", "/session/step"):
-        assert "earlier (2)#1" in visit(path, id="s").refs
+        page = visit(path, id="s")
+        assert "earlier (2)#1" in page.refs and "earlier (2)#1 a message that matches the prompt" in page.text
 
 
 def test_an_era_leads_down_to_the_messages(location, visit):

@@ -42,6 +42,8 @@ def explain(
     width = max((len(shown.ref or "") for shown in found.shown), default=0)
     for shown in found.shown:
         say(f"  {shown.ref or '':<{width}}  {shown.part:<9} {shown.tokens:>7,}  {shown.reason}")
+        for each in shown.recalled:
+            say(f"    {each.ref}: {each.reason}")
         say(f"  {'':<{width}}  {one_line(shown.text, 90)}")
     for gap in found.left_out:
         refs = f"{session}#{gap.first}" + f"-{gap.last}" * (gap.last > gap.first)

@@ -15,6 +15,12 @@ _LONGEST_STEP = 1_000
 
 
 @dataclass(frozen=True, slots=True)
+class Recalled:
+    ref: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class SessionHistory:
     space: Space
     reader: Reader
@@ -62,6 +68,13 @@ class SessionHistory:
 
     def shown(self, text: str) -> str:
         return self.reader.shown(text, session=self.log.session)
+
+
+def reasons_for(event: Injection) -> tuple[Recalled, ...]:
+    """Why each record was recalled. The first release logged no reasons."""
+    unknown = "the agent asked for its attachments" if event.attaches is not None else "no reason was recorded"
+    refs = event.refs or []
+    return tuple(map(Recalled, refs, event.reasons or [unknown] * len(refs)))
 
 
 def _is_answer(event: Event | None) -> bool:

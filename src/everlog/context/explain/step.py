@@ -6,11 +6,12 @@ from datetime import datetime
 from itertools import pairwise
 
 from everlog import formats
-from everlog.context.explain.session import SessionHistory
+from everlog.context.explain.session import Recalled, SessionHistory, reasons_for
 from everlog.context.parts import Part, PartFactory
 from everlog.context.window import Status, Window, group_of, status_of
 from everlog.core.records import Json
 from everlog.formats.content import map_strings
+from everlog.log.events import Injection
 from everlog.log.session_log import SessionLog
 
 _REASONS = {
@@ -33,6 +34,8 @@ class Shown:
     reason: str
     tokens: int
     text: str
+    recalled: tuple[Recalled, ...] = ()
+    """For recall: each record in `text`, and why it was given."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -64,7 +67,7 @@ def explain(history: SessionHistory, at: int | None = None) -> Explanation:
     log, head = history.log, history.head if at is None else history.head_after(at)
     settings = log.settings(head) or history.settings
     window = Window(log, PartFactory.of(log, settings, history.space.count), head)
-    compaction = window.compaction
+    compaction, reasons = window.compaction, _recall_reasons(log, window)
     return Explanation(
         session=log.session,
         at=head.messages,
@@ -72,16 +75,28 @@ def explain(history: SessionHistory, at: int | None = None) -> Explanation:
         compacted_at=compaction.head.messages if compaction else None,
         compacted_on=compaction.at if compaction else None,
         compacted_because=compaction.reason if compaction else None,
-        shown=tuple(_shown(log, part, history.shown(formats.text_of(part.view))) for part in window.parts),
+        shown=tuple(_shown(history, part, reasons.get(part.view.text, ())) for part in window.parts),
         left_out=tuple(_left_out(window)),
         request=map_strings(window.request.arguments(), history.shown),
     )
 
 
-def _shown(log: SessionLog, part: Part, text: str) -> Shown:
+def _recall_reasons(log: SessionLog, window: Window) -> dict[str, tuple[Recalled, ...]]:
+    """By the text of each recall in the window. It reads back no further than the oldest of them."""
+    wanted = {part.view.text for part in window.parts if part.why == "recall" and part.view.text}
+    found: dict[str, tuple[Recalled, ...]] = {}
+    for event in log.read_back(before=window.head.seq + 1):
+        if len(found) == len(wanted):
+            break
+        if isinstance(event, Injection) and event.text in wanted:
+            found.setdefault(event.text, reasons_for(event))
+    return found
+
+
+def _shown(history: SessionHistory, part: Part, recalled: tuple[Recalled, ...]) -> Shown:
     reason = _REASONS["system" if part.is_prompt else part.why] + (f"; {part.change}" if part.change else "")
-    ref = log.ref(part.number) if part.source else None
-    return Shown(ref=ref, part=group_of(part), reason=reason, tokens=part.tokens, text=text)
+    ref, text = history.log.ref(part.number) if part.source else None, history.shown(formats.text_of(part.view))
+    return Shown(ref=ref, part=group_of(part), reason=reason, tokens=part.tokens, text=text, recalled=recalled)
 
 
 def _left_out(window: Window) -> list[LeftOut]:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from everlog import formats
-from everlog.context.explain.session import SessionHistory
+from everlog.context.explain.session import Recalled, SessionHistory, reasons_for
 from everlog.core.escaping import one_line
 from everlog.core.refs import ObservationRef
 from everlog.core.visibility import Reader
@@ -39,6 +39,7 @@ class Row:
     is_call: bool = False
     """The model called tools, and said nothing."""
     answers: tuple[Answered, ...] = ()
+    recalled: tuple[Recalled, ...] = ()
     is_abandoned: bool = False
 
 
@@ -88,5 +89,5 @@ def _row(log: SessionLog, event: Event, reader: Reader) -> Row | None:
             kept = "What came between is still stored, and is in no later request."
             return row("rewind", f"The conversation went {went}, as after an edit or a second try. {kept}")
         case Injection() if event.text:
-            return row(event.what, event.text)
+            return replace(row(event.what, event.text), recalled=reasons_for(event))
     return None

@@ -18,7 +18,7 @@ from everlog.admin import AdminMemory
 from everlog.core.errors import EverlogError
 from everlog.server.ui.access import AccessControl
 from everlog.server.ui.page_request import PageRequest
-from everlog.server.ui.pages import notes, overview, search, session
+from everlog.server.ui.pages import knowledge, notes, overview, search, session
 from everlog.server.ui.rendering import problem, status_of
 
 Page = Callable[[PageRequest], Response]
@@ -34,6 +34,8 @@ PAGES: dict[str, Page] = {
     "/session/progress": session.progress,
     "/search": search.search,
     "/ref": search.ref,
+    "/about": knowledge.about,
+    "/suggestions": knowledge.suggestions,
     "/notes": notes.notes,
     "/note": notes.note,
     "/journal": notes.journal,
@@ -44,6 +46,8 @@ ACTIONS: dict[str, Page] = {
     "/remember": notes.remember,
     "/forget": notes.forget,
     "/restore": notes.restore,
+    "/accept": knowledge.accept,
+    "/dismiss": knowledge.dismiss,
 }
 _MAX_FORM_BYTES = 2**18
 _REMEDIES = {

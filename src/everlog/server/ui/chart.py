@@ -8,6 +8,9 @@ from everlog.context.explain.timeline import Step
 PARTS = ("system", "notes", "task", "digest", "recall", "user", "assistant", "tool")
 """From the bottom up, in about their order in a request."""
 _HEADROOM = 1.08
+_FEWEST_COLUMNS = 12
+_ZOOM_BELOW = 0.25
+"""While every request is under this share of the window, the plot ends at the largest, so that its parts show."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -17,11 +20,14 @@ class Chart:
     cache: str
     """The outline of each step's cache reuse."""
     levels: dict[int, float]
-    """Some sizes in tokens, the window first, with how far down the plot each is."""
+    """Some sizes in tokens, the highest first, with how far down the plot each is."""
+    columns: int
 
 
 def chart_of(steps: Sequence[Step], window: int) -> Chart:
-    top = _HEADROOM * max(window, *(step.tokens for step in steps))
+    largest = max(1, *(step.tokens for step in steps))
+    level = largest if largest < _ZOOM_BELOW * window else window
+    top = _HEADROOM * max(level, largest)
     # Parts are in everlog's own count, so they are scaled to fill the corrected total.
     scales = [step.tokens / top / (sum(step.parts.values()) or 1) for step in steps]
     areas, below = {}, [0.0] * len(steps)
@@ -33,7 +39,8 @@ def chart_of(steps: Sequence[Step], window: int) -> Chart:
     return Chart(
         areas=areas,
         cache=_outline([0] * len(steps), [step.cached / (step.tokens or 1) for step in steps]),
-        levels={tokens: round(100 - 100 * tokens / top, 2) for tokens in (window, window // 2)},
+        levels={tokens: round(100 - 100 * tokens / top, 2) for tokens in (level, level // 2)},
+        columns=max(len(steps), _FEWEST_COLUMNS),
     )
 
 

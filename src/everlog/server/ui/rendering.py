@@ -21,6 +21,7 @@ _MAX_MARKED_WORDS = 30
 _IN_SESSION = r"#o?[0-9]{1,12}(?:-[0-9]{1,12})?\b"
 _SHORT_REF = rf"(?:(?<=\()|(?<=, )|(?<=up to )|(?<= )(?=#o)){_IN_SESSION}"
 """Only where a digest or a summary cites one, so that "PR #12" stays as it is."""
+_INJECTED = re.compile(r"<everlog-(?:notes|recall)>\n.*\n((?s:.+))\n</everlog-\w+>")
 _RECALLED_REF = r"(?m:^(?!\| ).+?(?= \(\d{4}-\d\d-\d\d(?: \d\d:\d\d)?, ))"
 
 
@@ -84,6 +85,11 @@ def _with_code(message: str) -> Markup:
     return _replaced(message, re.compile("`[^`]+`"), lambda code: Markup("<code>{}</code>").format(code[1:-1]))
 
 
+def _gist(text: str) -> str:
+    """Notes and recall without their tags and their first line, which is always the same."""
+    return found[1] if (found := _INJECTED.fullmatch(text)) else text
+
+
 def _local_time(at: datetime, format: str = "%Y-%m-%d %H:%M") -> str:
     return local(at).strftime(format)
 
@@ -111,6 +117,7 @@ _TEMPLATES.filters |= {
     "when": _local_time,
     "line": one_line,
     "number_in": lambda ref: int(ref.rpartition("#")[2]),
+    "gist": _gist,
     "number": "{:,}".format,
     "percent": "{:.0%}".format,
 }

@@ -1,4 +1,4 @@
-"""Durable memory: notes, the journal, what was retired, and the only actions that change the store."""
+"""Durable memory: notes and the actions that change them, the journal, and what was retired."""
 
 import json
 import re

@@ -52,7 +52,6 @@ def search(request: PageRequest) -> Response:
         choices={"project": known.projects, "kind": get_args(EntryKind), "role": get_args(Role)},
         offered=offered,
         titles=titles,
-        shorten=memory.ref_shortener(None, None),
         **flags,
     )
 
