@@ -79,6 +79,22 @@ def test_a_stream_of_several_calls_is_numbered_as_one(program, upstream):
     assert events[-1].response.output == [event.item for event in done]
 
 
+def test_a_lookup_stays_unseen_in_a_stream_that_does_not_number_its_items(program, upstream, said):
+    upstream.dialect = "llama.cpp"
+    upstream.script += [Say("One moment.", [GET]), Say("Here.")]
+    events = list(program("responses").sdk.responses.create(model="m", input="Which?", stream=True))
+    assert not any("function_call" in event.to_json(warnings=False) for event in events)
+    assert said() == [["Which?", "One moment.", "Here."]]
+
+
+@pytest.mark.parametrize("format", ["openai", "responses"])
+def test_a_lookup_that_the_reply_limit_cut_short_goes_back_as_json(program, upstream, format):
+    upstream.script += [Say(None, [("memory_search", {"query": "Lisbon"})], is_cut_short=True)]
+    assert program(format).say("Which?") == "Fine."
+    call = upstream.last[-2]["tool_calls"][0]["function"] if format == "openai" else upstream.last[-2]
+    assert json.loads(call["arguments"]) == {"input": '{"query"'}
+
+
 @each_api
 def test_lookups_are_bounded(program, upstream, format):
     upstream.script += [lambda body: Say() if "none" in str(body.get("tool_choice")) else Say(None, [GET])] * 20
@@ -88,6 +104,36 @@ def test_lookups_are_bounded(program, upstream, format):
     with pytest.raises(FAILED, match="--no-tools"):
         program(format, retries=2).say("Which?")
     assert len(upstream.requests) == 2 * (MOST_LOOKUPS + 1)
+
+
+def test_a_client_that_demands_a_call_is_not_left_without_one_by_the_bound(program, upstream):
+    upstream.script += [*[Say(None, [GET])] * MOST_LOOKUPS, Say(None, [READ])]
+    (client := program("openai", tool_choice="required")).say("Which?")
+    assert upstream.requests[-1]["tool_choice"] == "required" and client.calls[0].name == "read"
+
+
+def test_a_model_that_refuses_the_memory_tools_is_asked_without_them(program, upstream, said):
+    refusal = Refuse(400, {"error": {"message": "Cannot use custom grammar constraints with tools."}})
+    upstream.script += [lambda body: refusal if body.get("tools") else Say()] * 4
+    client = program("openai", tools=openai.omit)
+    assert [client.say("Hi"), client.say("And?")] == ["Fine."] * 2 and said() == [["Hi", "Fine.", "And?", "Fine."]]
+    assert ["tools" in request for request in upstream.requests] == [True, False, False]
+    with pytest.raises(FAILED, match="grammar"):
+        program("openai").say("These tools are mine.")
+
+
+@each_api
+def test_a_model_whose_roles_must_alternate_gets_the_notes_in_the_users_message(program, upstream, memory, format):
+    def strict(body):
+        is_repeated = any(a.get("role") == b.get("role") == "user" for a, b in pairwise(history(body)))
+        return Refuse(500, {"error": {"message": "Conversation roles must alternate"}}) if is_repeated else Say()
+
+    memory.remember("Prices are in euros.", pin=True)
+    upstream.script += [strict] * 3
+    client = program(format)
+    client.say([{"type": "input_text", "text": "Hi"}] if format == "responses" else "Hi")
+    client.say("And?")
+    assert only_grew(upstream.requests) == [False, True] and "euros" in json.dumps(upstream.last)
 
 
 def test_no_tools_are_added_when_turned_off_or_when_the_client_has_its_own(start, program, upstream):
@@ -112,6 +158,22 @@ def test_an_overflow_is_met_with_one_compaction(program, upstream, format, strea
     with pytest.raises(FAILED, match=r"too long|Long."):
         client.say("And on.")
     assert len(upstream.refusals) == 3
+
+
+@pytest.mark.parametrize(("format", "refusals"), [("anthropic", 1), ("openai", 2)], ids=["stated", "unstated"])
+def test_a_model_with_far_less_room_than_the_window_still_answers(program, upstream, format, refusals):
+    upstream.window = 3_000
+    work(program(format), upstream, 9)
+    assert len(upstream.requests) == 10 and 1 <= len(upstream.refusals) <= refusals
+
+
+def test_an_overflow_corrects_a_count_that_was_far_too_low(start, upstream):
+    upstream.scale, upstream.window = 2.5, 5_000
+    client = Program(start(window=5_000), "anthropic")
+    client.history = [talk.user("Go.")]
+    for n in range(9):
+        client.history += talk.step("anthropic", *READ, talk.listing(f"part{n}", 25))
+    assert client.ask() == "Fine." and len(upstream.refusals) == 1
 
 
 def test_an_overflow_that_arrives_inside_a_stream_is_met_too(program, upstream):
@@ -142,6 +204,21 @@ def test_signatures_of_other_providers_come_back_though_the_client_drops_them(st
         messages += talk.step("openai", *READ, talk.listing(f"part{n}", 25), id=id)
     assert upstream.refusals == [] and not all(only_grew(upstream.requests))
     assert sum("seal" in json.dumps(request) for request in upstream.requests) > 6
+
+
+@each_way
+def test_a_step_whose_signed_call_was_hidden_is_valid_for_gemini_in_another_session(program, upstream, stream):
+    upstream.dialect = "gemini"
+    upstream.script += [Say(None, [GET, READ, READ])]
+    sdk, messages = program("openai").sdk, [talk.user("Go.")]
+    reply = sdk.chat.completions.create(model="m", messages=messages, stream=stream)
+    said = (
+        next(c.choices[0].delta for c in reply if c.choices[0].delta.tool_calls) if stream else reply.choices[0].message
+    )
+    calls = [call.model_dump(exclude_none=True) for call in said.tool_calls]
+    messages += [{"role": "assistant", "tool_calls": calls}, *talk.results("openai", *((c["id"], "x") for c in calls))]
+    program("openai", session="copy").sdk.chat.completions.create(model="m", messages=messages)
+    assert upstream.refusals == [] and ["extra_content" in call for call in calls] == [True, False]
 
 
 def test_thinking_from_before_the_proxy_is_logged_but_not_sent(program, upstream, memory):

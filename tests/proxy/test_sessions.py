@@ -7,6 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
+from everlog import formats
+from everlog.admin import AdminMemory
+from everlog.server.proxy.conversation import History
+from everlog.server.proxy.sessions import Name, Sessions
 from tests.proxy.harness import Program
 from tests.proxy.upstream import Refuse, Say
 from tests.support import rules, talk
@@ -29,6 +33,37 @@ def test_conversations_that_open_alike_are_never_mixed(program, upstream, said, 
             assert other not in json.dumps(upstream.last)
     assert said() == [chat("Hi", "Well?", word, "ok", "ok", "ok") for word in ("apple", "birch")]
     assert upstream.refusals == []
+
+
+def test_an_opening_with_a_greeting_takes_back_no_other_conversations_reply(program, upstream, said):
+    upstream.script += [Say("For Ann."), Say("For Bob.")]
+    for client in (program("openai"), program("openai")):
+        client.history = [{"role": "assistant", "content": "Welcome."}]
+        client.say("Hi")
+    assert said() == [["Welcome.", "Hi", "For Ann."], ["Welcome.", "Hi", "For Bob."]]
+
+
+def test_conversations_that_end_alike_are_never_mixed(program, upstream, said):
+    ann, bob, eve = (program("openai") for _ in range(3))
+    for client, texts in [(bob, ["ok", "yes"]), (ann, ["apple", "ok", "yes"]), (bob, ["birch"])]:
+        for text in texts:
+            client.say(text)
+    assert "apple" not in json.dumps(upstream.last)
+
+    for text in ("elder", "ok", "yes"):
+        eve.say(text)
+    ann.history = ann.history[-4:]
+    ann.say("Whose am I?")
+    assert chat("ok", "yes", "Whose am I?") in said() and "elder" not in json.dumps(upstream.last)
+
+
+def test_a_new_conversation_opens_none_of_those_that_began_alike(memory):
+    for number in range(3):
+        memory.session(f"chat-{number:012}", format="openai").extend([talk.user("Hi"), *talk.turn("openai", "Fine.")])
+    with AdminMemory(memory._space.store.location) as own:
+        sessions = Sessions(own)
+        with sessions.claimed(Name(), History(format=formats.openai, messages=[talk.user("Hi")])) as found:
+            assert list(own._sessions) == [found.session.id]
 
 
 def test_a_history_that_branches_with_no_name_leaves_both_branches_whole(program, said):
@@ -140,6 +175,22 @@ def test_a_coding_clients_ids_name_its_session_and_its_own_compaction_abandons_n
     assert [hit.role for hit in memory.search("Look around.", exact=True)] != ["user"]
 
 
+def test_a_coding_clients_request_for_a_title_does_not_take_the_session(program, memory, said):
+    ids = {"x-claude-code-session-id": "abc"}
+    program("anthropic", headers=ids, tools=[]).say("Write a title.")
+    program("anthropic", headers=ids).say("one")
+    assert said("abc-proxy") == chat("one") and [each.id for each in memory.sessions()] == ["abc-proxy"]
+
+
+def test_a_named_conversation_may_move_to_another_api(program, said):
+    (before := program("openai", session="s")).say("one")
+    after = program("anthropic", session="s")
+    after.history = [talk.user("one"), {"role": "assistant", "content": "Fine."}]
+    after.say("two")
+    before.say("deux")
+    assert said() == [chat("one", "deux"), chat("one", "two")]
+
+
 @named_or_not
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_history_that_openai_holds_passes_through_and_is_logged(program, upstream, said, session, stream):
@@ -174,6 +225,6 @@ def test_a_conversation_or_a_thread_that_the_provider_holds_is_one_session(progr
 
 def test_a_reply_is_not_logged_behind_what_another_program_added_meanwhile(program, upstream, memory, said):
     upstream.script += [Say(midway=lambda _: not memory.session("s").add(talk.user("Other.")))]
-    with pytest.raises(openai.InternalServerError):
+    with pytest.raises(openai.ConflictError, match="Another program"):
         program("openai", session="s").say("one")
     assert said("s") == ["one", "Other."]

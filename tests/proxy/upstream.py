@@ -20,6 +20,8 @@ class Say:
     """Each is a tool's name and its arguments."""
     midway: object = None
     """Called with the handler once the text has gone out, or before a reply that is not streamed. True cuts it off."""
+    is_cut_short: bool = False
+    """The reply limit falls inside the last call's arguments."""
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Refuse:
 
 
 class Upstream(ThreadingHTTPServer):
-    """Answers from `script`, and then says "Fine.". `dialect` is that of its Chat route: None, "gemini" or "router"."""
+    """Answers from `script`, and then says "Fine.". `dialect` is None, "gemini", "router" or "llama.cpp"."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -77,6 +79,9 @@ class Upstream(ThreadingHTTPServer):
             return say
         id = next(self._ids)
         turn = talk.turn(format, say.text, [(f"call_{id}_{n}", *call) for n, call in enumerate(say.calls)], think=True)
+        if say.is_cut_short:
+            function = turn[0]["tool_calls"][-1]["function"] if format == "openai" else turn[-1]
+            function["arguments"] = function["arguments"].partition(":")[0]
         if format == "openai" and self.dialect == "router":
             turn[0]["thinking_blocks"] = [{"type": "thinking", "thinking": "Let me see.", "signature": f"seal{id}"}]
         if format == "openai" and self.dialect == "gemini" and say.calls:
@@ -219,10 +224,12 @@ def _messages(whole, _):
     yield {"type": "message_stop"}
 
 
-def _responses(whole, _):
+def _responses(whole, dialect):
     numbers = count()
 
     def event(kind, **fields):
+        if dialect == "llama.cpp":
+            return {"type": f"response.{kind}"} | {key: fields[key] for key in fields if key != "output_index"}
         return {"type": f"response.{kind}", "sequence_number": next(numbers), **fields}
 
     yield event("created", response=whole | {"output": [], "status": "in_progress", "usage": None})

@@ -66,7 +66,8 @@ def check_signatures(messages, issued):
     """Gemini wants the first call of each step since the user last spoke back with the signature that it had."""
     turn = takewhile(lambda message: message["role"] != "user", reversed(messages))
     for first in (message["tool_calls"][0] for message in turn if message.get("tool_calls")):
-        assert first.get("extra_content") == issued[first["id"]], "a call is missing its thought_signature"
+        allowed = issued.get(first["id"], {"google": {"thought_signature": "skip_thought_signature_validator"}})
+        assert first.get("extra_content") == allowed, "a call is missing its thought_signature"
 
 
 def _check_anthropic(messages):

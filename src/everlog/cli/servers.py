@@ -105,7 +105,7 @@ def proxy(
         print(f"Serving {url}", flush=True)
         config = uvicorn.Config(
             app,
-            log_level="warning",
+            log_level="error",  # It warns of a missing library at each WebSocket, which the proxy refuses by design.
             access_log=False,  # A query can hold a key.
             ws="none",
             server_header=False,

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from anyio.to_thread import run_sync
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
@@ -18,7 +19,7 @@ _WARM_SPACES = 64
 def on_loopback(memory: AdminMemory) -> Admit:
     sessions = Sessions(memory)
 
-    def admit(request: Request) -> Sessions:
+    async def admit(request: Request) -> Sessions:
         if request.url.hostname not in ("127.0.0.1", "localhost"):  # A web page can point its own name at loopback.
             raise HTTPException(403, "The proxy answers only as 127.0.0.1 or localhost. For others, give it --host.")
         return sessions
@@ -42,4 +43,4 @@ def by_token(records: Store, memories: MemoryCache) -> Admit:
             raise HTTPException(403, f"This token may not add messages. {remedy}")
         return sessions_of(memories.get(in_space(grant, request.headers.getlist(SPACE_HEADER)).space, grant.audience))
 
-    return admit
+    return lambda request: run_sync(admit, request)

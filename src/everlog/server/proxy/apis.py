@@ -11,19 +11,23 @@ from typing import ClassVar
 
 from everlog.core.records import Json
 from everlog.formats import Format, anthropic, openai, responses
-from everlog.formats.content import blocks, mapping, string, without
+from everlog.formats.content import arguments, blocks, mapping, string, without
 
 DONE: Json = {}
 """Stands for the `[DONE]` that ends a Chat stream."""
 
 _ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 403: "permission_error"}
-_SENT_WHOLE = ("id", "type", "role", "name", "format")
+_SENT_WHOLE = ("id", "type", "role", "name", "format", "thought_signature")
 """In a Chat stream these may be repeated, where any other text is a fragment."""
+_UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+"""What Gemini takes in place of a signature."""
 
 
 class Api(ABC):
     FORMAT: ClassVar[Format]
     HISTORY: ClassVar[str] = "messages"
+    TEXT: ClassVar[str] = "text"
+    """The type of a block of the user's text."""
     NO_CALLS: ClassVar[object] = "none"
     """The `tool_choice` that forbids calls."""
 
@@ -86,6 +90,12 @@ class Api(ABC):
         return {
             "error": {"message": message, "type": _ERROR_TYPES.get(status, "api_error"), "param": None, "code": None}
         }
+
+    def _readable(self, function: Json) -> Json:
+        """The reply limit can cut a hidden call's arguments short, and a server may refuse them in the next request."""
+        if function.get("name") not in self.hidden or not isinstance(text := function.get("arguments"), str):
+            return function
+        return function | {"arguments": json.dumps(cut)} if (cut := arguments(text)) == {"input": text} else function
 
     def _placed(self, piece: Json, key: str, index: int, name: object) -> Json | None:
         """`piece` with the index that the client sees under `key`. None if it is part of a hidden call."""
@@ -152,7 +162,7 @@ class Messages(Api):
 
 class Responses(Api):
     FORMAT: ClassVar[Format] = responses
-    HISTORY = "input"
+    HISTORY, TEXT = "input", "input_text"
 
     def __init__(self) -> None:
         super().__init__()
@@ -165,7 +175,7 @@ class Responses(Api):
     def begin(self) -> None:
         super().begin()
         self._earlier += self._items.values()
-        self._items, self._finished = {}, 0
+        self._items = {}
 
     def take(self, event: Json) -> Json | None:
         shown = self._taken(event)
@@ -179,9 +189,8 @@ class Responses(Api):
         kind, item = event.get("type"), mapping(event.get("item"))
         self.has_failed |= kind in ("response.failed", "error")
         self.is_ending |= self.has_failed or kind in ("response.completed", "response.incomplete")
-        if item or isinstance(event.get("output_index"), int):
-            index = event.get("output_index", self._finished)
-            self._finished += kind == "response.output_item.done"
+        if item or "item_id" in event or "output_index" in event:
+            index = self._index_of(event, item)
             self._items[index] = item or self._items.get(index, {})
             return self._placed(event, "output_index", index, _name_if(self._items[index], "function_call"))
         if not (response := mapping(event.get("response"))):
@@ -197,8 +206,17 @@ class Responses(Api):
             self.stream_id = string(shown.get("id"))
         return event if shown == event["response"] else event | {"response": shown}
 
+    def _index_of(self, event: Json, item: Json) -> int:
+        """Some servers, such as llama.cpp's, leave `output_index` out, and give a call no `id`."""
+        if isinstance(index := event.get("output_index"), int):
+            return index
+        ids = [id for id in (event.get("item_id"), item.get("id"), item.get("call_id")) if id]
+        known = (at for at, each in self._items.items() if each.get("id") in ids or each.get("call_id") in ids)
+        return next(known, len(self._items) if item else max(self._items, default=0))
+
     def said(self) -> list[Json]:
-        return blocks(self.reply.get("output") or [])
+        items = blocks(self.reply.get("output") or [])
+        return [self._readable(item) if _name_if(item, "function_call") else item for item in items]
 
     def visible(self, reply: Json) -> Json:
         return _without_hidden(reply, self.hidden, output="function_call", tools="function")
@@ -249,10 +267,16 @@ class Chat(Api):
         for piece in blocks(delta.get("tool_calls") or []):
             index = _merge_item(message.setdefault("tool_calls", []), piece)
             name = mapping(self._tool_calls[index].get("function")).get("name")
-            pieces += filter(None, [self._placed(piece, "index", index, name)])
+            is_first = not self._places
+            if placed := self._placed(piece, "index", index, name):
+                pieces.append(self._as_first(placed) if is_first else placed)
         if not delta.get("tool_calls"):
             return shown
         return shown | {"tool_calls": pieces} if pieces else without(shown, "tool_calls")
+
+    def _as_first(self, call: Json) -> Json:
+        """Gemini signs only a step's first call. If that is hidden, the client's copy of the step must stay valid."""
+        return _UNSIGNED | call if "google" in mapping(self._tool_calls[0].get("extra_content")) else call
 
     @property
     def _tool_calls(self) -> list[Json]:
@@ -265,13 +289,15 @@ class Chat(Api):
     def said(self) -> list[Json]:
         calls = [without(call, "index") for call in self._tool_calls]
         for call in calls:
-            mapping(call.get("function")).setdefault("arguments", "")
+            if function := mapping(call.get("function")):
+                call["function"] = self._readable(function | {"arguments": function.get("arguments", "")})
         return [self._message | ({"tool_calls": calls} if calls else {})] if self._message else []
 
     def visible(self, reply: Json) -> Json:
         calls = [call for call in self._tool_calls if mapping(call.get("function")).get("name") not in self.hidden]
         if calls == self._tool_calls:
             return reply
+        calls[:1] = map(self._as_first, calls[:1])
         return reply | {"choices": [reply["choices"][0] | {"message": self._message | {"tool_calls": calls}}]}
 
     def result(self, call_id: str, text: str) -> Json:
@@ -332,11 +358,12 @@ def _merge(whole: Json, piece: Json) -> None:
 def _merge_item(items: list[Json], piece: Json) -> int:
     """Add a fragment of a tool call or of reasoning to the item that it continues, if any. Return that item's place.
 
-    Some providers leave `index` out, or give every call the same one.
+    Some providers leave `index` out, or give every call the same one, and Gemini may give a call an empty id.
     """
     at = next((at for at in reversed(range(len(items))) if items[at].get("index") == piece.get("index")), None)
     item = {} if at is None else items[at]
     is_other = any(item.get(key) and piece.get(key) and item[key] != piece[key] for key in ("id", "type"))
+    is_other |= piece.get("id") == "" and "index" not in piece
     if at is None or is_other or item.get("signature") or item.get("data"):
         at, item = len(items), {}
         items.append(item)

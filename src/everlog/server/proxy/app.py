@@ -5,7 +5,7 @@ Keys are only ever in the headers and the query that go on to the upstream. Noth
 
 import json
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, aclosing, suppress
 from functools import partial
 
@@ -22,8 +22,8 @@ from everlog.server.proxy.apis import DONE, Api, Chat, Messages, api_at
 from everlog.server.proxy.exchange import Exchange, Options
 from everlog.server.proxy.sessions import Sessions
 
-Admit = Callable[[Request], Sessions]
-"""Gives the space that a request may use, or raises `HTTPException`. It runs on a worker thread."""
+Admit = Callable[[Request], Awaitable[Sessions]]
+"""Gives the space that a request may use, or raises `HTTPException`."""
 Headers = list[tuple[bytes, bytes]]
 
 MAX_BODY_BYTES = 64 * 2**20
@@ -74,6 +74,9 @@ class _Relay:
             except httpx2.RequestError as error:
                 cause = f"{type(error).__name__}: {error}".rstrip(": .")
                 await self._fail(HTTPException(502, f"The call to the upstream failed ({cause}). Try again."))
+            except Exception:
+                await self._fail(HTTPException(500, "The proxy failed, and its log says where. Please report that."))
+                raise
             group.cancel_scope.cancel()
 
     async def _end_at_hang_up(self, scope: anyio.CancelScope) -> None:
@@ -89,25 +92,28 @@ class _Relay:
             raise HTTPException(426, "The proxy has no WebSockets. Use HTTP.")
         sessions = None
         try:
-            sessions = await run_sync(self._proxy.admit, self._request)
+            sessions = await self._proxy.admit(self._request)
             if self._api is None:
                 await self._pass_through()
                 return
             data = await self._whole_body()
             with ExitStack() as claims:  # Closed before the last bytes, on which the client may send its next request.
-                exchange = await run_sync(self._open, self._api, data, sessions, claims)
-                ending = await self._converse(self._api, exchange)
+                exchange, body = await run_sync(self._open, self._api, data, sessions, claims)
+                ending = await self._converse(self._api, exchange, body)
             await self._write(ending, is_last=True)
+        except ConflictError:
+            raise HTTPException(409, "Another program wrote to the session meanwhile. Try again.") from None
         except EverlogError as error:
-            if sessions and not (sessions.memory.has_failed(error) or isinstance(error, ConflictError)):
+            if sessions and not sessions.memory.has_failed(error):
                 raise HTTPException(400, str(error)) from None
             warn(str(error))  # Where the store is, and how it failed, is for the operator.
             raise HTTPException(503, "The store failed, and the proxy's log says why. Try again.") from None
 
-    def _open(self, api: Api, data: bytes, sessions: Sessions, claims: ExitStack) -> Exchange:
+    def _open(self, api: Api, data: bytes, sessions: Sessions, claims: ExitStack) -> tuple[Exchange, bytes]:
+        """The exchange, and the body for its first call."""
         exchange = Exchange(api, data, self._proxy.options)
         self._own_headers = [(b"x-everlog-session", exchange.open(sessions, self._request.headers, claims).encode())]
-        return exchange
+        return exchange, exchange.request()
 
     async def _pass_through(self) -> None:
         has_body = not {"content-length", "transfer-encoding"}.isdisjoint(self._request.headers)
@@ -118,10 +124,10 @@ class _Relay:
                 await self._write(chunk)
         await self._write(b"", is_last=True)
 
-    async def _converse(self, api: Api, exchange: Exchange) -> bytes:
+    async def _converse(self, api: Api, exchange: Exchange, body: bytes) -> bytes:
         """Call the model until it has a reply for the client, and return the bytes that the client has yet to get."""
         while True:
-            async with aclosing(await self._forward(await run_sync(exchange.request), *_OF_THE_BODY)) as response:
+            async with aclosing(await self._forward(body, *_OF_THE_BODY)) as response:
                 status, headers = response.status_code, _passed_on(response.headers.raw, *_OF_THE_BODY)
                 is_stream = response.is_success and "text/event-stream" in response.headers.get("content-type", "")
                 if is_stream and not self._has_begun:
@@ -129,8 +135,9 @@ class _Relay:
                 ending = await self._relay_events(api, response) if is_stream else await response.aread()
             if response.is_success and not is_stream:
                 api.read(_json(ending))
-            if not await run_sync(exchange.log_reply if api.is_whole else partial(exchange.recover, ending)):
+            if not await run_sync(exchange.log_reply if api.is_whole else partial(exchange.recover, status, ending)):
                 break
+            body = await run_sync(exchange.request)
         if is_stream:
             return ending
         if self._has_begun:

@@ -6,25 +6,29 @@ never saw the calls to the memory tools. So the two sides are compared by what w
 
 import hashlib
 import json
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, zip_longest
+from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from everlog import formats
 from everlog.core.errors import ConflictError
-from everlog.core.records import Json, Origin
+from everlog.core.records import Head, Json, Origin
 from everlog.formats import Format
 from everlog.formats.weight import has_attachment
 from everlog.log.events import Event, Message, Rewind
 from everlog.log.speakers import host_origin, new_message
 from everlog.log.sync import HistoryItem, LiveMessages, shared_prefix
+from everlog.server.proxy.limits import Limits
 from everlog.session import Session
 
 TOOLS = ("memory_search", "memory_get")
 UNSEEN = "proxy:unseen"
 """The source id of a logged message that the client never got. An erase leaves a message's source id."""
+RELAYED = "proxy:relayed"
+"""The source id of a reply that the provider gave no id. A message that a client's history brought has none."""
 
 _ATTACHMENT_KEYS = ("data", "url", "image_url", "file_data", "file_id", "file_url")
 
@@ -69,25 +73,37 @@ class Match(NamedTuple):
     is_related: bool
 
     @property
+    def is_trimmed(self) -> bool:
+        """Whether the history begins later than the log does."""
+        return self.kept > self.known
+
+    @property
     def abandoned(self) -> list[Item]:
         return self.logged[self.kept :]
 
 
 class Conversation:
-    """For one request at a time, except for `match`."""
+    """For one request at a time, except for `logged` and `match`."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
         self._live = LiveMessages(session._log)
-        self._read: dict[str, tuple[Sequence[object], list[Gist]]] = {}
-        """What the log and the client last had, with the gists, so that only new messages are read."""
+        self._logged, self._sent = _Reader(), _Reader()
+        self._latest: tuple[Head, list[Message], list[Item]] = Head(), [], []
+        self.limits = Limits()
         self._messages = 0
         """How many the log had after the last write."""
 
+    def logged(self) -> tuple[list[Message], list[Item]]:
+        """The live messages, and their items."""
+        with self.session._locked():
+            if (head := self.session._log.head()) != self._latest[0]:
+                self._latest = head, (live := self._live.read()), self._logged.items(live)
+            return self._latest[1:]
+
     def match(self, history: History) -> Match:
         with self.session._locked():
-            live = self._live.read()
-            logged, sent = self._items("logged", live), self._items("sent", history.messages)
+            (live, logged), sent = self.logged(), self._sent.items(history.messages)
         if history.follows is None:
             known = kept = _common_length(logged, sent)
             if kept < len(logged):
@@ -110,7 +126,7 @@ class Conversation:
         """
         with self.session._locked():
             match = self.match(history)
-            live = self._live.read()
+            live = self._latest[1]
             kept = match.logged[match.kept - 1].end if match.kept else 0
             known = match.sent[match.known - 1].end if match.known else 0
             new = [formats.checked(message, history.format) for message in history.messages[known:]]
@@ -129,16 +145,13 @@ class Conversation:
                 events.append(replace(new_message(message, privacy=privacy, origin=origin), stale_thinking=is_stale))
             self._messages = (self.session._log.append(events)[-1] if events else self.session._log.head()).messages
 
-    def add(self, messages: Iterable[tuple[Json, str | None]]) -> None:
+    def add(self, messages: Iterable[tuple[Json, str]]) -> None:
         """Log a reply and the results of its calls to memory, each message with its source id."""
         with self.session._locked():
             settings = self.session._settings
             events = [new_message(message, privacy=settings.privacy, source=id) for message, id in messages]
             if self.session._log.head().messages != self._messages:
-                raise ConflictError(
-                    f"Another program added to session {self.session.id} while the model was answering. "
-                    "Send the request again."
-                )
+                raise ConflictError(f"Another program added to session {self.session.id} while the model answered.")
             self._messages = self.session._log.append(events)[-1].messages
 
     def latest_reply(self) -> tuple[str, list[Json]]:
@@ -151,12 +164,24 @@ class Conversation:
                 return reply_ids(event)[-1], results
         return "", []
 
-    def _items(self, side: str, messages: Sequence[Json | Message]) -> list[Item]:
-        before, gists = self._read.get(side, ((), []))
-        rows = zip_longest(messages, before[: len(messages)], gists[: len(messages)])
-        gists = [known if message == old else gist_of(message) for message, old, known in rows]
-        self._read[side] = messages, gists
-        return items_of(gists)
+
+class _Reader:
+    """Turns a list of messages into items, and reads only what has changed since the last list."""
+
+    def __init__(self) -> None:
+        self._messages: Sequence[Json | Message] = []
+        self._items: list[Item] = []
+
+    def items(self, messages: Sequence[Json | Message]) -> list[Item]:
+        pairs = enumerate(zip(messages, self._messages, strict=False))
+        shorter = min(len(messages), len(self._messages))
+        same = next((at for at, (new, old) in pairs if new is not old and new != old), shorter)
+        if not same == len(messages) == len(self._messages):
+            kept = self._items[: bisect_left(self._items, same, key=attrgetter("end"))]  # The last one may have grown.
+            start = kept[-1].end if kept else 0
+            self._items = kept + items_of(map(gist_of, messages[start:]), start)
+        self._messages = messages
+        return self._items
 
 
 def reply_ids(event: Message) -> list[str]:
@@ -179,9 +204,9 @@ def gist_of(given: Json | Message) -> Gist:
     return Gist(False, "\n".join([view.role, *(r.call_id for r in view.results), formats.text_of(view), *digests]))
 
 
-def items_of(gists: Iterable[Gist]) -> list[Item]:
+def items_of(gists: Iterable[Gist], end: int = 0) -> list[Item]:
+    """`end` is how many messages came before."""
     items: list[Item] = []
-    end = 0
     for by_model, group in groupby(gists, attrgetter("by_model")):
         if not by_model:
             items += (Item(False, gist.text, end := end + 1) for gist in group)
@@ -194,7 +219,10 @@ def items_of(gists: Iterable[Gist]) -> list[Item]:
 
 def _common_length(logged: Sequence[Item], sent: Sequence[Item]) -> int:
     pairs = enumerate(zip(logged, sent, strict=False))
-    return next((at for at, (old, new) in pairs if old[:2] != new[:2]), min(len(logged), len(sent)))
+    return next(
+        (at for at, (old, new) in pairs if old.text != new.text or old.by_model != new.by_model),
+        min(len(logged), len(sent)),
+    )
 
 
 def _comparable(items: Iterable[Item]) -> list[HistoryItem]:

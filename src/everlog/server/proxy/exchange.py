@@ -1,23 +1,25 @@
 """One request of a client, from its history to the logged reply. It may take several calls of the model."""
 
 import json
-import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import takewhile
+from typing import Any
 
 from starlette.exceptions import HTTPException
 
 from everlog import formats, tools
-from everlog.core.errors import EverlogError
+from everlog.core.errors import EverlogError, warn
 from everlog.core.records import Json
 from everlog.formats.content import blocks, mapping, string
 from everlog.formats.weight import weigh
 from everlog.models import tokens
+from everlog.server.proxy import limits
 from everlog.server.proxy.apis import Api
-from everlog.server.proxy.conversation import TOOLS, UNSEEN, History
+from everlog.server.proxy.conversation import RELAYED, TOOLS, UNSEEN, History
+from everlog.server.proxy.limits import Limits
 from everlog.server.proxy.sessions import Name, Sessions
 
 MOST_LOOKUPS = 5
@@ -26,11 +28,11 @@ MOST_LOOKUPS = 5
 _REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _CODING_REPLY_SHARE = 0.25
 """A coding client asks for the longest reply that its model can give, so at most this much of the window is held."""
-_OVERFLOW = re.compile(
-    rb"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length|exceeds? (?:the )?context"
-    rb"|exceeds the maximum number of tokens"
-)
-_STALE_THINKING = re.compile(rb"bound to a different conversation")
+_LEAST_HISTORY = 500
+"""Tokens. No overflow makes the proxy compact to less room than this."""
+_REFUSALS = (200, 400, 404, 413, 422, 500)
+"""The statuses with which servers refuse what a request holds. With 200 the error is in the body or the stream."""
+_warn_once = lru_cache(64)(warn)
 _count = lru_cache(64)(tokens.count)
 """For prompts and tool definitions, which come again with each request."""
 
@@ -50,20 +52,19 @@ class Exchange:
         self._is_held, follows = api.held(self._body)
         self._prompt = list(takewhile(lambda message: formats.read(message).is_prompt, messages[:-1]))
         self._history = History(format=api.FORMAT, messages=messages[len(self._prompt) :], follows=follows)
+        self._limits = Limits(model=string(self._body.get("model")))
         self._lookups = 0
-        self._has_retried = False
+        self._has_compacted = False
 
     def open(self, sessions: Sessions, headers: Mapping[str, str], claims: ExitStack) -> str:
         """Log what is new, and return the session's id. No other request gets the session until `claims` closes."""
-        name, body, history = Name.of(headers, self._body), self._body, self._history
+        name, history = Name.of(headers, self._body), self._history
         self._conversation = claims.enter_context(sessions.claimed(name, history))
-        self._session = self._conversation.session
-        if self._options.has_tools and not self._is_held and _has_room_for_tools(body):
-            self._api.hidden = TOOLS
-            ours = [history.format.tool(tool.name, tool.description, tool.schema) for tool in tools.chosen(TOOLS)]
-            self._body = body | {"tools": [*(body.get("tools") or []), *ours]}
-        self._preamble = _preamble_tokens(self._body, self._prompt)
-        settings = {} if self._is_held else self._settings(name)
+        self._session, self._name, self._memory = self._conversation.session, name, sessions.memory
+        if self._conversation.limits.model == self._limits.model:
+            self._limits = self._conversation.limits
+        self._choose_tools()
+        settings = {} if self._is_held else self._settings()
         settings["parent"] = name.parent if self._session.id == name.session else name.session
         if history.messages and formats.read(history.messages[-1]).role == "assistant" and not self._is_held:
             # The model is to go on from these words, so notes and recall have to be logged before them.
@@ -76,17 +77,20 @@ class Exchange:
 
     def request(self) -> bytes:
         """The body for the next call of the model."""
-        self._api.begin()
+        api = self._api
+        api.begin()
         if not self._is_held:
-            body = self._api.with_history(self._body, self._prompt, self._session.request())
+            body = api.with_history(self._body | self._tools, self._prompt, self._session.request())
+            if not self._limits.takes_repeated_roles:
+                body[api.HISTORY] = limits.alternating(body[api.HISTORY], api.TEXT)
         elif self._body.get("previous_response_id"):
             id, results = self._conversation.latest_reply()
             body = self._body | {"previous_response_id": id or self._history.follows}
             body |= {"input": results + self._prompt + self._history.messages} if results else {}
         else:
             return self._data
-        if self._lookups == MOST_LOOKUPS:
-            body["tool_choice"] = self._api.NO_CALLS
+        if self._lookups == MOST_LOOKUPS and not _demands_a_call(self._body):
+            body["tool_choice"] = api.NO_CALLS
         return json.dumps(body, separators=(",", ":")).encode()
 
     def log_reply(self) -> bool:
@@ -103,8 +107,9 @@ class Exchange:
             problem = f"The model called the memory tools {MOST_LOOKUPS + 1} times in a row, and gave no answer."
             raise HTTPException(502, f"{problem} Start the proxy with --no-tools.", {"x-should-retry": "false"})
         self._lookups += is_lookup
+        self._keep_limits()
         ids = dict.fromkeys(filter(None, (api.stream_id, string(api.reply.get("id")))))
-        source = UNSEEN if is_lookup and api.stream_id is None else " ".join(ids) or None
+        source = UNSEEN if is_lookup and api.stream_id is None else " ".join(ids) or RELAYED
         results = [(api.result(call.id, session.call(call.name, call.arguments)), UNSEEN) for call in ours]
         if said:
             self._conversation.add([*((message, source) for message in said), *results])
@@ -112,20 +117,72 @@ class Exchange:
             session.report_usage(used - self._preamble)
         return is_lookup
 
-    def recover(self, failure: bytes) -> bool:
-        """Compact, once, if that may cure the provider's error. Return whether the model has to be called again."""
-        is_stale = _STALE_THINKING.search(failure)
-        if self._is_held or self._has_retried or not (is_stale or _OVERFLOW.search(failure)):
+    def recover(self, status: int, failure: bytes) -> bool:
+        """Apply, once each, a remedy that may cure the provider's error. Return whether to call the model again."""
+        if self._is_held or status not in _REFUSALS:
             return False
-        self._has_retried = True
-        self._session._configure(keep_thinking=False if is_stale else None)
-        self._session.compact()
+        if limits.STALE_THINKING.search(failure):
+            return self._compact(keep_thinking=False)
+        if limits.OVERFLOW.search(failure):
+            return self._shrink(*limits.stated_tokens(failure))
+        if limits.REPEATED_ROLE.search(failure) and self._limits.takes_repeated_roles:
+            self._limits = replace(self._limits, takes_repeated_roles=False)
+            return True
+        if limits.NO_TOOLS.search(failure) and self._tools and not (self._body.get("tools") or self._lookups):
+            self._limits = replace(self._limits, takes_tools=False)
+            self._choose_tools()
+            self._session._configure(**self._settings())
+            return True
+        return False
+
+    def _shrink(self, size: int, most: int) -> bool:
+        """Compact to below what was refused, since that may be far less than the window that the proxy was given."""
+        settings = self._session._settings
+        taken = settings.reserve + settings.preamble
+        if taken + _LEAST_HISTORY <= most < settings.window:
+            self._limits = replace(self._limits, window=most)
+        share = (most - settings.reserve) / size if 0 < most < size else 1
+        room = int((settings.preamble + self._session.status().tokens) * share) - settings.preamble
+        return self._compact(window=min(self._window, taken + max(room, _LEAST_HISTORY)))
+
+    def _compact(self, **settings: Any) -> bool:
+        if self._has_compacted:
+            return False
+        self._has_compacted = True
+        self._session._configure(**settings)
+        try:
+            self._session.compact()
+        except EverlogError as error:
+            if self._memory.has_failed(error):
+                raise
+            return False  # Nothing smaller can be made. The client gets the provider's error, which it may act on.
+        self._session._configure(window=self._window)
         return True
 
-    def _settings(self, name: Name) -> Json:
-        window = self._options.window
+    @property
+    def _window(self) -> int:
+        return self._limits.window or self._options.window
+
+    def _choose_tools(self) -> None:
+        body, is_allowed = self._body, self._options.has_tools and self._limits.takes_tools
+        self._api.hidden = TOOLS if is_allowed and not self._is_held and _has_room_for_tools(body) else ()
+        ours = [self._api.FORMAT.tool(t.name, t.description, t.schema) for t in tools.chosen(self._api.hidden)]
+        self._tools = {"tools": [*(body.get("tools") or []), *ours]} if ours else {}
+        self._preamble = _preamble_tokens(body | self._tools, self._prompt)
+
+    def _keep_limits(self) -> None:
+        """A reply has shown that they were the cause."""
+        self._conversation.limits = found = self._limits
+        model = f"The model {found.model!r:.100}"
+        if found.window:
+            _warn_once(f"{model} takes {found.window:,} tokens. Pass --window {found.window} to avoid refused calls.")
+        if not found.takes_tools:
+            _warn_once(f"{model} refused the memory tools, and was asked without. --no-tools avoids the refused calls.")
+
+    def _settings(self) -> Json:
+        window = self._window
         reply = max((limit for key in _REPLY_LIMITS if type(limit := self._body.get(key)) is int), default=0)
-        reply = min(reply, int(window * _CODING_REPLY_SHARE)) if name.is_coding_client else max(reply, 0)
+        reply = min(reply, int(window * _CODING_REPLY_SHARE)) if self._name.is_coding_client else max(reply, 0)
         if reply + self._preamble >= window:
             raise EverlogError(
                 f"The request's system prompt and tools take {self._preamble:,} tokens and its reply limit {reply:,}, "
@@ -153,6 +210,13 @@ def _has_room_for_tools(body: Json) -> bool:
     """Not beside the client's own tools of the same names or in the older `functions` form, nor for several replies."""
     names = (mapping(tool.get("function") or tool).get("name") for tool in blocks(body.get("tools")))
     return not (any(name in TOOLS for name in names) or body.get("functions") or body.get("n") not in (None, 1))
+
+
+def _demands_a_call(body: Json) -> bool:
+    """Whether the client relies on a call to one of its own tools."""
+    choice = body.get("tool_choice")
+    kind = mapping(choice).get("mode") or mapping(choice).get("type") or choice
+    return bool(body.get("tools")) and kind not in (None, "auto", "none")
 
 
 def _preamble_tokens(body: Json, prompt: list[Json]) -> int:

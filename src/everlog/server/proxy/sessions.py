@@ -10,22 +10,27 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, islice, pairwise, tee
+from operator import attrgetter
+from typing import TypeVar
 
 from everlog.admin import AdminMemory
 from everlog.core.records import ERASED, Json, Origin
 from everlog.core.refs import check_name
-from everlog.formats.content import mapping, string
+from everlog.formats.content import blocks, mapping, string
 from everlog.log.events import Message
 from everlog.log.session_log import SessionLog
 from everlog.server.proxy.conversation import Conversation, Gist, History, Item, Match, gist_of, items_of, reply_ids
 from everlog.store import SESSIONS
 
+Said = TypeVar("Said", Gist, Item)
+
 _UNNAMED = "chat"
 _MADE_HERE = re.compile(rf"{SESSIONS}(({_UNNAMED}|.+-side)-[0-9a-f]{{12}})")
 _WARM, _FINDABLE = 32, 5_000
 """How many sessions are kept in memory, and how many can be found by their history. Both are the latest."""
+_MOST_TRIED = 16
+"""How many sessions that end alike are compared in full for one request."""
 _KEY_ITEMS = 3
 
 
@@ -37,6 +42,7 @@ class Name:
     parent: str | None = None
     prompter: Origin | None = "user"
     """Who writes in the user's role. None for a coding client, which puts notices of its own there."""
+    has_tools: bool = True
 
     @classmethod
     def of(cls, headers: Mapping[str, str], body: Json) -> "Name":
@@ -46,12 +52,11 @@ class Name:
                 given = given.encode("latin-1").decode()
             return cls(check_name(given, "header X-Everlog-Session"))
         if id := headers.get("x-claude-code-session-id") or headers.get("session-id") or headers.get("session_id"):
-            agent = headers.get("x-claude-code-agent-id") or headers.get("thread-id") or id
-            return (
-                cls(f"{id}-proxy", None, None)
-                if agent == id
-                else cls(f"{id}-proxy-agent-{agent}", f"{id}-proxy", "agent")
-            )
+            agent = headers.get("x-claude-code-agent-id") or headers.get("thread-id") or headers.get("thread_id")
+            if agent and agent != id:
+                return cls(f"{id}-proxy-agent-{agent}", f"{id}-proxy", "agent")
+            in_history = (item.get("type") == "additional_tools" for item in blocks(body.get("input")))
+            return cls(f"{id}-proxy", None, None, has_tools=bool(body.get("tools")) or any(in_history))
         held = body.get("conversation")
         return cls(string(held) or string(mapping(held).get("id")) or None)
 
@@ -65,7 +70,8 @@ class Sessions:
 
     def __init__(self, memory: AdminMemory) -> None:
         self.memory = memory
-        self._open = lru_cache(_WARM)(lambda id: Conversation(memory.session(id)))
+        self._warm: dict[str, Conversation] = {}
+        """The one that was used last is last."""
         self._lock = threading.Lock()
         self._busy: set[str] = set()
         self._cursor: str | None = None
@@ -85,16 +91,31 @@ class Sessions:
         finally:
             self._busy.discard(found.session.id)
 
+    def _open(self, id: str) -> Conversation:
+        found = self._warm[id] = self._warm.pop(id) if id in self._warm else Conversation(self.memory.session(id))
+        if len(self._warm) > _WARM:
+            del self._warm[next(iter(self._warm))]
+        return found
+
     def _named(self, name: Name, history: History) -> Conversation | None:
-        """A coding client that keeps little of its history has compacted it, and a rewind would hide the rest."""
+        """A coding client that keeps little of its history has compacted it, and a rewind would hide the rest.
+
+        It also asks for a title under the session's id, with no tools, and that may be the first request to arrive.
+        """
         if name.session is None or name.session in self._busy:
             return None
         match = (named := self._open(name.session)).match(history)
+        if not match.logged:
+            return named if name.has_tools or not name.is_coding_client else None
         is_compacted = name.is_coding_client and len(match.abandoned) > match.kept
-        return named if match.is_related and not is_compacted else None
+        is_same_api = named.session._settings.format == history.format.NAME
+        return named if match.is_related and is_same_api and not is_compacted else None
 
     def _by_history(self, family: str, history: History) -> Conversation | None:
-        """A session that the history continues, or else one whose last step it takes back."""
+        """A session that the history continues, or else one whose last step it takes back.
+
+        A history that is only the end of a session has to be the end of just one.
+        """
         self._catch_up()
         kind = family, history.format.NAME, self.memory.reader.audience
         items = _last_items(reversed(history.messages))
@@ -106,10 +127,14 @@ class Sessions:
             for key, goes_back in keys_of_log
             if key in ranks and id not in self._busy
         ]
-        for goes_back, _, _, id in sorted(found):
-            if _goes_on(self._open(id).match(history), history, may_rewind=goes_back):
-                return self._open(id)
-        return None
+        ends_of: set[str] = set()
+        for goes_back, _, _, id in sorted(found)[:_MOST_TRIED]:
+            conversation = self._open(id)
+            if _goes_on(conversation, match := conversation.match(history), history, may_rewind=goes_back):
+                if history.follows or not match.is_trimmed:
+                    return conversation
+                ends_of.add(id)
+        return self._open(ends_of.pop()) if len(ends_of) == 1 else None
 
     def _catch_up(self) -> None:
         """The keys come from the logs, so they are also right after a restart, and for another copy of the proxy."""
@@ -119,37 +144,52 @@ class Sessions:
             id, family = found.groups()
             if self._keys.get(id, ("",))[0] != stamp:
                 self._keys.pop(id, None)
-                self._keys[id] = stamp, _keys_of(SessionLog(self.memory.store, id), family)
+                self._keys[id] = stamp, self._keys_of(id, family)
         for id in list(self._keys)[:-_FINDABLE] if len(self._keys) > _FINDABLE else ():
             del self._keys[id]
         self._cursor = changes.cursor
 
+    def _keys_of(self, id: str, family: str) -> list[tuple[int, bool]]:
+        """Hashes of how a session ends, each with whether a history that ends so takes the last step back.
 
-def _goes_on(match: Match, history: History, *, may_rewind: bool) -> bool:
-    """A first question alone takes nothing back, as many conversations open with the same one."""
+        The client still has the words that an erase took from there, so such a session is a candidate for any history.
+        """
+        warm = None if id in self._busy else self._warm.get(id)  # A busy one may hold its lock for a long compaction.
+        log = warm.session._log if warm else SessionLog(self.memory.store, id)
+        if (settings := log.settings()) is None:
+            return []
+        kind = family, settings.format, settings.audience
+        if warm:
+            live, items = warm.logged()
+            latest, items = live[::-1], _last_steps(reversed(items))
+        else:
+            read, kept = tee(event for event in log.live_back() if isinstance(event, Message))
+            items = _last_items(read)
+            latest = list(islice(kept, items[-1].end if items else 0))
+        replies = (event for event in latest if event.origin == "agent")
+        if (reply := next(replies, None)) is None:
+            return [(_key(kind, items), False)]
+        is_erased = any(item.text is None or ERASED in item.text for item in items)
+        keys = [hash((kind, ERASED)) if is_erased else _key(kind, items), hash((kind, reply_ids(reply)[0]))]
+        before = max((at + 1 for at, (a, b) in enumerate(pairwise(items)) if a.by_model != b.by_model), default=0)
+        may_go_back = any(item.by_model for item in items[:before])
+        return [(key, False) for key in keys] + [(_key(kind, items[:before]), True)] * may_go_back
+
+
+def _goes_on(conversation: Conversation, match: Match, history: History, *, may_rewind: bool) -> bool:
+    """An opening takes nothing back, as many conversations have the same one, perhaps with a greeting or examples.
+
+    So the history has to hold a reply that came through the proxy.
+    """
     if history.follows:
         return match.is_related and match.kept > 0 and not any(item.by_model for item in match.abandoned)
     kept = match.logged[match.kept - match.known : match.kept]
     if not any(item.text for item in kept):
         return False
+    if not match.abandoned:
+        return True
     is_one_step = len({item.by_model for item in match.abandoned}) == 1
-    return not match.abandoned or (may_rewind and is_one_step and any(item.by_model for item in kept))
-
-
-def _keys_of(log: SessionLog, family: str) -> list[tuple[int, bool]]:
-    """Hashes of how a session ends, each with whether a history that ends so takes the last step back.
-
-    The client still has the words that an erase took from there, so such a session is a candidate for every history.
-    """
-    if (settings := log.settings()) is None:
-        return []
-    kind = family, settings.format, settings.audience
-    items = _last_items(event for event in log.live_back() if isinstance(event, Message))
-    reply = next((event for event in log.messages_back() if event.view.role == "assistant"), None)
-    before = max((at + 1 for at, (a, b) in enumerate(pairwise(items)) if a.by_model != b.by_model), default=0)
-    is_erased = reply and any(item.text is None or ERASED in item.text for item in items)
-    end = hash((kind, ERASED)) if is_erased else _key(kind, items)
-    return [(end, False), (hash((kind, reply and reply_ids(reply)[0])), False), (_key(kind, items[:before]), True)]
+    return may_rewind and is_one_step and any(event.source for event in conversation.logged()[0][: kept[-1].end])
 
 
 def _key(kind: object, items: list[Item]) -> int:
@@ -157,12 +197,10 @@ def _key(kind: object, items: list[Item]) -> int:
 
 
 def _last_items(newest_first: Iterable[Json | Message]) -> list[Item]:
-    """Enough of them for the key of each of the last few steps."""
-    gists: list[Gist] = []
-    changes = 0
-    for gist in map(gist_of, newest_first):
-        changes += bool(gists) and gist.by_model != gists[-1].by_model
-        if changes > 2 * _KEY_ITEMS:
-            break
-        gists.append(gist)
-    return items_of(reversed(gists))
+    return items_of(_last_steps(map(gist_of, newest_first)))
+
+
+def _last_steps(newest_first: Iterable[Said]) -> list[Said]:
+    """Oldest first, and enough for the key of each of the last few steps."""
+    steps = islice(groupby(newest_first, attrgetter("by_model")), 2 * _KEY_ITEMS + 1)
+    return [each for _, step in steps for each in step][::-1]
