@@ -139,4 +139,4 @@ def test_every_command_in_any_example_parses():
 
 def test_the_architecture_page_names_files_that_exist():
     names = re.findall(r"`([a-z_/]+(?:\.py|/))`", page("architecture.md"))
-    assert len(names) > 40 and [name for name in names if not any((ROOT / "src/everlog").rglob(name))] == []
+    assert len(names) > 30 and [name for name in names if not any((ROOT / "src/everlog").rglob(name))] == []

@@ -11,26 +11,26 @@ from everlog.search.ranking.confidence import NO_MATCH, confidences
 from everlog.search.ranking.matches import Matches, first_occurrences, saturated, scaled, turn_scores
 
 WEIGHTS = {
-    "literal": 12.0,
-    "words": 1.5,
-    "nearby words": 3.0,
-    "turn words": 1.0,
-    "session words": 1.5,
-    "meaning": 3.0,
-    "speaker": 2.75,
-    "date": 1.4,
-    "tells when": 1.3,
-    "turn size": 3.0,
-    "not prose": -3.5,
-    "narration": -1.0,
-    "conclusion": 0.4,
-    "advice": -2.0,
-    "length": -0.5,
-    "note": 2.0,
-    "last word": 3.0,
-    "aside": -2.0,
+    "literal": 12.0,  # It holds the query's identifiers, quotations or pasted line as typed.
+    "words": 1.5,  # BM25. This and the next four are divided by the query's best value.
+    "nearby words": 3.0,  # Each term's best weight here or up to two passages away.
+    "turn words": 1.0,  # BM25 of the whole turn.
+    "session words": 1.5,  # BM25 of the whole session or file.
+    "meaning": 3.0,  # Cosine, blended with the neighbours'.
+    "speaker": 2.75,  # The query names who said it.
+    "date": 1.4,  # Nearness to a named date, times the log of its rarity.
+    "tells when": 1.3,  # It has an English word of time, and the query asks when.
+    "turn size": 3.0,  # How much was done in the turn, if the query is only about a date.
+    "not prose": -3.5,  # A tool's call or output, reasoning or a host's notice.
+    "narration": -1.0,  # An agent with tools says what it will do next.
+    "conclusion": 0.4,  # Such an agent concludes, or takes something back.
+    "advice": -2.0,  # A long answer from an agent that has used no tool.
+    "length": -0.5,  # Its log, so that more hits fit.
+    "note": 2.0,  # It is a note.
+    "last word": 3.0,  # A note that is pinned, or the newest of those that match the same words.
+    "aside": -2.0,  # An observation, an archived day or an abandoned turn.
 }
-"""docs/search.md says what each signal is, and what it is worth."""
+"""A score is the weighted sum of these signals. `benchmarks/search_ablation.py` measures what each is worth."""
 
 _WORDS_AROUND = np.array([1, 0.8, 0.6, 0.6, 0.4], np.float32)[:, None]
 _MEANING_AROUND = np.array([1, 0.25, 0.15, 0.15, 0.1], np.float32)[:, None]
