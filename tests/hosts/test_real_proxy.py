@@ -21,6 +21,7 @@ pytestmark = pytest.mark.hosts
 WINDOW = 48_000
 GET = ("memory_get", {"ref": "old#1"})
 COMMAND = "seq 100000 101500"
+RULES = "\n".join(f"- Module {n} is owned by team {n + 50}, which reviews each change to it." for n in range(150))
 
 
 @pytest.fixture
@@ -57,17 +58,32 @@ def changes_of_prefix(requests):
 )
 def test_a_coding_client_works_past_its_window_and_follows_refs(clients, upstream, memory, client, call, again):
     run = getattr(clients, client)
+    for name in ("CLAUDE.md", "AGENTS.md"):
+        (clients.project / name).write_text(RULES)
     upstream.script += [Say("One moment.", [GET]), Say(None, [GET, call]), *[Say("More.", [call])] * 11]
     run("Count for a while.", *["--allowedTools", "Bash(seq *)"] * (client == "claude"))
     assert DECISION in json.dumps(history(upstream.requests[1])[-1], ensure_ascii=False)
     request = run("Go on.", *again)
     assert "Count for a while." in request and "<everlog-history>" in request
+    assert all(rule in request for rule in RULES.splitlines()), "The project's instructions outlast a compaction."
+    assert str(clients.project) in request
 
     [id] = {each.id for each in memory.sessions()} - {"old"}
     session = memory.session(id)
     assert 0 < changes_of_prefix(upstream.requests) == session.status().compactions
     assert len(session.messages()) == session.status().messages, "Nothing was rewound."
     assert json.dumps(session.messages()).count("\\n101500") == 12
+
+
+def test_codexs_own_provider_falls_back_from_websockets_and_keeps_its_tools(clients, upstream, memory):
+    (Path.home() / ".codex/config.toml").write_text(f'model = "gpt-6.2-sol"\nopenai_base_url = "{upstream.url}/v1"\n')
+    upstream.script += [Say("One moment.", [GET])]
+    for again in ([], ["resume", "--last"]):
+        command = [clients.installed / ".bin/codex", "exec", *again, "Which port?"]
+        request = clients._run(command, {"CODEX_API_KEY": "dummy"})
+    assert DECISION in request and "additional_tools" in request and changes_of_prefix(upstream.requests) == 0
+    [id] = {each.id for each in memory.sessions()} - {"old"}
+    assert id.endswith("-proxy")
 
 
 def test_claude_codes_own_compaction_and_subagent_leave_the_session_whole(clients, upstream, memory):

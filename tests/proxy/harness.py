@@ -8,6 +8,7 @@ import anthropic
 import httpx2
 import openai
 import uvicorn
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from everlog import formats
 from tests.proxy.upstream import KEY
@@ -68,7 +69,7 @@ class Program:
         if not self.stream:
             self.reply = self.sdk.chat.completions.create(**arguments)
         else:
-            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            state = ChatCompletionStreamState()
             self.events = list(self.sdk.chat.completions.create(**arguments, stream=True))
             for chunk in self.events:
                 state.handle_chunk(chunk)

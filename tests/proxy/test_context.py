@@ -8,6 +8,7 @@ import openai
 import pytest
 
 from everlog import formats
+from everlog.server.proxy.apis import Chat
 from everlog.server.proxy.exchange import MOST_LOOKUPS
 from tests.proxy.harness import Program
 from tests.proxy.upstream import Refuse, Say, history
@@ -219,6 +220,14 @@ def test_a_step_whose_signed_call_was_hidden_is_valid_for_gemini_in_another_sess
     messages += [{"role": "assistant", "tool_calls": calls}, *talk.results("openai", *((c["id"], "x") for c in calls))]
     program("openai", session="copy").sdk.chat.completions.create(model="m", messages=messages)
     assert upstream.refusals == [] and ["extra_content" in call for call in calls] == [True, False]
+
+
+def test_streamed_calls_with_no_index_and_empty_ids_stay_apart():
+    calls = [{"id": "", "type": "function", "function": {"name": name, "arguments": "{}"}} for name in ("a", "b")]
+    (api := Chat()).begin()
+    for call in calls:
+        api.take({"choices": [{"delta": {"tool_calls": [call]}}]})
+    assert api.said()[0]["tool_calls"] == calls
 
 
 def test_thinking_from_before_the_proxy_is_logged_but_not_sent(program, upstream, memory):

@@ -206,6 +206,15 @@ def test_web_pages_and_websockets_are_refused(http, upstream, headers, status):
     assert http.get("/v1/responses", headers=headers).status_code == status and upstream.heard == []
 
 
+def test_a_fault_of_the_proxys_own_has_the_providers_shape_and_is_logged(start, caplog):
+    async def admit(request):
+        raise KeyError("unforeseen")
+
+    with pytest.raises(anthropic.InternalServerError, match="everlog: The proxy failed"):
+        Program(http := start(admit=admit), "anthropic").say("Hi")
+    assert http.get("/v1/models", headers={"origin": "null"}).status_code == 403 and "unforeseen" in caplog.text
+
+
 def test_a_token_chooses_the_space_and_goes_no_further(start, upstream, cli, location):
     def ask(*options):
         token = cli("token", "create", "--store", location, *options)[1].strip() if options else ""

@@ -29,7 +29,7 @@ _UNNAMED = "chat"
 _MADE_HERE = re.compile(rf"{SESSIONS}(({_UNNAMED}|.+-side)-[0-9a-f]{{12}})")
 _WARM, _FINDABLE = 32, 5_000
 """How many sessions are kept in memory, and how many can be found by their history. Both are the latest."""
-_MOST_TRIED = 16
+_MOST_TRIED = 100
 """How many sessions that end alike are compared in full for one request."""
 _KEY_ITEMS = 3
 
@@ -119,7 +119,8 @@ class Sessions:
         self._catch_up()
         kind = family, history.format.NAME, self.memory.reader.audience
         items = _last_items(reversed(history.messages))
-        keys = [_key(kind, items[:end]) for end in range(len(items), 0, -1)] + [hash((kind, ERASED))]
+        keys = [_key(kind, items[:end]) for end in range(len(items), 0, -1)]
+        keys += [hash((kind, ERASED))] * any(item.by_model for item in items)
         ranks = {key: rank for rank, key in enumerate([hash((kind, history.follows))] if history.follows else keys)}
         found = [
             (goes_back, ranks[key], -age, id)
@@ -152,7 +153,7 @@ class Sessions:
     def _keys_of(self, id: str, family: str) -> list[tuple[int, bool]]:
         """Hashes of how a session ends, each with whether a history that ends so takes the last step back.
 
-        The client still has the words that an erase took from there, so such a session is a candidate for any history.
+        The client still has the words that an erase took from there, so any history with a reply may be that one.
         """
         warm = None if id in self._busy else self._warm.get(id)  # A busy one may hold its lock for a long compaction.
         log = warm.session._log if warm else SessionLog(self.memory.store, id)
