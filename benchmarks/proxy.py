@@ -125,8 +125,11 @@ def step(name):
 
 
 def first_byte(steps, headers):
-    """Each round sends one more step through the proxy, straight to the provider, and through the library."""
-    history = [{"role": "user", "content": "Read every part."}, *(m for n in range(steps) for m in step(f"part{n}"))]
+    """Each round sends one more step through the proxy, straight to the provider, and through the library.
+
+    `relay` is what the proxy adds on a route that it does not read: the cost of one more HTTP hop.
+    """
+    history = [user("Read every part."), *(m for n in range(steps) for m in step(f"part{n}"))]
     times, reply = defaultdict(list), [b""]
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -140,8 +143,9 @@ def first_byte(steps, headers):
         for round in range(ROUNDS + 1):
             call, result = step(f"new{round}")
             reply[0] = stream_of(call)
-            data = json.dumps({"model": "m", "stream": True, "messages": history})
-            times["added"].append(post(proxied, data, **headers) - post(direct, data))
+            data = json.dumps({"model": "m", "stream": True, "messages": history}).encode()
+            times["added"].append(post(proxied, data, **headers) - (unproxied := post(direct, data)))
+            times["relay"].append(post(proxied, data, "/unread") - unproxied)
             start = time.perf_counter()
             json.dumps(json.loads(data))
             times["json"].append(1000 * ((parsed := time.perf_counter()) - start))
@@ -150,32 +154,40 @@ def first_byte(steps, headers):
             times["library"].append(1000 * (time.perf_counter() - parsed))
             session.add(call)
             history += [call, result]
-    added, parsing, library = (statistics.median(taken[1:]) for taken in times.values())
+    added, relay, parsing, library = (statistics.median(taken[1:]) for taken in times.values())
     print(f"{len(history):>9,}{len(data) // 1000:>7,}{'yes' if headers else 'no':>7}", end="")
-    print(f"{added:>9.1f}{parsing:>8.1f}{library:>9.1f}{added / (parsing + library):>8.2f}")
+    print(*(f"{ms:>9.1f}" for ms in (added, relay, parsing, library)), sep="", end="")
+    print(f"{added / (3 * parsing + library):>15.2f}{added / (3 * (parsing + library)):>15.2f}", flush=True)
 
 
-def memory_use():
-    """Conversations of three turns that open alike and have no name."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        proxy_before(lambda _: stream_of(ANSWER), folder) as (process, port, _),
-        connect(port) as connection,
-    ):
-        for number in range(1, SESSIONS + 1):
-            history = []
-            for new in ([], step(f"part{number}"), [{"role": "user", "content": f"What does part {number} return?"}]):
-                history += new or [{"role": "user", "content": "Hello."}]
-                post(connection, json.dumps({"model": "m", "stream": True, "messages": history}))
-                history.append(ANSWER)
-            if number % 200 == 0:
-                resident = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]
-                print(f"{number:>6,} sessions{int(resident) / 1024:>8.1f} MB resident")
+def memory_use(sessions, *, recall):
+    """Conversations of three calls that open alike and have no name. With no recall, the index is never opened."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "everlog.toml").write_text(f"[recall]\nenabled = {json.dumps(recall)}\n")
+        reply = [b""]
+        with proxy_before(lambda _: reply[0], folder) as (process, port, _), connect(port) as connection:
+            for number in range(1, sessions + 1):
+                history, (call, result) = [], step(f"part{number}")
+                turns = [(user("Hello."), call), (result, ANSWER), (user(f"What does part {number} return?"), ANSWER)]
+                for said, answer in turns:
+                    reply[0] = stream_of(answer)
+                    post(connection, json.dumps({"model": "m", "stream": True, "messages": [*history, said]}))
+                    history += [said, answer]
+                if number % 200 == 0:
+                    resident = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]
+                    print(f"{number:>6,} sessions{int(resident) / 1024:>8.1f} MB resident", flush=True)
+
+
+def user(text):
+    return {"role": "user", "content": text}
 
 
 if __name__ == "__main__":
-    print(" messages     KB  named added ms JSON ms  library   ratio")
+    print("Milliseconds, and the added time as a share of each limit. J is JSON, and L is the library.")
+    print(" messages     KB  named    added    relay        J        L       of 3J + L    of 3(J + L)")
     for steps in (0, 200, 1_000):
         for headers in ({"x_everlog_session": "s"}, {}):
             first_byte(steps, headers)
-    memory_use()
+    for recall in (True, False):
+        print(f"Recall {'on' if recall else 'off'}")
+        memory_use(SESSIONS, recall=recall)
