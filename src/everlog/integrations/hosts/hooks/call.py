@@ -103,7 +103,8 @@ class HookCall:
 
     def capture_answer(self, key: str, deadline: float) -> None:
         """Store the transcript that the input names under `key`, and wait briefly if it lacks the closing answer."""
-        start, parser = time.monotonic(), self._recognised(_path_in(self.input, key))
+        start, path = time.monotonic(), _path_in(self.input, key)
+        parser = self._parser if self._parser and path == self._path else self._recognised(path)
         while parser:
             self._store_transcript(parser, deadline)
             is_due = self.input.get("last_assistant_message") and time.monotonic() < start + _WRITE_DELAY_SECONDS
