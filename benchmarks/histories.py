@@ -1,6 +1,7 @@
 """Writes made-up histories in each host's format, for benchmarks.importing.
 
-The records have little of the metadata that the hosts add, so a megabyte holds more messages than a real one does.
+A chat has 8 messages and an agent's session 100. Short chats cost the most, as each is a new file that is flushed to
+the disk. The exports have the fields that every message of theirs has, and the other records only what is read.
 """
 
 import json
@@ -33,16 +34,26 @@ chats, sessions = partial(conversations, turns=4, calls=0), partial(conversation
 
 def chatgpt(folder, megabytes):
     def node(number, kind, text):
-        return samples.chatgpt_node(number, text, "user" if kind == "prompt" else "assistant")
+        id, role = _uuid(number), "user" if kind == "prompt" else "assistant"
+        fields = {"id": id, "author": {"role": role, "name": None, "metadata": {}}, "update_time": None, "weight": 1.0}
+        fields |= {"status": "finished_successfully", "end_turn": None, "metadata": {}, "channel": None}
+        return samples.chatgpt_node(number, text, **fields) | {"id": id, "children": [_uuid(number + 1)]}
 
     _export(folder, (samples.chatgpt(*(node(n, *step) for n, step in steps), id=id) for id, steps in chats(megabytes)))
 
 
 def claude_ai(folder, megabytes):
     def message(number, kind, text):
-        return samples.claude_ai_message(number, text, "human" if kind == "prompt" else "assistant")
+        at, sender = stamp(number), "human" if kind == "prompt" else "assistant"
+        block = {"type": "text", "text": text, "citations": [], "start_timestamp": at, "stop_timestamp": at}
+        fields = {"uuid": _uuid(number), "parent_message_uuid": _uuid(number - 1), "text": text, "updated_at": at}
+        return samples.claude_ai_message(number, [block], sender, attachments=[], files=[], **fields)
 
     _export(folder, (samples.claude_ai(*(message(n, *s) for n, s in steps), id=id) for id, steps in chats(megabytes)))
+
+
+def _uuid(number):
+    return f"00000000-0000-4000-8000-{number:012}"
 
 
 def _export(folder, chats):
