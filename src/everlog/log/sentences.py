@@ -124,7 +124,7 @@ def sentence_spans(text: str) -> list[tuple[int, int]]:
 
 
 def purpose_of(sentence: str, *, by_user: bool) -> Purpose | None:
-    plain = sentence[:400].lower().replace("’", "'").strip()
+    plain = _plain(sentence).strip()
     return next((purpose for purpose, cues in _cues(by_user) if cues.search(plain)), None)
 
 
@@ -145,7 +145,7 @@ def worth(sentence: str, *, by_user: bool) -> float:
     """How much someone who takes over would miss it: 0 for small talk, 1 for an ordinary sentence, and up to 5."""
     if is_small_talk(sentence):
         return 0
-    plain = sentence[:400].lower().replace("’", "'").strip()
+    plain = _plain(sentence).strip()
     cues = _USER_WORTH if by_user else _AGENT_WORTH
     value = 1 + sum(weight for cue, weight in cues.items() if re.search(cue, plain))
     purpose = purpose_of(sentence, by_user=by_user)
@@ -156,7 +156,7 @@ def worth(sentence: str, *, by_user: bool) -> float:
 
 def has_stakes(sentence: str) -> bool:
     """Whether it tells of a decision, money, the law or security, which are asked about long afterwards."""
-    return re.search(_STAKES, sentence[:400].lower().replace("’", "'")) is not None
+    return re.search(_STAKES, _plain(sentence)) is not None
 
 
 def is_small_talk(text: str) -> bool:
@@ -176,6 +176,11 @@ def tells_of_mishap(sentence: str) -> bool:
 def refers_back(sentence: str) -> bool:
     """Whether it makes sense only after the sentence before it."""
     return re.match(_REFERS_BACK, sentence[:20].lower()) is not None
+
+
+def _plain(sentence: str) -> str:
+    """Its start, in the form that the cues are written for."""
+    return sentence[:400].lower().replace("’", "'")
 
 
 @cache

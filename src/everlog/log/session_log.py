@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
+from typing import TypeVar
 
 from everlog import formats
 from everlog.core.errors import EverlogError, NotFoundError
@@ -24,6 +25,8 @@ from everlog.log.events import (
 )
 from everlog.log.lives import Unfolded, life_of
 from everlog.store import SESSIONS, Store, lines, report
+
+E = TypeVar("E", bound=Event)
 
 _LATEST, _FINISHED_IN_A_ROW = 20, 4
 _NEAR = 8
@@ -65,7 +68,8 @@ class Log:
                 events = self.read(after=seq - 1)
             if found := next((event for event in events if event.head.seq >= seq), None):
                 reached = found.head.seq
-                yield from [found] * (reached == seq)
+                if reached == seq:
+                    yield found
 
     def scan(self, is_candidate: Callable[[bytes], object]) -> Iterator[tuple[bytes, Event | None]]:
         """Each stored line that passes a test of its bytes, with its event, or None if the line is damaged."""
@@ -73,9 +77,9 @@ class Log:
             decoded = lines.decode(line)
             yield line, self._decode(decoded[0]) if decoded else None
 
-    def of_kinds(self, *kinds: type[Event]) -> Iterator[Event]:
+    def of_kinds(self, *kinds: type[E]) -> Iterator[E]:
         """Oldest first. Other lines are passed over without being decoded."""
-        is_candidate = re.compile(rf'"kind": ?"(?:{"|".join(kind.KIND for kind in kinds)})"'.encode()).search
+        is_candidate = re.compile(rf'"kind"\s*:\s*"(?:{"|".join(kind.KIND for kind in kinds)})"'.encode()).search
         return (event for _, event in self.scan(is_candidate) if isinstance(event, kinds))
 
     def rewrite(self, change: Callable[[Event], Event], only: Callable[[int], bool] = lambda _: True) -> None:
@@ -179,11 +183,10 @@ class SessionLog(Log):
         return (event for event in self.live_back(at) if isinstance(event, Message) and not event.erased)
 
     def details(self) -> Iterator[Detail]:
-        return (event for event in self.of_kinds(Detail) if isinstance(event, Detail))
+        return self.of_kinds(Detail)
 
     def rewinds(self) -> list[Rewind]:
-        """Oldest first, found as `details` are."""
-        return [event for _, event in self.scan(lambda line: b'"rewind"' in line) if isinstance(event, Rewind)]
+        return list(self.of_kinds(Rewind))
 
     def abandoned(self, numbers: Collection[int]) -> set[int]:
         """Those of these messages that a rewind has abandoned."""
@@ -203,10 +206,7 @@ class SessionLog(Log):
     def _tell_lives(self, rewound_to: int) -> None:
         """If an observation was abandoned, each life that may have copied it has to check its sources."""
         if any(isinstance(event, Observation) for event in self.between(rewound_to + 1)):
-            settings = (
-                event.settings for event in self.of_kinds(SettingsChanged) if isinstance(event, SettingsChanged)
-            )
-            for name in set(filter(None, map(life_of, settings))):
+            for name in filter(None, {life_of(event.settings) for event in self.of_kinds(SettingsChanged)}):
                 Log(self.store, name).append([Unfolded()])
 
     def _guessed_settings(self, head: Head) -> SessionSettings:
@@ -239,7 +239,8 @@ class LiveReader:
         """From the message that follows `number`, oldest first."""
         if number < self._searched_after:
             for event in takewhile(lambda e: e.head.messages > number, self._log.read_back(before=self._searched_from)):
-                self._rewinds += [event] if isinstance(event, Rewind) else []
+                if isinstance(event, Rewind):
+                    self._rewinds.append(event)
                 self._searched_from = event.head.seq
             self._searched_after = number
         onward = self._log.between(number + 1)

@@ -9,6 +9,7 @@ from inspect import isawaitable
 from typing import Any
 
 from everlog.core.errors import EverlogError
+from everlog.models import function_name
 
 _CHECK_SECONDS = 1
 _finding_loop = threading.Lock()
@@ -29,7 +30,7 @@ def blocking(choice: Any, loop: Callable[[], asyncio.AbstractEventLoop] = _own_l
         result = choice(argument)
         return _wait_for(result, loop) if isawaitable(result) else result
 
-    call.__name__ = getattr(choice, "__name__", type(choice).__name__)
+    call.__name__ = function_name(choice)
     vars(call)["remote"] = getattr(choice, "remote", True)
     return call if callable(choice) else choice
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from everlog.core.errors import EverlogError
 from everlog.core.frozen import Frozen
-from everlog.models import Embed
+from everlog.models import Embed, function_name
 
 _TIMEOUT_SECONDS = 30
 _ONNX_FILES = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model_quantized.onnx", "model.onnx")
@@ -54,7 +54,7 @@ def unit(vectors: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 def name_of(choice: str | Embed) -> str:
-    return choice if isinstance(choice, str) else getattr(choice, "__name__", type(choice).__name__)
+    return choice if isinstance(choice, str) else function_name(choice)
 
 
 def load(choice: str | Embed, url: str | None = None) -> Embedder:

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from everlog.core.errors import EverlogError, MissingExtraError
 from everlog.core.records import Json
 from everlog.core.settings import ModelSettings
-from everlog.models import Chat
+from everlog.models import Chat, function_name
 
 Stop = Literal["finished", "limit", "filtered"]
 """Why an answer ended: the model had finished, it ran out of tokens, or the provider stopped it."""
@@ -82,8 +82,8 @@ _PROVIDERS = {
 def load(choice: str | Chat, settings: ModelSettings) -> Model:
     """Raise if the model could never be called. Its SDK is not imported before the first call."""
     if callable(choice):
-        name = getattr(choice, "__name__", type(choice).__name__)
-        return Model(name, partial(_from_function, choice), is_local=getattr(choice, "remote", True) is False)
+        is_local = getattr(choice, "remote", True) is False
+        return Model(function_name(choice), partial(_from_function, choice), is_local)
     prefix, _, name = choice.partition(":") if isinstance(choice, str) else ("", "", "")
     if prefix not in _PROVIDERS or not name.strip():
         raise EverlogError(

@@ -10,6 +10,7 @@ from itertools import accumulate, chain, islice, takewhile
 
 from everlog.core.errors import EverlogError
 from everlog.core.frozen import Frozen
+from everlog.core.masking import mask
 from everlog.core.records import Head, Privacy
 from everlog.core.times import now
 from everlog.core.visibility import LEVELS, Reader, strictest
@@ -211,7 +212,7 @@ def file_event(
     action: str, ref: str, by: str, privacy: Privacy, *, text: str = "", why: str | None = None
 ) -> FileChanged:
     """`text` is what a write removed. It is masked here, since a person may have typed a secret into the file."""
-    return FileChanged(action=action, ref=ref, by=by, text=Reader().shown(text), why=why, privacy=privacy)
+    return FileChanged(action=action, ref=ref, by=by, text=mask(text), why=why, privacy=privacy)
 
 
 def change_in(event: FileChanged, reader: Reader) -> Change:

@@ -13,7 +13,7 @@ from everlog.core.escaping import encodable, one_line
 from everlog.core.masking import mask
 from everlog.core.records import Document, Entry, Json, Origin, Privacy
 from everlog.core.times import local, local_day
-from everlog.core.visibility import Reader
+from everlog.core.visibility import Reader, strictest
 from everlog.notes import locations
 from everlog.notes.documents import read_page, readable, retrying
 from everlog.notes.entries import section_entry
@@ -50,7 +50,7 @@ def append(
     """Add an entry in someone's own words. Return its ref, or None if `key` was used before."""
     if reader.audience == "shared" and reader.session is None:
         raise EverlogError("A shared audience can write to the journal only from a session. Open one first.")
-    privacy: Privacy = "local" if reader.audience == "local" else "private"
+    privacy = strictest(reader.audience, "private")
     unique_key = key and f"{reader.session or ''}:{key}"
     fields = {"at": at, "origin": origin, "privacy": privacy, "key": unique_key} | _owner_fields(reader)
     bullet = _entry_bullet(checked_text(text, "journal entry", MAX_ENTRY), fields)

@@ -298,9 +298,8 @@ class Notebook:
         if not (any(decay.unused(notes, {}, at, half_life)) and self._schedule.is_due()):
             return set()
         current = list(self._storage.snapshot().current.values())
-        kept = {note.ref for note in current} - {
-            n.ref for n in decay.unused(current, self._history.known().used, at, half_life)
-        }
+        unused = decay.unused(current, self._history.known().used, at, half_life)
+        kept = {note.ref for note in current} - {note.ref for note in unused}
         return {note.ref for note in notes} - kept
 
     def _capped(self, budget: int | None) -> int:

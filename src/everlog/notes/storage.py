@@ -150,6 +150,10 @@ class Snapshot:
         """A crash can leave a note in both places. It is then still current."""
         return {ref: note for ref, note in self._notes(self._retired_paths).items() if ref not in self.current}
 
+    def visible_to(self, reader: Reader) -> list[Note]:
+        """The current notes that `reader` may see."""
+        return [note for note in self.current.values() if note.is_visible(reader)]
+
     def current_files(self) -> list[NoteFile]:
         return list(filter(None, map(self.file, self._copies.paths)))
 
@@ -243,9 +247,8 @@ class Snapshot:
         old = self.file(path)
         if path in self._errors:
             raise self._errors[path]
-        new = (old or NoteFile(Document(path, b"", now()), None, self._cache.history.hidden_lookup())).changed(
-            put, drop
-        )
+        base = old or NoteFile(Document(path, b"", now()), None, self._cache.history.hidden_lookup())
+        new = base.changed(put, drop)
         self._cache.store.write(path, new.page.document.data, expected=old.page.document.data if old else None)
         self._files[path] = new
         if not self._copies.reworded[path]:

@@ -1,6 +1,5 @@
 """The Markdown files that an agent can edit: those under topics/, and NOW.md and HEARTBEAT.md if the owner allows."""
 
-import codecs
 from collections.abc import Callable
 
 from everlog.core.errors import EverlogError, NotFoundError
@@ -123,9 +122,8 @@ class Topics:
             privacy = strictest(self._reader.write_level, declared_privacy(split_lines(text)) or "shared", *levels)
             text = with_privacy(as_stored(text), privacy)
             text = marked_by_agent(text) if real in locations.STATUS_FILES else text
-            data = text.replace("\n", line_ending(document.text if document else "")).encode()
-            if document and document.data.startswith(codecs.BOM_UTF8):
-                data = codecs.BOM_UTF8 + data
+            text = text.replace("\n", line_ending(document.text if document else ""))
+            data = document.with_text(text).data if document else text.encode()
             self._store.write(real, data, expected=document.data if document else None)
             action = "edited" if document else "added"
             history_log(self._store).append([file_event(action, real, "agent", privacy, text=removed)])

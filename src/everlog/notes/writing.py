@@ -72,7 +72,7 @@ def remember(storage: NoteStorage, text: str, draft: Draft, reader: Reader, auth
             evidence.check_quote(storage.store, proposed.quote or proposed.text, proposed.source, reader)
         named = notes.find(note_ref(draft.replaces), reader) if draft.replaces else None
         new = _with_links(_as_replacement(named, proposed, draft), draft, notes, reader)
-        visible = [note for note in notes.current.values() if note.is_visible(reader)]
+        visible = notes.visible_to(reader)
         in_scope = [note for note in visible if note.place == new.place]
         to_replace = [note for note in in_scope if new.key and note.key == new.key and note is not named]
         words = plain(new.text)
@@ -90,7 +90,7 @@ def remember(storage: NoteStorage, text: str, draft: Draft, reader: Reader, auth
         return revisions, _result(revisions, visible, reader)
 
     if _refers_to_notes(proposed, draft):
-        plan(storage.snapshot())  # As in `_change`.
+        plan(storage.snapshot())  # A wrong ref is refused before the lock, which would create the store.
     return storage.change(plan)
 
 
@@ -101,10 +101,8 @@ def forget(storage: NoteStorage, ref: str, reader: Reader, author: Author) -> No
         if note.state == "forgotten":
             return [], note.shown_to(reader)
         gone = replace(note, state="forgotten", until=note.until or now())
-        dependents = rules.dependents_of([ref], (each for each in notes.current.values() if each.is_visible(reader)))
-        return [Revision("forgotten", gone, author)], replace(
-            gone.shown_to(reader), dependents=_shown(dependents, reader)
-        )
+        dependents = _shown(rules.dependents_of([ref], notes.visible_to(reader)), reader)
+        return [Revision("forgotten", gone, author)], replace(gone.shown_to(reader), dependents=dependents)
 
     return _change(storage, ref, reader, plan)
 
@@ -116,7 +114,7 @@ def restore(storage: NoteStorage, ref: str, reader: Reader, author: Author) -> N
         old, at = notes.find(ref, reader), now()
         if old.state == "current":
             return [], old.shown_to(reader)
-        visible = [note for note in notes.current.values() if note.is_visible(reader)]
+        visible = notes.visible_to(reader)
         to_replace = displaced_by(old, notes, reader)
         if author == "agent" and (to_replace or old.state == "deleted"):
             raise EverlogError(f"{ref} was replaced or deleted, so only the user can restore it. Ask them to.")
@@ -135,7 +133,7 @@ def displaced_by(old: Note, notes: Snapshot, reader: Reader) -> list[Note]:
     """The current notes that have to go if `old` is restored."""
     # A model that found a contradiction may have been wrong, and then both notes hold.
     successor = _successor(old, notes, reader) if old.state == "superseded" and not old.cause else None
-    others = (note for note in notes.current.values() if note.is_visible(reader) and old.state != "current")
+    others = [] if old.state == "current" else notes.visible_to(reader)
     return [
         note for note in others if note is successor or (old.key and (note.key, note.place) == (old.key, old.place))
     ]
@@ -196,7 +194,7 @@ def _new_note(text: str, draft: Draft, reader: Reader, author: Author) -> Note:
         raise EverlogError('`links` goes from a kind of link to refs. Pass it as in {"reason": "note:ID"}.')
     privacy = check_level(draft.privacy)
     if author == "agent" or reader.session:
-        privacy = strictest(privacy, "local" if reader.audience == "local" else "private")
+        privacy = strictest(privacy, reader.audience, "private")
     session, agent, project = _place(draft.scope, reader, author)
     return Note(
         ref="note:" + "".join(_ID_LETTERS[byte % len(_ID_LETTERS)] for byte in os.urandom(8)),

@@ -11,10 +11,9 @@ from everlog.core.records import Head
 from everlog.log.events import Compaction, Injection, decode
 from everlog.log.session_log import SessionLog
 from everlog.notes import locations, state
-from everlog.notes.history import History
 from everlog.notes.storage import NoteStorage, Snapshot
 from everlog.space import Space
-from everlog.store import HISTORY, SESSIONS, Store
+from everlog.store import SESSIONS, Store
 from everlog.upkeep import strays
 from everlog.upkeep.overview import known_problems
 
@@ -58,9 +57,7 @@ def _log_faults(store: Store, log: str) -> Iterator[str]:
         elif (event.head.seq, event.head.messages) != (expected.seq, expected.messages) and not is_explained:
             yield f"{log} lacks what came between events {head.seq} and {event.head.seq}. {_RESTORE}"
         head, has_window = event.head, has_window or isinstance(event, Compaction | Injection)
-    if log == HISTORY:
-        History(store).known()  # Replaying it reports each revision that cannot be read.
-    elif log.startswith(SESSIONS) and has_window:
+    if log.startswith(SESSIONS) and has_window:
         session = SessionLog(store, log.removeprefix(SESSIONS))
         if settings := session.settings():  # Building the window reads the last compaction, and raises if it cannot.
             Window(session, PartFactory.of(session, settings, len), session.head())

@@ -11,11 +11,7 @@ from everlog.core.settings import NotesSettings
 from everlog.core.visibility import Reader
 from everlog.log.events import Message, Retention
 from everlog.log.session_log import SessionLog, latest_sessions
-from everlog.log.space_logs import (
-    Consolidated,
-    FileChanged,
-    history_log,
-)
+from everlog.log.space_logs import Consolidated, FileChanged, history_log
 from everlog.notes import locations, lookup, rules
 from everlog.notes.forgetting import decay, rollup
 from everlog.notes.history import Revision, change_in, file_event

@@ -13,7 +13,7 @@ from everlog.core.masking import mask
 from everlog.core.records import Json, Origin
 from everlog.core.visibility import LEVELS
 from everlog.notes.markdown.lines import BULLET
-from everlog.notes.note import LINK_KINDS, NoteKind, NoteState
+from everlog.notes.note import LINK_KINDS, Author, NoteKind, NoteState
 
 MARK = "<!-- everlog"
 DAMAGED: Json = {"privacy": "local", "damaged": True}
@@ -40,7 +40,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "kind": get_args(NoteKind),
     "state": get_args(NoteState),
     "origin": get_args(Origin),
-    "author": ("user", "agent"),
+    "author": get_args(Author),
     "confidence": ("stated", "inferred"),
     "pinned": (True, False),
     "typed": (True, False),

@@ -7,7 +7,6 @@ from dataclasses import replace
 from everlog import formats
 from everlog.core.escaping import WRAPPED
 from everlog.core.records import ERASED, Document
-from everlog.core.refs import FileRef
 from everlog.log.events import Checkpoint, Compaction, Detail, Event, Injection, Message, Observation, Shortened
 from everlog.log.redaction import has_words, redacted, tombstone
 from everlog.log.space_logs import FileChanged, NoteChanged, NotesUsed
@@ -60,7 +59,7 @@ def cleaned_revision(target: Target, affected: Affected, event: Event) -> Event:
         case NotesUsed():
             refs = [ref for ref in event.refs if not (ref in affected.notes and ref.startswith("note:t"))]
             return event if refs == event.refs else replace(event, refs=refs)
-        case FileChanged() if target.is_in(event.ref) or _named_file(target, event.ref):
+        case FileChanged() if target.is_in(event.ref) or target.file_at(event.ref):
             return tombstone(event)
         case NoteChanged() if revision := revision_in(event):
             note = revision.note
@@ -101,7 +100,7 @@ def _with_derived(message: Callable[[Message], Event], has_to_go: Callable[[Even
 
 def cleaned_document(target: Target, affected: Affected, document: Document) -> Document | None:
     """None if the whole file goes."""
-    named = _named_file(target, document.path)
+    named = target.file_at(document.path)
     if named and not named.first:
         return None
     if locations.is_markdown(document.path) and locations.holds_notes(document.path):
@@ -109,12 +108,9 @@ def cleaned_document(target: Target, affected: Affected, document: Document) -> 
     elif named or (locations.is_markdown(document.path) and locations.is_journal(document.path)):
         page = Page(document)
         gone = set(_named_lines(target, page))
-        gone |= {
-            n
-            for each in page.sections
-            if _entry_goes(target, affected, page, each)
-            for n in range(each.start, each.end)
-        }
+        for entry in page.sections:
+            if _entry_goes(target, affected, page, entry):
+                gone.update(range(entry.start, entry.end))
         # Lines become blank, so that refs to later lines stay right.
         lines = (line_ending(line) if number in gone else line for number, line in enumerate(page.lines))
         document = with_text(document, "".join(lines))
@@ -125,7 +121,7 @@ def cleaned_document(target: Target, affected: Affected, document: Document) -> 
 def changed_entries(target: Target, affected: Affected, page: Page) -> set[str]:
     """The refs by which a weekly digest would know the entries that change in a day's journal."""
     named = _named_lines(target, page)
-    is_whole = _named_file(target, page.path) and not named
+    is_whole = target.file_at(page.path) and not named
     return {
         each.ref(page.path.removeprefix(ARCHIVE))
         for each in page.sections
@@ -164,12 +160,8 @@ def _cited_part(entry: Section) -> str:
     return entry.text.partition("\n")[0] if entry.fields.get("key", "").rpartition(":")[2].startswith("flush-") else ""
 
 
-def _named_file(target: Target, path: str) -> FileRef | None:
-    return target.file if target.file and target.file.path == path.removeprefix(ARCHIVE) else None
-
-
 def _named_lines(target: Target, page: Page) -> range:
-    ref = _named_file(target, page.path)
+    ref = target.file_at(page.path)
     if ref is None or ref.first is None:
         return range(0)
     return range(ref.first - 1, min(ref.last or ref.first, len(page.lines)))

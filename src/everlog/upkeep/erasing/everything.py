@@ -17,6 +17,7 @@ from everlog.upkeep.erasing.other_files import markdown_origins
 
 _ROUNDS = 3
 """Another process may write while the space is being erased."""
+_COMES_BACK = "Another program keeps writing to the space. Stop it, and erase again."
 
 
 def erase_everything(space: Space, reader: Reader, *, dry_run: bool = False) -> Receipt:
@@ -38,8 +39,7 @@ def erase_everything(space: Space, reader: Reader, *, dry_run: bool = False) -> 
         erased=(*sorted(seen), *files),
         kept=(*(path for path in others if _may_see(store, path, reader)), *_outside(store, reader)),
         sources=tuple(dict.fromkeys(path for path in sources if path and os.path.isfile(path))),
-        remaining=("Another program keeps writing to the space. Stop it, and erase again.",)
-        * bool(own and not dry_run),
+        remaining=(_COMES_BACK,) if own and not dry_run else (),
         dry_run=dry_run,
     )
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from everlog.core.errors import EverlogError
+from everlog.notes import locations
 from everlog.store import SETTINGS_FILE, Store
 from everlog.upkeep.erasing.phrase import Phrase
 
@@ -43,7 +44,7 @@ def search_other_files(
 def markdown_origins(store: Store) -> dict[str, str]:
     """The file that each imported document is a copy of."""
     found: dict[str, str] = {}
-    for path in filter(IMPORT_RECORD.fullmatch, store.documents("imported")):
+    for path in filter(IMPORT_RECORD.fullmatch, store.documents(locations.IMPORTED)):
         with suppress(EverlogError, ValueError, KeyError, TypeError):  # It is some other JSON, which `import` reports.
             record = json.loads(document.text) if (document := store.document(path)) else {}
             folder = path.removesuffix(".json")

@@ -178,7 +178,8 @@ class Survey:
         words = filter(None, (note.text, note.why, note.quote, note.key, note.heading, *note.tags))
         if is_destroyed or any(map(target.is_in, words)) or (is_from_target and note.quote):
             self.affected.notes.add(note.ref)
-            self.note_sources |= {note.source} if note.source and (target.phrase or not is_from_target) else set()
+            if note.source and (target.phrase or not is_from_target):
+                self.note_sources.add(note.source)
             self.erased.append(Mention(note.ref, is_visible))
         if is_destroyed:
             self.affected.destroyed_notes.add(note.ref)
@@ -245,10 +246,10 @@ class Survey:
                 self.obstacles.append(Mention(text, is_visible))
             if cleaned is not event:
                 self.changes_history = True
-                self.affected.notes |= {revision.note.ref} if revision else set()
-                self.derived |= (
-                    {(HISTORY, event.head.seq)} if is_visible and not isinstance(event, NotesUsed) else set()
-                )
+                if revision:
+                    self.affected.notes.add(revision.note.ref)
+                if is_visible and not isinstance(event, NotesUsed):
+                    self.derived.add((HISTORY, event.head.seq))
 
     def _read_copies(self, logs: list[str]) -> None:
         if self.affected == Affected():
@@ -274,18 +275,18 @@ class Survey:
             document = self._store.document(path)
             return document if document and isinstance(document.text, str) else None
         except EverlogError as error:
-            is_named = self._target.file is not None and self._target.file.path == path.removeprefix(ARCHIVE)
             is_local = document is None or has_local_record(document.data) or "/local/" in path
             is_visible = self._reader.may_see("local" if is_local else "private")
             if phrase and document and not (phrase.is_in_file(document.data) or phrase.is_in(path)):
                 self.unsearched.append(Mention(path, is_visible))
-            elif phrase or is_named or locations.holds_notes(path) or locations.is_journal(path):
+            elif phrase or self._target.file_at(path) or locations.holds_notes(path) or locations.is_journal(path):
                 self.obstacles.append(Mention(f"A file could not be cleared. {error}", is_visible))
             return None
 
     def _add_fingerprint(self, text: str) -> None:
         line = utf8(max(text.splitlines(), key=len, default="").strip())
-        self._fingerprints |= {line} if len(line) >= DISTINCTIVE_BYTES else set()
+        if len(line) >= DISTINCTIVE_BYTES:
+            self._fingerprints.add(line)
 
     def _note_fragment(self, name: str, fragment: bytes) -> bool:
         if self.is_unwanted(name, fragment):

@@ -69,6 +69,10 @@ class Target:
             return self.ref.session == session
         return session in self.sessions
 
+    def file_at(self, path: str) -> FileRef | None:
+        """The target, if it is this file or lines of it. The file may since have been archived."""
+        return self.file if self.file and self.file.path == path.removeprefix(ARCHIVE) else None
+
     def prefilter(self) -> Prefilter:
         """Passes the lines that may hold the target. For a ref or a session, only the named log is scanned."""
         if self.phrase:
