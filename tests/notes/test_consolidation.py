@@ -100,6 +100,15 @@ def test_an_old_journal_becomes_a_digest_and_comes_back(memory, notebook, folder
     assert notebook.retired(READER) == list(memory.consolidate().retired) == []
 
 
+def test_a_digest_keeps_the_byte_order_mark_that_an_editor_gave_it(memory, notebook, store, put):
+    put("memory/weekly/2024-W01.md", saved := "\ufeff# My week\n\n")
+    notebook.append("Walked round the park.", READER, at=START)
+
+    memory.consolidate(day(60))
+
+    assert store.document("memory/weekly/2024-W01.md").data.startswith(saved.encode() + b"- ")
+
+
 def test_a_digest_keeps_decisions_money_and_security_however_late_in_a_busy_day(memory, notebook):
     chores = [f"Fixed lint warning {number} because ruff did not pass." for number in range(12)]
     jobs = "backup deploy import export build sync crawl upload resize".split()

@@ -117,7 +117,7 @@ def _put_in_digest(store: Store, digest: str, source: str, bullets: str | None) 
             or (bullets is None and section.is_bullet and "source" not in section.fields)
             for number in range(section.start, section.end)
         }
-        kept = Document(digest, "".join(x for n, x in enumerate(page.lines) if n not in stale).encode(), old.modified)
+        kept = old.with_text("".join(line for number, line in enumerate(page.lines) if number not in stale))
     if old or bullets:
         title = "Week " + digest.removeprefix(locations.DIGESTS).removesuffix(".md")
         store.write(digest, journal.appended(kept, title, bullets or ""), expected=old.data if old else None)
