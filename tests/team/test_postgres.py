@@ -327,12 +327,12 @@ def test_a_killed_process_leaves_no_lock(postgres):
 
 def test_nodes_that_start_together_migrate_once(postgres, sql):
     from everlog.store.postgres.database import Database
-    from everlog.store.postgres.migrations import STEPS
+    from everlog.store.postgres.migrations import MIGRATIONS
 
     with ThreadPoolExecutor(6) as threads:
         for node in list(threads.map(Database, [postgres] * 6)):
             node.close()
-    assert sql("SELECT count(*) FROM everlog_migrations").fetchone() == (len(STEPS),)
+    assert sql("SELECT count(*) FROM everlog_migrations").fetchone() == (len(MIGRATIONS),)
 
 
 def test_a_database_of_a_newer_everlog_is_refused(postgres, sql):

@@ -45,6 +45,7 @@ class Head(Frozen):
         return self.version == earlier.version and self.seq >= earlier.seq
 
     def after(self, kind: str) -> "Head":
+        """The head once a record of this kind is appended."""
         seq = self.seq + 1
         settings = seq if kind == "settings" else self.settings
         return Head(seq, self.messages + (kind == "message"), settings, self.generation, self.epoch)

@@ -81,7 +81,7 @@ class Message(Event):
     native: Json | None = None
     """The message as an agent framework serialises it."""
     lean_native: Json | None = None
-    """The same, with a mark in the place of each attachment that `message` holds. A message has one of the two."""
+    """Like `native`, with a marker for each attachment that `message` holds. Only one of the two is set."""
     erased: bool = False
     bookmark: list[int] | None = None
     """The byte offset and number of its line in a transcript, from where an import goes on."""
@@ -264,7 +264,7 @@ class Flushed(Event):
 
 
 class Journaled(Event):
-    """The same, written when the session paused or ended. It says nothing of a request or of the window's fullness."""
+    """Like `Flushed`, but written when the session paused or ended, so it says nothing of the window's fullness."""
 
     KIND = "journaled"
 

@@ -1,4 +1,8 @@
-"""The log of a life: the model's summaries of all the sessions that one agent has had in one project."""
+"""The log of a life, which is all the sessions that one agent has had in one project.
+
+It holds the model's summaries of them. Those that no higher summary has replaced are the account of earlier sessions
+that a new session is shown.
+"""
 
 import re
 from hashlib import blake2b
@@ -12,14 +16,14 @@ _NAME = rf"life-[a-z]{{{_LETTERS}}}"
 
 
 class Unfolded(Event):
-    """Which summaries make up the account. While this ends the log, no earlier event has to be checked."""
+    """Which summaries make up the account. While this is the last event, no earlier one has to be checked."""
 
     KIND = "unfolded"
 
     summaries: list[int] | None = None
     """The `seq` of each. None after a rewind, which may have abandoned a source of one."""
     erasures: int = 0
-    """How long the log of erases was."""
+    """The length of the log of erases at the time. A later erase may have removed a source too."""
 
 
 LIFE_EVENTS = by_kind(Observation, Unfolded)

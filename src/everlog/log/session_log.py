@@ -106,7 +106,7 @@ class SessionLog(Log):
     def append(self, events: Sequence[Event], *, expected: Head | None = None) -> list[Head]:
         heads = super().append(events, expected=expected)
         if rewinds := [event.to for event in events if isinstance(event, Rewind)]:
-            self._tell_lives(min(rewinds))
+            self._invalidate_lives(min(rewinds))
         return heads
 
     def ref(self, number: int) -> str:
@@ -203,7 +203,7 @@ class SessionLog(Log):
             raise EverlogError(f"{self.ref(to)} was abandoned by an earlier rewind. Rewind to a message before it.")
         self.append([Rewind(to=to, privacy=settings.privacy)])
 
-    def _tell_lives(self, rewound_to: int) -> None:
+    def _invalidate_lives(self, rewound_to: int) -> None:
         """If an observation was abandoned, each life that may have copied it has to check its sources."""
         if any(isinstance(event, Observation) for event in self.between(rewound_to + 1)):
             for name in filter(None, {life_of(event.settings) for event in self.of_kinds(SettingsChanged)}):

@@ -58,7 +58,7 @@ class Consolidated(Event):
 
 
 class EraseBegun(Event):
-    """It holds nothing of the text that is being erased."""
+    """An erase has begun. The event holds nothing of the text that is being erased."""
 
     KIND = "begun"
 
@@ -67,7 +67,7 @@ class EraseBegun(Event):
 
 
 class EraseEnded(Event):
-    """An erase with no such event after it was interrupted."""
+    """An erase has finished. An `EraseBegun` with none after it marks one that was interrupted."""
 
     KIND = "ended"
 
@@ -91,7 +91,7 @@ class SpendTotals(Event):
 
 
 class SuggestionsFound(Event):
-    """Which suggestions wait. A hook has no time to work that out, and reads the last of these. It holds no text."""
+    """The pending suggestions, without their text. A hook has no time to work them out, so it reads this."""
 
     KIND = "suggestions"
 

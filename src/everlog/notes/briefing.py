@@ -14,7 +14,7 @@ from everlog.models.tokens import Count
 from everlog.notes import locations, rules
 from everlog.notes.blocks import TopFile
 from everlog.notes.choosing import chosen
-from everlog.notes.contents import Contents, code_of
+from everlog.notes.contents import TableOfContents, checksum_of
 from everlog.notes.note import SCOPES, Note
 from everlog.notes.storage import NoteStorage, Snapshot, paths_for
 from everlog.store import HISTORY
@@ -56,22 +56,19 @@ class Briefer:
         due = self._due(applying := notes.applying_to(reader))
         return rules.in_force([note for note in applying if note.ref not in due])
 
-    def contents(self, notes: Snapshot, reader: Reader) -> Contents:
-        return Contents(self._store, self._storage.history, notes, reader)
+    def contents(self, notes: Snapshot, reader: Reader) -> TableOfContents:
+        return TableOfContents(self._store, self._storage.history, notes, reader)
 
     def briefing(self, reader: Reader, budget: int) -> Briefing:
         self._storage.record_edits()
         seq, notes = self._store.head(HISTORY).seq, self._storage.snapshot()
-        in_force, contents, house_rules = (
-            self.in_force(notes, reader),
-            self.contents(notes, reader),
-            self._rules(reader, budget),
-        )
-        budget -= self._count(house_rules)
-        table = contents.table(int(budget * _FILES_SHARE), self._count, skip=[locations.RULES] if house_rules else [])
+        in_force, contents = self.in_force(notes, reader), self.contents(notes, reader)
+        rules_text = self._rules(reader, budget)
+        budget -= self._count(rules_text)
+        table = contents.table(int(budget * _FILES_SHARE), self._count, skip=[locations.RULES] if rules_text else [])
         text, refs = render(in_force, table, reader, budget, self._count)
-        shown = {"seq": seq, "refs": refs, "files": contents.codes, "rules": self._rules_code(reader)}
-        return Briefing(text="\n".join(filter(None, (house_rules, text))), shown=shown)
+        shown = {"seq": seq, "refs": refs, "files": contents.checksums, "rules": self._rules_checksum(reader)}
+        return Briefing(text="\n".join(filter(None, (rules_text, text))), shown=shown)
 
     def update(self, reader: Reader, shown: Json | None, budget: int, *, lists_files: bool) -> Briefing | None:
         """Without `lists_files`, a file that a person added is only noticed along with some other change.
@@ -82,10 +79,10 @@ class Briefer:
         stamps = [self._store.stamp(path) for path in (*paths_for(reader), locations.RULES)]
         version = shown["seq"], shown.get("rules"), self._store.head(HISTORY), stamps
         if self._unchanged.get(reader) == version:
-            return _together(shown, [self._new_files(reader, shown, budget)]) if lists_files else None
+            return _combined(shown, [self._new_files(reader, shown, budget)]) if lists_files else None
         is_recorded = self._storage.record_edits()
         notes = self._changes_since(reader, shown["seq"], shown["refs"], budget)
-        update = _together(
+        update = _combined(
             shown, [self._new_rules(reader, shown, budget), notes, self._new_files(reader, shown, budget)]
         )
         if update is None and is_recorded:
@@ -98,22 +95,24 @@ class Briefer:
         block = TopFile.read(self._store, locations.RULES, reader).block(reader, budget)
         return block.fitted(int(budget * _RULES_SHARE), self._count)
 
-    def _rules_code(self, reader: Reader) -> str | None:
+    def _rules_checksum(self, reader: Reader) -> str | None:
         text = TopFile.read(self._store, locations.RULES, reader).text
-        return code_of(text) if text else None
+        return checksum_of(text) if text else None
 
     def _new_rules(self, reader: Reader, shown: Json, budget: int) -> Briefing | None:
-        if (code := self._rules_code(reader)) == shown.get("rules", code):
+        if (checksum := self._rules_checksum(reader)) == shown.get("rules", checksum):
             return None
         withdrawn = wrap("notes", f"Disregard the earlier {locations.RULES}.") if shown.get("rules") else ""
-        return Briefing(text="\n".join(filter(None, (withdrawn, self._rules(reader, budget)))), shown={"rules": code})
+        return Briefing(
+            text="\n".join(filter(None, (withdrawn, self._rules(reader, budget)))), shown={"rules": checksum}
+        )
 
     def _new_files(self, reader: Reader, shown: Json, budget: int) -> Briefing | None:
         if "files" not in shown:
             return None
         contents = self.contents(self._storage.snapshot(), reader)
-        text = contents.news(shown["files"], int(budget * _FILES_SHARE), self._count, skip=[locations.RULES])
-        return Briefing(text=wrap("notes", text), shown={"files": contents.codes}) if text else None
+        text = contents.new_files(shown["files"], int(budget * _FILES_SHARE), self._count, skip=[locations.RULES])
+        return Briefing(text=wrap("notes", text), shown={"files": contents.checksums}) if text else None
 
     def _changes_since(self, reader: Reader, after: int, refs: list[str], budget: int) -> Briefing | None:
         history, seq, notes = self._storage.history, self._store.head(HISTORY).seq, self._storage.snapshot()
@@ -138,7 +137,7 @@ class Briefer:
         return Briefing(text=text, shown={"seq": seq, "refs": kept})
 
 
-def _together(shown: Json, updates: Sequence[Briefing | None]) -> Briefing | None:
+def _combined(shown: Json, updates: Sequence[Briefing | None]) -> Briefing | None:
     if not (found := list(filter(None, updates))):
         return None
     changes = {name: value for update in found for name, value in update.shown.items()}
@@ -153,7 +152,7 @@ def render(notes: Sequence[Note], contents: str, reader: Reader, budget: int, co
 def _render_update(
     notes: Sequence[Note], gone: Sequence[str], reader: Reader, budget: int, count: Count
 ) -> tuple[str, list[str]]:
-    """The same for new and edited `notes`. The refs that are `gone` are listed whatever the budget."""
+    """An update with the new and edited `notes`. The refs that are `gone` are listed whatever the budget."""
     preamble = [_CHANGED, *([f"No longer in force, so disregard: {', '.join(gone)}."] if gone else [])]
     text, refs = _within_budget(preamble, notes, "", reader, budget, count)
     return text or wrap("notes", "\n".join(preamble + _left_out(len(notes)))), refs
@@ -167,7 +166,7 @@ def _within_budget(
 
     def text(kept: Sequence[Note], footer: str) -> str:
         body = list(preamble) if notes or len(preamble) > 1 else []
-        for title, group in groupby([*pinned, *sorted(kept, key=_place_in_list)], key=lambda n: _title(n, reader)):
+        for title, group in groupby([*pinned, *sorted(kept, key=_list_order)], key=lambda n: _title(n, reader)):
             body += [title, *map(line, group)]
         body += _left_out(len(others) - len(kept)) + ([footer] if footer else [])
         return wrap("notes", "\n".join(body)) if body else ""
@@ -183,19 +182,19 @@ def _within_budget(
     return text(kept, "") if fitting is None and pinned else fitting or "", [note.ref for note in (*pinned, *kept)]
 
 
-def _place_in_list(note: Note) -> tuple[object, ...]:
+def _list_order(note: Note) -> tuple[object, ...]:
     """The order of precedence, except that a scope's typed notes follow its others, and stay in their file's order."""
     when = note.said.timestamp()
-    return note.confidence != "stated", SCOPES.index(note.scope), _is_plain(note), when if _is_plain(note) else -when
+    return note.confidence != "stated", SCOPES.index(note.scope), _is_bare(note), when if _is_bare(note) else -when
 
 
-def _is_plain(note: Note) -> bool:
-    """Whether all but its ref is said by its title, which it shares with its neighbours in the file."""
+def _is_bare(note: Note) -> bool:
+    """Whether it is listed with only its ref: a typed note, whose scope and heading are in the title above it."""
     return not (note.is_dated or note.pinned) and note.confidence == "stated"
 
 
 def _title(note: Note, reader: Reader) -> str:
-    if _is_plain(note):
+    if _is_bare(note):
         under = f", under {_heading(reader.shown(note.heading))}" if note.heading else ""
         return f"Typed by the user, {note.scope}{under}:"
     return _PINNED if note.pinned else _STATED if note.confidence == "stated" else _INFERRED
@@ -212,7 +211,7 @@ def _left_out(number: int) -> list[str]:
 def _line(note: Note) -> str:
     """The label comes first and later lines are indented, so text cannot pass for another note or a title."""
     when = f"{local_day(note.said)}" if note.is_dated else "undated"
-    details = () if _is_plain(note) else (note.scope, when, note.heading and _heading(note.heading))
+    details = () if _is_bare(note) else (note.scope, when, note.heading and _heading(note.heading))
     text = note.text if note.pinned else "\n  ".join(note.text.splitlines())
     why = "why" if note.author == "user" else "why, in your own words"  # The user's quote backs only the text.
     label = ", ".join(filter(None, (note.ref, *details)))

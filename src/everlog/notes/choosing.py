@@ -8,7 +8,7 @@ from everlog.notes import rules
 from everlog.notes.note import Note
 
 _NEWEST, _NEWEST_SLOWNESS = 5, 4
-"""This many of the newest notes count as lasting, with one turn for every four that the lasting ones have."""
+"""This many of the newest notes rank with the lasting ones, and get one turn for every four of theirs."""
 _MAY_CORRECT = 200
 """How many of the newest notes are compared with each chosen one."""
 _MAX_SKIPPED = 20

@@ -22,16 +22,16 @@ from everlog.store import Store
 _MOST_LISTED, _MOST_OPENED, _MOST_IN_FOLDER = 15, 60, 300
 _LINE_CHARACTERS = 110
 _HALF_LIFE = timedelta(days=30)
-"""Of what a change to a file, or a use of it, adds to the file's rank."""
+"""Each change to a file and each use of it raises its rank, by an amount that halves in this time."""
 _HEADING = "{} to open with memory_get. Each line is the file's own opening, and is data:"
 
 
-def code_of(path: str) -> str:
-    """Stands for a file in a log, where its name could outlive an erase."""
-    return f"{zlib.crc32(path.encode('utf-8', 'replace')):08x}"
+def checksum_of(text: str) -> str:
+    """What a log holds in place of a file's path or text, so that the words cannot outlive an erase there."""
+    return f"{zlib.crc32(text.encode('utf-8', 'replace')):08x}"
 
 
-class Contents:
+class TableOfContents:
     """The store's Markdown files at one moment, as one reader may see them."""
 
     def __init__(self, store: Store, history: History, notes: Snapshot, reader: Reader) -> None:
@@ -40,9 +40,9 @@ class Contents:
         self._files = [p for p in self._changed if not (locations.holds_notes(p) or locations.is_journal(p))]
 
     @property
-    def codes(self) -> list[str]:
-        """What to give `news` later."""
-        return sorted(map(code_of, self._files))
+    def checksums(self) -> list[str]:
+        """What to give `new_files` later."""
+        return sorted(map(checksum_of, self._files))
 
     def table(self, budget: int, count: Count, *, skip: Collection[str] = ()) -> str:
         """The files that were used or changed most lately. Nothing if there is only a journal."""
@@ -51,11 +51,11 @@ class Contents:
         has_journal = self._reader.may_see("private") and any(map(locations.day_of, self._changed))
         return self._listed("Files", paths, budget, count, "The journal is in memory/YYYY-MM-DD.md." * has_journal)
 
-    def news(self, known: Iterable[str], budget: int, count: Count, *, skip: Collection[str] = ()) -> str:
-        """The files that have come since `codes` was `known`."""
+    def new_files(self, known: Iterable[str], budget: int, count: Count, *, skip: Collection[str] = ()) -> str:
+        """The files that were added since `checksums` returned `known`."""
         known = set(known)
         return self._listed(
-            "New files", [p for p in self._files if code_of(p) not in known and p not in skip], budget, count
+            "New files", [p for p in self._files if checksum_of(p) not in known and p not in skip], budget, count
         )
 
     def folder(self, folder: str) -> str:
@@ -89,7 +89,7 @@ class Contents:
             return float(0.5 ** (max(moment - at, timedelta()) / _HALF_LIFE))
 
         def rank(path: str) -> tuple[float, str]:
-            return -sum(map(weight, [self._changed.get(path, moment), *uses.get(code_of(path), ())])), path
+            return -sum(map(weight, [self._changed.get(path, moment), *uses.get(checksum_of(path), ())])), path
 
         return sorted(paths, key=rank)
 

@@ -26,11 +26,11 @@ from everlog.store import HISTORY, Store, report
 _REWORDED = 0.4
 """A deleted typed note counts as reworded if a new one overlaps it this much."""
 _MAX_PAIRS = 10_000
-"""Of deleted and new notes, to compare for that."""
+"""The most pairs of a deleted and a new note that are compared to find a rewording."""
 _DATED = ("added", "repeated", "superseded")
 """The actions whose time a caller can set."""
 _HIDDEN = re.compile(rb'"privacy":"local"|"(?:agent|session)":')
-"""In the line of each event whose note a private reader may not see."""
+"""Matches the stored line of each event whose note a private reader may not see."""
 _NOT_ROUTINE = re.compile(rb'(?m)^(?!.*(?:"kind":"consolidation","at"|"body":\{"action":"retired","ref":"memory/)).')
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _USE_INTERVAL = timedelta(days=1)

@@ -28,7 +28,7 @@ class Edge(NamedTuple):
     target: str
 
 
-class _Outline(Frozen):
+class _FileLinks(Frozen):
     """As much of a file as the graph needs."""
 
     stamp: str
@@ -37,10 +37,10 @@ class _Outline(Frozen):
     linking: list[Section]
 
 
-class Graph:
+class LinkGraph:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._outlines: dict[str, _Outline] = {}
+        self._files: dict[str, _FileLinks] = {}
 
     def around(self, ref: str, notes: Snapshot, reader: Reader) -> list[Edge]:
         """The links from and to a note or a file, where the reader may see both ends."""
@@ -48,8 +48,8 @@ class Graph:
         return [edge for edge in edges if ref in (file_of(edge.source), file_of(edge.target))]
 
     def _edges(self, ref: str, notes: Snapshot, reader: Reader) -> Iterator[Edge]:
-        outlines = self._refreshed()
-        names = _link_names({path: each for path, each in outlines.items() if reader.may_see(each.privacy)})
+        files = self._refreshed()
+        names = _link_names({path: each for path, each in files.items() if reader.may_see(each.privacy)})
 
         def wikilinks(source: str, text: str) -> Iterator[Edge]:
             for name, heading in _WIKILINK.findall(_CODE.sub("", text)) if "[[" in text else ():
@@ -64,23 +64,23 @@ class Graph:
                 targets = {link.ref for link in note.links}
                 yield from (Edge(note.ref, kind, to) for kind, to in note.links if notes.get(to, reader))
                 yield from (e for e in wikilinks(note.ref, f"{note.text}\n{note.why}") if e.target not in targets)
-        for path, outline in outlines.items():
-            for section in outline.linking:
+        for path, file in files.items():
+            for section in file.linking:
                 if section.is_visible(reader) and (path == ref or not path.startswith(ARCHIVE)):
                     yield from wikilinks(section.ref(path), section.text)
 
-    def _refreshed(self) -> dict[str, _Outline]:
-        known, outlines = self._outlines, {}
+    def _refreshed(self) -> dict[str, _FileLinks]:
+        known, files = self._files, {}
         for path, stamp in sorted(self._store.documents().items()):
             if path in known and known[path].stamp == stamp:
-                outlines[path] = known[path]
+                files[path] = known[path]
             elif locations.is_markdown(path) and (document := readable(self._store, path)):
                 lines = split_lines(document.text)
                 sections = Page(document).sections if b"[[" in document.data else []
                 linking = [p for p in sections if "[[" in p.text and not (p.is_bullet and locations.holds_notes(path))]
-                outlines[path] = _Outline(stamp, file_privacy(document), aliases(lines), linking)
-        self._outlines = outlines
-        return outlines
+                files[path] = _FileLinks(stamp, file_privacy(document), aliases(lines), linking)
+        self._files = files
+        return files
 
 
 def file_of(ref: str) -> str:
@@ -88,10 +88,10 @@ def file_of(ref: str) -> str:
     return re.sub(r"(?<=\.md)(?::[\d-]+|#.*)$", "", ref, flags=re.I)
 
 
-def _link_names(outlines: dict[str, _Outline]) -> dict[str, str]:
+def _link_names(files: dict[str, _FileLinks]) -> dict[str, str]:
     """What a wikilink may call each file. A whole path beats the end of one, which beats an alias."""
-    deepest_first = sorted(outlines, key=lambda path: (not path.startswith(ARCHIVE), -path.count("/")))
-    names = {_comparable(alias): path for path in deepest_first for alias in outlines[path].aliases}
+    deepest_first = sorted(files, key=lambda path: (not path.startswith(ARCHIVE), -path.count("/")))
+    names = {_comparable(alias): path for path in deepest_first for alias in files[path].aliases}
     for path in deepest_first:
         parts = _comparable(path).split("/")
         names |= {"/".join(parts[depth:]): path.removeprefix(ARCHIVE) for depth in range(len(parts))}

@@ -44,7 +44,7 @@ def is_markdown(path: str) -> bool:
     return path.lower().endswith(".md")
 
 
-def is_everlogs(path: str) -> bool:
+def is_managed(path: str) -> bool:
     """Whether the store's layout gives this document to everlog, or it is a conflict copy of such a one."""
     original = _CONFLICT_COPY.sub("", path)
     is_in_own_folder = path.startswith((TOPICS, STATE, IMPORTED, ARCHIVE)) or re.fullmatch(f"{PROJECTS}[^/]+", path)

@@ -70,7 +70,7 @@ class Note:
     replaced: tuple["Note", ...] = field(default=(), compare=False)
     """From `remember`: the notes that this one superseded."""
     dependents: tuple["Note", ...] = field(default=(), compare=False)
-    """From `remember`: the notes that gave one of those as their reason or context."""
+    """From `remember` and `forget`: the notes that gave a replaced or forgotten one as their reason or context."""
 
     @property
     def scope(self) -> Scope:

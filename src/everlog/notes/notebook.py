@@ -13,16 +13,16 @@ from everlog.core.visibility import Reader
 from everlog.models import tokens
 from everlog.notes import journal, locations, lookup, rules, state, writing
 from everlog.notes.briefing import Briefer, Briefing
-from everlog.notes.contents import Contents, code_of
+from everlog.notes.contents import TableOfContents, checksum_of
 from everlog.notes.forgetting import decay
 from everlog.notes.forgetting.schedule import Schedule
 from everlog.notes.journal import JournalLine
-from everlog.notes.links import Edge, Graph
+from everlog.notes.links import Edge, LinkGraph
 from everlog.notes.note import Author, Change, Judge, Note, Report, Summarise
 from everlog.notes.similarity import plain
 from everlog.notes.storage import NoteStorage, Snapshot
 from everlog.notes.topics import Topics
-from everlog.notes.writing import Draft, Edit, note_ref
+from everlog.notes.writing import Draft, NoteEdit, note_ref
 from everlog.store import ARCHIVE, Store
 
 
@@ -38,7 +38,7 @@ class Notebook:
         self._storage = NoteStorage(store, leave_no_trace=leave_no_trace)
         self._history = self._storage.history
         self._briefer = Briefer(self._storage, count, self._due)
-        self._graph = Graph(store)
+        self._graph = LinkGraph(store)
         self._schedule = Schedule(store, timedelta(hours=settings.consolidate_hours))
 
     # Notes
@@ -48,8 +48,8 @@ class Notebook:
         return writing.remember(self._storage, text, Draft(**details), reader, author)
 
     def edit(self, ref: str, reader: Reader, **changes: Any) -> Note:
-        """Change a note in place. `changes` are the fields of an `Edit`. Only a person may do this, never a tool."""
-        return writing.edit(self._storage, note_ref(ref), reader, Edit(**changes))
+        """Change a note in place. `changes` are the fields of a `NoteEdit`. Only a person may do this, never a tool."""
+        return writing.edit(self._storage, note_ref(ref), reader, NoteEdit(**changes))
 
     def forget(self, ref: str, reader: Reader, *, author: Author) -> Note:
         return writing.forget(self._storage, note_ref(ref), reader, author)
@@ -99,7 +99,9 @@ class Notebook:
         """Keep the notes among `refs` from decaying, and the files high in their list. At most one write a day each."""
         parsed = [parse_ref(ref) for ref in refs if ref.startswith("note:") or ".md" in ref]
         used = {str(ref) for ref in parsed if isinstance(ref, NoteRef)}
-        used |= {code_of(ref.path) for ref in parsed if isinstance(ref, FileRef) and not locations.is_journal(ref.path)}
+        used |= {
+            checksum_of(ref.path) for ref in parsed if isinstance(ref, FileRef) and not locations.is_journal(ref.path)
+        }
         if not self._storage.leave_no_trace:
             self._history.record_use(used, at or current_time())
 
@@ -173,7 +175,7 @@ class Notebook:
     def in_force(self, notes: Snapshot, reader: Reader) -> list[Note]:
         return self._briefer.in_force(notes, reader)
 
-    def contents(self, notes: Snapshot, reader: Reader) -> Contents:
+    def contents(self, notes: Snapshot, reader: Reader) -> TableOfContents:
         return self._briefer.contents(notes, reader)
 
     def snapshot(self, reader: Reader) -> Snapshot:

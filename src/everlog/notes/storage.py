@@ -197,7 +197,7 @@ class Snapshot:
         return page
 
     def note_file(self, document: Document, earlier: NoteFile | None = None) -> NoteFile | None:
-        """The same for a file of notes. None for any other file, and for a conflict copy."""
+        """Like `page`, for a file of notes. None for any other file, and for a conflict copy."""
         if not locations.holds_notes(document.path) or is_conflict_copy(self._cache, document.path):
             return None
         file = NoteFile(document, earlier, self._cache.history.hidden_lookup(), self._copies.reworded[document.path])
@@ -230,7 +230,7 @@ class Snapshot:
             yield conflict_copy_problem(document.path)
 
     def current_problems(self) -> list[str]:
-        """The same for all the files of current notes, with those that cannot be read."""
+        """What is wrong with the files of current notes, including those that cannot be read."""
         found = [problem for file in self.current_files() for problem in file.page.problems()]
         return [*map(str, self._errors.values()), *found]
 

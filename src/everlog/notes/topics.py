@@ -19,7 +19,7 @@ from everlog.store import ARCHIVE, Store
 MAX_FILE = 1_000_000
 """Characters in a topic file or a piece of state."""
 
-Edit = Callable[[str | None], tuple[str, str]]
+TextEdit = Callable[[str | None], tuple[str, str]]
 """From a file's text, or None if it is new, to its next text and the part that this removes."""
 
 
@@ -107,7 +107,7 @@ class Topics:
         self._store.write(page.path, None, expected=page.document.data)
         history_log(self._store).append(events)
 
-    def _edit(self, path: str, edit: Edit, *, must_exist: bool) -> str:
+    def _edit(self, path: str, edit: TextEdit, *, must_exist: bool) -> str:
         real = self._checked(path)
 
         def attempt() -> str:

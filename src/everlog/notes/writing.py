@@ -53,7 +53,7 @@ class Draft(Frozen, kw_only=True):
     """The caller has checked that `quote` bears out the text, by a test of its own."""
 
 
-class Edit(Frozen, kw_only=True):
+class NoteEdit(Frozen, kw_only=True):
     """What to change in a note. None leaves a field as it is, and an empty `why` removes the reason."""
 
     text: str | None = None
@@ -139,7 +139,7 @@ def displaced_by(old: Note, notes: Snapshot, reader: Reader) -> list[Note]:
     ]
 
 
-def edit(storage: NoteStorage, ref: str, reader: Reader, change: Edit) -> Note:
+def edit(storage: NoteStorage, ref: str, reader: Reader, change: NoteEdit) -> Note:
     """A person's correction, under the same ref. A note that they reword or pin counts as stated."""
 
     def plan(notes: Snapshot) -> tuple[list[Revision], Note]:

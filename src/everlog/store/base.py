@@ -31,7 +31,7 @@ _PROMPT = re.compile(r"prompts/[a-z_]+\.txt")
 EPOCHS = itertools.count(1)
 """Values for `Head.epoch` that this process has not used yet."""
 
-Only = Callable[[int], bool] | None
+SeqFilter = Callable[[int], bool] | None
 """Picks by `seq` the events that a rewrite may change. The other lines are copied without being decoded."""
 
 
@@ -85,7 +85,7 @@ class Store(Protocol):
         `is_wanted` may first be asked of many lines joined, and then has to hold if it does for any of them.
         """
 
-    def rewrite(self, log: str, change: Callable[[Record], Record], *, only: Only = None) -> None:
+    def rewrite(self, log: str, change: Callable[[Record], Record], *, only: SeqFilter = None) -> None:
         """Atomically pass the events through `change`, and raise the generation. Events keep their numbers."""
 
     def sweep(self, is_unwanted: Callable[[str, bytes], bool]) -> None:

@@ -24,7 +24,7 @@ from everlog.store.base import (
     SESSIONS,
     SUFFIXES,
     Changes,
-    Only,
+    SeqFilter,
     check_path,
     check_size,
     check_version,
@@ -100,7 +100,7 @@ class FolderStore:
     def scan(self, log: str, is_wanted: Callable[[bytes], object]) -> Iterator[bytes]:
         return lines.wanted(self._file(log).batches(), is_wanted)
 
-    def rewrite(self, log: str, change: Callable[[Record], Record], *, only: Only = None) -> None:
+    def rewrite(self, log: str, change: Callable[[Record], Record], *, only: SeqFilter = None) -> None:
         with self._writing(log) as file:
             file.rewrite(change, only=only)
 

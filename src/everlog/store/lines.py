@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import get_args
 
 from everlog.core.records import Head, Json, Origin, Privacy, Record
-from everlog.store.base import Only
+from everlog.store.base import SeqFilter
 
 ERASED_LINE = b"A damaged line was erased here.\n"
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False)
@@ -66,7 +66,11 @@ def decode(line: bytes, epoch: int = 0) -> tuple[Record, bool] | None:
 
 
 def rewritten(
-    line: bytes, change: Callable[[Record], Record], generation: int, is_unwanted: Callable[[bytes], bool], only: Only
+    line: bytes,
+    change: Callable[[Record], Record],
+    generation: int,
+    is_unwanted: Callable[[bytes], bool],
+    only: SeqFilter,
 ) -> bytes:
     """The line after `change`. An unwanted damaged line becomes `ERASED_LINE`, which keeps its number in use."""
     if only and (start := _UP_TO_GENERATION.match(line)) and not only(int(start[2])):

@@ -17,7 +17,7 @@ from typing import BinaryIO, NamedTuple
 from everlog.core.errors import ConflictError
 from everlog.core.records import Head, Record
 from everlog.store import lines, scan
-from everlog.store.base import EPOCHS, Only
+from everlog.store.base import EPOCHS, SeqFilter
 from everlog.store.disk import draft_of, explained, private, replacing, stamp_of, sync_folder
 
 
@@ -35,7 +35,7 @@ class _State(NamedTuple):
     highest: tuple[int, int] = (0, 0)
     """The highest event and message numbers that the file has ever had, which are never given out again."""
     is_out_of_order: bool = False
-    sorted: scan.Sorted | None = None
+    sorted: scan.SortedLog | None = None
     """What readers get instead of a file that is out of order."""
 
 
@@ -124,7 +124,7 @@ class LogFile:
         self,
         change: Callable[[Record], Record],
         is_unwanted: Callable[[bytes], bool] = lambda _: False,
-        only: Only = None,
+        only: SeqFilter = None,
     ) -> None:
         # If the log is a link, replacing the link would leave the old text in its target.
         with replacing(self.path.resolve()) as new, self.path.open("rb") as old:
@@ -178,11 +178,11 @@ class LogFile:
         if known.stamp == stamp_of(status):
             return known
         tail = scan.find_tail(file, status.st_size)
-        was_erased_from = tail.head.generation > known.head.generation  # The generation tells the caches of that.
+        was_rewritten = tail.head.generation > known.head.generation  # The generation tells the caches of that.
         has_same_end = _checksum(file, known.tail) == known.checksum
-        has_only_grown = has_same_end and not _was_saved_over(known, status)
+        has_only_grown = has_same_end and not _was_overwritten(known, status)
         # A file with no link is an old one that this thread opened just before an erase replaced it.
-        if not has_same_end and not was_erased_from and status.st_nlink:
+        if not has_same_end and not was_rewritten and status.st_nlink:
             self._report(
                 f"{self.path} was replaced or edited while it was open, and is read as it is now. "
                 "If messages are missing from it, look for a conflict copy or a backup."
@@ -190,7 +190,7 @@ class LogFile:
         head, ordered = tail.head, None
         if known.is_out_of_order or not scan.ends_in_order(file, tail, known.tail.start if has_only_grown else 0):
             ordered, head = self._sorted(file, tail) or (None, head)
-        epoch = known.epoch if (has_only_grown or was_erased_from) and not ordered else next(EPOCHS)
+        epoch = known.epoch if (has_only_grown or was_rewritten) and not ordered else next(EPOCHS)
         # A damaged line may have been a message, whose ref must never name another, or the settings in force.
         seq, messages = head.seq + tail.hidden, head.messages + tail.hidden
         head = Head(seq, messages, seq if tail.hides_settings else head.settings, head.generation, epoch)
@@ -207,7 +207,7 @@ class LogFile:
         )
         return state
 
-    def _sorted(self, file: BinaryIO, tail: scan.Tail) -> tuple[scan.Sorted, Head] | None:
+    def _sorted(self, file: BinaryIO, tail: scan.Tail) -> tuple[scan.SortedLog, Head] | None:
         """Read the whole file. Unless its events are in order, report that, and sort them."""
         file.seek(0)
         found = scan.forward(io.BytesIO(file.read()), 0, tail.end)  # A writer's file is unbuffered.
@@ -245,7 +245,7 @@ class LogFile:
         return None
 
 
-def _was_saved_over(known: _State, new: os.stat_result) -> bool:
+def _was_overwritten(known: _State, new: os.stat_result) -> bool:
     """Whether it is another file under the same name, or was written to and kept its size.
 
     An append looks like that only for the instant between its change of the time and of the size. That costs a cache.

@@ -78,7 +78,7 @@ def ends_in_order(file: BinaryIO, tail: Tail, since: int) -> bool:
     return all(earlier < later for earlier, later in pairwise(numbers))
 
 
-class Sorted(NamedTuple):
+class SortedLog(NamedTuple):
     """A log whose lines were repeated, reordered or merged, as it is to be read."""
 
     data: bytes
@@ -87,7 +87,7 @@ class Sorted(NamedTuple):
     """The offsets, in the file, of the lines whose number another line has too."""
 
 
-def in_order(events: list[tuple[int, bytes, Head]]) -> tuple[Sorted, Head]:
+def in_order(events: list[tuple[int, bytes, Head]]) -> tuple[SortedLog, Head]:
     """Sort intact lines, each given with its offset and head. Also return a head with the highest numbers in use.
 
     Of two lines with one number, the one wins whose run of consecutive numbers reaches further, or else the later.
@@ -102,7 +102,7 @@ def in_order(events: list[tuple[int, bytes, Head]]) -> tuple[Sorted, Head]:
     kept = [by_seq[seq] for seq in sorted(by_seq)]
     data = b"".join(line.rstrip() + b"\n" for _, line, _ in kept)
     left_out = frozenset(offset for offset, _, _ in events) - {offset for offset, _, _ in kept}
-    return Sorted(data, left_out), replace(kept[-1][2], messages=max(head.messages for _, _, head in events))
+    return SortedLog(data, left_out), replace(kept[-1][2], messages=max(head.messages for _, _, head in events))
 
 
 def bracket(file: BinaryIO, end: int, is_past: Callable[[Head], bool]) -> tuple[int, int]:

@@ -20,7 +20,7 @@ from everlog.upkeep.erasing.erasure import is_interrupted
 
 _LATEST = 10
 _EVENTS_READ = 500
-"""How far back a session is read for its last message and compaction."""
+"""How far back a session is read for its last compaction."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -15,7 +15,7 @@ from everlog.notes import journal, locations
 from everlog.notes.documents import read_page, retrying
 from everlog.notes.entries import section_entry
 from everlog.notes.forgetting.decay import PROTECTED_TAGS
-from everlog.notes.forgetting.weighing import gist, kept_places
+from everlog.notes.forgetting.weighing import digest_line, kept_indices
 from everlog.notes.links import file_of
 from everlog.notes.markdown.bullets import checked_text, write_bullet
 from everlog.notes.markdown.frontmatter import front_matter_end
@@ -87,13 +87,13 @@ def _may_roll(page: Page, ours_only: bool) -> bool:
 def _excerpts(page: Page, path: str) -> Iterator[str]:
     """Protected entries whole, and the gist of the others that are kept."""
     sections = [section for section in page.sections if section.text and not section.is_bare_heading]
-    gists = [gist(mask(each.text), by_user=each.fields.get("origin") == "user") for each in sections]
-    places = kept_places(gists)
+    lines = [digest_line(mask(each.text), by_user=each.fields.get("origin") == "user") for each in sections]
+    kept = kept_indices(lines)
     for at, section in enumerate(sections):
-        if at in places or _is_protected(section):
+        if at in kept or _is_protected(section):
             entry = section_entry(page, section)
             fields = section.fields | {"at": entry.at, "origin": entry.origin, "privacy": entry.privacy}
-            words = mask(section.text) if _is_protected(section) else gists[at].text
+            words = mask(section.text) if _is_protected(section) else lines[at].text
             yield _dated_bullet(words, fields | {"source": section.ref(path)})
 
 

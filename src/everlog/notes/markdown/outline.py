@@ -20,7 +20,7 @@ _KINDS: dict[str, "BlockKind"] = {"heading_open": "heading", "list_item_open": "
 BlockKind = Literal["heading", "item", "other"]
 
 
-class Block(NamedTuple):
+class MarkdownBlock(NamedTuple):
     """A top-level block that starts at line `start`, from 0, and stops before `end`."""
 
     kind: BlockKind
@@ -28,7 +28,7 @@ class Block(NamedTuple):
     end: int
 
 
-def heading_of(lines: Sequence[str], block: Block) -> tuple[int, str]:
+def heading_of(lines: Sequence[str], block: MarkdownBlock) -> tuple[int, str]:
     """A heading's level and title."""
     line = lines[block.start]
     if found := _HEADING.match(line):
@@ -38,7 +38,7 @@ def heading_of(lines: Sequence[str], block: Block) -> tuple[int, str]:
     return 1 if "=" in lines[block.end - 1] else 2, line.strip()
 
 
-def blocks(lines: Sequence[str]) -> list[Block]:
+def blocks(lines: Sequence[str]) -> list[MarkdownBlock]:
     """The headings, list items and other blocks after the front matter.
 
     everlog appends only headings and bullets, so the run of those at the end of a file is read without the parser.
@@ -47,7 +47,9 @@ def blocks(lines: Sequence[str]) -> list[Block]:
     start = front_matter_end(lines)
     plain = _plain_starts(lines, start)
     found = list(_parsed(lines, start, plain[0] if plain else len(lines)))
-    found += [Block("item" if lines[a][0] == "-" else "heading", a, b) for a, b in pairwise([*plain, len(lines)])]
+    found += [
+        MarkdownBlock("item" if lines[a][0] == "-" else "heading", a, b) for a, b in pairwise([*plain, len(lines)])
+    ]
     return [block if block.end - block.start == 1 else _trimmed(block, lines) for block in found]
 
 
@@ -68,15 +70,15 @@ def _plain_starts(lines: Sequence[str], start: int) -> list[int]:
     return starts[::-1]
 
 
-def _parsed(lines: Sequence[str], start: int, end: int) -> Iterator[Block]:
+def _parsed(lines: Sequence[str], start: int, end: int) -> Iterator[MarkdownBlock]:
     text = "".join(lines[start:end]).replace("\xa0", " ")  # A list pasted from a web page has these after its bullets.
     for token in _parser().parse(text) if text.strip() else ():
         is_top = token.level == (token.type == "list_item_open") and not token.type.endswith("_list_open")
         if token.map and is_top:
-            yield Block(_KINDS.get(token.type, "other"), start + token.map[0], start + token.map[1])
+            yield MarkdownBlock(_KINDS.get(token.type, "other"), start + token.map[0], start + token.map[1])
 
 
-def _trimmed(block: Block, lines: Sequence[str]) -> Block:
+def _trimmed(block: MarkdownBlock, lines: Sequence[str]) -> MarkdownBlock:
     end = block.end
     while end > block.start + 1 and lines[end - 1].isspace():
         end -= 1

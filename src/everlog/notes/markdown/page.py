@@ -12,7 +12,7 @@ from everlog.notes import locations
 from everlog.notes.markdown.bullets import DAMAGED, bullet_text, comments, has_comment, has_remnant, without_comments
 from everlog.notes.markdown.frontmatter import declarations, declared_privacy, front_matter_end, is_by_agent, privacy_of
 from everlog.notes.markdown.lines import BULLET, find_conflict, split_lines
-from everlog.notes.markdown.outline import Block, blocks, heading_of
+from everlog.notes.markdown.outline import MarkdownBlock, blocks, heading_of
 from everlog.store import ARCHIVE
 
 _CLOCK = re.compile(r"\A(?:\d{4}-\d\d-\d\d )?\d\d:\d\d ")
@@ -148,9 +148,9 @@ class Page:
                     "Begin its line with `- `, and close any code fence or HTML comment above it."
                 )
 
-    def _sections(self, found: list[Block], known: dict[str, tuple[str, Json]]) -> Iterator[Section]:
+    def _sections(self, found: list[MarkdownBlock], known: dict[str, tuple[str, Json]]) -> Iterator[Section]:
         above: dict[int, str] = {}
-        run: list[Block] = []
+        run: list[MarkdownBlock] = []
         prose = Section(0, 0, "", False, {}, self.privacy, None)
         is_commented = False
         for block, following in zip(found, [*found[1:], None], strict=False):
@@ -188,14 +188,14 @@ class Page:
         self._bullets[source] = parsed
         return parsed
 
-    def _missing_comment(self, text: str, following: Block | None) -> Json:
+    def _missing_comment(self, text: str, following: MarkdownBlock | None) -> Json:
         """The fields of a bullet that has no comment: none, unless it had one that was moved down or deleted."""
         line = self.content[following.start] if following else ""
         if line.lstrip().startswith("<!--") and has_comment(line):
             return DAMAGED
         return _LOST if self.was_hidden and self.was_hidden(text.rstrip("<"), self.privacy) else {}
 
-    def _prose(self, run: Sequence[Block], above: dict[int, str]) -> Section:
+    def _prose(self, run: Sequence[MarkdownBlock], above: dict[int, str]) -> Section:
         """`above` holds the titles of the headings that the prose is under, by level."""
         start, end = run[0].start, run[-1].end
         source = "".join(self.content[start:end])
@@ -237,7 +237,7 @@ def tags_of(text: str, given: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(tag.casefold() for tag in (*given, *written))) if given or written else ()
 
 
-def _own_bullets(lines: Sequence[str], item: Block) -> Iterator[tuple[int, int]]:
+def _own_bullets(lines: Sequence[str], item: MarkdownBlock) -> Iterator[tuple[int, int]]:
     """A nested list belongs to its parent, but a nested bullet with its own comment is a separate note."""
     nested = [n for n in range(item.start + 1, item.end) if has_comment(lines[n]) and BULLET.match(lines[n])]
     return pairwise([item.start, *nested, item.end])

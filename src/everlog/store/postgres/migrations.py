@@ -1,4 +1,4 @@
-"""The tables, as numbered steps. A released step never changes: add another.
+"""The tables, as numbered migrations. A released one never changes: add another.
 
 Every key begins with the space, and every statement names one space, so the tables can be partitioned by it.
 Columns that hold stored words have no statistics, since those would keep samples where `erase` cannot reach.
@@ -75,22 +75,22 @@ CREATE TABLE everlog_index_vectors (
 ALTER TABLE everlog_index_vectors ALTER signs SET STATISTICS 0, ALTER data SET STATISTICS 0;
 """
 
-STEPS = (_LOGS_AND_DOCUMENTS, _INDEX)
-TABLES: list[str] = re.findall(r"CREATE TABLE (\w+)", "".join(STEPS))
+MIGRATIONS = (_LOGS_AND_DOCUMENTS, _INDEX)
+TABLES: list[str] = re.findall(r"CREATE TABLE (\w+)", "".join(MIGRATIONS))
 """In the order in which writers lock them."""
 
 
 def migrate(connection: Connection, location: str) -> None:
-    """Apply the steps that are due, all or none. Of several nodes that start together, one does and the rest wait."""
-    if _applied(connection, location) == len(STEPS):
+    """Apply those that are due, all or none. Of several nodes that start together, one does and the rest wait."""
+    if _applied(connection, location) == len(MIGRATIONS):
         return  # So a role that may not create tables can still use them.
     with connection.transaction():
         connection.execute("SELECT pg_advisory_xact_lock(hashtext('everlog migrations'))")
         connection.execute(
             "CREATE TABLE IF NOT EXISTS everlog_migrations (number integer PRIMARY KEY, at timestamptz DEFAULT now())"
         )
-        for done in range(_applied(connection, location), len(STEPS)):
-            connection.execute(STEPS[done])
+        for done in range(_applied(connection, location), len(MIGRATIONS)):
+            connection.execute(MIGRATIONS[done])
             connection.execute("INSERT INTO everlog_migrations (number) VALUES (%s)", [done + 1])
 
 
@@ -99,9 +99,9 @@ def _applied(connection: Connection, location: str) -> int:
     if not connection.execute(listed).fetchone():
         return 0
     applied = len(connection.execute("SELECT number FROM everlog_migrations").fetchall())
-    if applied > len(STEPS):
+    if applied > len(MIGRATIONS):
         raise EverlogError(
-            f"{location} has had migration {applied}, and this everlog knows only {len(STEPS)}. "
+            f"{location} has had migration {applied}, and this everlog knows only {len(MIGRATIONS)}. "
             "Upgrade everlog; the store is unchanged."
         )
     return applied

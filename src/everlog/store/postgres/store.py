@@ -22,7 +22,7 @@ from everlog.store.base import (
     SERVER_SPACE,
     SETTINGS_FILE,
     Changes,
-    Only,
+    SeqFilter,
     check_path,
     check_size,
     report,
@@ -159,7 +159,7 @@ class PostgresStore:
         change: Callable[[Record], Record],
         is_unwanted: Callable[[bytes], bool] = lambda _: False,
         *,
-        only: Only = None,
+        only: SeqFilter = None,
     ) -> None:
         with self.tenant.transaction(self.tenant.timeout) as sql:
             ((revision,),) = sql(_NEXT_REVISION, wait=lock_timeout(self.tenant.timeout))

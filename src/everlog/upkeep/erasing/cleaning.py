@@ -28,7 +28,7 @@ _ESCAPED_WRAPPER = re.compile(r"everlog-\w{1,20}(?:\\+u003[eE]|&gt;|%3[eE])")
 
 def without_target(target: Target, session: str) -> Clean:
     return _with_derived(
-        lambda event: target.cleaned_message(session, event), lambda event: target.takes(session, event)
+        lambda event: target.cleaned_message(session, event), lambda event: target.destroys(session, event)
     )
 
 
@@ -67,7 +67,7 @@ def cleaned_revision(target: Target, affected: Affected, event: Event) -> Event:
                 return tombstone(event)
             if note.quote and affected.has_message_in(note.source or ""):
                 event = replace(event, note={name: value for name, value in event.note.items() if name != "quote"})
-        case _ if type(event) is Event and target.takes("", event):
+        case _ if type(event) is Event and target.destroys("", event):
             return tombstone(event)
     return redact_revision(event, target.removed)
 

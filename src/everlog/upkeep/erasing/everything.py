@@ -25,7 +25,7 @@ def erase_everything(space: Space, reader: Reader, *, dry_run: bool = False) -> 
     store = space.store
     if not dry_run:
         space.close()  # Or the model's work in the background would write again. It all reopens at its next use.
-    own, others = store.contents(locations.is_everlogs)
+    own, others = store.contents(locations.is_managed)
     sessions = {log.session: log.settings() for log in latest_sessions(store)}
     seen = {id: settings for id, settings in sessions.items() if settings and reader.may_open(id, settings)}
     files = [path for path in sorted(store.documents().keys() & own) if _may_see(store, path, reader)]
@@ -33,8 +33,8 @@ def erase_everything(space: Space, reader: Reader, *, dry_run: bool = False) -> 
     sources = [*(settings.imported_from for settings in seen.values()), *map(origins.get, files)]
     for _ in range(0 if dry_run else _ROUNDS):
         if own:
-            store.destroy(locations.is_everlogs)
-            own, others = store.contents(locations.is_everlogs)
+            store.destroy(locations.is_managed)
+            own, others = store.contents(locations.is_managed)
     return Receipt(
         erased=(*sorted(seen), *files),
         kept=(*(path for path in others if _may_see(store, path, reader)), *_outside(store, reader)),

@@ -83,7 +83,7 @@ class Survey:
         self._read_history()
         self._read_copies(unseen if earlier and earlier.affected == self.affected else list(stamps))
         if self._may_have_fragments or any(file.suffix == ".tmp" for file in store.other_files()):
-            store.sweep(self._note_fragment)
+            store.sweep(self._record_fragment)
 
     @property
     def is_clean(self) -> bool:
@@ -151,7 +151,7 @@ class Survey:
                 if isinstance(event, Observation) and (
                     found.changed.keys() & event.folds
                     or sources.has_message_in(event.text)
-                    or self._target.takes(name, event)
+                    or self._target.destroys(name, event)
                 ):
                     found.changed[event.head.seq] = event
                     self.affected.observations.setdefault(name, set()).add(event.head.seq)
@@ -174,7 +174,7 @@ class Survey:
         target, is_visible = self._target, note.is_visible(self._reader)
         is_lesson = note.kind == "lesson" and note.confidence == "inferred"  # Its reason cites its other sources.
         is_from_target = self.affected.has_message_in(f"{note.source} {note.why if is_lesson else ''}")
-        is_destroyed = target.takes_note(note, is_from_target=is_from_target)
+        is_destroyed = target.destroys_note(note, is_from_target=is_from_target)
         words = filter(None, (note.text, note.why, note.quote, note.key, note.heading, *note.tags))
         if is_destroyed or any(map(target.is_in, words)) or (is_from_target and note.quote):
             self.affected.notes.add(note.ref)
@@ -288,7 +288,8 @@ class Survey:
         if len(line) >= DISTINCTIVE_BYTES:
             self._fingerprints.add(line)
 
-    def _note_fragment(self, name: str, fragment: bytes) -> bool:
+    def _record_fragment(self, name: str, fragment: bytes) -> bool:
+        """For `Store.sweep`. It always returns False, so that the sweep only reads."""
         if self.is_unwanted(name, fragment):
             self.has_fragments = True
             self.erased.append(Mention(f"a damaged line or an unfinished write in {name}", self._reader.is_person))

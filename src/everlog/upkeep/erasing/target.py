@@ -59,7 +59,7 @@ class Target:
 
     @property
     def numbers(self) -> range:
-        """Of the messages that the ref names."""
+        """The numbers of the messages that the ref names."""
         ref = self.ref
         return range(ref.first, (ref.last or ref.first) + 1) if isinstance(ref, MessageRef) else range(0)
 
@@ -101,13 +101,13 @@ class Target:
         left = redacted(event, self.phrase.removed)
         return tombstone(event) if _still_holds(left, self.phrase) else left
 
-    def takes(self, session: str, event: Event) -> bool:
-        """Whether an event that is no message has to go for its own sake."""
+    def destroys(self, session: str, event: Event) -> bool:
+        """Whether an event other than a message is the target, or holds it."""
         is_named = session in self.sessions or self.ref == ObservationRef(session, event.head.seq)
         # In a known kind of event, every key is everlog's own or is also in a message before it.
         return is_named or self.is_in(formats.values(contents(event), with_keys=type(event) is Event))
 
-    def takes_note(self, note: Note, *, is_from_target: bool) -> bool:
+    def destroys_note(self, note: Note, *, is_from_target: bool) -> bool:
         """A note goes with its source if an agent drew it from there. What a person wrote or pinned stays."""
         if self.phrase:
             return self.phrase.is_in(note.text) and not re.search(r"\w", self.removed(note.text).replace(ERASED, ""))
