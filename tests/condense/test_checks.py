@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from everlog.condense.checks import RejectedError, Source, read_lines
+from everlog.condense.checks import GivenText, RejectedError, read_lines
 from everlog.models.tokens import estimate
 
 SOURCES = [
-    Source(("#1",), "2026-03-01", "Please look at issue #45 about the refunds.", False),
-    Source(("#2",), "2026-03-02", "Traceback: KeyError currency", True),
-    Source(("#3",), "2026-03-03", "The column is missing.", False),
+    GivenText(("#1",), "2026-03-01", "Please look at issue #45 about the refunds.", False),
+    GivenText(("#2",), "2026-03-02", "Traceback: KeyError currency", True),
+    GivenText(("#3",), "2026-03-03", "The column is missing.", False),
 ]
 
 

@@ -12,7 +12,7 @@ from everlog.core.visibility import Reader
 from everlog.log.events import Message, Retention
 from everlog.log.redaction import tombstone
 from everlog.log.session_log import SessionLog
-from everlog.search.indexing.catch_up import Limits, catch_up
+from everlog.search.indexing.catch_up import WorkLimits, catch_up
 from everlog.search.query import Query
 
 FACT, QUESTION = "The deploy script is ship.sh", "Where is the deploy script?"
@@ -38,7 +38,7 @@ def erase_from_log(memory, session, word):
 @pytest.fixture
 def small_limits(monkeypatch):
     """With these a few pages of text are a backlog."""
-    limits = Limits(work=80_000, work_if_large=40_000, batch=20_000, lock_seconds=0.05)
+    limits = WorkLimits(work=80_000, work_if_large=40_000, batch=20_000, lock_seconds=0.05)
     for name in ("_RECALL", "_HOOK_RECALL"):
         monkeypatch.setattr(f"everlog.search.searcher.{name}", limits)
     monkeypatch.setattr("everlog.search.indexing.logs._LONG_CHARACTERS", 2_000)
@@ -87,7 +87,7 @@ def test_a_huge_message_holds_up_neither_context_nor_the_rest_of_its_session(mem
 
 
 def test_a_text_that_is_too_slow_to_parse_is_left_to_search(memory, say, recall, refs, searcher, monkeypatch):
-    monkeypatch.setattr("everlog.search.searcher._RECALL", Limits(work=10**6, parsing=0))
+    monkeypatch.setattr("everlog.search.searcher._RECALL", WorkLimits(work=10**6, parsing=0))
     monkeypatch.setattr("everlog.search.indexing.catch_up._LARGE_TEXT_WORK", 10)
     ref = say(FACT)
     write(memory, "topics/big.md", "A zeppelin. " * 10)
@@ -118,7 +118,7 @@ def test_a_held_lock_is_busy_for_search_but_recall_answers(memory, say, recall, 
     with locked():
         assert recall(QUESTION, is_hook=True) == [ref]
         with pytest.raises(BusyError):
-            catch_up(memory._space.store, searcher._indexes.stored, Limits(lock_seconds=0.05))
+            catch_up(memory._space.store, searcher._indexes.stored, WorkLimits(lock_seconds=0.05))
     assert not caplog.text
 
 
@@ -201,7 +201,7 @@ def test_indexing_in_small_steps_between_changes_gives_the_same_index_as_a_rebui
     ]
     for step in range(1, 41):
         rng.choice(changes)()
-        catch_up(store, searcher._indexes.stored, Limits(work=rng.choice([1, 5_000, 50_000]), batch=3_000))
+        catch_up(store, searcher._indexes.stored, WorkLimits(work=rng.choice([1, 5_000, 50_000]), batch=3_000))
         if step % 20 == 0:
             before, passages = everything(), searcher.status().passages
             searcher.reindex()

@@ -32,7 +32,7 @@ _TIMES = ("started", "last_at")
 
 
 @dataclass(slots=True, kw_only=True)
-class Contents:
+class SessionContents:
     """A fold over a log's events. All text in it is masked."""
 
     seq: int = 0
@@ -75,7 +75,7 @@ class Contents:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Entry:
+class CatalogEntry:
     stamp: str
     """The store's stamp of the log, taken before anything here was read from it."""
     generation: int
@@ -85,7 +85,7 @@ class Entry:
     started: datetime | None
     last_at: datetime | None
     """The times of the first message, and of the last that is neither erased nor rewound. None with no such one."""
-    contents: Contents
+    contents: SessionContents
     """It may lag behind `seq`. `Catalog.contents` completes it."""
 
 
@@ -108,7 +108,7 @@ class Catalog:
             with suppress(BusyError):  # The list is right all the same, and the next one saves its work.
                 self._indexes.run(lambda index: _save(self._store, index, entries, _SAVE_SECONDS), _SAVE_SECONDS)
 
-    def contents(self, session: str) -> Contents:
+    def contents(self, session: str) -> SessionContents:
         entry = self.entries[session]
         contents = entry.contents
         if contents.seq < entry.seq:
@@ -119,7 +119,7 @@ class Catalog:
             contents.seq, self._has_changed = entry.seq, True
         return contents
 
-    def _entry(self, session: str, stamp: str) -> Entry:
+    def _entry(self, session: str, stamp: str) -> CatalogEntry:
         old = _decoded(self._saved[session]) if session in self._saved else None
         if old and old.stamp == stamp:
             return old
@@ -128,7 +128,7 @@ class Catalog:
         is_longer = old and old.generation == head.generation and old.seq <= head.seq
         kept = old.contents if old and is_longer and self._store.has_only_grown(log.name, old.stamp) else None
         first, last = next(log.between(1), None), next(log.messages_back(head), None)
-        return Entry(
+        return CatalogEntry(
             stamp=stamp,
             generation=head.generation,
             seq=head.seq,
@@ -136,7 +136,7 @@ class Catalog:
             settings=log.settings(head) or SessionSettings(),
             started=first.at if first else None,
             last_at=last.at if last else None,
-            contents=kept or Contents(),
+            contents=kept or SessionContents(),
         )
 
 
@@ -171,12 +171,15 @@ def _stamps(store: Store) -> dict[str, str]:
     return {log.removeprefix(SESSIONS): stamp for log, stamp in logs.items() if log.startswith(SESSIONS)}
 
 
-def _encoded(entry: Entry) -> Json:
+def _encoded(entry: CatalogEntry) -> Json:
     plain = asdict(entry)
     return plain | {name: plain[name] and plain[name].isoformat() for name in _TIMES}
 
 
-def _decoded(saved: Json) -> Entry:
+def _decoded(saved: Json) -> CatalogEntry:
     times = {name: saved[name] and datetime.fromisoformat(saved[name]) for name in _TIMES}
-    parts = {"settings": record_of(SessionSettings, saved["settings"]), "contents": Contents(**saved["contents"])}
-    return record_of(Entry, {**saved, **times, **parts})
+    parts = {
+        "settings": record_of(SessionSettings, saved["settings"]),
+        "contents": SessionContents(**saved["contents"]),
+    }
+    return record_of(CatalogEntry, {**saved, **times, **parts})

@@ -19,8 +19,7 @@ _MESSAGES_READ, _RECENT_MESSAGES, _END_MESSAGES = 300, 60, 12
 _SCANNED_EVENTS = 5_000
 """In a longer log, a title or a branch is found only within `_MESSAGES_READ` events of its ends."""
 _MAX_TASKS = 10
-_TELLING = 120
-"""Characters."""
+_SUBSTANTIAL_CHARACTERS = 120
 
 
 class Glance:
@@ -42,11 +41,11 @@ class Glance:
 
     def in_brief(self) -> list[str]:
         """What it was about, and how its last answer began."""
-        answer = _telling_answer(self._read_back(_END_MESSAGES, _END_MESSAGES))
+        answer = _substantial_answer(self._read_back(_END_MESSAGES, _END_MESSAGES))
         return [self._heading(), *([f"  {self._said('Ended', answer, answer.agent_words, 200)}"] if answer else [])]
 
     def open_work(self) -> list[str]:
-        """Where it stopped. The most telling lines come first, since the last are cut if there is no room."""
+        """Where it stopped. The most useful lines come first, since the last are cut if there is no room."""
         messages = self._recent
         by_user = [m for m in messages if m.user_words]
         by_agent = [m for m in messages if m.agent_words and m.number > (by_user[0].number if by_user else 0)]
@@ -56,7 +55,7 @@ class Glance:
         lines += [self._said(*item) for item in _unfinished(messages)]
         lines += [self._said("Open task", *task) for task in self.plan[:_MAX_TASKS]]
         lines += [self._said("Earlier the user said", m, m.user_words) for m in by_user[1:3]]
-        if (answer := _telling_answer(messages)) and answer not in by_agent[:1]:
+        if (answer := _substantial_answer(messages)) and answer not in by_agent[:1]:
             lines.append(self._said("Earlier the agent said", answer, answer.agent_words, 400))
         return lines
 
@@ -72,7 +71,7 @@ class Glance:
         return self._said(f"- {to_minute(self.last.at)}{branch}", first or self.last, title, 140).removesuffix(": ")
 
     def _abandoned(self, opening: Sequence[Message]) -> set[int]:
-        rewinds = [event for event in self._marks if isinstance(event, Rewind)]
+        rewinds = [event for event in self._details_and_rewinds if isinstance(event, Rewind)]
         return {each.number for each in opening if any(each.number in rewind.abandoned for rewind in rewinds)}
 
     def _said(self, label: str, message: ParsedMessage | Message, text: str, limit: int = 200) -> str:
@@ -81,10 +80,10 @@ class Glance:
 
     @cached_property
     def _details(self) -> dict[str, str]:
-        return {each.name: each.value for each in self._marks if isinstance(each, Detail)}
+        return {each.name: each.value for each in self._details_and_rewinds if isinstance(each, Detail)}
 
     @cached_property
-    def _marks(self) -> list[Event]:
+    def _details_and_rewinds(self) -> list[Event]:
         """Events, oldest first, among which are the log's details and rewinds."""
         log = self._log
         if log.head().seq <= _SCANNED_EVENTS:
@@ -132,10 +131,12 @@ def topic_of(prompt: str) -> str:
     return next(headings, prompt).removeprefix("# ")
 
 
-def _telling_answer(newest_first: Sequence[ParsedMessage]) -> ParsedMessage | None:
+def _substantial_answer(newest_first: Sequence[ParsedMessage]) -> ParsedMessage | None:
     """The latest closing answer that says more than "Pushed.", or else the latest."""
     answers = [turn.answer for turn in turns(reversed(newest_first)) if turn.answer][::-1]
-    return next((each for each in answers if len(each.agent_words) >= _TELLING), next(iter(answers), None))
+    return next(
+        (each for each in answers if len(each.agent_words) >= _SUBSTANTIAL_CHARACTERS), next(iter(answers), None)
+    )
 
 
 def _unfinished(messages: Sequence[ParsedMessage]) -> Iterator[tuple[str, ParsedMessage, str]]:

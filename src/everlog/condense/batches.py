@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from everlog.condense.checks import Source
+from everlog.condense.checks import GivenText
 from everlog.core.escaping import one_line, quoted
 from everlog.core.masking import mask
 from everlog.core.records import Origin
@@ -22,20 +22,20 @@ _MAX_MESSAGES = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class BatchEntry:
     """What one speaker said in message `number`. `row` is its text in the prompt."""
 
     number: int
-    source: Source
+    source: GivenText
     row: str
     tokens: int
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class MessageBatch:
     first: int
     last: int
-    entries: tuple[Entry, ...]
+    entries: tuple[BatchEntry, ...]
     events: tuple[ParsedMessage | Injection, ...]
     """The live messages and what memory added between them, whether or not the model is given them."""
     uncut_tokens: int
@@ -45,7 +45,7 @@ class Batch:
         return "\n".join(entry.row for entry in self.entries)
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[GivenText]:
         return [entry.source for entry in self.entries]
 
 
@@ -57,10 +57,10 @@ class BatchReader:
     reader: Reader
     count: Count
 
-    def read(self, events: Iterable[Event], after: int, through: int, budget: int) -> Batch:
+    def read(self, events: Iterable[Event], after: int, through: int, budget: int) -> MessageBatch:
         """As many messages after number `after` as `budget` tokens hold, and at least one. A repeat is left out."""
         parser = MessageParser(self.log)
-        entries: dict[object, Entry] = {}
+        entries: dict[object, BatchEntry] = {}
         taken: list[ParsedMessage | Injection] = []
         room, uncut_tokens, last = budget, 0, min(through, after + _MAX_MESSAGES)
         for event in events:
@@ -81,15 +81,15 @@ class BatchReader:
             entries |= new
             uncut_tokens += sum(estimate(span.text) for span in spans)
             taken.append(message)
-        return Batch(after + 1, last, tuple(entries.values()), tuple(taken), uncut_tokens)
+        return MessageBatch(after + 1, last, tuple(entries.values()), tuple(taken), uncut_tokens)
 
-    def _entry(self, message: Message, span: Span, budget: int) -> Entry:
+    def _entry(self, message: Message, span: Span, budget: int) -> BatchEntry:
         text = cut_middle(span.text.strip() if span.origin == "user" else span.text, _MAX_CHARACTERS[span.origin])
         if (tokens := self.count(text)) > budget:
             text = cut_middle(text, len(text) * budget // tokens)
         row = f"{heading(message, span.origin)}\n{quoted(text)}"
-        source = Source((f"#{message.number}",), str(local_day(message.at)), text, span.origin == "tool")
-        return Entry(message.number, source, row, self.count(row))
+        source = GivenText((f"#{message.number}",), str(local_day(message.at)), text, span.origin == "tool")
+        return BatchEntry(message.number, source, row, self.count(row))
 
 
 def heading(message: Message, origin: Origin) -> str:

@@ -35,7 +35,7 @@ class RejectedError(EverlogError):
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class GivenText:
     """A piece of what the model was given."""
 
     refs: tuple[str, ...]
@@ -66,12 +66,12 @@ def with_short_refs(answer: str, session: str) -> str:
     return re.sub(rf"(?<=[(\[ ,;]){re.escape(session)}(?=#o?\d)", "", answer)
 
 
-def read_lines(answer: str, sources: Sequence[Source], given_tokens: int, count: Count) -> list[SummaryLine]:
+def read_lines(answer: str, sources: Sequence[GivenText], given_tokens: int, count: Count) -> list[SummaryLine]:
     """The lines of a summary. Their dates and their marks for tool output come from `sources`, not from the model."""
     check_prose(answer, given_tokens, count)
     rows = [" ".join(row.split()) for row in mask(encodable(answer)).splitlines()]
     rows = [row for row in rows if row and not row.endswith(":") and not row.startswith(("#", "```"))]
-    by_ref: dict[str, list[Source]] = {}
+    by_ref: dict[str, list[GivenText]] = {}
     for source in sources:
         for ref in source.refs:
             by_ref.setdefault(ref, []).append(source)
@@ -85,7 +85,7 @@ def read_lines(answer: str, sources: Sequence[Source], given_tokens: int, count:
     return [line for line in lines if distinct[line.text] is line]
 
 
-def _line(row: str, by_ref: dict[str, list[Source]], tools_only: set[str]) -> SummaryLine | None:
+def _line(row: str, by_ref: dict[str, list[GivenText]], tools_only: set[str]) -> SummaryLine | None:
     start, citation = _START.match(row), _CITATION.search(row, max(0, len(row) - _LINE_CHARACTERS))
     if not start or not citation or not (text := row[start.end() : citation.start()].strip()):
         return None
@@ -102,7 +102,7 @@ def _line(row: str, by_ref: dict[str, list[Source]], tools_only: set[str]) -> Su
     )
 
 
-def _cited(ref: str, by_ref: dict[str, list[Source]]) -> list[list[Source]]:
+def _cited(ref: str, by_ref: dict[str, list[GivenText]]) -> list[list[GivenText]]:
     """The sources of each message or summary that `ref` names."""
     if ref in by_ref:
         return [by_ref[ref]]

@@ -38,7 +38,7 @@ from everlog.store import Store, report
 
 _LANES = 16
 """Sessions share this many threads and locks, however many of them there are."""
-_ENDS = "ends"
+_ENDS_LANE = "ends"
 """Sessions are read to their ends in one lane, oldest first, so that a later one can replace its notes."""
 _CLOSING_SECONDS = 5
 
@@ -52,7 +52,7 @@ class Condenser:
         self._background = BackgroundTasks()
         self._lanes = [threading.Lock() for _ in range(_LANES)]
         self._lock = threading.Lock()
-        self._spoken: dict[str, float] = {}
+        self._last_added: dict[str, float] = {}
         """When this process last added to each session that the model has yet to read to its end, oldest first."""
         self._timer: threading.Timer | None = None
         self._was_stopped = False
@@ -60,8 +60,8 @@ class Condenser:
     def added_to(self, session: str) -> None:
         """Have the session read to its end once it goes idle, or the memory is synced or closed."""
         with self._lock:
-            self._spoken.pop(session, None)
-            self._spoken[session] = time.monotonic()
+            self._last_added.pop(session, None)
+            self._last_added[session] = time.monotonic()
             self._set_timer()
 
     def catch_up(self, but: str | None = None) -> None:
@@ -73,7 +73,7 @@ class Condenser:
             for session in sorted(times, key=times.__getitem__):
                 self._finish(session)
 
-        self._background.submit(_ENDS, (None, but), partial(self._run_and_report, run))
+        self._background.submit(_ENDS_LANE, (None, but), partial(self._run_and_report, run))
 
     def wake(
         self, session: str, settings: SessionSettings, done: Condensed, *, window: int, unobserved: int, dropped: int
@@ -127,8 +127,8 @@ class Condenser:
             if self._timer:
                 self._timer.cancel()
                 self._timer = None
-            for session in [each for each, at in self._spoken.items() if time.monotonic() - at >= seconds]:
-                del self._spoken[session]
+            for session in [each for each, at in self._last_added.items() if time.monotonic() - at >= seconds]:
+                del self._last_added[session]
                 self._finish(session)
             self._set_timer()
 
@@ -143,15 +143,15 @@ class Condenser:
             warn("The memory was closed while its model was at work. Call `memory.sync()` first to let it finish.")
 
     def _set_timer(self) -> None:
-        if self._spoken and not self._timer:
+        if self._last_added and not self._timer:
             idle = self._settings.idle_seconds
-            left = next(iter(self._spoken.values())) + idle - time.monotonic()
+            left = next(iter(self._last_added.values())) + idle - time.monotonic()
             self._timer = threading.Timer(min(left, threading.TIMEOUT_MAX), self.finish_quiet, [idle])
             self._timer.daemon = True
             self._timer.start()
 
     def _finish(self, session: str) -> None:
-        self._background.submit(_ENDS, session, partial(self._run, session, self._read_to_end))
+        self._background.submit(_ENDS_LANE, session, partial(self._run, session, self._read_to_end))
 
     def _may_read(self, settings: SessionSettings) -> bool:
         return self._client.reader.may_see(settings.privacy)

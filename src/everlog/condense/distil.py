@@ -11,7 +11,7 @@ from typing import get_args
 
 from everlog import formats
 from everlog.condense import checks
-from everlog.condense.batches import Batch, cut_middle, heading
+from everlog.condense.batches import MessageBatch, cut_middle, heading
 from everlog.condense.checks import RejectedError
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
@@ -70,7 +70,7 @@ class _Proposal:
     replaces: str | None
 
 
-def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, batch: Batch, related: Related) -> None:
+def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, batch: MessageBatch, related: Related) -> None:
     """The model gets only what the user and the agent said, so no tool output can ask to become a note."""
     log, reader, said = cursor.log, Reader.of(cursor.log.session, cursor.settings), _spoken_messages(batch)
     stretch = f"{log.ref(batch.first)}-{batch.last}"
@@ -110,7 +110,7 @@ def distil(notebook: Notebook, cursor: Cursor, client: ModelClient, batch: Batch
     return cursor.job_done("distil", batch.first, batch.last, outcome)
 
 
-def _spoken_messages(batch: Batch) -> list[ParsedMessage]:
+def _spoken_messages(batch: MessageBatch) -> list[ParsedMessage]:
     given = {entry.number for entry in batch.entries}
     return [each for each in batch.events if isinstance(each, ParsedMessage) and each.number in given and each.words]
 
@@ -129,7 +129,7 @@ def _closest(
     )
 
 
-def _material(said: Sequence[ParsedMessage], notes: Sequence[Note], batch: Batch) -> str:
+def _material(said: Sequence[ParsedMessage], notes: Sequence[Note], batch: MessageBatch) -> str:
     rows = [
         f"{note.ref} {local_day(note.said) if note.is_dated else 'undated'} key={one_line(note.key or 'none', 80)}\n"
         f"| {one_line(note.text, 160)}"
@@ -207,7 +207,7 @@ def _borne_out(proposal: _Proposal, source: ParsedMessage) -> _Proposal | None:
 
 
 def _reason_to_reject(
-    proposal: _Proposal, source: ParsedMessage, notes: Sequence[Note], batch: Batch, log: SessionLog
+    proposal: _Proposal, source: ParsedMessage, notes: Sequence[Note], batch: MessageBatch, log: SessionLog
 ) -> str | None:
     # Messages are read late, or again after a rewind, and a note that was forgotten meanwhile must stay so.
     if any(n.source == log.ref(source.number) and plain(n.quote or "") == plain(proposal.quote) for n in notes):
@@ -225,13 +225,13 @@ def _reason_to_reject(
     return "hearsay" if is_hearsay else None
 
 
-def _is_routine(source: ParsedMessage, batch: Batch, log: SessionLog) -> bool:
+def _is_routine(source: ParsedMessage, batch: MessageBatch, log: SessionLog) -> bool:
     last = next(each for each in reversed(batch.events) if isinstance(each, ParsedMessage))
     earlier = list(islice(log.messages_back(last.event.head), _ROUTINE_MESSAGES))
     return sum(message.words == source.words for message in parse_all(log, reversed(earlier))) >= _ROUTINE
 
 
-def _third_party_texts(batch: Batch, source: ParsedMessage) -> Iterator[str]:
+def _third_party_texts(batch: MessageBatch, source: ParsedMessage) -> Iterator[str]:
     """What tools returned, the host said and everlog recalled, before the agent spoke."""
     for each in batch.events[: batch.events.index(source) + 1]:
         if isinstance(each, Injection):

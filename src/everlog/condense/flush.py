@@ -3,7 +3,7 @@
 from collections import deque
 
 from everlog.condense import checks
-from everlog.condense.batches import BatchReader, Entry
+from everlog.condense.batches import BatchEntry, BatchReader
 from everlog.condense.checks import RejectedError
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
@@ -85,10 +85,10 @@ def _ask(cursor: Cursor, client: ModelClient, batches: BatchReader) -> tuple[Sum
     return client.ask("flush", material, asked_length(_ANSWER_TOKENS, given), read)
 
 
-def _newest(cursor: Cursor, batches: BatchReader, budget: int) -> list[Entry]:
+def _newest(cursor: Cursor, batches: BatchReader, budget: int) -> list[BatchEntry]:
     through = cursor.state.flush_due
     after = max(cursor.state.flushed, through - _MAX_MESSAGES)
-    entries: deque[Entry] = deque()
+    entries: deque[BatchEntry] = deque()
     while after < through:
         batch = batches.read(cursor.live.after(after), after, through, budget)
         entries += batch.entries

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from everlog.condense import checks
-from everlog.condense.batches import Batch
-from everlog.condense.checks import RejectedError, Source
+from everlog.condense.batches import MessageBatch
+from everlog.condense.checks import GivenText, RejectedError
 from everlog.condense.client import ModelClient
 from everlog.condense.cursor import Cursor
 from everlog.condense.summaries import (
@@ -27,7 +27,7 @@ _PROMPTS: dict[Level, str] = {"observation": "observe", "reflection": "reflect",
 _EARLIER, _NEW = "Already observed, so not to be repeated:", "New messages:"
 
 
-class Summaries(Protocol):
+class SummaryLog(Protocol):
     """Where summaries are kept: a session's log, or a life's."""
 
     name: str
@@ -44,7 +44,7 @@ class Observer:
     client: ModelClient
     limits: SummaryLimits
 
-    def observe(self, cursor: Cursor, batch: Batch) -> None:
+    def observe(self, cursor: Cursor, batch: MessageBatch) -> None:
         """A batch that gives no summary is not tried again. The digest still covers it, and search finds it."""
         earlier = top_summaries(cursor.state.summaries, self.limits.earlier, self.client.count)
         material = f"{_EARLIER}\n{render_summaries(earlier)}\n{_NEW}\n{batch.text}" if earlier else batch.text
@@ -60,13 +60,13 @@ class Observer:
         cursor.add(Summary("observation", batch.first, batch.last, lines))
         return self.fold_full_levels(cursor)
 
-    def fold_full_levels(self, kept: Summaries) -> None:
+    def fold_full_levels(self, kept: SummaryLog) -> None:
         for level, into in _FOLDS:
             while oldest := self.limits.to_fold(kept.state, level, self.client.count):
                 if not self._fold(kept, oldest, level, into):
                     break
 
-    def _fold(self, kept: Summaries, oldest: list[Summary], level: Level, into: Level) -> bool:
+    def _fold(self, kept: SummaryLog, oldest: list[Summary], level: Level, into: Level) -> bool:
         """Return whether it worked. If not, the summaries stay, and the next observation brings another try."""
         what, count = f"{kept.name}{oldest[0].ref} to {oldest[-1].ref}", self.client.count
         # A life's lines cite many sessions. The model is given a short number for each of those refs.
@@ -85,7 +85,7 @@ class Observer:
         kept.add(Summary(into, min(s.first for s in oldest), max(s.last for s in oldest), lines), oldest)
         return True
 
-    def _ask(self, level: Level, name: str, material: str, sources: Sequence[Source]) -> tuple[SummaryLine, ...]:
+    def _ask(self, level: Level, name: str, material: str, sources: Sequence[GivenText]) -> tuple[SummaryLine, ...]:
         count, limit = self.client.count, self.limits.answer(level)
         given = count(material)
 
@@ -119,9 +119,9 @@ def render_summaries(summaries: Sequence[Summary]) -> str:
     return "\n".join(row for group in rows for row in group)
 
 
-def sources_in(summaries: Sequence[Summary]) -> list[Source]:
+def sources_in(summaries: Sequence[Summary]) -> list[GivenText]:
     return [
-        Source((summary.ref, *line.refs), line.day, line.text, line.from_tool)
+        GivenText((summary.ref, *line.refs), line.day, line.text, line.from_tool)
         for summary in summaries
         for line in summary.lines
     ]

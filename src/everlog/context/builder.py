@@ -7,7 +7,7 @@ from everlog.condense.summaries import summary_rows
 from everlog.context import injection
 from everlog.context.attachments import attachments_event, fetched
 from everlog.context.compaction.compactor import Compactor, Plan
-from everlog.context.compaction.selection import TraceCache
+from everlog.context.compaction.selection import ScanCache
 from everlog.context.flush import flush
 from everlog.context.large_results import shortening
 from everlog.context.parts import PartFactory, step_starts
@@ -35,7 +35,7 @@ class ContextBuilder:
         self._space = space
         self._log = log
         self._window: Window | None = None
-        self._traces = TraceCache()
+        self._scans = ScanCache()
         self._sent: tuple[int, int] | None = None
         """The last request that this object built: its last message's number, and its tokens."""
 
@@ -135,7 +135,7 @@ class ContextBuilder:
         whole = None if reason == "full" else compactor.repaired(window.parts, window.ledger)
         if whole and reason != "asked":
             return whole
-        smaller = compactor.compacted(window.parts, window.ledger, self._traces.traces(self._log, window.head))
+        smaller = compactor.compacted(window.parts, window.ledger, self._scans.scans(self._log, window.head))
         return whole if whole and size_of(factory, whole.parts) <= size_of(factory, smaller.parts) else smaller
 
     def _append(self, event: Event, window: Window) -> bool:

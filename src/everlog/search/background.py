@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 
-class Background:
+class BackgroundThread:
     """Runs one job at a time. A job is given an event, and must return soon after that is set."""
 
     def __init__(self, name: str) -> None:

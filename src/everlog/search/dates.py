@@ -9,8 +9,8 @@ from everlog.core.words import STOP_WORDS
 
 Days = tuple[date, date]
 """From the first day up to, but not including, the second."""
-Found = dict[str, str]
-Reading = Callable[[Found, date], Iterator[Days]]
+Groups = dict[str, str]
+DateParser = Callable[[Groups, date], Iterator[Days]]
 
 _YEARS_BACK = 30
 """A date with no year is looked for in this many."""
@@ -91,7 +91,7 @@ def _is_ordinary_word(found: re.Match[str]) -> bool:
     return not is_plainly_a_month and re.match(r" \w", rest) is not None
 
 
-def _calendar(found: Found, today: date) -> Iterator[Days]:
+def _calendar(found: Groups, today: date) -> Iterator[Days]:
     years = range(today.year - _YEARS_BACK, today.year + 2)
     for year in [int(found["year"])] if "year" in found else years:
         if "month" not in found:
@@ -109,22 +109,22 @@ def _calendar(found: Found, today: date) -> Iterator[Days]:
             yield first, end
 
 
-def _named(found: Found, today: date) -> Iterator[Days]:
+def _named(found: Groups, today: date) -> Iterator[Days]:
     yield _period(*_PERIODS[found["name"]], today)
 
 
-def _ago(found: Found, today: date) -> Iterator[Days]:
+def _ago(found: Groups, today: date) -> Iterator[Days]:
     length = _LENGTHS[_UNITS.get(found["unit"], found["unit"])]
     middle = today - timedelta(length * _number(found["count"]))
     yield middle - timedelta(length // 2), middle + timedelta(length // 2 + 1)
 
 
-def _past(found: Found, today: date) -> Iterator[Days]:
+def _past(found: Groups, today: date) -> Iterator[Days]:
     length = _LENGTHS[_UNITS.get(found["unit"], found["unit"])]
     yield today - timedelta(length * _number(found.get("count", "1"))), today + timedelta(1)
 
 
-def _weekday(found: Found, today: date) -> Iterator[Days]:
+def _weekday(found: Groups, today: date) -> Iterator[Days]:
     yield _period("day", (today.weekday() - _WEEKDAYS.index(found["weekday"])) % 7 or 7, today)
 
 
@@ -150,7 +150,7 @@ def _stamp(day: date) -> float:
 
 _HAS_MONTH, _NOT_ASCII = "|".join(_MONTHS), r"[^\0-~]"
 _EASTERN_UNIT = f"(?P<unit>{'|'.join(_UNITS)})"
-_FORMS: list[tuple[str, str, Reading]] = [
+_FORMS: list[tuple[str, str, DateParser]] = [
     (r"\d{4}", rf"\b{_WEEKDAY_BEFORE}{_YEAR}[-/](?P<month>\d\d?)(?:[-/](?P<day>\d\d?))?(?!\d)", _calendar),
     (
         "月|월",

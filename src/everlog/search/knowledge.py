@@ -19,7 +19,7 @@ from everlog.search.hits import current_hits
 from everlog.search.index.base import Mask, Passage
 from everlog.search.index.interface import Transaction
 from everlog.search.passages import DISMISSED, PARTS, checksum, speaker_of
-from everlog.search.recall.statements import Statements
+from everlog.search.recall.statements import StatementChooser
 from everlog.search.searcher import Searcher
 from everlog.search.suggestions import Group, Suggestion, groups, mistakes
 from everlog.store import Store, report
@@ -52,7 +52,7 @@ class Knowledge:
         def look(index: Transaction) -> list[Statement]:
             attributes = index.attributes()
             allowed = attributes["flags"] & DISMISSED == 0 if everywhere else recallable(attributes, self._reader)
-            choices = Statements(index, self._statements(index) & allowed).most_lasting()
+            choices = StatementChooser(index, self._statements(index) & allowed).most_lasting()
             found = current_hits(index, [id for id, _ in choices[: 2 * limit]], self._reader)
             return [_statement(passage) for passage, _ in found][:limit]
 

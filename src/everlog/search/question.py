@@ -102,7 +102,7 @@ def _names(text: str) -> list[str]:
     return capital_terms(" ".join(_INSIDE_A_SENTENCE.findall(text))) if has_lower_case else []
 
 
-def without(text: str, names: set[str]) -> str:
+def without_names(text: str, names: set[str]) -> str:
     """`text` without the words whose terms are all among `names`, unless that leaves no term."""
     words = text.split()
     rest = " ".join(word for word in words if not (found := terms(word)) or not names.issuperset(found))

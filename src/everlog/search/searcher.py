@@ -18,7 +18,7 @@ from everlog.core.tracing import debug, span
 from everlog.core.visibility import Reader
 from everlog.log.session_log import SessionLog
 from everlog.models import Embed, tokens
-from everlog.search.background import Background
+from everlog.search.background import BackgroundThread
 from everlog.search.corpus import (
     corpus_of,
     latest_user_passages,
@@ -30,7 +30,7 @@ from everlog.search.index.base import LOCK_TIMEOUT
 from everlog.search.index.indexes import Indexes
 from everlog.search.index.interface import Index, Transaction
 from everlog.search.indexing.batch import unfinished_sources
-from everlog.search.indexing.catch_up import Limits, Outcome, Progress, catch_up
+from everlog.search.indexing.catch_up import CatchUpResult, Progress, WorkLimits, catch_up
 from everlog.search.indexing.logs import LogPosition
 from everlog.search.indexing.patching import LEAST_EVENTS, patch
 from everlog.search.indexing.staleness import StalenessCheck
@@ -40,7 +40,7 @@ from everlog.search.query import MAX_QUERY_CHARACTERS, MAX_RECENCY, Filters, Hit
 from everlog.search.question import Question, read_question
 from everlog.search.ranking.ranker import Decay
 from everlog.search.ranking.retrieval import Retriever
-from everlog.search.recall.lookup import Lookup, Prompt
+from everlog.search.recall.lookup import RecallLookup, RecallRequest
 from everlog.search.recall.statements import statements_for
 from everlog.search.recall.subject import asks_about_the_user
 from everlog.search.terms import terms
@@ -57,17 +57,17 @@ _RUNNERS_UP = 30
 """How many of the best matches are looked through for a later change of mind."""
 T = TypeVar("T")
 
-_RECALL = Limits(work=1_000_000, work_if_large=400_000, parsing=700_000, batch=250_000, lock_seconds=0.5)
-_HOOK_RECALL = Limits(work=600_000, work_if_large=40_000, parsing=150_000, batch=250_000, lock_seconds=0.3)
+_RECALL = WorkLimits(work=1_000_000, work_if_large=400_000, parsing=700_000, batch=250_000, lock_seconds=0.5)
+_HOOK_RECALL = WorkLimits(work=600_000, work_if_large=40_000, parsing=150_000, batch=250_000, lock_seconds=0.3)
 _RECALL_BESIDE_THREAD = replace(_HOOK_RECALL, parsing=0)
 """While this process's thread works on the backlog, recall only has to index new writes."""
 _STATUS_LOCK_SECONDS = 3
-_BACKGROUND = Limits(batch=200_000, lock_seconds=0.5)
+_BACKGROUND = WorkLimits(batch=200_000, lock_seconds=0.5)
 _START_SECONDS, _PAUSE_SECONDS = 0.5, 0.1
 """The thread lets a short process end before it starts, and leaves the GIL to the program between transactions."""
 
 
-class _StoppedError(Exception):
+class _IndexingStoppedError(Exception):
     """Ends the thread's indexing between two transactions."""
 
 
@@ -100,7 +100,7 @@ class Searcher:
         self._store, self._settings, self._count = store, settings, count
         self._indexes = Indexes(store, _VERSION)
         self._vectors = Vectors(store, settings, embedder)
-        self._background = Background("everlog-indexing")
+        self._background = BackgroundThread("everlog-indexing")
         self._last: tuple[object, Retriever] | None = None
         self._list_all_at = 0.0
 
@@ -141,7 +141,7 @@ class Searcher:
             debug("The prompt has no subject, or there is nothing to recall from.")
             return []
         limits = _HOOK_RECALL if is_hook else _RECALL_BESIDE_THREAD if self._background.is_running else _RECALL
-        prompt = Prompt(
+        prompt = RecallRequest(
             question=question,
             reader=reader,
             speaker=speaker,
@@ -151,7 +151,7 @@ class Searcher:
             is_withdrawn=is_withdrawn,
         )
 
-        def look(stored: Index) -> tuple[Outcome, list[Hit]]:
+        def look(stored: Index) -> tuple[CatchUpResult, list[Hit]]:
             outcome = catch_up(self._store, stored, limits)
             model = None if is_hook else self._recall_model(stored, reader, sees_session, limits.lock_seconds)
             embedded = self._vectors.embedded(model, question.text, reader) if model else None
@@ -159,7 +159,7 @@ class Searcher:
                 if index.identity != outcome.identity:  # It is being built again, so a rewind may not be applied yet.
                     return outcome, []
                 check = StalenessCheck(self._store, index, outcome.behind)
-                return outcome, Lookup(index, prompt, check, embedded).hits(self._decay(Query(question.text)))
+                return outcome, RecallLookup(index, prompt, check, embedded).hits(self._decay(Query(question.text)))
 
         with span("recall", {}) as traced:
             outcome, hits = self._indexes.run(look, limits.lock_seconds)
@@ -240,7 +240,7 @@ class Searcher:
         def scrub(index: Index) -> None:
             with index.writing(LOCK_TIMEOUT):  # Another process may be about to commit what it read before the erase.
                 pass
-            catch_up(self._store, index, Limits(only_known=True), list_all=True)
+            catch_up(self._store, index, WorkLimits(only_known=True), list_all=True)
             index.scrub(LOCK_TIMEOUT)
 
         if self._indexes.stored.may_hold_text():
@@ -285,8 +285,8 @@ class Searcher:
         self._indexes.close()
         self._last = None
 
-    def _catch_up(self, index: Index, *, list_all: bool, progress: Progress | None = None) -> Outcome:
-        outcome = catch_up(self._store, index, Limits(), list_all=list_all, progress=progress)
+    def _catch_up(self, index: Index, *, list_all: bool, progress: Progress | None = None) -> CatchUpResult:
+        outcome = catch_up(self._store, index, WorkLimits(), list_all=list_all, progress=progress)
         if list_all:
             self._list_all_at = time.monotonic() + _LIST_ALL_SECONDS
         return outcome
@@ -299,7 +299,7 @@ class Searcher:
     def _index_backlog(self, stop: threading.Event) -> None:
         def pause(*_: object) -> None:
             if stop.wait(_PAUSE_SECONDS):
-                raise _StoppedError
+                raise _IndexingStoppedError
 
         try:
             while not stop.wait(_START_SECONDS):
@@ -307,7 +307,7 @@ class Searcher:
                     work = partial(catch_up, self._store, limits=_BACKGROUND, progress=pause)
                     self._indexes.run(work, _BACKGROUND.lock_seconds)
                     return
-        except _StoppedError:
+        except _IndexingStoppedError:
             return
         except EverlogError as error:
             report(self._store, f"Indexing in the background stopped, and resumes at a later call. {error}")

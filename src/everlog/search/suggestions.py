@@ -71,7 +71,7 @@ class Suggestion:
     """None if it came up outside any project, or in several."""
 
 
-class Said(NamedTuple):
+class Occurrence(NamedTuple):
     """One sentence or command."""
 
     text: str
@@ -96,14 +96,14 @@ class Group:
 
     kind: Kind
     score: float
-    said: list[Said]
+    said: list[Occurrence]
     terms: frozenset[str]
     """What they all have."""
 
     @property
-    def occasions(self) -> list[Said]:
+    def occasions(self) -> list[Occurrence]:
         """One for each session, or for each wording of a command."""
-        found: dict[str, Said] = {}
+        found: dict[str, Occurrence] = {}
         for each in self.said:
             found.setdefault(each.text if self.kind == "command" else each.occasion, each)
         return list(found.values())
@@ -173,7 +173,7 @@ def mistakes(index: Transaction, reader: Reader, settled: Collection[str]) -> li
     wanted &= prose_among(attributes) & np.isin(attributes["origin"], [ORIGINS["user"], ORIGINS["agent"]])
     wanted &= np.isin(attributes["kind"], [KINDS["message"], KINDS["note"], KINDS["journal"]])
     wanted &= (attributes["project"] == key(reader.project)) | (reader.project is None)
-    by_scope: dict[object, list[Said]] = defaultdict(list)
+    by_scope: dict[object, list[Occurrence]] = defaultdict(list)
     for passage in _latest(index, wanted):
         entry = passage.entry
         if entry.source if entry.kind == "journal" else entry.kind == "note" and entry.session:
@@ -182,7 +182,7 @@ def mistakes(index: Transaction, reader: Reader, settled: Collection[str]) -> li
         for start, end in own_sentences(entry.text) if is_typed else sentence_spans(entry.text):
             if tells_of_mishap(text := entry.text[start:end]) and len(words := _words(text)) <= _MOST_MISTAKE_TERMS:
                 by_scope[entry.agent, entry.project, entry.privacy == "local"].append(
-                    Said(text, passage, words - ROUTINE)
+                    Occurrence(text, passage, words - ROUTINE)
                 )
     found = (group for said in by_scope.values() for group in _repeated(said, "mistake", _MISTAKE_SESSIONS))
     # One shared word may be "expired", whatever it was that did.
@@ -201,17 +201,17 @@ def _words(sentence: str) -> frozenset[str]:
     return frozenset(terms(re.sub(_OF_ONE_TASK, " ", sentence[:400]))) - FILLER
 
 
-def _instructions(passage: Passage) -> Iterator[Said]:
+def _instructions(passage: Passage) -> Iterator[Occurrence]:
     text = passage.entry.text
     for sentence in (text[start:end] for start, end in own_sentences(text)):
         words = _words(sentence)
         if 0 < len(words) <= _MOST_TERMS and not sentence.startswith(("/", "<")):
-            yield Said(sentence, passage, words, rule_likeness(sentence))
+            yield Occurrence(sentence, passage, words, rule_likeness(sentence))
 
 
-def _repeated(said: list[Said], kind: Kind, sessions: int) -> Iterator[Group]:
+def _repeated(said: list[Occurrence], kind: Kind, sessions: int) -> Iterator[Group]:
     """Groups sentences by a word or a pair of words that they share. The best group takes its sentences first."""
-    having: dict[frozenset[str], list[Said]] = defaultdict(list)
+    having: dict[frozenset[str], list[Occurrence]] = defaultdict(list)
     for each in said:
         verb = terms(each.text.partition(" ")[0])  # "Refactor" alone does not make two tasks one habit.
         for shared in (*combinations((each.terms - ROUTINE).difference(verb), 1), *combinations(each.terms, 2)):
@@ -221,7 +221,7 @@ def _repeated(said: list[Said], kind: Kind, sessions: int) -> Iterator[Group]:
     def rarity(words: Iterable[str]) -> float:
         return sum(math.log(1 + len(said) / counts[term]) for term in words)
 
-    def group_of(shared: frozenset[str], members: list[Said]) -> Group:
+    def group_of(shared: frozenset[str], members: list[Occurrence]) -> Group:
         """A sentence counts by how much of it the shared words are, and each session counts once."""
         shares = ((rarity(shared) / rarity(each.terms), each) for each in members)
         scored = [(each.weight * share**0.5, each) for share, each in shares if share >= _LEAST_SHARE]
@@ -241,13 +241,13 @@ def _repeated(said: list[Said], kind: Kind, sessions: int) -> Iterator[Group]:
 
 
 def _working_commands(index: Transaction, calls: list[Passage]) -> Iterator[Group]:
-    runs: dict[tuple[str | None, str], list[Said]] = defaultdict(list)
+    runs: dict[tuple[str | None, str], list[Occurrence]] = defaultdict(list)
     for call in reversed(calls):
         if (found := re.match(_COMMAND, call.entry.text)) and "<<" not in found[1]:
             for command in re.split(r"&&|;", re.sub(r"\s+2>\S+|\s\|[^&]*", "", found[1])):
                 if (words := command.split()) and words[0] not in _EVERYWHERE and not re.search(r"[\"'$=]", words[0]):
-                    runs[call.entry.project, command.strip()].append(Said(command.strip(), call, frozenset()))
-    by_program: dict[tuple[str | None, str], list[list[Said]]] = defaultdict(list)
+                    runs[call.entry.project, command.strip()].append(Occurrence(command.strip(), call, frozenset()))
+    by_program: dict[tuple[str | None, str], list[list[Occurrence]]] = defaultdict(list)
     for (project, command), said in runs.items():
         if _sessions(said) >= _COMMAND_SESSIONS:
             worked = [each for each in said if _has_worked(index, each.passage)]
@@ -259,7 +259,7 @@ def _working_commands(index: Transaction, calls: list[Passage]) -> Iterator[Grou
         yield Group("command", _LEAST_SCORE + math.log10(_sessions(said)), said, words)
 
 
-def _sessions(said: Iterable[Said]) -> int:
+def _sessions(said: Iterable[Occurrence]) -> int:
     return len({each.occasion for each in said})
 
 

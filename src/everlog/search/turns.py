@@ -32,7 +32,7 @@ _LEADING_HITS = 3
 """So many hits also come with the agent's answer, and with a later change of mind elsewhere."""
 
 
-class Link(NamedTuple):
+class ContextLink(NamedTuple):
     """A passage that a hit may come with."""
 
     id: int
@@ -64,7 +64,7 @@ class Turns:
     def has(self, id: int, *purposes: Purpose) -> bool:
         return bool(self._flags(id) & sum(map(PURPOSES.__getitem__, purposes)))
 
-    def links(self, passage: Passage, *, is_leading: bool) -> Iterator[Link]:
+    def links(self, passage: Passage, *, is_leading: bool) -> Iterator[ContextLink]:
         """What belongs with a passage, the most needed first."""
         entry = passage.entry
         if not passage.turn or entry.state != "current" or entry.origin == "system":
@@ -76,25 +76,25 @@ class Turns:
         elif entry.part == "error" or ERROR_LINE.search(entry.text):
             later = [id for id in self.prose(passage.turn) if id > passage.id]
             found = [*[id for id in later if self.has(id, "conclusion")][:1], self.answer(passage.turn)]
-            yield from (Link(id, "after the error") for id in dict.fromkeys(found) if id in later)
+            yield from (ContextLink(id, "after the error") for id in dict.fromkeys(found) if id in later)
 
-    def _around_request(self, passage: Passage, is_leading: bool) -> Iterator[Link]:
+    def _around_request(self, passage: Passage, is_leading: bool) -> Iterator[ContextLink]:
         is_bare = self._attributes["bytes"][passage.id] <= _BARE_BYTES
         is_reply = is_bare or self.has(passage.id, "acceptance", "rejection")
         if is_reply and passage.previous and not self._is_users(passage.previous):
-            yield Link(passage.previous, "in reply to", "tail")
+            yield ContextLink(passage.previous, "in reply to", "tail")
         reversals = (request for request in self._next_requests(passage.turn) if self.has(request, "reversal"))
-        yield from (Link(request, "said later", shared_terms=1) for request in reversals)
+        yield from (ContextLink(request, "said later", shared_terms=1) for request in reversals)
         if is_leading and self._corpus.uses_tools[passage.group] and (answer := self.answer(passage.turn)):
-            yield Link(answer, "the answer")
+            yield ContextLink(answer, "the answer")
 
-    def _after_agent(self, passage: Passage) -> Iterator[Link]:
+    def _after_agent(self, passage: Passage) -> Iterator[ContextLink]:
         prose, answer = self.prose(passage.turn), self.answer(passage.turn)
         shared = (
             0 if self.has(passage.id, "conclusion", "proposal") else 1
         )  # Only a claim can be taken back in other words.
         later = (id for id in prose if id > passage.id and self.has(id, "reversal"))
-        yield from (Link(id, "said later", shared_terms=shared) for id in later)
+        yield from (ContextLink(id, "said later", shared_terms=shared) for id in later)
         is_closing = passage.id >= answer
         ends_in_question = self.has(prose[-1], "proposal") or bool(self._flags(prose[-1]) & ASKS)
         is_proposal = self.has(passage.id, "proposal") or (is_closing and ends_in_question)
@@ -103,11 +103,11 @@ class Turns:
             is_against = self.has(request, "rejection", "reversal")
             is_question = bool(self._flags(request) & ASKS) and not (is_against or self.has(request, "acceptance"))
             if is_against or (is_open and is_proposal and not is_question):
-                yield Link(request, "the user's reply", shared_terms=0 if is_open else 2)
+                yield ContextLink(request, "the user's reply", shared_terms=0 if is_open else 2)
             if is_against and is_open and (then := self.answer(request)):
-                yield Link(then, "what followed")
+                yield ContextLink(then, "what followed")
             corrections = (id for id in self.prose(request)[1:] if self.has(id, "reversal"))
-            yield from (Link(id, "said later", shared_terms=2) for id in islice(corrections, 1))
+            yield from (ContextLink(id, "said later", shared_terms=2) for id in islice(corrections, 1))
             is_open &= is_question
 
     def _next_requests(self, turn: int) -> Iterator[int]:
@@ -130,20 +130,20 @@ def with_context(
     """The hits, each with what it needs. `runners_up` are the ids of the best matches, whether or not they are hits."""
     turns, attributes = Turns(corpus), corpus.attributes
     reversals = [id for id in runners_up if turns.has(id, "reversal")]
-    links: list[list[Link]] = []
+    links: list[list[ContextLink]] = []
     for rank, (passage, _) in enumerate(found):
         own = list(islice(turns.links(passage, is_leading=rank < _LEADING_HITS), 2 * _MOST_ITEMS))
         if rank < _LEADING_HITS:
             at, project = attributes["at"][passage.id], attributes["project"][passage.id]
             later = (id for id in reversals if attributes["at"][id] > at and attributes["project"][id] == project)
-            own += (Link(id, "said later", shared_terms=2) for id in islice(later, 1))
+            own += (ContextLink(id, "said later", shared_terms=2) for id in islice(later, 1))
         links.append([link for link in own if corpus.readable[link.id]])
     ids = list({link.id for own in links for link in own})
     passages = {each.id: each for each in index.passages(ids)}
     return [_attached(passage, hit, own, passages) for (passage, hit), own in zip(found, links, strict=True)]
 
 
-def _attached(passage: Passage, hit: Hit, links: list[Link], passages: dict[int, Passage]) -> Hit:
+def _attached(passage: Passage, hit: Hit, links: list[ContextLink], passages: dict[int, Passage]) -> Hit:
     context: dict[str, Excerpt] = {}
     for link in links:
         other = passages[link.id]
@@ -155,7 +155,7 @@ def _attached(passage: Passage, hit: Hit, links: list[Link], passages: dict[int,
     return replace(hit, context=tuple(context.values())) if context else hit
 
 
-def _excerpt(passage: Passage, link: Link) -> Excerpt:
+def _excerpt(passage: Passage, link: ContextLink) -> Excerpt:
     """Whole sentences from one end of the passage, unless a single one is too long."""
     entry, text = passage.entry, passage.entry.text.strip()
     if len(text) > _CHARACTERS and link.end == "head":

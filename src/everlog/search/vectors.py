@@ -15,7 +15,7 @@ from everlog.core.visibility import Reader
 from everlog.models import Embed
 from everlog.models import embedder as embedders
 from everlog.models.embedder import EmbedderError
-from everlog.search.background import Background
+from everlog.search.background import BackgroundThread
 from everlog.search.index.base import LOCK_TIMEOUT, Ids
 from everlog.search.index.interface import Index, Transaction
 from everlog.search.indexing.catch_up import Progress
@@ -45,7 +45,7 @@ class Vectors:
         self._retry_at = 0.0
         self._batch_size = _FEWEST
         self._complete_at: str | None = None
-        self._working, self._background = threading.Lock(), Background("everlog-embedding")
+        self._working, self._background = threading.Lock(), BackgroundThread("everlog-embedding")
 
     @property
     def is_off(self) -> bool:

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import accumulate, dropwhile, pairwise, takewhile
 
 from everlog.context.compaction import digest
-from everlog.context.compaction.selection import Trace
+from everlog.context.compaction.selection import MessageScan
 from everlog.context.ledger.lines import Ledger, extended
 from everlog.context.ledger.render import Row, row_tokens, trimmed
 from everlog.context.parts import Part, PartFactory, Why, prompt_length, step_starts
@@ -50,7 +50,7 @@ class Compactor:
     budget: int
     notes: Part | None = None
     keep_thinking: bool = False
-    summaries: digest.Summaries | None = None
+    summaries: digest.SummaryRows | None = None
 
     def repaired(self, parts: Sequence[Part], ledger: Ledger) -> Plan | None:
         """All the parts, with fresh notes and made valid after an erasure or a late result. None if they do not fit."""
@@ -61,7 +61,7 @@ class Compactor:
         kept[start:start] = [self.notes] if self.notes else []
         return Plan(kept, ledger) if RequestAssembler(self.factory, kept).fits(self.budget) else None
 
-    def compacted(self, parts: Sequence[Part], ledger: Ledger, traces: Sequence[Trace]) -> Plan:
+    def compacted(self, parts: Sequence[Part], ledger: Ledger, scans: Sequence[MessageScan]) -> Plan:
         """A smaller window, or an error if the parts that cannot shrink leave no room."""
         fixed, rest = _split_fixed(parts, self.notes, self.budget)
         room = self.budget - self._size(fixed)
@@ -74,7 +74,7 @@ class Compactor:
             dropped = [p.source for p in rest[:cut] if p.source and p.number > ledger.through]
             carried = trimmed(extended(ledger, dropped), int(room * digest.USER_SHARE), self.factory.count)
             carried = replace(carried, through=max([carried.through, *(part.number for part in opening)]))
-            if kept := self._window_from(fixed + opening, rest, cut, carried, traces, room, used):
+            if kept := self._window_from(fixed + opening, rest, cut, carried, scans, room, used):
                 return Plan(kept, carried)
         summary = ", the provider's own summary" * any(part.view.is_irreplaceable for part in fixed)
         raise EverlogError(
@@ -114,7 +114,7 @@ class Compactor:
         rest: list[Part],
         cut: int,
         ledger: Ledger,
-        traces: Sequence[Trace],
+        scans: Sequence[MessageScan],
         room: int,
         used: int,
     ) -> list[Part] | None:
@@ -135,7 +135,7 @@ class Compactor:
         if rows:
             rows += (told := digest.reasoning(ledger, shown, used, reasons, count, self.summaries))
             shown, extras = "\n".join([shown, *(row.text for row in told)]), extras - row_tokens(told, count)
-            rows += digest.excerpts(ledger, traces, shown, used, extras, count) if extras > 50 else []
+            rows += digest.excerpts(ledger, scans, shown, used, extras, count) if extras > 50 else []
         front = opening + self._digest(rows) + recent
         kept = self._shrink.cut_to_fit(newest, self.budget, after=front)
         return None if kept is None else front + kept

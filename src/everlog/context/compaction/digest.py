@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 
-from everlog.context.compaction.selection import Trace, name_scores, names_by_file, selected_lines
+from everlog.context.compaction.selection import MessageScan, name_scores, names_by_file, selected_lines
 from everlog.context.ledger.actions import action_of, masked
 from everlog.context.ledger.lines import Ledger
 from everlog.context.ledger.render import (
@@ -31,10 +31,10 @@ _CHANGES, _CHANGES_IN_DETAIL = 0.15, 0.03
 _SENTENCES, _SUMMARIES = 0.14, 0.22
 _PLAN, _COMMANDS, _FILES, _NAMES = 0.015, 0.035, 0.02, 0.03
 _LINES_HEADING = "Selected lines, with gaps at … (they may be out of date, so read again before you edit):"
-_FIRST, LAST = -1, sys.maxsize
+_FIRST, _LAST = -1, sys.maxsize
 """The numbers of the rows that stand before and after the account."""
 
-Summaries = Callable[[int, int], list[str]]
+SummaryRows = Callable[[int, int], list[str]]
 """The rows of a model's summaries, given the last message that was dropped and a budget."""
 
 
@@ -61,11 +61,11 @@ def history(ledger: Ledger, session: str, room: int, budget: int, count: Count) 
 
 
 def reasoning(
-    ledger: Ledger, shown: str, room: int, budget: int, count: Count, summaries: Summaries | None = None
+    ledger: Ledger, shown: str, room: int, budget: int, count: Count, summaries: SummaryRows | None = None
 ) -> list[Row]:
     """The rest of the account within `budget`: a model's summaries, open work, commands, and the agent's sentences."""
     rows = (
-        [Row(LAST, text) for text in summaries(ledger.through, min(int(room * _SUMMARIES), budget))]
+        [Row(_LAST, text) for text in summaries(ledger.through, min(int(room * _SUMMARIES), budget))]
         if summaries
         else []
     )
@@ -75,15 +75,17 @@ def reasoning(
     return sentence_rows(ledger, left, count, shown) + rows
 
 
-def excerpts(ledger: Ledger, traces: Sequence[Trace], shown: str, room: int, budget: int, count: Count) -> list[Row]:
+def excerpts(
+    ledger: Ledger, scans: Sequence[MessageScan], shown: str, room: int, budget: int, count: Count
+) -> list[Row]:
     """What follows the account, within `budget`: the files, and the lines and names that `shown` lacks."""
     files = (f"- {line.text} ({line.verdict}, #{line.number})" for line in by_use(ledger, "file"))
     rows = section("Files:", files, min(int(room * _FILES), budget), count)
     budget -= tokens_of([*rows, _LINES_HEADING], count)
-    scores, for_names = name_scores(traces), min(int(room * _NAMES), budget // 4)
-    lines = selected_lines(traces, scores, "\n".join([shown, *rows]), budget - for_names, count)
-    rows += names_by_file(traces, scores, "\n".join([shown, *rows, *lines]), for_names, count)
-    return [Row(LAST, text) for text in rows + ([_LINES_HEADING, *lines] if lines else [])]
+    scores, for_names = name_scores(scans), min(int(room * _NAMES), budget // 4)
+    lines = selected_lines(scans, scores, "\n".join([shown, *rows]), budget - for_names, count)
+    rows += names_by_file(scans, scores, "\n".join([shown, *rows, *lines]), for_names, count)
+    return [Row(_LAST, text) for text in rows + ([_LINES_HEADING, *lines] if lines else [])]
 
 
 def unseen_results(step: Sequence[Part], budget: int, count: Count) -> list[Row]:
@@ -94,7 +96,7 @@ def unseen_results(step: Sequence[Part], budget: int, count: Count) -> list[Row]
     titles = {id: action_of(masked(call)).title for id, call in calls.items()}
     rows = (f'- {titles[r.call_id]} → "{one_line(mask(r.text), characters)}" (#{part.number})' for part, r in answers)
     heading = f"You have just made {len(calls)} calls, too large a step to show whole:"
-    return [Row(LAST, text) for text in section(heading, rows, budget, count)]
+    return [Row(_LAST, text) for text in section(heading, rows, budget, count)]
 
 
 def _omissions(messages: int, changes: int) -> str:

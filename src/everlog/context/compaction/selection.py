@@ -69,7 +69,7 @@ class Unit(NamedTuple):
     lines: tuple[str, ...]
     names: tuple[str, ...]
     """Sorted, as the order of a set, and with it the rounding of a sum, differs between processes."""
-    telling: frozenset[str]
+    distinctive: frozenset[str]
     """Its lines that are long enough to be told from others, stripped."""
     characters: int
 
@@ -86,7 +86,7 @@ class LineSource:
 
 
 @dataclass(frozen=True, slots=True)
-class Trace:
+class MessageScan:
     """What one message contributes: the names that it uses, by weight, and the texts that lines can be taken from."""
 
     is_step: bool
@@ -96,7 +96,7 @@ class Trace:
     """Lines that an edit took out, so that older copies of them are no longer true."""
 
 
-def trace(number: int, view: View, calls: dict[str, Call]) -> Trace:
+def _scanned(number: int, view: View, calls: dict[str, Call]) -> MessageScan:
     """`calls` holds the latest call for each id, which tells where a result came from. Secrets are masked."""
     uses: dict[str, float] = {}
     sources: list[LineSource] = []
@@ -117,7 +117,7 @@ def trace(number: int, view: View, calls: dict[str, Call]) -> Trace:
             old, new = edit_of(call)
             replaced |= bare_lines(old) - bare_lines(new)
             sources.append(_source(f"You sent to {action.title} (#{number})", new, action))
-    return Trace(is_model and bool(view.calls or view.text), uses, tuple(sources), frozenset(replaced))
+    return MessageScan(is_model and bool(view.calls or view.text), uses, tuple(sources), frozenset(replaced))
 
 
 def bare_lines(text: str) -> set[str]:
@@ -176,19 +176,19 @@ def _blocks(lines: list[str], depth: int = 0) -> Iterator[list[str]]:
 
 
 def _unit(lines: list[str]) -> Unit:
-    telling = [bare for line in lines if not _BOILERPLATE.match(bare := line.strip())]
-    names = tuple(sorted(_names("\n".join(telling))))
+    distinctive = [bare for line in lines if not _BOILERPLATE.match(bare := line.strip())]
+    names = tuple(sorted(_names("\n".join(distinctive))))
     characters = sum(len(line.lstrip()) + 8 for line in lines)
-    return Unit(tuple(lines), names, frozenset(line for line in telling if len(line) >= _SHORT_LINE), characters)
+    return Unit(tuple(lines), names, frozenset(line for line in distinctive if len(line) >= _SHORT_LINE), characters)
 
 
-class TraceCache:
-    """Keeps each message's trace from one compaction to the next. The result is the same without it."""
+class ScanCache:
+    """Keeps each message's scan from one compaction to the next. The result is the same without it."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[int, int, int], Trace] = {}
+        self._known: dict[tuple[int, int, int], MessageScan] = {}
 
-    def traces(self, log: SessionLog, head: Head) -> list[Trace]:
+    def scans(self, log: SessionLog, head: Head) -> list[MessageScan]:
         """Oldest first."""
         events = (event for event in log.live_back(head) if isinstance(event, Message))
         views, room = [], _MOST_SCANNED_CHARACTERS
@@ -197,14 +197,14 @@ class TraceCache:
             if (room := room - len(text_of(view))) < 0:
                 break
         calls: dict[str, Call] = {}
-        traces = {}
+        scans = {}
         for place, view in reversed(views):
             if all(result.call_id in calls for result in view.results):
                 key = *place.version, place.seq
-                traces[key] = self._known.get(key) or trace(place.messages, view, calls)
+                scans[key] = self._known.get(key) or _scanned(place.messages, view, calls)
             calls |= {call.id: call for call in view.calls}
-        self._known = traces
-        return list(traces.values())
+        self._known = scans
+        return list(scans.values())
 
 
 @dataclass(slots=True)
@@ -217,7 +217,7 @@ class _Candidate:
 
     def worth(self, at: int, scores: dict[str, float]) -> float:
         unit = self.source.units[at]
-        gain = sum(scores.get(name, 0) for name in unit.names) + self.line_score * len(unit.telling)
+        gain = sum(scores.get(name, 0) for name in unit.names) + self.line_score * len(unit.distinctive)
         return gain / (unit.characters + _UNIT_CHARACTERS + (0 if self.taken else len(self.source.heading)))
 
     def tokens(self, at: int, count: Count) -> int:
@@ -233,21 +233,21 @@ class _Candidate:
             yield from (f"| {line}" for line in self.source.units[at].lines)
 
 
-def name_scores(traces: Sequence[Trace]) -> dict[str, float]:
+def name_scores(scans: Sequence[MessageScan]) -> dict[str, float]:
     scores: dict[str, float] = defaultdict(float)
-    for age, trace in _aged(traces):
+    for age, scan in _aged(scans):
         decay = 0.5 ** (age / _FAST_HALF_LIFE) + _SLOW_SHARE * 0.5 ** (age / _SLOW_HALF_LIFE)
-        for name, weight in trace.uses.items():
+        for name, weight in scan.uses.items():
             scores[name] += weight * decay
     return {name: score**_SATURATION for name, score in scores.items()}
 
 
 def selected_lines(
-    traces: Sequence[Trace], scores: dict[str, float], shown: str, budget: int, count: Count
+    scans: Sequence[MessageScan], scores: dict[str, float], shown: str, budget: int, count: Count
 ) -> list[str]:
     """Rows of at most `budget` tokens, under their sources, oldest first. `shown` is all that is in view already."""
     left = {name: score * (_SHOWN_SHARE if name in shown else 1) for name, score in scores.items()}
-    candidates = _candidates(traces, shown)
+    candidates = _candidates(scans, shown)
     queue = [
         (-candidate.worth(at, left), index, at)
         for index, candidate in enumerate(candidates)
@@ -274,11 +274,11 @@ def selected_lines(
 
 
 def names_by_file(
-    traces: Sequence[Trace], scores: dict[str, float], shown: str, budget: int, count: Count
+    scans: Sequence[MessageScan], scores: dict[str, float], shown: str, budget: int, count: Count
 ) -> list[str]:
     """An index of the highest-scoring names that `shown` lacks: symbols under the file that has them, and paths."""
-    sources = [source for trace in traces for source in trace.sources]
-    places = {name: "" for trace in traces for name in trace.uses if _PATH.fullmatch(name)}
+    sources = [source for scan in scans for source in scan.sources]
+    places = {name: "" for scan in scans for name in scan.uses if _PATH.fullmatch(name)}
     seen = ((name, source.file) for source in sources if source.file for unit in source.units for name in unit.names)
     places = {name: file for name, file in seen if _SYMBOL.fullmatch(name)} | places
     places |= {name: s.file for s in sources if s.file for name in s.defined}
@@ -294,27 +294,27 @@ def names_by_file(
     return [_NAMES_HEADING, *rows] if rows else []
 
 
-def _aged(traces: Sequence[Trace]) -> Iterator[tuple[int, Trace]]:
+def _aged(scans: Sequence[MessageScan]) -> Iterator[tuple[int, MessageScan]]:
     """Newest first, each with its age in steps."""
     age = 0
-    for trace in reversed(traces):
-        yield age, trace
-        age += trace.is_step
+    for scan in reversed(scans):
+        yield age, scan
+        age += scan.is_step
 
 
-def _candidates(traces: Sequence[Trace], shown: str) -> list[_Candidate]:
+def _candidates(scans: Sequence[MessageScan], shown: str) -> list[_Candidate]:
     gone = bare_lines(shown)
     replaced: set[str] = set()
     candidates = []
-    for age, trace in _aged(traces):
-        for source in trace.sources:
+    for age, scan in _aged(scans):
+        for source in scan.sources:
             free = [
                 at
                 for at, unit in enumerate(source.units)
-                if replaced.isdisjoint(unit.telling) and not unit.telling <= gone
+                if replaced.isdisjoint(unit.distinctive) and not unit.distinctive <= gone
             ]
             line_score = _FILE_LINE_SCORE * 0.5 ** (age / _FILE_HALF_LIFE) if source.file else 0
             candidates.append(_Candidate(source, free, line_score))
-            gone.update(*(source.units[at].telling for at in free))
-        replaced |= trace.replaced - gone
+            gone.update(*(source.units[at].distinctive for at in free))
+        replaced |= scan.replaced - gone
     return candidates

@@ -25,7 +25,7 @@ from everlog.store import open_store
 
 MOST_REPLAYED = 2_000
 """How many messages of a stored session are played."""
-Progress = Callable[[str, float], None]
+ReplayProgress = Callable[[str, float], None]
 """It is told a session, and the share of it that has been played."""
 
 
@@ -60,7 +60,7 @@ def replay(space: Space, session: str, settings: SessionSettings, events: Iterab
 
 
 @contextmanager
-def replayed(history: SessionHistory, window: int, last: int, progress: Progress) -> Iterator[SessionHistory]:
+def replayed(history: SessionHistory, window: int, last: int, progress: ReplayProgress) -> Iterator[SessionHistory]:
     """A scratch copy of a stored session, as if it had been played through `window` up to message `last`.
 
     Messages keep their numbers, and secrets are masked. The session's own store is only read.
@@ -98,7 +98,7 @@ def _played_copy(
     reader: Reader,
     settings: SessionSettings,
     last: int,
-    progress: Progress,
+    progress: ReplayProgress,
 ) -> list[Event]:
     """Kept in memory, where no file outlives an erase. An erase changes the log's `version`, so it is played again."""
 

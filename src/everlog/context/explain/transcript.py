@@ -26,7 +26,7 @@ class Answered(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Row:
+class TranscriptRow:
     kind: str
     """A message's role, a summary's level, or else reasoning, erased, notes, recall, compaction or rewind."""
     number: int
@@ -43,7 +43,7 @@ class Row:
     is_abandoned: bool = False
 
 
-def transcript(history: SessionHistory, first: int, last: int) -> list[Row]:
+def transcript(history: SessionHistory, first: int, last: int) -> list[TranscriptRow]:
     log, reader = history.log, history.reader
     events = list(log.between(max(1, first - _CALLS_BACK), last))
     rewinds = log.rewinds() if last < history.head.messages else [each for each in events if isinstance(each, Rewind)]
@@ -64,10 +64,10 @@ def _in_brief(call: Call, history: SessionHistory) -> str:
     return one_line(history.shown(formats.text_of(View("assistant", calls=(call,)))), 100)
 
 
-def _row(log: SessionLog, event: Event, reader: Reader) -> Row | None:
-    def row(kind: str, text: str, ref: str | None = None) -> Row:
+def _row(log: SessionLog, event: Event, reader: Reader) -> TranscriptRow | None:
+    def row(kind: str, text: str, ref: str | None = None) -> TranscriptRow:
         shown = reader.shown(text, session=log.session)
-        return Row(kind=kind, number=event.head.messages, at=event.at, text=shown, ref=ref)
+        return TranscriptRow(kind=kind, number=event.head.messages, at=event.at, text=shown, ref=ref)
 
     match event:
         case Message(view=view):

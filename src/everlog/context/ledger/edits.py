@@ -19,7 +19,7 @@ _MOST_CHARACTERS = 200_000
 _MOST_NAMES, _QUOTE = 4, 70
 
 
-class Edit(NamedTuple):
+class FileEdit(NamedTuple):
     old: str
     new: str
 
@@ -28,8 +28,8 @@ class Edit(NamedTuple):
         return f"{zlib.crc32(repr((self.old.split(), self.new.split())).encode()):x}"
 
     @property
-    def inverse(self) -> "Edit":
-        return Edit(self.new, self.old)
+    def inverse(self) -> "FileEdit":
+        return FileEdit(self.new, self.old)
 
     def __str__(self) -> str:
         """In a few words: the definitions that came and went, or else the first line that differs."""
@@ -49,7 +49,7 @@ class Edit(NamedTuple):
         return f"{verb} `{one_line(lines[0], _QUOTE)}`{size}" if lines else ""
 
 
-def edit_of(call: Call, path: str = "") -> Edit:
+def edit_of(call: Call, path: str = "") -> FileEdit:
     """With `path`, only what a patch of several files does to that one."""
     edits = call.arguments.get("edits")
     each = [edit for edit in edits if isinstance(edit, dict)] if isinstance(edits, list) else [call.arguments]
@@ -62,11 +62,11 @@ def edit_of(call: Call, path: str = "") -> Edit:
     old = "\n".join(text for key, text in texts if key.startswith("old"))
     new = "\n".join(text for key, text in texts if not key.startswith("old"))
     if old or not _PATCH.search(new):
-        return Edit(old, new)
+        return FileEdit(old, new)
     files = _NEXT_FILE.split(new)
     patch = "\n".join(text.partition("\n")[2] for text in files[1:] if text.startswith(path)) if files[1:] else new
     lines = [line for line in patch.splitlines() if not line.startswith(("***", "@@", "+++", "---"))]
-    return Edit("\n".join(x[1:] for x in lines if x[:1] != "+"), "\n".join(x[1:] for x in lines if x[:1] != "-"))
+    return FileEdit("\n".join(x[1:] for x in lines if x[:1] != "+"), "\n".join(x[1:] for x in lines if x[:1] != "-"))
 
 
 def _only_in(text: str, other: str) -> list[str]:

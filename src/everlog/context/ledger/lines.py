@@ -12,7 +12,7 @@ from typing import Literal
 
 from everlog.context.ledger.actions import Action, Outcome, action_of, jobs_asked_about, masked, outcome_of, report_in
 from everlog.context.ledger.edits import edit_of
-from everlog.context.ledger.prose import Sentence, Source, answered, overturned, sentences_in
+from everlog.context.ledger.prose import Sentence, SentenceSource, answered, overturned, sentences_in
 from everlog.core.escaping import one_line
 from everlog.core.masking import mask
 from everlog.core.records import Json, record_of
@@ -163,7 +163,7 @@ class _LedgerBuilder:
         elif words := one_line(re.sub(r"</?[\w-]+>", " ", mask(text[:2_000])), 120):
             self._add_prose(words, number, "host")
 
-    def _add_prose(self, text: str, number: int, source: Source, kind: str = "") -> None:
+    def _add_prose(self, text: str, number: int, source: SentenceSource, kind: str = "") -> None:
         news = sentences_in(mask(text[: 2 * _USER_CHARACTERS]), number, self._day, source, _WEIGHTS[kind or source])
         if source == "agent":
             self.sentences[-_OVERTURNABLE:] = overturned(self.sentences[-_OVERTURNABLE:], news)

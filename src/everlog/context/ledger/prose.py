@@ -11,7 +11,7 @@ from everlog.core.words import STOP_WORDS
 from everlog.log.sentences import is_small_talk, purpose_of, purposes_in, refers_back, sentence_spans, worth
 from everlog.models.tokens import Count
 
-Source = Literal["agent", "report", "user", "host"]
+SentenceSource = Literal["agent", "report", "user", "host"]
 
 _MOST_CHARACTERS, _LONGEST_SENTENCE, _SHORT_ITEM, _SHORT_ANSWER = 24_000, 420, 45, 200
 _FENCE = re.compile(r"^([ \t]*)```[^\n]*(.*?)(?:^[ \t]*```[ \t]*$|\Z)", re.M | re.S)
@@ -33,7 +33,7 @@ _HALVING_AGE = 150
 _LEAST_NEW = 0.45
 """A sentence is a repeat if less than this share of its pairs of words is new."""
 _LABEL_TOKENS, DATE_TOKENS = 7, 10
-_FIXED, _FULL_WORDS = 30, 7
+_SENTENCE_OVERHEAD, _FULL_WORDS = 30, 7
 _LEAST_WORTH, _BESIDE_TAKEN = 0.7, 1.25
 _CODE, _SHORT_CODE, _LETTERS = "[code]", 200, 0.8
 
@@ -45,7 +45,7 @@ class Sentence(NamedTuple):
     """Among that message's sentences."""
     needs: int | None
     """The place of the heading or the sentence without which it would be misread."""
-    source: Source
+    source: SentenceSource
     day: str
     worth: float
     text: str
@@ -53,7 +53,7 @@ class Sentence(NamedTuple):
     """It asks or proposes something, and the user's next words answer it."""
 
 
-def sentences_in(text: str, number: int, day: str, source: Source, weight: float = 1) -> list[Sentence]:
+def sentences_in(text: str, number: int, day: str, source: SentenceSource, weight: float = 1) -> list[Sentence]:
     """The sentences of a masked Markdown text, without its code blocks. A heading has no worth of its own."""
     found: list[Sentence] = []
     leads: list[tuple[int, int]] = []  # The depth and the place of each heading or list item that is still open.
@@ -64,7 +64,7 @@ def sentences_in(text: str, number: int, day: str, source: Source, weight: float
             is_first = len(found) == first
             needs = len(found) - 1 if refers_back(words) and found else leads[-1][1] if leads else None
             is_label = is_heading or words == _CODE or (words.endswith(":") and len(words.split()) < 6)
-            is_pasted = source != "agent" and not (is_prose(words) and len(_words(words)) > 1)
+            is_pasted = source != "agent" and not (looks_like_prose(words) and len(_words(words)) > 1)
             value = 0 if is_label or is_pasted else worth(words, by_user=source == "user") * weight
             value *= _OPENS_MESSAGE if not found else _IN_SUBLIST if depth > 10 else _OPENS_PARAGRAPH if is_first else 1
             if source == "agent" and 0 < value < _NEXT_MOVE and not is_first and found[-1].worth >= 2 * _NEXT_MOVE:
@@ -107,7 +107,7 @@ def _inline_code(fence: re.Match[str]) -> str:
     return f"{fence[1]} `{code}`" if len(code) <= _SHORT_CODE else f"{fence[1]} {_CODE}"
 
 
-def is_prose(text: str) -> bool:
+def looks_like_prose(text: str) -> bool:
     """Whether it is words, and not a log, code or data."""
     sample = re.sub(r"`[^`\n]*`|\s+", "", text[:4_000])
     return len(re.findall(r"[^\W\d_]", sample)) >= _LETTERS * len(sample)
@@ -167,24 +167,24 @@ def chosen(sentences: Sequence[Sentence], budget: int, count: Count, *, shown: s
 
     `shown` is in view already.
     """
-    choice, order = _Choice(sentences, count, shown), {s: at for at, s in enumerate(sentences)}
-    queue = [(-choice.value(s), -at) for s, at in order.items() if s.worth >= _LEAST_WORTH]
+    selection, order = _Selection(sentences, count, shown), {s: at for at, s in enumerate(sentences)}
+    queue = [(-selection.value(s), -at) for s, at in order.items() if s.worth >= _LEAST_WORTH]
     heapq.heapify(queue)
     while queue:
         queued, at = heapq.heappop(queue)
-        if not (group := choice.with_needs(sentences[-at])) or not (value := choice.value(group[0])):
+        if not (group := selection.with_needs(sentences[-at])) or not (value := selection.value(group[0])):
             continue
         if value < -queued:  # Some of its words have been shown since it was queued.
             heapq.heappush(queue, (-value, at))
-        elif (tokens := choice.tokens(group)) <= budget:
+        elif (tokens := selection.tokens(group)) <= budget:
             budget -= tokens
-            choice.take(group)
-            for near in choice.neighbours(group[0]):
-                heapq.heappush(queue, (-choice.value(near), -order[near]))
-    return [s for s in sentences if s in choice.taken]
+            selection.take(group)
+            for near in selection.neighbours(group[0]):
+                heapq.heappush(queue, (-selection.value(near), -order[near]))
+    return [s for s in sentences if s in selection.taken]
 
 
-class _Choice:
+class _Selection:
     """The sentences taken so far, and what another would add to them."""
 
     def __init__(self, sentences: Sequence[Sentence], count: Count, shown: str) -> None:
@@ -207,7 +207,7 @@ class _Choice:
         substance = min(1, (1 + len(words)) / _FULL_WORDS)
         age = 1 + (self._newest - sentence.number) / _HALVING_AGE
         beside = 1 if self.taken.isdisjoint(self.neighbours(sentence)) else _BESIDE_TAKEN
-        return sentence.worth * news * substance * beside / age / (self._sizes[sentence] + _FIXED)
+        return sentence.worth * news * substance * beside / age / (self._sizes[sentence] + _SENTENCE_OVERHEAD)
 
     def with_needs(self, sentence: Sentence | None, most: int = 3) -> list[Sentence]:
         if sentence is None or sentence in self.taken or not most:
@@ -233,7 +233,7 @@ class _Choice:
         return self._by_place.get((sentence.number, sentence.source, place))
 
 
-def passages(sentences: Iterable[Sentence]) -> Iterator[tuple[Sentence, str]]:
+def joined_by_message(sentences: Iterable[Sentence]) -> Iterator[tuple[Sentence, str]]:
     """For each message, its first sentence and the text of them all, with … where some are left out."""
     for _, grouped in groupby(sentences, key=lambda s: (s.number, s.source)):
         group = list(grouped)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from everlog.context.ledger.actions import routine_verb, short_path
 from everlog.context.ledger.lines import USER_HEAD, USER_TAIL, Ledger, LedgerLine
-from everlog.context.ledger.prose import DATE_TOKENS, chosen, is_prose, passages
+from everlog.context.ledger.prose import DATE_TOKENS, chosen, joined_by_message, looks_like_prose
 from everlog.core.escaping import one_line, quoted
 from everlog.log.sentences import ERROR_LINE, is_small_talk, sentence_spans, worth
 from everlog.models.tokens import Count
@@ -61,7 +61,7 @@ def user_rows(ledger: Ledger, budget: int, wholes: tuple[int, int], count: Count
         ranked = lines[:3] + sorted(lines[3:], key=lambda line: -worth(line.text[:USER_HEAD], by_user=True))
         rows = _fitting((_user(line, whole=False) for line in ranked), budget, count, max_skips=20)
     by_number = {row.number: row for row in rows}
-    for group, allowed in zip((lines[:1], [x for x in lines[1:] if is_prose(x.text)]), wholes, strict=True):
+    for group, allowed in zip((lines[:1], [x for x in lines[1:] if looks_like_prose(x.text)]), wholes, strict=True):
         spare = min(allowed, budget - row_tokens(by_number.values(), count))
         for line in group:
             if (row := by_number.get(line.number)) and spare > 0 and (whole := _user(line, whole=True)) != row:
@@ -84,7 +84,7 @@ def sentence_rows(ledger: Ledger, budget: int, count: Count, shown: str) -> list
         Row(first.number, f"  {_LABELS[first.source].format(first.number)} {text}", first.day)
         if first.source != "user"
         else Row(first.number, f"User (#{first.number}, from the middle): {text}", first.day)
-        for first, text in passages(chosen(ledger.sentences, budget, count, shown=shown))
+        for first, text in joined_by_message(chosen(ledger.sentences, budget, count, shown=shown))
     ]
 
 
@@ -93,7 +93,7 @@ def change_rows(ledger: Ledger, budget: int, detail: int, count: Count) -> tuple
     lines = ledger.of("change")[::-1]
     rows = _fitting(map(_change, lines), min(detail, budget), count)
     while True:
-        rolled = _rolled(ledger, lines[len(rows) :], {(line.tool, brief_name(line)) for line in lines[: len(rows)]})
+        rolled = _rolled_up(ledger, lines[len(rows) :], {(line.tool, brief_name(line)) for line in lines[: len(rows)]})
         fitting = _fitting(rolled, budget - row_tokens(rows, count), count)
         if len(fitting) == len(rolled) or len(rows) <= 3:
             return rows + fitting, sum(list(rolled.values())[len(fitting) :])
@@ -191,7 +191,7 @@ def brief_name(line: LedgerLine) -> str:
     return line.text if " " in line.text else line.text.rpartition("/")[2] or line.text
 
 
-def _rolled(ledger: Ledger, lines: list[LedgerLine], shown: set[tuple[str, str]]) -> dict[Row, int]:
+def _rolled_up(ledger: Ledger, lines: list[LedgerLine], shown: set[tuple[str, str]]) -> dict[Row, int]:
     """Rows such as `edit: a.py; b.py`, newest first, each with the number of changes that it stands for.
 
     A file is named in the turn that last changed it.

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from everlog.search.index.base import DamagedIndexError, UnwritableIndexError
 from everlog.search.index.interface import Index
 from everlog.search.index.packing import ColumnCache
-from everlog.search.index.sqlite_tables import Tables, create_tables, renew_identity, transaction
+from everlog.search.index.sqlite_tables import SqliteTransaction, create_tables, renew_identity, transaction
 from everlog.store.base import busy
 
 
@@ -20,7 +20,7 @@ class MemoryIndex:
         self._db = _connect()
         create_tables(self._db, version)
         with suppress(DamagedIndexError, UnwritableIndexError), stored.reading(timeout) as tables:
-            if isinstance(tables, Tables):
+            if isinstance(tables, SqliteTransaction):
                 tables.copy_to(self._db)
                 renew_identity(self._db)
 
@@ -30,11 +30,11 @@ class MemoryIndex:
     def may_hold_text(self) -> bool:
         return True
 
-    def reading(self, timeout: float) -> AbstractContextManager[Tables]:
+    def reading(self, timeout: float) -> AbstractContextManager[SqliteTransaction]:
         return self.writing(timeout)
 
     @contextmanager
-    def writing(self, timeout: float) -> Iterator[Tables]:
+    def writing(self, timeout: float) -> Iterator[SqliteTransaction]:
         with self._locked(timeout), transaction(self._db, "BEGIN", self._version, self._caches) as tables:
             yield tables
 

@@ -92,12 +92,12 @@ class PostgresIndex:
     @contextmanager
     def reading(self, timeout: float) -> Iterator[Transaction]:
         with self._tenant.transaction(timeout, only_reads=True) as sql:
-            yield self._tables(sql, *(sql(_STATE) or [(self._version, "", 0)])[0])
+            yield self._transaction(sql, *(sql(_STATE) or [(self._version, "", 0)])[0])
 
     @contextmanager
     def writing(self, timeout: float) -> Iterator[Transaction]:
         with self._changing(timeout) as sql:
-            yield self._tables(sql, *sql(_BEGIN_WRITING, version=self._version, identity=os.urandom(8).hex())[0])
+            yield self._transaction(sql, *sql(_BEGIN_WRITING, version=self._version, identity=os.urandom(8).hex())[0])
 
     def discard(self, timeout: float) -> None:
         with self._changing(timeout) as sql:
@@ -129,13 +129,13 @@ class PostgresIndex:
                 raise UnwritableIndexError(str(error)) from error
             raise
 
-    def _tables(self, sql: Statements, version: str, identity: str, revision: int) -> Transaction:
+    def _transaction(self, sql: Statements, version: str, identity: str, revision: int) -> Transaction:
         if version != self._version:
             raise DamagedIndexError("another version of everlog built it")
-        return Tables(sql, identity, revision, self._attributes)
+        return PostgresTransaction(sql, identity, revision, self._attributes)
 
 
-class Tables(Transaction):
+class PostgresTransaction(Transaction):
     def __init__(self, sql: Statements, identity: str, number: int, cache: ColumnCache) -> None:
         super().__init__(identity, number, _AttributeBlocks(sql), cache)
         self._sql = sql

@@ -16,7 +16,7 @@ from pathlib import Path
 from everlog.core.errors import EverlogError
 from everlog.search.index.base import DamagedIndexError, UnwritableIndexError
 from everlog.search.index.packing import ColumnCache
-from everlog.search.index.sqlite_tables import Tables, create_tables, transaction
+from everlog.search.index.sqlite_tables import SqliteTransaction, create_tables, transaction
 from everlog.store.base import busy
 from everlog.store.disk import explained, locked, private, remove, stamp_of
 from everlog.store.folder import FolderStore
@@ -45,7 +45,7 @@ class SqliteIndex:
         return any(self._folder.glob("search*"))
 
     @contextmanager
-    def reading(self, timeout: float) -> Iterator[Tables]:
+    def reading(self, timeout: float) -> Iterator[SqliteTransaction]:
         path, state, db = self._open_for_reading(timeout)
         try:
             with self._translated(path, timeout):
@@ -58,7 +58,7 @@ class SqliteIndex:
         self._idle.keep(state, db)
 
     @contextmanager
-    def writing(self, timeout: float) -> Iterator[Tables]:
+    def writing(self, timeout: float) -> Iterator[SqliteTransaction]:
         with self._locked(timeout), self._connected(self._found() or self._create(), timeout) as db:
             # Spilling would shut readers out for the rest of the transaction, and a temporary file would hold text.
             db.executescript("PRAGMA cache_spill = OFF; PRAGMA temp_store = MEMORY")

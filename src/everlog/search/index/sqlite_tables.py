@@ -63,7 +63,9 @@ def renew_identity(db: sqlite3.Connection) -> None:
 
 
 @contextmanager
-def transaction(db: sqlite3.Connection, begin: str, version: int, caches: Sequence[ColumnCache]) -> Iterator["Tables"]:
+def transaction(
+    db: sqlite3.Connection, begin: str, version: int, caches: Sequence[ColumnCache]
+) -> Iterator["SqliteTransaction"]:
     """It commits if the block ends well, with a new revision if anything was written."""
     changes = db.total_changes
     db.execute(begin)
@@ -71,12 +73,12 @@ def transaction(db: sqlite3.Connection, begin: str, version: int, caches: Sequen
         query = "SELECT identity, revision FROM state WHERE version = ?"
         if (state := db.execute(query, [f"{version}.{packing.LAYOUT}"]).fetchone()) is None:
             raise DamagedIndexError("another version of everlog built it")
-        yield Tables(db, state[0], state[1], caches)
+        yield SqliteTransaction(db, state[0], state[1], caches)
         if db.total_changes != changes:
             db.execute("UPDATE state SET revision = revision + 1")
 
 
-class Tables(Transaction):
+class SqliteTransaction(Transaction):
     def __init__(self, db: sqlite3.Connection, identity: str, number: int, caches: Sequence[ColumnCache]) -> None:
         super().__init__(identity, number, _Blocks(db, "attributes"), caches[0])
         self._db, self._binary_blocks, self._binary = db, _Blocks(db, "binary_vectors"), caches[1]

@@ -21,7 +21,7 @@ _GRACE_SECONDS = 0.5
 """A transaction also ends this long after its estimate, since a busy machine would keep the lock for much longer."""
 
 
-class Item(Frozen):
+class IndexItem(Frozen):
     """An entry to index. Its text is masked already."""
 
     entry: Entry
@@ -35,7 +35,7 @@ class Item(Frozen):
 
 
 @dataclass(slots=True)
-class Cursor:
+class PassageCursor:
     """Where the next passage goes. The first six fields are those of a `Passage`."""
 
     source: str
@@ -51,7 +51,7 @@ class Cursor:
     """How many characters and line breaks of the current item are indexed."""
 
 
-class Batch:
+class IndexBatch:
     def __init__(self, index: Transaction, allowance: float) -> None:
         self.index, self.work = index, 0
         self.unfinished = unfinished_sources(index)
@@ -68,7 +68,7 @@ class Batch:
     def new_group(self) -> int:
         return self._next("groups")
 
-    def put(self, cursor: Cursor, item: Item) -> bool:
+    def put(self, cursor: PassageCursor, item: IndexItem) -> bool:
         """Index the next passage of `item`, and move `cursor` past it. Return whether it was the item's last."""
         entry, start = item.entry, cursor.start
         end = passage_end(entry.text, start)

@@ -14,7 +14,7 @@ from everlog.core.frozen import Frozen
 from everlog.log.session_log import SessionLog
 from everlog.search.index.base import LOCK_TIMEOUT
 from everlog.search.index.interface import Index, Transaction
-from everlog.search.indexing.batch import Batch, unfinished_sources
+from everlog.search.indexing.batch import IndexBatch, unfinished_sources
 from everlog.search.indexing.logs import LONG_MESSAGES, LogIndexer
 from everlog.search.indexing.texts import FILES, Text, Texts, index_text, needs_parsing
 from everlog.store import SESSIONS, Store
@@ -35,7 +35,7 @@ _SURVEY_SECONDS = 0.15
 """So is one that takes this much CPU time just to count, as when many logs end in a huge line."""
 
 
-class Limits(Frozen, kw_only=True):
+class WorkLimits(Frozen, kw_only=True):
     """The most that one call does. By default it does everything."""
 
     work: float = math.inf
@@ -51,7 +51,7 @@ class Limits(Frozen, kw_only=True):
     """Leave out the sources of which the index has nothing yet."""
 
 
-class Outcome(Frozen):
+class CatchUpResult(Frozen):
     identity: str
     """The index's identity. If that has changed since, the rest no longer holds."""
     revision: str | None
@@ -61,13 +61,13 @@ class Outcome(Frozen):
 
 
 def catch_up(
-    store: Store, index: Index, limits: Limits, *, list_all: bool = False, progress: Progress | None = None
-) -> Outcome:
+    store: Store, index: Index, limits: WorkLimits, *, list_all: bool = False, progress: Progress | None = None
+) -> CatchUpResult:
     """Index what has changed. With limited work, a busy lock ends the call, and otherwise it raises `BusyError`.
 
     `list_all` looks at every log instead of the change feed, and so notices one that was copied in or deleted by hand.
     """
-    run = _Run(store, index, limits, list_all, progress)
+    run = _SourceQueue(store, index, limits, list_all, progress)
     try:
         if not run.work():  # Another process discarded the index meanwhile, so more is due than was thought.
             return catch_up(store, index, limits, list_all=True, progress=progress)
@@ -77,10 +77,12 @@ def catch_up(
     return run.outcome
 
 
-class _Run:
+class _SourceQueue:
     """One call's queue of sources. The first in the queue is the one that is being indexed."""
 
-    def __init__(self, store: Store, index: Index, limits: Limits, list_all: bool, progress: Progress | None) -> None:
+    def __init__(
+        self, store: Store, index: Index, limits: WorkLimits, list_all: bool, progress: Progress | None
+    ) -> None:
         self._store, self._index, self._limits, self._progress = store, index, limits, progress
         with index.reading(limits.lock_seconds) as seen:
             due, self._new_cursor = _due(store, seen, list_all)
@@ -88,7 +90,7 @@ class _Run:
                 known = seen.stamps(due).keys() | unfinished_sources(seen)
                 due, self._new_cursor = {name: stamp for name, stamp in due.items() if name in known}, None
             is_large = limits.work < math.inf and _is_large(store, seen, due)
-            self.outcome = Outcome(seen.identity, seen.revision, frozenset(due))
+            self.outcome = CatchUpResult(seen.identity, seen.revision, frozenset(due))
         self._stamps, self._queue, self._texts = due, deque(due), Texts(store)
         self._work_left, self._parsing_left = limits.work_if_large if is_large else limits.work, limits.parsing
         self._work_in_turn, self._done = 0, 0
@@ -102,7 +104,7 @@ class _Run:
                 if index.identity != self.outcome.identity:
                     return False
                 unparsed = self._write(index)
-            self.outcome = Outcome(self.outcome.identity, None, frozenset([*self._queue, *self._left_unparsed]))
+            self.outcome = CatchUpResult(self.outcome.identity, None, frozenset([*self._queue, *self._left_unparsed]))
             if self._progress:
                 self._progress("Indexing sessions and files", self._done, self._done + len(self._queue))
             if unparsed:
@@ -113,7 +115,7 @@ class _Run:
 
     def _write(self, index: Transaction) -> Text | None:
         """One transaction's work. It ends early at a large text that has to be parsed, and returns that."""
-        batch, unparsed = Batch(index, min(self._work_left, self._limits.batch)), None
+        batch, unparsed = IndexBatch(index, min(self._work_left, self._limits.batch)), None
         self._texts.notes = None
         while self._queue and not batch.is_full and not unparsed:
             name, before = self._queue[0], batch.work
@@ -134,20 +136,20 @@ class _Run:
             index.set_metadata("feed", {"cursor": self._new_cursor})
         return unparsed
 
-    def _is_done_already(self, batch: Batch, name: str) -> bool:
+    def _is_done_already(self, batch: IndexBatch, name: str) -> bool:
         """Another thread or process may have been quicker."""
         if name in batch.unfinished:
             return False
         return name.startswith(LONG_MESSAGES) or batch.index.stamps([name]).get(name) == self._stamps[name]
 
-    def _index_log(self, batch: Batch, name: str) -> None:
+    def _index_log(self, batch: IndexBatch, name: str) -> None:
         indexer = LogIndexer(SessionLog(self._store, name.removeprefix(SESSIONS)), batch)
         self._record(batch, name, is_done=indexer.run(self._stamps[name]))
         for long_message in indexer.changed_long_messages():
             batch.unfinished.add(long_message)
             self._queue += [] if long_message in self._queue else [long_message]
 
-    def _index_text(self, batch: Batch, name: str) -> Text | None:
+    def _index_text(self, batch: IndexBatch, name: str) -> Text | None:
         text = self._texts.get(batch.index, name)
         if text.work_to_parse <= _LARGE_TEXT_WORK or not needs_parsing(batch.index, text):
             self._record(batch, name, is_done=index_text(batch, text))
@@ -160,7 +162,7 @@ class _Run:
         self._queue.rotate(-1)
         return None
 
-    def _record(self, batch: Batch, name: str, *, is_done: bool) -> None:
+    def _record(self, batch: IndexBatch, name: str, *, is_done: bool) -> None:
         if is_done:
             batch.unfinished.discard(name)
             self._texts.close(self._queue.popleft())

@@ -18,7 +18,7 @@ from everlog.log.speakers import MessageParser, ParsedMessage
 from everlog.log.statements import statements_in
 from everlog.search.index.base import Passage
 from everlog.search.index.interface import Transaction
-from everlog.search.indexing.batch import PAGE, Batch, Cursor, Item
+from everlog.search.indexing.batch import PAGE, IndexBatch, IndexItem, PassageCursor
 from everlog.search.passages import is_prose
 
 LONG_MESSAGES = "long/"
@@ -77,7 +77,7 @@ class LogPosition:
 
 
 class LogIndexer:
-    def __init__(self, log: SessionLog, batch: Batch) -> None:
+    def __init__(self, log: SessionLog, batch: IndexBatch) -> None:
         self._log, self._batch, self._parser = log, batch, MessageParser(log)
         self._at = LogPosition.of(batch.index, log)
         self._at.group = self._at.group or batch.new_group()
@@ -142,7 +142,7 @@ class LogIndexer:
             case Observation():
                 ref = str(ObservationRef(self._log.session, event.head.seq))
                 entry = _entry_maker(self._log, self._at, event, ref)
-                self._put(event, [Item(entry(text=mask(event.text), origin="agent"))])
+                self._put(event, [IndexItem(entry(text=mask(event.text), origin="agent"))])
             case Message():
                 self._set_retired(False)
                 self._add_message(self._parser.parse(event))
@@ -164,8 +164,8 @@ class LogIndexer:
         if event.origin == "user":  # Or the message before would be taken for the user's latest.
             at.previous = at.turn = 0
 
-    def _put(self, event: Event, items: list[Item], previous: int = 0, turn: int = 0) -> Cursor:
-        cursor = Cursor(self._log.name, event.head.seq, self._at.group, previous, self._at.is_retired, turn)
+    def _put(self, event: Event, items: list[IndexItem], previous: int = 0, turn: int = 0) -> PassageCursor:
+        cursor = PassageCursor(self._log.name, event.head.seq, self._at.group, previous, self._at.is_retired, turn)
         for item in items:
             while not self._batch.put(cursor, item):
                 pass
@@ -215,7 +215,7 @@ class LogIndexer:
         return self._batch.index.passages_of(self._log.name, self._at.relabel_from or 0, self._at.seq, limit=PAGE)
 
 
-def message_items(log: SessionLog, at: LogPosition, message: ParsedMessage) -> list[Item]:
+def message_items(log: SessionLog, at: LogPosition, message: ParsedMessage) -> list[IndexItem]:
     """What everlog itself wrote is left out, or whatever was recalled would be found again as a second copy."""
     event = message.event
     if event.replaces_prompt:  # It is configuration, and a replaced one must not come back.
@@ -225,7 +225,7 @@ def message_items(log: SessionLog, at: LogPosition, message: ParsedMessage) -> l
     spans = [span for span in message.spans(lambda text: text and mask(text)) if span.origin != "everlog"]
     request = next((span for span in spans if span.origin == "user"), None)
     items = [
-        Item(
+        IndexItem(
             entry(text=span.text, origin=span.origin, role=span.role, part=span.part),
             span.offset,
             opens_turn=span is request,
@@ -233,7 +233,7 @@ def message_items(log: SessionLog, at: LogPosition, message: ParsedMessage) -> l
         for span in spans
     ]
     return items + [
-        Item(entry(text=span.text[start:end], origin="user", role="user", part="statement"), span.offset + start)
+        IndexItem(entry(text=span.text[start:end], origin="user", role="user", part="statement"), span.offset + start)
         for span in spans
         if span.origin == "user" and not _is_long(message)
         for start, end in statements_in(span.text)

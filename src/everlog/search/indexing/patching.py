@@ -9,7 +9,7 @@ from everlog.log.events import Message
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import MessageParser
 from everlog.search.index.interface import Transaction
-from everlog.search.indexing.batch import Batch, Cursor
+from everlog.search.indexing.batch import IndexBatch, PassageCursor
 from everlog.search.indexing.logs import LogPosition, message_items
 from everlog.search.passages import is_prose
 
@@ -30,7 +30,7 @@ def patch(index: Transaction, log: SessionLog, generation: int, seqs: Collection
     if any(not old or any(passage.dismissed for passage in old) for _, old in changes):
         return
     previous, turns = (index.attributes()[name].copy() for name in ("previous", "turn"))
-    batch = Batch(index, np.inf)
+    batch = IndexBatch(index, np.inf)
     # Passages point by id to the one before them and to the first of their turn. These map old ids to new ones.
     moved, new_turns = dict[int, int](), dict[int, int]()
     for event, old in changes:
@@ -39,7 +39,7 @@ def patch(index: Transaction, log: SessionLog, generation: int, seqs: Collection
             first = old[0]
             before = next((each.previous for each in old if is_prose(each.entry)), 0)
             turn = int(turns[before]) if first.turn == first.id else first.turn
-            cursor = Cursor(log.name, first.seq, at.group, moved.get(before, before), at.is_retired)
+            cursor = PassageCursor(log.name, first.seq, at.group, moved.get(before, before), at.is_retired)
             cursor.turn = new_turns.get(turn, turn)
             for item in message_items(log, at, MessageParser(log).parse(event)):
                 while not batch.put(cursor, replace(item, entry=replace(item.entry, state=first.entry.state))):

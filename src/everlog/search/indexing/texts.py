@@ -18,7 +18,7 @@ from everlog.log.session_log import SessionLog
 from everlog.log.speakers import MessageParser
 from everlog.search.index.base import Passage
 from everlog.search.index.interface import Transaction
-from everlog.search.indexing.batch import PAGE, Batch, Cursor, Item
+from everlog.search.indexing.batch import PAGE, IndexBatch, IndexItem, PassageCursor
 from everlog.search.indexing.logs import LogPosition, message_items, session_of
 from everlog.store import Store, report
 
@@ -34,16 +34,16 @@ _BYTES_PARSED_A_MICROSECOND, _CHARACTERS_MASKED_A_MICROSECOND = 3, 25
 class Text:
     """One version of a file or of a long message."""
 
-    first: Cursor
+    first: PassageCursor
     """Where its first passage goes."""
     version: str = ""
     """Empty if the text no longer exists."""
     stamp: str = ""
     work_to_parse: int = 0
-    parse: Callable[[], list[Item]] = list
-    parsed: list[Item] | None = None
+    parse: Callable[[], list[IndexItem]] = list
+    parsed: list[IndexItem] | None = None
 
-    def items(self) -> list[Item]:
+    def items(self) -> list[IndexItem]:
         if self.parsed is None:
             self.parsed = [item for item in self.parse() if item.entry.text]
         return self.parsed
@@ -55,14 +55,14 @@ class _Position:
 
     version: str
     group: int
-    cursor: Cursor
+    cursor: PassageCursor
     items: int = 0
     is_at_end: bool = False
 
     @classmethod
     def of(cls, index: Transaction, text: Text) -> Self | None:
         saved = index.metadata(text.first.source)
-        return cls(cursor=Cursor(**saved.pop("cursor")), **saved) if saved else None
+        return cls(cursor=PassageCursor(**saved.pop("cursor")), **saved) if saved else None
 
 
 class Texts:
@@ -94,12 +94,12 @@ class Texts:
             if document := stamp and self._store.document(name.removeprefix(FILES)):
                 version = f"{zlib.crc32(document.data)} {document.modified}"
                 work = len(document.data) // _BYTES_PARSED_A_MICROSECOND
-                return Text(Cursor(name), version, stamp, work, partial(self._file_items, document))
+                return Text(PassageCursor(name), version, stamp, work, partial(self._file_items, document))
         except EverlogError as error:
             report(self._store, f"Search skips a file. {error}")
-        return Text(Cursor(name), stamp=stamp)
+        return Text(PassageCursor(name), stamp=stamp)
 
-    def _file_items(self, document: Document) -> list[Item]:
+    def _file_items(self, document: Document) -> list[IndexItem]:
         from everlog.notes.entries import entries  # Imported late: a hook with no changed file cannot spare the time.
         from everlog.notes.storage import NoteStorage
 
@@ -109,24 +109,24 @@ class Texts:
         except EverlogError as error:
             report(self._store, f"Search skips a file. {error}")
             return []
-        items: list[Item] = []
+        items: list[IndexItem] = []
         for _, (entry, *details) in groupby(masked, lambda entry: entry.ref):
             titles = [mask(document.path.rpartition("/")[2][:-3])] if entry.kind == "file" and not items else []
-            items.append(Item(entry, title=" ".join(titles + [detail.text for detail in details])))
-            items += (Item(detail, is_detail=True) for detail in details)
+            items.append(IndexItem(entry, title=" ".join(titles + [detail.text for detail in details])))
+            items += (IndexItem(detail, is_detail=True) for detail in details)
         return items
 
     def _long_message(self, index: Transaction, name: str) -> Text:
         log = SessionLog(self._store, session_of(name))
         at = LogPosition.of(index, log)
         if not (long := at.long_messages.get(name)):
-            return Text(Cursor(name))
-        first = Cursor(name, 0, at.group, long["previous"], at.is_retired, long["turn"])
+            return Text(PassageCursor(name))
+        first = PassageCursor(name, 0, at.group, long["previous"], at.is_retired, long["turn"])
         work = long["characters"] // _CHARACTERS_MASKED_A_MICROSECOND
         return Text(first, at.version_of(name), "", work, partial(_long_message_items, log, at, long))
 
 
-def index_text(batch: Batch, text: Text) -> bool:
+def index_text(batch: IndexBatch, text: Text) -> bool:
     """Go on from where this version of the text was left. Return whether it is done."""
     name, saved = text.first.source, _Position.of(batch.index, text)
     at = saved
@@ -152,7 +152,7 @@ def is_from(index: Transaction, text: Text, passage: Passage) -> bool:
     return at is not None and at.version == text.version and passage.seq <= at.cursor.seq
 
 
-def _put_page(batch: Batch, at: _Position, items: list[Item]) -> None:
+def _put_page(batch: IndexBatch, at: _Position, items: list[IndexItem]) -> None:
     cursor, last = at.cursor, at.cursor.seq + PAGE
     while cursor.seq < last and at.items < len(items):
         item, cursor.seq = items[at.items], cursor.seq + 1
@@ -162,7 +162,7 @@ def _put_page(batch: Batch, at: _Position, items: list[Item]) -> None:
     at.is_at_end = at.items == len(items)
 
 
-def _long_message_items(log: SessionLog, at: LogPosition, long: Json) -> list[Item]:
+def _long_message_items(log: SessionLog, at: LogPosition, long: Json) -> list[IndexItem]:
     event = log.event(long["seq"])
     items = message_items(log, at, MessageParser(log).parse(event)) if isinstance(event, Message) else []
     return [replace(item, entry=replace(item.entry, state=long["state"])) for item in items]

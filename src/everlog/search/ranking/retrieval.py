@@ -7,7 +7,7 @@ from everlog.search.corpus import Corpus
 from everlog.search.index.base import Ids, Postings, Values
 from everlog.search.index.interface import Transaction
 from everlog.search.passages import SPEAKER
-from everlog.search.question import Question, without
+from everlog.search.question import Question, without_names
 from everlog.search.ranking.literals import literal_shares
 from everlog.search.ranking.matches import keyword_candidates, match, overview_candidates, speakers, with_neighbours
 from everlog.search.ranking.ranker import Decay, Ranking, candidates_of, rank
@@ -31,7 +31,7 @@ class Retriever:
 
     def topic(self, index: Transaction, question: Question) -> str:
         """The text to embed: the question without speakers' names, which would match greetings to those speakers."""
-        return without(question.text, set(speakers(question, self.corpus, self.postings(index, question))))
+        return without_names(question.text, set(speakers(question, self.corpus, self.postings(index, question))))
 
     def document_frequency(self, index: Transaction, question: Question) -> int:
         """How many passages have the rarest of the question's required terms."""

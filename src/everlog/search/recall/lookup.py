@@ -25,7 +25,7 @@ from everlog.search.ranking.confidence import CONFIDENT, is_specific
 from everlog.search.ranking.ranker import Decay
 from everlog.search.ranking.retrieval import Retriever
 from everlog.search.recall.habits import usual_wording
-from everlog.search.recall.statements import Choice, Statements
+from everlog.search.recall.statements import Choice, StatementChooser
 from everlog.search.recall.subject import asks_about_own_past, asks_about_the_user, distinctive_terms
 from everlog.search.render import render_recall
 from everlog.search.terms import terms
@@ -43,7 +43,7 @@ _FOLLOWED_UP = 3
 news of a change."""
 
 
-class Prompt(Frozen, kw_only=True):
+class RecallRequest(Frozen, kw_only=True):
     question: Question
     reader: Reader
     speaker: str | None
@@ -55,17 +55,19 @@ class Prompt(Frozen, kw_only=True):
     """True for what a note says that is no longer in force."""
 
 
-class Lookup:
+class RecallLookup:
     """Serves one transaction."""
 
-    def __init__(self, index: Transaction, prompt: Prompt, check: StalenessCheck, embedded: Embedded | None) -> None:
+    def __init__(
+        self, index: Transaction, prompt: RecallRequest, check: StalenessCheck, embedded: Embedded | None
+    ) -> None:
         self._index, self._prompt, self._check, self._embedded = index, prompt, check, embedded
         self._question, self._attributes = prompt.question, index.attributes()
         self._current = current_for(self._attributes, prompt.reader)
         self._current[prompt_passages(index, prompt.question, prompt.reader)] = False
         self._allowed = self._current & recallable(self._attributes, prompt.reader)
         self._is_statement = self._attributes["part"] == PARTS["statement"]
-        self._statements = Statements(index, self._allowed & self._is_statement & self._is_speakers())
+        self._statements = StatementChooser(index, self._allowed & self._is_statement & self._is_speakers())
         self._given: list[Hit] = []
         self._tokens = 0
 

@@ -48,7 +48,7 @@ def statements_for(attributes: Attributes, reader: Reader) -> Mask:
     return np.asarray(is_statement & current_for(attributes, reader) & recallable(attributes, reader))
 
 
-class Statements:
+class StatementChooser:
     """The statements in `among`, for one transaction."""
 
     def __init__(self, index: Transaction, among: Mask) -> None:
