@@ -25,7 +25,7 @@ from everlog.space import Space
 from everlog.store import SESSIONS, Store
 
 _NAME = "catalog-1"
-"""Of its record among the index's metadata."""
+"""The catalog's key in the index's metadata."""
 _TITLE_CHARACTERS = 100
 _SAVE_SECONDS = 1
 _TIMES = ("started", "last_at")
@@ -84,7 +84,7 @@ class CatalogEntry:
     settings: SessionSettings
     started: datetime | None
     last_at: datetime | None
-    """The times of the first message, and of the last that is neither erased nor rewound. None with no such one."""
+    """The times of the first message, and of the last that is neither erased nor rewound. None if there is none."""
     contents: SessionContents
     """It may lag behind `seq`. `Catalog.contents` completes it."""
 

@@ -121,11 +121,8 @@ class Sessions:
     def matching(self, query: Query, file: str | None = None, name: str | None = None) -> Iterator[str]:
         """The top-level sessions, or those `named` so, of the query's project, agent and period that changed `file`."""
         for id in self.named(name) if name else self.top_level:
-            entry = self.entries[id]
-            is_in_scope = query.project in (None, entry.settings.project) and query.agent in (
-                None,
-                entry.settings.agent,
-            )
+            entry, settings = self.entries[id], self.entries[id].settings
+            is_in_scope = query.project in (None, settings.project) and query.agent in (None, settings.agent)
             is_too_early = query.since and entry.last_at and entry.last_at < query.since
             is_too_late = query.until and entry.started and entry.started > query.until
             if is_in_scope and not (is_too_early or is_too_late) and (not file or _has_changed(self.summary(id), file)):

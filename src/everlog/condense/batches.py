@@ -13,12 +13,11 @@ from everlog.log.events import Event, Injection, Message
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import MessageParser, ParsedMessage, Span
 from everlog.models.tokens import Count, estimate
+from everlog.search.fetch import MAX_STRETCH
 
 _MAX_CHARACTERS = {"user": 6_000, "agent": 3_000, "tool": 1_500}
 _SPEAKER_LABELS = {"user": "user", "agent": "agent", "tool": "tool output"}
 _SHORT_REPLY_CHARACTERS = 8
-_MAX_MESSAGES = 200
-"""As many as one `get` returns, so that a summary's range of messages can be fetched in one call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +61,8 @@ class BatchReader:
         parser = MessageParser(self.log)
         entries: dict[object, BatchEntry] = {}
         taken: list[ParsedMessage | Injection] = []
-        room, uncut_tokens, last = budget, 0, min(through, after + _MAX_MESSAGES)
+        room, uncut_tokens = budget, 0
+        last = min(through, after + MAX_STRETCH)  # So that one `get` returns all that a summary covers.
         for event in events:
             if event.head.messages > last:
                 break

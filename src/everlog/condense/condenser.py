@@ -91,11 +91,10 @@ class Condenser:
             self._background.submit(f"model-{_lane_of(session)}", session, work)
 
     def consolidate(self, reader: Reader, *, now: datetime | None, dry_run: bool) -> Report:
+        model = ConsolidationModel(self._client)
         if not dry_run:
             self.catch_up()
             self.wait()
-        model = ConsolidationModel(self._client)
-        if not dry_run:
             model.draw_lessons(self._store, self._notebook, self._searcher)
         done = self._notebook.consolidate(
             reader, now=now, dry_run=dry_run, judge=model.contradicts, summarise=model.summarise_week

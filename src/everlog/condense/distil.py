@@ -38,7 +38,7 @@ _NOTE_CHARACTERS = 500
 _INPUT_PER_NOTE = 300
 """The model is shown one of the present notes for this many tokens of its input limit."""
 _MAX_ADDED_WORDS, _BARE_ASSENT = 5, 4
-"""How many words that carry meaning a note may have beyond those of its message, and a mere "yes" at most."""
+"""In words that carry meaning: the most that a note adds to its message, and the most that a mere "yes" has."""
 _QUERIES = 10
 _ROUTINE, _ROUTINE_MESSAGES = 5, 1_000
 """A message that recurs word for word this often, within this many messages, was sent by a program."""

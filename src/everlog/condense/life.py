@@ -30,7 +30,7 @@ class Life:
     def __init__(self, store: Store, name: str) -> None:
         self.name, self._store, self._log = name, store, Log(store, name, LIFE_EVENTS)
         self.lost: set[str] = set()
-        """The sessions from which an erase or a rewind was found to have taken an observation."""
+        """The sessions that have lost a copied observation to an erase or a rewind."""
         self._read()
 
     @property
@@ -63,7 +63,7 @@ class Life:
             self._append([replace(summary.event(self.name, sources, folded), at=newest.at, privacy=newest.privacy)])
 
     def _append(self, events: Sequence[Observation]) -> None:
-        if not events and not self._was_checked:
+        if not events and not self._was_rebuilt:
             return
         folded = {seq for event in events for seq in event.folds}
         seqs = [*sorted(self.unfolded.keys() - folded), *range(self._head.seq + 1, self._head.seq + len(events) + 1)]
@@ -75,7 +75,7 @@ class Life:
 
     def _read(self) -> None:
         self._head, self._erasures = self._log.head(), self._store.head(ERASURES).seq
-        self._was_checked = False
+        self._was_rebuilt = False
         self.unfolded: dict[int, Observation] = {}
         """The summaries that make up the account, by `seq`."""
         match self._log.event(self._head.seq) if self._head.seq else Unfolded(summaries=[], erasures=self._erasures):
@@ -83,10 +83,10 @@ class Life:
                 self.unfolded = {e.head.seq: e for e in self._log.events_at(seqs) if isinstance(e, Observation)}
                 if len(self.unfolded) == len(seqs):
                     return
-        self.unfolded, self._was_checked = self._checked(), True
+        self.unfolded, self._was_rebuilt = self._rebuilt(), True
 
-    def _checked(self) -> dict[int, Observation]:
-        """From the whole log. A summary counts only if all below it does, so the rest of what it folded comes back."""
+    def _rebuilt(self) -> dict[int, Observation]:
+        """From the whole log. A summary is dropped with any of its sources, and its other sources then count again."""
         rewinds = cache(lambda session: list(SessionLog(self._store, session).of_kinds(Rewind)))
 
         def is_live(source: str) -> bool:

@@ -28,7 +28,7 @@ _EARLIER, _NEW = "Already observed, so not to be repeated:", "New messages:"
 
 
 class SummaryLog(Protocol):
-    """Where summaries are kept: a session's log, or a life's."""
+    """Where summaries are kept: a session's `Cursor`, or a `Life`."""
 
     name: str
 

@@ -46,7 +46,7 @@ class ContextBuilder:
         factory = PartFactory.of(self._log, settings, self._space.count)
         known, self._window = self._window, None  # A window that fails halfway through an update is not used again.
         is_reusable = known is not None and known.factory == factory
-        self._window = known.advanced(self._log, head) if known and is_reusable else Window(self._log, factory, head)
+        self._window = known.advanced(head) if known and is_reusable else Window(self._log, factory, head)
         return self._window, settings
 
     def build(self, *, compact: bool = False, alerts: PressureAlerts | None = None) -> Window:
@@ -81,7 +81,7 @@ class ContextBuilder:
         return RequestAssembler(window.factory, [*parts, last]).arguments()
 
     def last_request_tokens(self) -> int:
-        """In everlog's count. One that another process built is taken to be all before the model's last step."""
+        """In everlog's count. If another process built it, it is taken to be all before the model's last step."""
         window, _ = self.window()
         starts = step_starts(window.parts)
         if self._sent and sum(window.parts[at].number > self._sent[0] for at in starts[-2:] if window.parts) < 2:

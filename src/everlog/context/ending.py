@@ -1,6 +1,6 @@
 """Notices that sessions have ended, so that each leaves a journal entry. No session says when it is over.
 
-This is apart from the flush, which a program that only adds messages need not import until it ends.
+It is a module of its own so that a program that only adds messages need not import flush.py until it ends.
 """
 
 import atexit

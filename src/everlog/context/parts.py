@@ -150,9 +150,9 @@ def prompt_length(parts: Sequence[Part]) -> int:
 
 
 def step_starts(parts: Sequence[Part]) -> list[int]:
-    """Where each turn of the model begins. A cut there separates no call from its result or its reasoning.
+    """Where each step of the model begins. A cut there separates no call from its result or its reasoning.
 
-    The turns of a program that the provider is still running count as one.
+    The steps of a program that the provider is still running count as one.
     """
     starts = [at for at, part in enumerate(parts) if part.by_model and not (at and parts[at - 1].by_model)]
     starts = starts or [0]

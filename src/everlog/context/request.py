@@ -20,7 +20,7 @@ _REQUEST_TOKENS = 3
 
 @dataclass(slots=True)
 class _Step:
-    """A turn of the model, and all that arrived before its next."""
+    """One answer of the model, which providers call its `turn`, and all that arrived before its next."""
 
     turn: list[Json] = field(default_factory=list)
     results: list[Json] = field(default_factory=list)

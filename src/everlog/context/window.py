@@ -81,7 +81,7 @@ class Window:
         since = []
         for event in log.live_back(head):
             if isinstance(event, Compaction):
-                self._restore(log, event)
+                self._restore(event)
                 break
             since.append(event)
         self._shortened = {event.number: event.message for event in since if isinstance(event, Shortened)}
@@ -89,18 +89,18 @@ class Window:
         self.request = RequestAssembler(factory, self.parts)
         self._apply(reversed(since))
 
-    def advanced(self, log: SessionLog, head: Head) -> "Window":
+    def advanced(self, head: Head) -> "Window":
         """The window at a later `head`: this one, if it only had to grow."""
         if head == self.head:
             return self
         if head.extends(self.head):
-            news = [event for event in log.read(after=self.head.seq) if event.head.seq <= head.seq]
-            return self._with(log, news, head)
-        return Window(log, self.factory, head)
+            news = [event for event in self._log.read(after=self.head.seq) if event.head.seq <= head.seq]
+            return self._with(news, head)
+        return Window(self._log, self.factory, head)
 
-    def after(self, log: SessionLog, event: Event) -> "Window":
+    def after(self, event: Event) -> "Window":
         """The window once the log's next `event` is there too: this one, if it only had to grow."""
-        return self._with(log, [event], event.head)
+        return self._with([event], event.head)
 
     def compaction_to(self, parts: list[Part], ledger: Ledger, reason: str, notes: Json, flushed: int) -> Compaction:
         """The event that replaces this window with `parts`. It holds all that `_restore` needs."""
@@ -127,15 +127,15 @@ class Window:
         messages = (event.message for number in numbers if (event := self._log.message(number)))
         return list(filter(None, map(self.factory.attachments_of, messages)))
 
-    def _with(self, log: SessionLog, news: list[Event], head: Head) -> "Window":
+    def _with(self, news: list[Event], head: Head) -> "Window":
         if any(isinstance(event, Compaction | Rewind | Shortened) for event in news):
-            return Window(log, self.factory, head)
+            return Window(self._log, self.factory, head)
         self._apply(news)
         self.head = head
         return self
 
-    def _restore(self, log: SessionLog, compaction: Compaction) -> None:
-        kept = log.messages_at(entry["number"] for entry in compaction.parts if "number" in entry)
+    def _restore(self, compaction: Compaction) -> None:
+        kept = self._log.messages_at(entry["number"] for entry in compaction.parts if "number" in entry)
         sources = {number: self._parser.parse(message) for number, message in kept.items()}
         parts = (self.factory.restored(entry, sources.get(entry.get("number", 0))) for entry in compaction.parts)
         self.parts = [part for part in parts if part]

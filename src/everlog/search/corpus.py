@@ -45,15 +45,15 @@ class Corpus(Frozen):
     """For each session, whether its agent has called a tool."""
 
 
-def search_corpus(attributes: Attributes, query: Filters, reader: Reader, without: list[int]) -> Corpus:
+def search_corpus(attributes: Attributes, filters: Filters, reader: Reader, without: list[int]) -> Corpus:
     readable = (
         visible(attributes, reader)
-        & _current_then(attributes, query)
-        & ((attributes["flags"] & DETAIL == 0) | query.exact)
+        & _current_then(attributes, filters)
+        & ((attributes["flags"] & DETAIL == 0) | filters.exact)
         & (attributes["part"] != PARTS["statement"])
     )
     readable[without] = False
-    return corpus_of(attributes, readable, readable & _filtered(attributes, query))
+    return corpus_of(attributes, readable, readable & _filtered(attributes, filters))
 
 
 def current_for(attributes: Attributes, reader: Reader) -> Mask:
@@ -115,35 +115,33 @@ def visible(attributes: Attributes, reader: Reader) -> Mask:
     return np.asarray(answers.take(case))
 
 
-def _current_then(attributes: Attributes, query: Filters) -> Mask:
+def _current_then(attributes: Attributes, filters: Filters) -> Mask:
     """A day of the journal is archived for its age alone, and is as true as before."""
-    kept = (attributes["state"] != STATES["archived"]) | (attributes["kind"] == KINDS["journal"]) | query.archived
-    if query.as_of is None:
-        return np.asarray((kept & (attributes["state"] != STATES["superseded"])) | query.archived)
-    moment = query.as_of.timestamp()
-    kept |= np.isfinite(
-        attributes["until"]
-    )  # A note that was forgotten or retired records when it stopped being current.
+    kept = (attributes["state"] != STATES["archived"]) | (attributes["kind"] == KINDS["journal"]) | filters.archived
+    if filters.as_of is None:
+        return np.asarray((kept & (attributes["state"] != STATES["superseded"])) | filters.archived)
+    moment = filters.as_of.timestamp()
+    kept |= np.isfinite(attributes["until"])  # A forgotten or retired note records when it stopped being current.
     return np.asarray(kept & (attributes["at"] <= moment) & (moment < attributes["until"]))
 
 
-def _filtered(attributes: Attributes, query: Filters) -> Mask:
+def _filtered(attributes: Attributes, filters: Filters) -> Mask:
     is_in_file = (attributes["kind"] != KINDS["message"]) & (attributes["kind"] != KINDS["observation"])
-    kept: Mask = (is_in_file == (query.corpus == "memory")) | (query.corpus == "all")
-    for field, name in (("project", query.project), ("agent", query.agent)):
+    kept: Mask = (is_in_file == (filters.corpus == "memory")) | (filters.corpus == "all")
+    for field, name in (("project", filters.project), ("agent", filters.agent)):
         if name is not None:
             kept &= (attributes[field] == key(name)) | (is_in_file & (attributes[field] == 0))
     for field, code in (
-        ("session", key(query.session)),
-        ("role", ROLES.get(query.role)),
-        ("kind", KINDS.get(query.kind)),
+        ("session", key(filters.session)),
+        ("role", ROLES.get(filters.role)),
+        ("kind", KINDS.get(filters.kind)),
     ):
         if code:
             kept &= attributes[field] == code
-    if query.since:
-        kept &= attributes["at"] >= query.since.timestamp()
-    if query.until:
-        kept &= attributes["at"] <= query.until.timestamp()
+    if filters.since:
+        kept &= attributes["at"] >= filters.since.timestamp()
+    if filters.until:
+        kept &= attributes["at"] <= filters.until.timestamp()
     return kept
 
 

@@ -59,9 +59,8 @@ def exact_hits(index: Transaction, corpus: Corpus, query: Query, reader: Reader)
         passages = index.passages(ids[first : first + _PAGE].tolist())
         remarks = _outdated_remarks(index, passages, query, reader)
         for passage in passages:
-            if (text := _text_through_match(index, corpus, passage, wanted)) and may_see(
-                reader, entry := passage.entry
-            ):
+            entry, text = passage.entry, _text_through_match(index, corpus, passage, wanted)
+            if text and may_see(reader, entry):
                 if seen.setdefault((text, entry.at), entry.session) != entry.session:
                     continue  # A forked session holds a copy of what was said before the fork.
                 if passage.terms == DETAIL_TERM and entry.ref in refs:
@@ -86,7 +85,7 @@ def _hit_of(
     passage: Passage,
     text: str,
     start: int,
-    replaced: dict[str, tuple[str, ...]],
+    outdated: dict[str, tuple[str, ...]],
     score: float,
     confidence: float,
     signals: dict[str, float],
@@ -116,7 +115,7 @@ def _hit_of(
         state=state,
         score=score,
         confidence=confidence,
-        remarks=(*part, *sorted(states), *replaced.get(entry.ref, ())),
+        remarks=(*part, *sorted(states), *outdated.get(entry.ref, ())),
         signals=signals,
     )
 
@@ -158,7 +157,7 @@ def diversified(hits: Iterator[Found], diversity: float) -> Iterator[Found]:
     yield from hits
 
 
-def within_budget(hits: Iterable[Found], limit: int, budget: int, count: Count, focus: str = "") -> list[Found]:
+def within_budget(hits: Iterable[Found], limit: int, budget: int, count: Count, focus: str) -> list[Found]:
     """The first hits that fit. If even the best is too long, it is cut to the part where `focus` is found."""
     kept: list[Found] = []
     uncounted: list[tuple[str, int]] = []

@@ -25,7 +25,6 @@ SPEAKER, CITATION = "@", "<"
 DETAIL_TERM = "+"
 """The only term of a note's key, tag or reason. Such a passage is for exact search; its words go to the note."""
 
-
 MAX_PASSAGE_BYTES = 800
 """Text up to this long is one passage."""
 _TARGET_BYTES = 480
@@ -46,7 +45,7 @@ KINDS, ROLES, ORIGINS, STATES, PARTS, PRIVACY = (
 )
 _UNJUDGED = 0.35
 """Just under what recall asks for, so that without a vector only a cue makes a statement lasting."""
-_AT_WORK = 0.25
+_IN_PROJECT = 0.25
 """Most of what is said in a project is about the task at hand, so there it takes more to count as lasting."""
 _PUNCTUATION = ".,;:!?'\"’()。，！？"
 _CLOCK = re.compile(r"(?:\d{4}-\d\d-\d\d[t ])?\d\d:\d\d:\d\d(?:\.\d+)?")
@@ -74,7 +73,7 @@ def _cut(window: str, characters_per_byte: float) -> int:
     return int(target)
 
 
-def terms_of(entry: Entry, title: str = "") -> str:
+def terms_of(entry: Entry, title: str) -> str:
     found = _words(f"{entry.text} {title}")
     if speaker := speaker_of(entry):
         found += (SPEAKER + term for term in _words(speaker))
@@ -104,7 +103,7 @@ def lasting_of(statement: Passage) -> float:
     """From 0 to 1, by its wording and, once it has a vector, by its meaning."""
     by_meaning = _UNJUDGED if statement.lasting is None else statement.lasting
     cues = lasting_cues(statement.entry.text)
-    return min(max(by_meaning + cues - _AT_WORK * bool(statement.entry.project and cues <= 0), 0), 1)
+    return min(max(by_meaning + cues - _IN_PROJECT * bool(statement.entry.project and cues <= 0), 0), 1)
 
 
 def checksum(text: str) -> str:
@@ -126,6 +125,10 @@ def is_prose(entry: Entry) -> bool:
 def prose_among(attributes: Attributes) -> Mask:
     """`is_prose` for many passages."""
     return np.asarray((attributes["part"] == PARTS["speech"]) & (attributes["origin"] != ORIGINS["system"]))
+
+
+def typed_by_user(attributes: Attributes) -> Mask:
+    return np.asarray((attributes["part"] == PARTS["speech"]) & (attributes["origin"] == ORIGINS["user"]))
 
 
 def state_of(passage: Passage) -> EntryState:

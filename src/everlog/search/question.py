@@ -80,6 +80,7 @@ def read_question(text: str, now: datetime) -> Question:
     if not dates and optional.issuperset(found):  # As in "who is will", the last stop word may be the subject.
         found += [CAPITAL + word for word in re.findall(r"\w+", text.casefold()) if word in STOP_WORDS][-1:]
         optional.update(found)
+    has_grammar = len(words) > 2 and (text.endswith("?") or not STOP_WORDS.isdisjoint(words))
     return Question(
         text=text,
         terms=tuple(found),
@@ -87,9 +88,7 @@ def read_question(text: str, now: datetime) -> Question:
         minor=frozenset(minor),
         dates=tuple(dates),
         literals=tuple(dict.fromkeys(literals))[:_MAX_LITERALS],
-        is_sentence=len(found) > 12
-        if is_unspaced(text)
-        else len(words) > 2 and (text.endswith("?") or not STOP_WORDS.isdisjoint(words)),
+        is_sentence=len(found) > 12 if is_unspaced(text) else has_grammar,
         has_identifier=has_identifier,
         asks=bool(_ASKS.search(text)),
         asks_when=bool(_ASKS_WHEN.search(text)),

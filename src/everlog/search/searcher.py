@@ -19,12 +19,7 @@ from everlog.core.visibility import Reader
 from everlog.log.session_log import SessionLog
 from everlog.models import Embed, tokens
 from everlog.search.background import BackgroundThread
-from everlog.search.corpus import (
-    corpus_of,
-    latest_user_passages,
-    restored_later,
-    search_corpus,
-)
+from everlog.search.corpus import corpus_of, latest_user_passages, restored_later, search_corpus
 from everlog.search.hits import Found, diversified, exact_hits, ranked_hits, within_budget
 from everlog.search.index.base import LOCK_TIMEOUT
 from everlog.search.index.indexes import Indexes
@@ -367,11 +362,11 @@ class Searcher:
 
     def _retriever(self, index: Transaction, query: Query, reader: Reader) -> Retriever:
         """The last search's retriever is used again while the index, the filters and the reader are the same."""
-        key, last = (index.revision, reader, [getattr(query, each.name) for each in fields(Filters)]), self._last
-        if last is None or last[0] != key:
+        inputs, last = (index.revision, reader, [getattr(query, each.name) for each in fields(Filters)]), self._last
+        if last is None or last[0] != inputs:
             without = [] if query.exact else latest_user_passages(index, reader)
             without += restored_later(index, query.as_of) if query.as_of else []
-            last = self._last = key, Retriever(search_corpus(index.attributes(), query, reader, without))
+            last = self._last = inputs, Retriever(search_corpus(index.attributes(), query, reader, without))
         return last[1]
 
     def _decay(self, query: Query) -> Decay:

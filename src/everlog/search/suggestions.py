@@ -22,7 +22,17 @@ from everlog.log.statements import is_rule, own_sentences, rule_likeness
 from everlog.search.corpus import current_for, visible
 from everlog.search.index.base import Mask, Passage
 from everlog.search.index.interface import Transaction
-from everlog.search.passages import CONTINUATION, KINDS, ORIGINS, PARTS, STATES, checksum, key, prose_among
+from everlog.search.passages import (
+    CONTINUATION,
+    KINDS,
+    ORIGINS,
+    PARTS,
+    STATES,
+    checksum,
+    key,
+    prose_among,
+    typed_by_user,
+)
 from everlog.search.recall.subject import FILLER, ROUTINE
 from everlog.search.terms import terms
 
@@ -81,6 +91,7 @@ class Occurrence(NamedTuple):
 
     @property
     def occasion(self) -> str:
+        """The session that it came from, or else its own ref."""
         entry = self.passage.entry
         return entry.session or (entry.source or "").rpartition("#")[0] or entry.ref
 
@@ -142,8 +153,7 @@ def groups(index: Transaction, reader: Reader) -> list[Group]:
     wanted &= attributes["kind"] == KINDS["message"]
     wanted &= (attributes["project"] == key(reader.project)) | (reader.project is None)
     latest = partial(_latest, index)
-    is_typed = (attributes["origin"] == ORIGINS["user"]) & (attributes["part"] == PARTS["speech"])
-    said = [each for passage in latest(wanted & is_typed) for each in _instructions(passage)]
+    said = [each for passage in latest(wanted & typed_by_user(attributes)) for each in _instructions(passage)]
     found = list(_repeated(said, "instruction", 2))
     taken = {id(each) for group in found for each in group.said}
     rules = (each for each in said if id(each) not in taken and is_rule(each.text))
@@ -166,10 +176,8 @@ def mistakes(index: Transaction, reader: Reader, settled: Collection[str]) -> li
     A tool's output is left out, as it must never become a note. `settled` are the codes of the reports dealt with.
     """
     attributes = index.attributes()
-    wanted = attributes["state"] == STATES["archived"]
-    wanted = current_for(attributes, reader) | (
-        wanted & (attributes["kind"] == KINDS["journal"]) & visible(attributes, reader)
-    )
+    is_archived_day = (attributes["state"] == STATES["archived"]) & (attributes["kind"] == KINDS["journal"])
+    wanted = current_for(attributes, reader) | (is_archived_day & visible(attributes, reader))
     wanted &= prose_among(attributes) & np.isin(attributes["origin"], [ORIGINS["user"], ORIGINS["agent"]])
     wanted &= np.isin(attributes["kind"], [KINDS["message"], KINDS["note"], KINDS["journal"]])
     wanted &= (attributes["project"] == key(reader.project)) | (reader.project is None)

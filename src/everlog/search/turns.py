@@ -90,9 +90,8 @@ class Turns:
 
     def _after_agent(self, passage: Passage) -> Iterator[ContextLink]:
         prose, answer = self.prose(passage.turn), self.answer(passage.turn)
-        shared = (
-            0 if self.has(passage.id, "conclusion", "proposal") else 1
-        )  # Only a claim can be taken back in other words.
+        # Only a claim can be taken back in other words.
+        shared = 0 if self.has(passage.id, "conclusion", "proposal") else 1
         later = (id for id in prose if id > passage.id and self.has(id, "reversal"))
         yield from (ContextLink(id, "said later", shared_terms=shared) for id in later)
         is_closing = passage.id >= answer

@@ -91,8 +91,11 @@ class VectorModel(Frozen):
         return np.asarray(np.vstack([unit(sample[sample.any(axis=1)].astype(np.float32)), self.probes]).mean(axis=0))
 
 
-Embedded = tuple[VectorModel, Values]
-"""A question's vector, with the model that made it."""
+class Embedded(Frozen):
+    """A question's vector, with the model that made it."""
+
+    model: VectorModel
+    vector: Values
 
 
 def centred(stored: NDArray[np.int8], centre: Values) -> Values:

@@ -29,7 +29,7 @@ _BATCH_SECONDS, _FEWEST, _MOST = 0.5, 32, 8192
 _FOREGROUND_SECONDS = 1.0
 """A search embeds for about this long, and leaves the rest to a thread."""
 _MOST_STATEMENTS = 300
-"""Recall embeds up to so many, which takes about as long."""
+"""Recall embeds up to this many, which takes about a second too."""
 _RETRY_SECONDS = 60
 
 
@@ -73,8 +73,9 @@ class Vectors:
             most = 0 if self._background.is_running else _MOST_STATEMENTS
             with suppress(BusyError):  # They stay pending for the next call.
                 while most > 0 and (step := self._embed_batch(stored, model, statements=most, timeout=timeout)):
-                    most -= step[0]
-                    if most <= 0 < step[1]:
+                    embedded, left = step
+                    most -= embedded
+                    if most <= 0 < left:
                         self._background.start(partial(self._embed_rest, stored, model))
             return model
         return None
@@ -82,7 +83,7 @@ class Vectors:
     def embedded(self, model: VectorModel, text: str, reader: Reader) -> Embedded | None:
         with self._or_keywords():
             vector = model.question(text, reader)
-            return None if vector is None else (model, vector)
+            return None if vector is None else Embedded(model, vector)
         return None
 
     def sync(self, stored: Index, progress: Progress | None) -> None:

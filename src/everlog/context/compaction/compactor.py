@@ -24,8 +24,9 @@ _RECENT, _RECENT_WITHOUT_TOOLS = 0.07, 0.3
 _MESSAGES = 0.5
 """Recent steps are kept only while they and the newest step stay within this."""
 _EXTRAS, _LEAST_REASONS = 0.385, 0.06
+"""The most for the digest's reasoning and excerpts together, and the least for its reasoning."""
 _FULLEST, _FULLEST_WITH_REASONS = 0.8, 0.92
-"""The digest's extras stop here. A fuller window would need the next compaction one step later."""
+"""The excerpts stop at the first, and the reasoning at the second. A fuller window would soon be compacted again."""
 _LASTING = 0.25
 """For instructions and provider state that came after the system prompt."""
 

@@ -42,8 +42,7 @@ _LONG_LINE, _MOST_CHARACTERS = 300, 200_000
 # The weight of one use of a name: most in a call or the user's words, and least in a tool's output.
 _TYPED, _IN_REPLY, _IN_RESULT = 1.0, 0.7, 0.6
 
-
-_MESSAGES = 700
+_MOST_SCANNED_MESSAGES = 700
 _MOST_SCANNED_CHARACTERS = 4_000_000
 """How far back lines are taken from. This bounds a compaction's time and memory whatever the log holds."""
 
@@ -57,7 +56,7 @@ _FILE_LINE_SCORE, _FILE_HALF_LIFE = 0.12, 15
 """A line of a file that was open lately is worth something in itself, since an edit has to quote it."""
 _SHORT_LINE = 20
 _UNIT_CHARACTERS = 15
-"""Is added to each unit's length, so that a few whole units are chosen before many scraps."""
+"""Added to each unit's length, so that a few whole units are chosen before many scraps."""
 _NAMES_HEADING = "Other names, by the file that has them:"
 _MISFITS = 30
 """How many lines may be too long for what is left before the budget counts as spent."""
@@ -192,7 +191,7 @@ class ScanCache:
         """Oldest first."""
         events = (event for event in log.live_back(head) if isinstance(event, Message))
         views, room = [], _MOST_SCANNED_CHARACTERS
-        for event in islice(events, _MESSAGES):
+        for event in islice(events, _MOST_SCANNED_MESSAGES):
             views.append((event.head, view := event.view))
             if (room := room - len(text_of(view))) < 0:
                 break

@@ -7,17 +7,12 @@ from functools import lru_cache
 from tempfile import TemporaryDirectory
 
 from everlog.context.builder import ContextBuilder
-from everlog.context.explain.session import SessionHistory
+from everlog.context.explain.session import SessionHistory, is_by_model
 from everlog.context.explain.timeline import Step, Totals, steps_of
 from everlog.core.errors import EverlogError
 from everlog.core.records import FormatName, Head, SessionSettings
 from everlog.core.visibility import Reader
-from everlog.log.events import (
-    Event,
-    Message,
-    Rewind,
-    SettingsChanged,
-)
+from everlog.log.events import Event, Message, Rewind, SettingsChanged
 from everlog.log.redaction import redacted
 from everlog.log.session_log import SessionLog
 from everlog.space import Space
@@ -26,7 +21,7 @@ from everlog.store import open_store
 MOST_REPLAYED = 2_000
 """How many messages of a stored session are played."""
 ReplayProgress = Callable[[str, float], None]
-"""It is told a session, and the share of it that has been played."""
+"""Called with a session's id and the share of it that has been played."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -78,7 +73,7 @@ def _play(space: Space, session: str, settings: SessionSettings, events: Iterabl
     builder, is_models_turn = ContextBuilder(space, log), False
     waiting: list[Event] = []
     for event in events:
-        is_answer = isinstance(event, Message) and event.view.role == "assistant"
+        is_answer = is_by_model(event)
         if is_answer and is_models_turn:
             log.append(waiting)
             waiting = []

@@ -46,7 +46,7 @@ class SessionHistory:
                 f"There is no step {number} in {self.log.session}. Name a message from 1 to {self.head.messages}."
             )
         before = list(takewhile(lambda event: not isinstance(event, Rewind), events)) or events
-        is_redone = before != events and _is_answer(events[0]) and _is_answer(self.log.message(number + 1))
+        is_redone = before != events and is_by_model(events[0]) and is_by_model(self.log.message(number + 1))
         return (events if is_redone else before)[-1].head
 
     def request_for(self, number: int) -> int:
@@ -54,14 +54,14 @@ class SessionHistory:
 
         One answer can be several messages, such as reasoning and two calls, and so can the results of those calls.
         """
-        if (message := self.log.message(number)) and _is_answer(message):
-            earlier = (event for event in self.log.read_back(before=message.head.seq) if not _is_answer(event))
+        if (message := self.log.message(number)) and is_by_model(message):
+            earlier = (event for event in self.log.read_back(before=message.head.seq) if not is_by_model(event))
             found = next(
                 (each for each in earlier if isinstance(each, Message | Rewind | Compaction | Injection)), None
             )
             return found.head.messages if found else 0
         for event in islice(self.log.between(number), _LONGEST_STEP):
-            if _is_answer(event) or isinstance(event, Rewind | Compaction | Injection | Unanswered):
+            if is_by_model(event) or isinstance(event, Rewind | Compaction | Injection | Unanswered):
                 break
             number = event.head.messages
         return number
@@ -77,5 +77,5 @@ def reasons_for(event: Injection) -> tuple[Recalled, ...]:
     return tuple(map(Recalled, refs, event.reasons or [unknown] * len(refs)))
 
 
-def _is_answer(event: Event | None) -> bool:
+def is_by_model(event: Event | None) -> bool:
     return isinstance(event, Message) and event.view.role == "assistant"

@@ -7,7 +7,7 @@ from typing import Literal
 
 from everlog import formats
 from everlog.condense.summaries import Condensed, Summary
-from everlog.context.explain.session import SessionHistory
+from everlog.context.explain.session import SessionHistory, is_by_model
 from everlog.context.parts import PartFactory
 from everlog.context.window import Window, status_of
 from everlog.core.errors import NotFoundError
@@ -23,8 +23,9 @@ _STRETCH = 400
 _LEAD_IN = 20
 """Messages read before a stretch, so that its first request has one before it to be compared with."""
 _OPENING = 50
+"""How many of a log's first events are checked for a sign that everlog built its requests."""
 _NEAR = 1_000
-"""How many events are read back for a compaction, unless the caller is thorough."""
+"""How many events are read back in search of a compaction, unless `thorough` is set."""
 _MAX_CHARACTERS_A_TOKEN = 12
 
 
@@ -75,7 +76,7 @@ class Timeline:
     first: int
     last: int
     state: Literal["measured", "distant", "unsent"]
-    """A distant stretch is measured only on request. In an unsent one, everlog made no request."""
+    """`distant`: far from a compaction, so measured only if `thorough`. `unsent`: everlog built no request."""
     steps: tuple[Step, ...] = ()
     measured_from: int | None = None
     """The first message after which there is a request to explain."""
@@ -137,15 +138,14 @@ def summaries_at(history: SessionHistory, at: int) -> tuple[Summary, ...]:
 
 
 def _at_each_request(factory: PartFactory, log: SessionLog, events: Iterable[Event]) -> Iterator[Window]:
-    """The window at each request: before each turn of the model, and after each event that only `context()` writes."""
+    """The window at each request: before each step of the model, and after each event that only `context()` writes."""
     window, was_requested = None, False
     for event in events:
         if window and window.parts and isinstance(event, Message | Rewind):
-            is_answer = isinstance(event, Message) and event.view.role == "assistant"
-            if was_requested or (is_answer and not window.parts[-1].by_model):
+            if was_requested or (is_by_model(event) and not window.parts[-1].by_model):
                 yield window
             was_requested = False
-        window = window.after(log, event) if window else Window(log, factory, event.head)
+        window = window.after(event) if window else Window(log, factory, event.head)
         was_requested |= _is_kind(event, Compaction, Injection, Unanswered)
     if window and window.parts and was_requested:
         yield window

@@ -8,10 +8,8 @@ from everlog import formats
 from everlog.context.explain.session import Recalled, SessionHistory, reasons_for
 from everlog.core.escaping import one_line
 from everlog.core.refs import ObservationRef
-from everlog.core.visibility import Reader
 from everlog.formats import Call, View
 from everlog.log.events import Compaction, Event, Injection, Message, Observation, Rewind
-from everlog.log.session_log import SessionLog
 
 _CALLS_BACK = 50
 """How many messages before a stretch are read for the calls that its results answer."""
@@ -51,7 +49,7 @@ def transcript(history: SessionHistory, first: int, last: int) -> list[Transcrip
     rows = []
     for event in (event for event in events if reader.may_see(event.privacy, session=log.session)):
         view = event.view if isinstance(event, Message) else View("system")
-        if event.head.messages >= first and (row := _row(log, event, reader)):
+        if event.head.messages >= first and (row := _row(history, event)):
             answered = ((*calls[each.call_id], each.failed) for each in view.results if each.call_id in calls)
             answers = tuple(Answered(ref, _in_brief(call, history), bool(failed)) for ref, call, failed in answered)
             rows.append(replace(row, answers=answers, is_abandoned=any(each.abandons(event.head) for each in rewinds)))
@@ -64,24 +62,19 @@ def _in_brief(call: Call, history: SessionHistory) -> str:
     return one_line(history.shown(formats.text_of(View("assistant", calls=(call,)))), 100)
 
 
-def _row(log: SessionLog, event: Event, reader: Reader) -> TranscriptRow | None:
+def _row(history: SessionHistory, event: Event) -> TranscriptRow | None:
     def row(kind: str, text: str, ref: str | None = None) -> TranscriptRow:
-        shown = reader.shown(text, session=log.session)
-        return TranscriptRow(kind=kind, number=event.head.messages, at=event.at, text=shown, ref=ref)
+        return TranscriptRow(kind=kind, number=event.head.messages, at=event.at, text=history.shown(text), ref=ref)
 
     match event:
         case Message(view=view):
             is_thought = view.is_reasoning or (view.thinking and not (view.text or view.calls))
-            said = row(
-                "erased" if event.erased else "reasoning" if is_thought else view.role,
-                formats.text_of(view),
-                log.ref(event.number),
-            )
-            speaker = reader.shown(event.speaker or "", session=log.session)
+            kind = "erased" if event.erased else "reasoning" if is_thought else view.role
+            said = row(kind, formats.text_of(view), history.log.ref(event.number))
             is_call = bool(view.calls) and not (view.text or view.thinking)
-            return replace(said, is_message=True, speaker=speaker, is_call=is_call)
+            return replace(said, is_message=True, speaker=history.shown(event.speaker or ""), is_call=is_call)
         case Observation():
-            return row(event.level, event.text, str(ObservationRef(log.session, event.head.seq)))
+            return row(event.level, event.text, str(ObservationRef(history.log.session, event.head.seq)))
         case Compaction():
             return row("compaction", f"From {event.before:,} tokens to {event.after:,} ({event.reason}).")
         case Rewind():

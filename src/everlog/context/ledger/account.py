@@ -9,7 +9,7 @@ from typing import NamedTuple
 from everlog.context.ledger.actions import routine_verb
 from everlog.context.ledger.lines import Ledger, LedgerLine, extended
 from everlog.context.ledger.prose import chosen, joined_by_message
-from everlog.context.ledger.render import brief_name, caveat, has_failed, substantial
+from everlog.context.ledger.render import brief_name, caveat, substantial
 from everlog.core.escaping import one_line
 from everlog.core.records import Origin
 from everlog.log.sentences import purpose_of, purposes_in, worth
@@ -96,7 +96,7 @@ def _concluded(ledger: Ledger, characters: int, count: Count) -> Iterator[list[_
 
 def _changed(ledger: Ledger, characters: int) -> Iterator[list[_Draft]]:
     """The files on one line; then each commit or other change, newest first; then what commands changed. No chores."""
-    lines = [x for x in ledger.of("change") if not (has_failed(x) or x.reverted_in or OWN_TOOL.fullmatch(x.tool))]
+    lines = [x for x in ledger.of("change") if not (x.has_failed or x.reverted_in or OWN_TOOL.fullmatch(x.tool))]
     paths = {line.text for line in ledger.of("file")}
     if edits := [line for line in lines if line.text in paths]:
         names = list({brief_name(line): brief_name(line) + caveat(line) for line in edits}.values())
@@ -122,7 +122,7 @@ def _open(ledger: Ledger) -> Iterator[list[_Draft]]:
         yield [_Draft(plan.number, "left open", "; ".join(plan.text.splitlines()), "agent")] * bool(plan.text)
     since = max(ledger.requests[:-1], default=0)
     tries = [x for x in ledger.of("change", "command") if x.number > since and not OWN_TOOL.fullmatch(x.tool)]
-    standing = (x for x in reversed(tries) if has_failed(x) and not any(_retries(later, x) for later in tries))
+    standing = (x for x in reversed(tries) if x.has_failed and not any(_retries(later, x) for later in tries))
     for line in islice(standing, _MOST_FAILURES):
         what = f"`{one_line(line.text, 80)}`" if line.kind == "command" else f"{line.tool} {brief_name(line)}"
         yield [_Draft(line.number, "failed", f"{what} → {line.outcome.removeprefix('FAILED: ')}", "tool")]

@@ -56,6 +56,10 @@ class LedgerLine:
     reverted_in: int = 0
 
     @property
+    def has_failed(self) -> bool:
+        return self.verdict == "failed" or bool(ERROR_LINE.search(self.outcome))
+
+    @property
     def repeats(self) -> str:
         """How often it was done, and how often that failed before the outcome that is shown."""
         earlier_failures = self.failures - (self.verdict == "failed")
@@ -213,16 +217,14 @@ class _LedgerBuilder:
 
     def _add_change(self, line: LedgerLine, editing: Call | None) -> None:
         """Say what an edit changed, and mark the earlier lines that this change takes back."""
-        if line.verdict == "failed" or ERROR_LINE.search(line.outcome):
+        if line.has_failed:
             return self._put(line)
         undone = []
         if editing:
             edit = edit_of(editing, line.text)
-            undone = [key for key, old in self._edits_of(line.text) if edit.inverse.fingerprint in old.edits.split()][
-                -1:
-            ]
+            undone = [key for key, old in self._edits_of(line.text) if edit.inverse.fingerprint in old.edits.split()]
             line = replace(line, detail="reverts an earlier edit: " * bool(undone) + str(edit), edits=edit.fingerprint)
-            undone = [key for key in undone if len(self._lines[key].edits.split()) == 1]
+            undone = [key for key in undone[-1:] if len(self._lines[key].edits.split()) == 1]
         elif _RESTORES.match(line.text):
             committed = max((old.number for old in self._lines.values() if old.tool == "git commit"), default=0)
             paths = (word.removeprefix("…").removeprefix("./") for word in line.text.strip("`").split()[2:])

@@ -22,11 +22,13 @@ _ABBREVIATION = re.compile(r"(?:^\W*\d{1,2}|\b(?:e\.g|i\.e|vs|etc|Mrs?|Dr|St))\.
 _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|[^\W_]{2,}")
 _OPTION = re.compile(r"(?i)\W*(?:option )?(\d|[a-d])[.):]")
 
+_PARAGRAPH_DEPTH, _ITEM_DEPTH = 9, 10
+"""Headings are 1 to 7 deep. A list item's indentation is added to its depth."""
 _OPENS_MESSAGE, _OPENS_PARAGRAPH, _IN_SUBLIST = 1.3, 1.15, 0.8
 _NEXT_MOVE = 1.0
 """The worth of narration that follows a finding, and so says what was done about it."""
 _AGREED = 3.0
-"""Is added to what a short answer agreed to or refused. Without that, the answer means nothing."""
+"""Added to what a short answer agreed to or refused. Without that, the answer means nothing."""
 _OVERTURNED = 0.25
 _HALVING_AGE = 150
 """In messages. A sentence this old counts for half, and one three times as old for a quarter."""
@@ -53,7 +55,7 @@ class Sentence(NamedTuple):
     """It asks or proposes something, and the user's next words answer it."""
 
 
-def sentences_in(text: str, number: int, day: str, source: SentenceSource, weight: float = 1) -> list[Sentence]:
+def sentences_in(text: str, number: int, day: str, source: SentenceSource, weight: float) -> list[Sentence]:
     """The sentences of a masked Markdown text, without its code blocks. A heading has no worth of its own."""
     found: list[Sentence] = []
     leads: list[tuple[int, int]] = []  # The depth and the place of each heading or list item that is still open.
@@ -66,17 +68,18 @@ def sentences_in(text: str, number: int, day: str, source: SentenceSource, weigh
             is_label = is_heading or words == _CODE or (words.endswith(":") and len(words.split()) < 6)
             is_pasted = source != "agent" and not (looks_like_prose(words) and len(_words(words)) > 1)
             value = 0 if is_label or is_pasted else worth(words, by_user=source == "user") * weight
-            value *= _OPENS_MESSAGE if not found else _IN_SUBLIST if depth > 10 else _OPENS_PARAGRAPH if is_first else 1
+            by_place = _IN_SUBLIST if depth > _ITEM_DEPTH else _OPENS_PARAGRAPH if is_first else 1
+            value *= by_place if found else _OPENS_MESSAGE
             if source == "agent" and 0 < value < _NEXT_MOVE and not is_first and found[-1].worth >= 2 * _NEXT_MOVE:
                 needs, value = len(found) - 1, _NEXT_MOVE
             found.append(Sentence(number, len(found), needs, source, day, round(value, 2), words))
-        if len(found) > first and (is_heading or depth >= 10 or line.endswith(":")):
-            leads.append((depth, len(found) - 1 if depth == 9 else first))
+        if len(found) > first and (is_heading or depth >= _ITEM_DEPTH or line.endswith(":")):
+            leads.append((depth, len(found) - 1 if depth == _PARAGRAPH_DEPTH else first))
     return found
 
 
 def _lines(text: str) -> Iterator[tuple[int, str, bool]]:
-    """Each line with its depth, and whether it is a heading. Headings are 1 to 7 deep, paragraphs 9, and items more.
+    """Each line with its depth, and whether it is a heading.
 
     Short items of one list are joined, since each says little alone.
     """
@@ -86,10 +89,10 @@ def _lines(text: str) -> Iterator[tuple[int, str, bool]]:
         if not _WORD.search(line):
             continue
         heading = _HEADING.match(line)
-        depth = len(heading[1] or "#######") if heading else 9
-        depth = 10 + len(raw) - len(raw.lstrip()) if _ITEM.match(line) or raw[0].isspace() else depth
+        depth = len(heading[1] or "#######") if heading else _PARAGRAPH_DEPTH
+        depth = _ITEM_DEPTH + len(raw) - len(raw.lstrip()) if _ITEM.match(line) or raw[0].isspace() else depth
         line = " ".join(_MARKUP.sub(lambda found: found[1] or "", line.lstrip("# ") if heading else line).split())
-        is_short = depth >= 10 and len(line) <= _SHORT_ITEM and not line.endswith((":", _CODE))
+        is_short = depth >= _ITEM_DEPTH and len(line) <= _SHORT_ITEM and not line.endswith((":", _CODE))
         if held and is_short and held[0] == depth and len(held[1]) < 4 * _SHORT_ITEM:
             held = depth, f"{held[1]} {line}", False
             continue

@@ -10,7 +10,7 @@ from everlog.context.ledger.actions import routine_verb, short_path
 from everlog.context.ledger.lines import USER_HEAD, USER_TAIL, Ledger, LedgerLine
 from everlog.context.ledger.prose import DATE_TOKENS, chosen, joined_by_message, looks_like_prose
 from everlog.core.escaping import one_line, quoted
-from everlog.log.sentences import ERROR_LINE, is_small_talk, sentence_spans, worth
+from everlog.log.sentences import is_small_talk, sentence_spans, worth
 from everlog.models.tokens import Count
 
 _ROLLED_LINE = 150
@@ -117,15 +117,9 @@ def command_rows(ledger: Ledger, budget: int, count: Count) -> list[Row]:
     return _fitting(rows, budget, count)
 
 
-def has_failed(line: LedgerLine) -> bool:
-    return line.verdict == "failed" or bool(ERROR_LINE.search(line.outcome))
-
-
 def by_use(ledger: Ledger, kind: str) -> list[LedgerLine]:
     """The latest and the most repeated first. A failure counts as four uses."""
-    return sorted(
-        ledger.of(kind), key=lambda x: (ledger.through - x.number + 10) / (x.times + 3 * has_failed(x)) ** 0.5
-    )
+    return sorted(ledger.of(kind), key=lambda x: (ledger.through - x.number + 10) / (x.times + 3 * x.has_failed) ** 0.5)
 
 
 def tokens_of(rows: Iterable[str], count: Count) -> int:
@@ -180,7 +174,7 @@ def _change(line: LedgerLine) -> Row:
 
 def caveat(line: LedgerLine) -> str:
     """A command's success is seldom known, so a list of commands says only that they were run."""
-    if line.reverted_in or has_failed(line):
+    if line.reverted_in or line.has_failed:
         return " (reverted)" if line.reverted_in else " (FAILED)"
     return "" if line.verdict == "ok" or (line.is_command and line.verdict == "unclear") else " (see result)"
 
@@ -209,8 +203,9 @@ def _rolled_up(ledger: Ledger, lines: list[LedgerLine], shown: set[tuple[str, st
             growing[key] = []
             rows.append((label, growing[key]))
         growing[key].append(line)
-    return {
-        Row(last.number, f"  {label}: {'; '.join(map(brief_name, [*rest[::-1], last]))} (#{last.number})", last.day): 1
-        + len(rest)
-        for label, (last, *rest) in rows
-    }
+    return {_rolled_up_row(label, group): len(group) for label, group in rows}
+
+
+def _rolled_up_row(label: str, newest_first: list[LedgerLine]) -> Row:
+    last, names = newest_first[0], "; ".join(map(brief_name, reversed(newest_first)))
+    return Row(last.number, f"  {label}: {names} (#{last.number})", last.day)

@@ -192,9 +192,8 @@ def _updated(table: BlockTable, dtype: np.dtype[np.void], old: Attributes, chang
     new = {name: padded(column, (max(changed) + 1) * _RECORDS_A_BLOCK) for name, column in old.items()}
     for start in range(0, len(changed), _BLOCKS_AT_ONCE):
         some = list(table.read(changed[start : start + _BLOCKS_AT_ONCE]))
-        records = np.frombuffer(b"".join(checked(data, crc) for _, data, crc in some), dtype).reshape(
-            -1, _RECORDS_A_BLOCK
-        )
+        joined = b"".join(checked(data, crc) for _, data, crc in some)
+        records = np.frombuffer(joined, dtype).reshape(-1, _RECORDS_A_BLOCK)
         blocks = [block for block, _, _ in some]
         for name, column in new.items():
             column.reshape(-1, _RECORDS_A_BLOCK)[blocks] = records[name]

@@ -104,6 +104,10 @@ class IndexBatch:
         cursor.start, cursor.lines = (0, 0) if is_last else (end, cursor.lines + piece.text.count("\n"))
         return is_last
 
+    def put_whole(self, cursor: PassageCursor, item: IndexItem) -> None:
+        while not self.put(cursor, item):
+            pass
+
     def replace(self, passages: list[Passage]) -> None:
         """Remove these at the next `flush`, except those that `put` gives again: they keep their ids and vectors."""
         for passage in reversed(passages):

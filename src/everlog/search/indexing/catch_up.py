@@ -21,11 +21,11 @@ from everlog.store import SESSIONS, Store
 from everlog.store.disk import LOCK_RETRY_SECONDS
 
 Progress = Callable[[str, int, int], None]
-"""Is called after each transaction with what is being done, how much of it is done, and how much there is."""
+"""Called after each transaction with what is being done, how much of it is done, and how much there is."""
 
 _SOURCE_WORK = 600
 """For opening a source and saving its position."""
-_TURN = 1 / 4
+_TIME_SLICE = 1 / 4
 """After this share of a call's work, a source goes to the end of the queue."""
 _LARGE_TEXT_WORK = 60_000
 """A text that takes more than this to parse comes last, and is parsed while the lock is free."""
@@ -93,7 +93,7 @@ class _SourceQueue:
             self.outcome = CatchUpResult(seen.identity, seen.revision, frozenset(due))
         self._stamps, self._queue, self._texts = due, deque(due), Texts(store)
         self._work_left, self._parsing_left = limits.work_if_large if is_large else limits.work, limits.parsing
-        self._work_in_turn, self._done = 0, 0
+        self._work_in_slice, self._done = 0, 0
         self._left_unparsed: set[str] = set()
 
     def work(self) -> bool:
@@ -126,10 +126,10 @@ class _SourceQueue:
             else:
                 unparsed = self._index_text(batch, name)
             batch.work += _SOURCE_WORK
-            self._work_in_turn = self._work_in_turn + batch.work - before if name in batch.unfinished else 0
-        if not unparsed and self._work_in_turn >= self._limits.work * _TURN:
+            self._work_in_slice = self._work_in_slice + batch.work - before if name in batch.unfinished else 0
+        if not unparsed and self._work_in_slice >= self._limits.work * _TIME_SLICE:
             self._queue.rotate(-1)
-            self._work_in_turn = 0
+            self._work_in_slice = 0
         batch.finish()
         self._work_left -= batch.work
         if self._new_cursor and not any(name.startswith(SESSIONS) for name in self._queue):

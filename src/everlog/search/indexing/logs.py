@@ -167,8 +167,7 @@ class LogIndexer:
     def _put(self, event: Event, items: list[IndexItem], previous: int = 0, turn: int = 0) -> PassageCursor:
         cursor = PassageCursor(self._log.name, event.head.seq, self._at.group, previous, self._at.is_retired, turn)
         for item in items:
-            while not self._batch.put(cursor, item):
-                pass
+            self._batch.put_whole(cursor, item)
         return cursor
 
     def _abandon(self, rewind: Rewind) -> None:

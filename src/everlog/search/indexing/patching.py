@@ -42,8 +42,7 @@ def patch(index: Transaction, log: SessionLog, generation: int, seqs: Collection
             cursor = PassageCursor(log.name, first.seq, at.group, moved.get(before, before), at.is_retired)
             cursor.turn = new_turns.get(turn, turn)
             for item in message_items(log, at, MessageParser(log).parse(event)):
-                while not batch.put(cursor, replace(item, entry=replace(item.entry, state=first.entry.state))):
-                    pass
+                batch.put_whole(cursor, replace(item, entry=replace(item.entry, state=first.entry.state)))
             moved |= {each.id: cursor.previous for each in old}
             new_turns |= {each.id: cursor.turn for each in old if each.turn == each.id}
         batch.flush()

@@ -44,9 +44,9 @@ class Retriever:
     ) -> Ranking | None:
         """None if nothing is relevant to the question."""
         corpus = self.corpus
-        if embedded and self._centre is None and embedded[0].matches_index(index):
-            self._centre = embedded[0].centre(index, np.flatnonzero(corpus.readable & corpus.is_prose))
-        vector = embedded[1] if embedded and self._centre is not None and question.terms else None
+        if embedded and self._centre is None and embedded.model.matches_index(index):
+            self._centre = embedded.model.centre(index, np.flatnonzero(corpus.readable & corpus.is_prose))
+        vector = embedded.vector if embedded and self._centre is not None and question.terms else None
         matches = match(question, corpus, self.postings(index, question))
         literals = literal_shares(index, question, corpus, matches)
         if question.is_about_a_date:

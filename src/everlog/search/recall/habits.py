@@ -6,7 +6,7 @@ import numpy as np
 
 from everlog.search.index.base import Mask, Passage
 from everlog.search.index.interface import Transaction
-from everlog.search.passages import CONTINUATION, ORIGINS, PARTS
+from everlog.search.passages import CONTINUATION, typed_by_user
 from everlog.search.question import Question
 from everlog.search.recall.subject import FILLER, ROUTINE
 
@@ -24,7 +24,7 @@ def usual_wording(index: Transaction, question: Question, among: Mask) -> tuple[
         return None
     attributes = index.attributes()
     is_brief = (attributes["terms"] <= _MOST_TERMS) & (attributes["flags"] & CONTINUATION == 0)
-    is_typed = among & is_brief & (attributes["origin"] == ORIGINS["user"]) & (attributes["part"] == PARTS["speech"])
+    is_typed = among & is_brief & typed_by_user(attributes)
     postings = [ids[is_typed[ids]] for ids, _ in index.postings(wanted).values()]
     ids, shared = np.unique(np.concatenate([np.zeros(0, np.intp), *postings]), return_counts=True)
     passages = index.passages(ids[shared >= max(2, len(wanted) / 2)][-_MOST_READ:].tolist())

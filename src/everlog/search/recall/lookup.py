@@ -41,6 +41,8 @@ _ENOUGH_IF_ASKED = 0.35
 _FOLLOWED_UP = 3
 """So many of the best statements come with what the user said later on their subject, and the rest only with
 news of a change."""
+_OPTIONAL = ("in reply to", "the answer")
+"""What search adds to a hit for convenience. Recall keeps only what may overturn or resolve the hit."""
 
 
 class RecallRequest(Frozen, kw_only=True):
@@ -86,7 +88,9 @@ class RecallLookup:
         if asks_about_the_user(self._question):
             choices, found = self._statements.most_lasting(), []
         else:
-            vector = self._embedded[1] if self._embedded and self._embedded[0].matches_index(self._index) else None
+            vector = (
+                self._embedded.vector if self._embedded and self._embedded.model.matches_index(self._index) else None
+            )
             choices, found = self._statements.bearing_on(self._question, vector), self._found(decay)
             self._give(self._habit(), 1)
         for passage, hit in found:
@@ -130,7 +134,7 @@ class RecallLookup:
         remark = f"how they put it in {usual[1]} earlier sessions"
         return [replace(hit, remarks=(remark,)) for _, hit in found if not self._prompt.skip(hit)]
 
-    def _later(self, statements: list[Passage], *, only_changes: bool = False) -> Iterator[Hit]:
+    def _later(self, statements: list[Passage], *, only_changes: bool) -> Iterator[Hit]:
         for earlier in statements:
             ids = self._statements.later_than(earlier, only_changes=only_changes)
             choices = [Choice(id, {"later": 1}) for id in islice(ids, _MOST_HITS)]
@@ -203,10 +207,6 @@ class RecallLookup:
         return "it is no longer in force" if self._prompt.is_withdrawn(hit) else None
 
 
-_OPTIONAL = ("in reply to", "the answer")
-"""What search adds to a hit for convenience. Recall keeps only what may overturn or resolve the hit."""
-
-
 def _informs(passage: Passage, hit: Hit, turns: Turns, is_asked: bool) -> bool:
     """Whether a message's passage is something that the user stated, a conclusion, or an error.
 
@@ -217,12 +217,7 @@ def _informs(passage: Passage, hit: Hit, turns: Turns, is_asked: bool) -> bool:
         return bool(hit.text)
     if entry.origin == "tool":
         return entry.part == "error" or ERROR_LINE.search(entry.text) is not None
-    if (
-        entry.origin != "agent"
-        or entry.part != "speech"
-        or entry.role != "assistant"
-        or turns.has(passage.id, "narration")
-    ):
+    if (entry.origin, entry.part, entry.role) != ("agent", "speech", "assistant") or turns.has(passage.id, "narration"):
         return False
     return turns.has(passage.id, "conclusion", "reversal") or (is_asked and passage.id >= turns.answer(passage.turn))
 
@@ -233,9 +228,9 @@ def _users_words(hit: Hit, *, is_asked: bool, has_tools: bool) -> Hit:
     An old instruction may answer a question, as "use port 8081" does, and is then marked. Beside a new instruction it
     could be taken for a part of that, and so is cut out where the agent has tools to act on it.
     """
-    sentences = [(start, end, hit.text[start:end]) for start, end in sentence_spans(hit.text)]
     best = run = (0, 0)
-    for start, end, text in sentences:
+    for start, end in sentence_spans(hit.text):
+        text = hit.text[start:end]
         is_unwanted = is_request(text) and (not is_asked or "?" in text or is_question(text))
         run = (end, end) if is_unwanted else (run[0] if run[0] < run[1] else start, end)
         best = max(best, run, key=lambda span: span[1] - span[0])

@@ -14,6 +14,7 @@ from everlog.search.index.base import Attributes, Ids, Mask, Passage, Values
 from everlog.search.index.interface import Transaction
 from everlog.search.passages import PARTS
 from everlog.search.question import Question
+from everlog.search.ranking.matches import first_occurrences
 from everlog.search.recall.classifier import Classifier, topics_of_terms
 from everlog.search.recall.subject import ROUTINE, own_terms
 
@@ -21,7 +22,7 @@ LASTING = 0.4
 _RELATED = -0.15
 """How related to a personal request a statement has to be."""
 _IF_IMPERSONAL, _IF_PASSING = 0.9, 0.2
-"""How much more is asked for a request that is not personal at all, and of a statement that does not last at all."""
+"""Added to that for a request that is not personal at all, and for a statement that does not last at all."""
 _MARGIN = 0.8
 """A statement that is so much less related than the best one is padding."""
 _LASTING_WEIGHT = 0.5
@@ -59,7 +60,7 @@ class StatementChooser:
         """Best first, and of equals the newest."""
         ids = np.flatnonzero(self._is_lasting)[::-1]
         ids = ids[np.lexsort((-self._attributes["at"][ids], -self._lasting(ids)))]
-        ids = ids[np.sort(np.unique(self._attributes["fingerprint"][ids], return_index=True)[1])]
+        ids = ids[first_occurrences(self._attributes["fingerprint"][ids])]
         pairs = zip(ids.tolist(), self._lasting(ids).tolist(), strict=True)
         return [Choice(id, {"lasting": lasting}) for id, lasting in pairs]
 
@@ -71,7 +72,7 @@ class StatementChooser:
         rows = self._vectors(np.array([id for id, _ in by_words], np.intp))
         return [*self._by_meaning(classifier, vector), *(c for c, r in zip(by_words, rows, strict=True) if not r.any())]
 
-    def later_than(self, earlier: Passage, *, only_changes: bool = False) -> Iterator[int]:
+    def later_than(self, earlier: Passage, *, only_changes: bool) -> Iterator[int]:
         """What the same person went on to say on the subject of a statement, which may have overturned it."""
         at, ids = self._attributes["at"], np.arange(len(self._among))
         is_later = (at > at[earlier.id]) | ((at == at[earlier.id]) & (ids > earlier.id))
