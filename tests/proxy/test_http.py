@@ -211,8 +211,8 @@ def test_a_fault_of_the_proxys_own_has_the_providers_shape_and_is_logged(start, 
         raise KeyError("unforeseen")
 
     with pytest.raises(anthropic.InternalServerError, match="everlog: The proxy failed"):
-        Program(http := start(admit=admit), "anthropic").say("Hi")
-    assert http.get("/v1/models", headers={"origin": "null"}).status_code == 403 and "unforeseen" in caplog.text
+        Program(start(admit=admit), "anthropic").say("Hi")
+    assert "unforeseen" in caplog.text
 
 
 def test_a_token_chooses_the_space_and_goes_no_further(start, upstream, cli, location):

@@ -5,6 +5,7 @@ Keys are only ever in the headers and the query that go on to the upstream. Noth
 
 import json
 import re
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack, aclosing, suppress
 from functools import partial
@@ -74,9 +75,9 @@ class _Relay:
             except httpx2.RequestError as error:
                 cause = f"{type(error).__name__}: {error}".rstrip(": .")
                 await self._fail(HTTPException(502, f"The call to the upstream failed ({cause}). Try again."))
-            except Exception:
+            except Exception:  # noqa: BLE001 - Raised, it would close a connection that the client may use again.
+                warn(traceback.format_exc())
                 await self._fail(HTTPException(500, "The proxy failed, and its log says where. Please report that."))
-                raise
             group.cancel_scope.cancel()
 
     async def _end_at_hang_up(self, scope: anyio.CancelScope) -> None:
