@@ -2,12 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from everlog.core.errors import EverlogError, warn
-from everlog.core.records import Json
 from everlog.integrations.importing import markdown
 from everlog.integrations.importing.capture import store_transcript
 from everlog.integrations.importing.lists import read_lists
@@ -46,10 +45,9 @@ def read_runs(path: str | os.PathLike[str]) -> Iterator[Run]:
 def messages_of(parser: TranscriptParser, report: FileReport) -> Iterator[Message]:
     """With no store. Of a tree, they are those of the live branch."""
     if isinstance(parser, TreeParser):
-        nodes = [] if parser.is_unwanted else [parser.nodes[id] for id in parser.live_branch()]
-        records: Iterable[tuple[str, Json | None]] = ((node.where, node.record) for node in nodes)
-    else:
-        records = Source(parser.path, report).lines()
+        live = [] if parser.is_unwanted else parser.live_branch()
+        return (message for id in live for message in parser.messages_in(id, report))
+    records = Source(parser.path, report).lines()
     items = (item for where, record in records for item in parser.parse(record, where, report))
     return (item for item in items if isinstance(item, Message))
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import islice, pairwise
+from itertools import count, islice, pairwise
 from pathlib import Path
 from typing import ClassVar, NamedTuple, Self
 
@@ -12,6 +12,7 @@ from everlog.core.errors import EverlogError
 from everlog.core.records import FormatName, Json, Origin
 from everlog.core.refs import MAX_ENCODED_NAME, encode_name
 from everlog.formats.content import blocks, mapping, string
+from everlog.formats.plain import MAX_MESSAGE_CHARACTERS
 from everlog.integrations.importing.reading import FileReport, JsonLine, json_lines, modified, time_of
 from everlog.integrations.importing.source import Source
 from everlog.log.events import Message
@@ -100,9 +101,13 @@ class TranscriptParser(ABC):
     def event(
         self, message: Json, source: str, at: object, origin: Origin | None = None, typed: str | None = None
     ) -> Message:
-        checked = formats.checked(message, formats.named(self.FORMAT))
+        checked = message if self._is_sound(message) else formats.checked(message, formats.named(self.FORMAT))
         self.at, self.source = time_of(at) or self.at, source
         return new_message(checked, privacy="private", at=self.at, source=source, origin=origin, typed=typed)
+
+    def _is_sound(self, message: Json) -> bool:
+        """Whether the message is known to be valid, and needs no check."""
+        return False
 
 
 class Node(NamedTuple):
@@ -130,6 +135,7 @@ class TreeParser(TranscriptParser):
         """For a host that deletes what is taken back: an earlier message that has no node was taken back."""
         self.is_fork = False
         """It may begin with another session's messages under new ids."""
+        self._sources: Iterator[str] = iter(())
 
     def add(self, id: str, record: Json | None, where: str) -> None:
         """Add a record after the leaf, as the new leaf. One with a known id replaces the record in its place."""
@@ -141,7 +147,7 @@ class TreeParser(TranscriptParser):
     def link(self, id: str, parent: object) -> None:
         """Give a record another parent than the one before it. None makes it a root."""
         if parent is None or isinstance(parent, str):
-            self.nodes[id] = self.nodes[id]._replace(parent=parent)
+            self.nodes[id] = Node(parent, *self.nodes[id][1:])
 
     def end_at(self, leaf: object) -> None:
         """End the live branch at `leaf`, or if there is no such record, at the last one that has no children."""
@@ -159,22 +165,34 @@ class TreeParser(TranscriptParser):
             id = parent if parent is None or parent in self.nodes else before.get(id)
         return list(found)[::-1]
 
+    def messages_in(self, id: str, report: FileReport) -> list[Message]:
+        """The node's messages. A source id is the node's, then a slash and the message's place in the node."""
+        node, self._sources = self.nodes[id], (f"{id}/{place}" for place in count(1))
+        return [each for each in self.parse(node.record, node.where, report) if isinstance(each, Message)]
+
     def user(self, content: str | list[Json], at: object, origin: Origin | None = None) -> list[Message]:
         """A message in the user's role. It counts as the user's words, unless `origin` says whose it is."""
         message = without_injections({"role": "user", "content": content}) if _holds_something(content) else None
         if message is None:
             return []
         origin = origin or host_origin(texts(message), is_submitted=True) or ("agent" if self.is_subagent else "user")
-        return [self.event(message, "", at, origin)]
+        return [self.event(message, next(self._sources), at, origin)]
 
     def assistant(self, content: str | list[Json], at: object, origin: Origin = "agent") -> list[Message]:
         message = {"role": "assistant", "content": content}
-        return [self.event(message, "", at, origin)] if _holds_something(content) else []
+        return [self.event(message, next(self._sources), at, origin)] if _holds_something(content) else []
 
     def result(self, call: object, output: object, at: object, *, failed: object, typed: str = "") -> list[Message]:
         """A tool's result. `typed` is what the host confirms that the user wrote in it."""
         block = {"type": "tool_result", "tool_use_id": call, "content": output, "is_error": bool(failed)}
-        return [self.event({"role": "user", "content": [block]}, "", at, "tool", typed)]
+        return [self.event({"role": "user", "content": [block]}, next(self._sources), at, "tool", typed)]
+
+    def _is_sound(self, message: Json) -> bool:
+        """Most messages are one text, and checking those would take a tenth of an import's time."""
+        match message["content"]:
+            case str(text) | [{"type": "text", "text": str(text)}]:
+                return len(text) < MAX_MESSAGE_CHARACTERS // 2
+        return False
 
 
 class LineParser(TranscriptParser):
@@ -229,8 +247,8 @@ class LineParser(TranscriptParser):
 
     def numbered(self, name: str) -> str:
         """A source id for a message that has none: `name`, and its place among neighbours of the same name."""
-        previous, _, count = self.source.rpartition("/")
-        return f"{name}/{int(count) + 1 if previous == name and count.isdecimal() else 1}"
+        previous, _, place = self.source.rpartition("/")
+        return f"{name}/{int(place) + 1 if previous == name and place.isdecimal() else 1}"
 
 
 def text_block(text: object) -> Json:

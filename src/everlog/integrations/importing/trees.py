@@ -6,7 +6,6 @@ are stored and which of them are live, and the difference from the tree is what 
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 from itertools import groupby, islice
@@ -67,9 +66,7 @@ class TreeStorer:
             self._report.sessions.append(tree.session)
 
     def _read(self, tree: TreeParser, id: str, report: FileReport) -> list[Message]:
-        node = tree.nodes[id]
-        read = (each for each in tree.parse(node.record, node.where, report) if isinstance(each, Message))
-        return [self._without_erased(tree, replace(each, source=f"{id}/{n}")) for n, each in enumerate(read, 1)]
+        return [self._without_erased(tree, each) for each in tree.messages_in(id, report)]
 
     def _without_erased(self, tree: TreeParser, event: Message) -> Message:
         """A fork's copy of a message keeps its time, and is stored as an erase left the original."""
