@@ -22,7 +22,7 @@ from everlog.session import Session
 from everlog.store import Location, Store
 
 if TYPE_CHECKING:
-    from everlog.browse.listing import Sessions
+    from everlog.browse.listing import VisibleSessions
     from everlog.browse.outline import SessionOutline
     from everlog.condense.spend import Spend
     from everlog.context.explain.replay import Replay
@@ -152,12 +152,12 @@ class AdminMemory(Memory):
         return outline(self._space, self.reader, session, first, last)
 
     @contextmanager
-    def browsing(self) -> Iterator["Sessions"]:
+    def browsing(self) -> Iterator["VisibleSessions"]:
         from everlog.browse.catalog import Catalog
-        from everlog.browse.listing import Sessions
+        from everlog.browse.listing import VisibleSessions
 
         with Catalog(self._space) as catalog:
-            yield Sessions(catalog, self.reader)
+            yield VisibleSessions(catalog, self.reader)
 
     def spend(self) -> "Spend":
         from everlog.condense.spend import spend_of

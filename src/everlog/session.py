@@ -91,7 +91,7 @@ class Session:
             raise EverlogError("The system prompt is empty or is not text. Pass it as a string.")
         with self._locked():
             window, _ = self._builder.window()
-            if [part.view.text for part in window.parts if part.is_prompt] != [text]:
+            if [part.view.text for part in window.parts if part.is_system_prompt] != [text]:
                 self._append([({"role": "system", "content": text}, None)], replaces_prompt=True)
 
     def context(self) -> list[Json]:
@@ -122,10 +122,10 @@ class Session:
     def summary(self) -> "SessionSummary":
         """This session as `Memory.sessions` lists it, with its title and metadata."""
         from everlog.browse.catalog import Catalog
-        from everlog.browse.listing import Sessions
+        from everlog.browse.listing import VisibleSessions
 
         with Catalog(self._space) as catalog:
-            return Sessions(catalog, self._reader).summary(self.id)
+            return VisibleSessions(catalog, self._reader).summary(self.id)
 
     def tools(self) -> list[Json]:
         """The definitions of this session's memory tools, in its format."""
@@ -170,12 +170,12 @@ class Session:
 
     def report_usage(self, usage: object) -> None:
         """Correct the token count by the `usage` of the last response, or by a number of input tokens."""
-        from everlog.context.usage import Usage
+        from everlog.context.usage import UsageCorrection
 
         if (reported := formats.prompt_tokens(usage)) is None:
             return
         with self._locked():
-            settings, found = self._settings, Usage(self._builder.last_request_tokens(), reported)
+            settings, found = self._settings, UsageCorrection(self._builder.last_request_tokens(), reported)
             if found.overhead > max(settings.window // 2, settings.reserve):  # It would leave no room to recover in.
                 warn(f"{reported:,} tokens cannot be the size of a request of {found.counted:,}, and is ignored.")
             else:

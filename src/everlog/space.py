@@ -143,10 +143,10 @@ class Space:
         names = (life_name(reader.agent, reader.project, level) for level in reader.levels)
         if not (lives := [name for name in names if self.store.head(name).seq]):
             return ""
-        from everlog.condense.life import told
+        from everlog.condense.life import render_life
 
         budget = min(budget, self.settings.model.life_tokens)
-        return told(self.store, lives, reader, budget, self.count, self.session_ids.shortener(reader))
+        return render_life(self.store, lives, reader, budget, self.count, self.session_ids.shortener(reader))
 
     def knowledge(self, reader: Reader) -> "Knowledge":
         from everlog.search.knowledge import Knowledge
@@ -165,7 +165,7 @@ class Space:
 
     def sync(self) -> None:
         if condenser := self._condenser:
-            condenser.finish_quiet()
+            condenser.finish_idle()
             condenser.wait()
         self.searcher.sync()
 

@@ -62,7 +62,7 @@ def settle(memory):
     """Let background work end before the clock moves on."""
     memory._space.background.wait()
     if condenser := memory._space.condenser:
-        condenser.finish_quiet()
+        condenser.finish_idle()
         condenser.wait()
 
 

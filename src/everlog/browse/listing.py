@@ -50,7 +50,7 @@ class SessionSummary:
         return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
-class Sessions:
+class VisibleSessions:
     """The part of a catalog that one reader may see."""
 
     def __init__(self, catalog: Catalog, reader: Reader) -> None:
@@ -135,7 +135,7 @@ def list_sessions(space: Space, reader: Reader, file: object = None, **filters: 
     if file is not None and not (isinstance(file, str | os.PathLike) and str(file).strip()):
         raise EverlogError(f"`file` is {file!r:.60}. Pass a file's name or path.")
     with Catalog(space) as catalog:
-        sessions = Sessions(catalog, reader)
+        sessions = VisibleSessions(catalog, reader)
         found = map(sessions.summary, sessions.matching(query, None if file is None else str(file)))
         return list(islice(found, min(query.limit, len(sessions.entries))))
 
@@ -143,7 +143,7 @@ def list_sessions(space: Space, reader: Reader, file: object = None, **filters: 
 def why_none(space: Space, reader: Reader, project: object) -> str:
     """For an empty list. A project that has no sessions was probably mistyped."""
     with Catalog(space) as catalog:
-        projects = Sessions(catalog, reader).projects
+        projects = VisibleSessions(catalog, reader).projects
     if project is None or project in projects or not projects:
         return "No session fits. Try a wider period, or no filter."
     named = one_line(", ".join(projects[:_MOST_PROJECTS]), 1_000) + " and others" * (len(projects) > _MOST_PROJECTS)

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import takewhile
 
 from everlog.browse.catalog import Catalog
-from everlog.browse.listing import Sessions, SessionSummary
+from everlog.browse.listing import SessionSummary, VisibleSessions
 from everlog.context.ledger.actions import Action, action_of, changed_files, masked, outcome_of
 from everlog.core.visibility import Reader
 from everlog.log.events import Message
@@ -50,7 +50,7 @@ def outline(space: Space, reader: Reader, typed: str, first: int = 1, last: int 
     """`typed` is the session's id, or the start of it. The turns are those of messages `first` to `last`."""
     log = SessionLog(space.store, space.session_ids.resolve(typed, reader, whole=True))
     with Catalog(space) as catalog:
-        summary = Sessions(catalog, reader).summary(log.session)
+        summary = VisibleSessions(catalog, reader).summary(log.session)
         host, parent = catalog.contents(log.session).details.get("host"), catalog.entries[log.session].settings.parent
     events = takewhile(
         lambda each: last is None or each.head.messages <= last, LiveReader(log, log.head()).after(first - 1)

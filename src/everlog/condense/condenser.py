@@ -120,7 +120,7 @@ class Condenser:
         """Block until the work that has started is done, or has met a failure or the cap."""
         self._background.wait()
 
-    def finish_quiet(self, seconds: float = 0) -> None:
+    def finish_idle(self, seconds: float = 0) -> None:
         """Start to read to their ends the sessions that this process has not added to for `seconds`."""
         with self._lock:
             if self._timer:
@@ -133,7 +133,7 @@ class Condenser:
 
     def close(self) -> None:
         """Wait a few seconds. New calls may start in the first half, so that a short program still makes progress."""
-        self.finish_quiet()
+        self.finish_idle()
         self._background.wait(_CLOSING_SECONDS / 2)
         self._client.stopping.set()
         is_done = self._background.wait(_CLOSING_SECONDS / 2)
@@ -145,7 +145,7 @@ class Condenser:
         if self._last_added and not self._timer:
             idle = self._settings.idle_seconds
             left = next(iter(self._last_added.values())) + idle - time.monotonic()
-            self._timer = threading.Timer(min(left, threading.TIMEOUT_MAX), self.finish_quiet, [idle])
+            self._timer = threading.Timer(min(left, threading.TIMEOUT_MAX), self.finish_idle, [idle])
             self._timer.daemon = True
             self._timer.start()
 

@@ -29,7 +29,7 @@ from everlog.log.speakers import ParsedMessage, parse_all
 from everlog.notes import evidence
 from everlog.notes.note import Note, NoteKind
 from everlog.notes.notebook import Notebook
-from everlog.notes.similarity import overlap, plain, subject
+from everlog.notes.similarity import normalised, overlap, subject
 from everlog.store import Store
 
 _MAX_PROPOSALS = 15
@@ -164,7 +164,7 @@ def _proposals(answer: str) -> list[_Proposal]:
 
 def _source(proposal: _Proposal, said: Sequence[ParsedMessage]) -> ParsedMessage | None:
     """The user's latest message with the quotation in it, or else the agent's."""
-    having = (each for each in said if plain(proposal.quote) in plain(mask(each.words)))
+    having = (each for each in said if normalised(proposal.quote) in normalised(mask(each.words)))
     return max(having, key=lambda each: (bool(each.user_words), each.number), default=None)
 
 
@@ -210,7 +210,9 @@ def _reason_to_reject(
     proposal: _Proposal, source: ParsedMessage, notes: Sequence[Note], batch: MessageBatch, log: SessionLog
 ) -> str | None:
     # Messages are read late, or again after a rewind, and a note that was forgotten meanwhile must stay so.
-    if any(n.source == log.ref(source.number) and plain(n.quote or "") == plain(proposal.quote) for n in notes):
+    if any(
+        n.source == log.ref(source.number) and normalised(n.quote or "") == normalised(proposal.quote) for n in notes
+    ):
         return "known"
     withdrawn = (note for note in notes if note.until and note.until > source.event.at)
     if any(overlap(note.text, proposal.text) >= _REPEAT_OVERLAP for note in withdrawn):
@@ -221,7 +223,7 @@ def _reason_to_reject(
         return None
     if any(overlap(note.text, proposal.text) >= _REPEAT_OVERLAP for note in notes):
         return "known"
-    is_hearsay = any(plain(proposal.quote) in plain(text) for text in _third_party_texts(batch, source))
+    is_hearsay = any(normalised(proposal.quote) in normalised(text) for text in _third_party_texts(batch, source))
     return "hearsay" if is_hearsay else None
 
 
@@ -244,7 +246,7 @@ def _third_party_texts(batch: MessageBatch, source: ParsedMessage) -> Iterator[s
 def _keep(proposal: _Proposal, source: str, notebook: Notebook, reader: Reader, listed: Sequence[Note]) -> str:
     """A ref in `replaces` that the model was not given is a slip, and no reason to lose the note."""
     replaces = proposal.replaces if any(note.ref == proposal.replaces for note in listed) else None
-    details = {"kind": proposal.kind, "key": proposal.key, "replaces": replaces, "is_borne_out": True}
+    details = {"kind": proposal.kind, "key": proposal.key, "replaces": replaces, "is_supported": True}
     try:
         notebook.remember(proposal.text, reader, author="agent", quote=proposal.quote, source=source, **details)
     except BusyError:

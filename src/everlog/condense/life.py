@@ -13,7 +13,7 @@ from everlog.core.escaping import wrap
 from everlog.core.times import local_day
 from everlog.core.visibility import Reader
 from everlog.log.events import Observation, Rewind
-from everlog.log.lives import LIFE_EVENTS, Unfolded
+from everlog.log.lives import LIFE_EVENTS, AccountUpdated
 from everlog.log.session_log import Log, SessionLog
 from everlog.models.tokens import Count
 from everlog.store import ERASURES, Store
@@ -68,7 +68,7 @@ class Life:
         folded = {seq for event in events for seq in event.folds}
         seqs = [*sorted(self.unfolded.keys() - folded), *range(self._head.seq + 1, self._head.seq + len(events) + 1)]
         try:
-            self._log.append([*events, Unfolded(summaries=seqs, erasures=self._erasures)], expected=self._head)
+            self._log.append([*events, AccountUpdated(summaries=seqs, erasures=self._erasures)], expected=self._head)
         except ConflictError:
             raise StaleWorkError from None
         self._read()
@@ -78,8 +78,10 @@ class Life:
         self._was_rebuilt = False
         self.unfolded: dict[int, Observation] = {}
         """The summaries that make up the account, by `seq`."""
-        match self._log.event(self._head.seq) if self._head.seq else Unfolded(summaries=[], erasures=self._erasures):
-            case Unfolded(summaries=list(seqs), erasures=self._erasures):
+        match (
+            self._log.event(self._head.seq) if self._head.seq else AccountUpdated(summaries=[], erasures=self._erasures)
+        ):
+            case AccountUpdated(summaries=list(seqs), erasures=self._erasures):
                 self.unfolded = {e.head.seq: e for e in self._log.events_at(seqs) if isinstance(e, Observation)}
                 if len(self.unfolded) == len(seqs):
                     return
@@ -106,7 +108,7 @@ class Life:
         return found
 
 
-def told(
+def render_life(
     store: Store, lives: Sequence[str], reader: Reader, budget: int, count: Count, shorten: Callable[[str], str]
 ) -> str:
     """The lines that fit in `budget`, but not the latest of the reader's own session, which it has in view.

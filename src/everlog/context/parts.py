@@ -56,13 +56,13 @@ class Part:
         return bool(self.source and self.source.user_words)
 
     @property
-    def is_prompt(self) -> bool:
-        return self.view.is_prompt
+    def is_system_prompt(self) -> bool:
+        return self.view.is_system_prompt
 
     @property
     def has_user_role(self) -> bool:
         """Whether the part is a message of the user's, or a notice that a host put in the user's role."""
-        return self.view.role in ("user", "system") and not (self.is_prompt or self.view.lasting)
+        return self.view.role in ("user", "system") and not (self.is_system_prompt or self.view.lasting)
 
     def stored(self) -> Json:
         """The part's entry in a compaction event. An unchanged message is stored as its number."""
@@ -146,7 +146,7 @@ class PartFactory:
 
 
 def prompt_length(parts: Sequence[Part]) -> int:
-    return next((at for at, part in enumerate(parts) if not part.is_prompt), len(parts))
+    return next((at for at, part in enumerate(parts) if not part.is_system_prompt), len(parts))
 
 
 def step_starts(parts: Sequence[Part]) -> list[int]:

@@ -85,8 +85,8 @@ class RequestAssembler:
 
     def add(self, part: Part) -> None:
         step = self._steps[-1]
-        self._repeated = self._repeated if part.is_prompt else 0
-        if part.is_prompt:
+        self._repeated = self._repeated if part.is_system_prompt else 0
+        if part.is_system_prompt:
             self._add_prompt(part)
         elif part.by_model:
             self._add_turn(part)

@@ -6,7 +6,7 @@ _LEAST_SCALE, _MOST_SCALE = 0.7, 1.5
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class UsageCorrection:
     """One request's size in tokens, as everlog counted it and as the provider reported it.
 
     Tokenizers differ by a factor within known bounds. Any larger difference is taken for a fixed overhead, such as

@@ -9,7 +9,7 @@ from everlog.condense.summaries import Condensed
 from everlog.context.ledger.lines import Ledger
 from everlog.context.parts import Part, PartFactory, prompt_length
 from everlog.context.request import RequestAssembler, size_of
-from everlog.context.usage import Usage
+from everlog.context.usage import UsageCorrection
 from everlog.core.escaping import wrap
 from everlog.core.records import Head, Json, SessionSettings, record_of
 from everlog.log.events import (
@@ -57,7 +57,7 @@ class Window:
         self.head = head
         self.parts: list[Part] = []
         self.ledger = Ledger()
-        self.usage = Usage()
+        self.usage = UsageCorrection()
         self.compaction: Compaction | None = None
         self.cycle = 0
         """How many compactions came before."""
@@ -120,7 +120,7 @@ class Window:
 
     def tokens_after(self, number: int) -> int:
         """Of the conversation's messages that follow message `number`."""
-        return sum(part.tokens for part in self.parts if part.number > number and not part.is_prompt)
+        return sum(part.tokens for part in self.parts if part.number > number and not part.is_system_prompt)
 
     def attached(self, numbers: list[int]) -> list[Part]:
         """For each of these messages that has attachments, a part with those alone."""
@@ -140,7 +140,7 @@ class Window:
         parts = (self.factory.restored(entry, sources.get(entry.get("number", 0))) for entry in compaction.parts)
         self.parts = [part for part in parts if part]
         self.compaction, self.cycle, self.whole = compaction, compaction.cycle, compaction.whole
-        self.ledger, self.usage = Ledger.restored(compaction.ledger), record_of(Usage, compaction.usage)
+        self.ledger, self.usage = Ledger.restored(compaction.ledger), record_of(UsageCorrection, compaction.usage)
         self.notes, self.recalled = compaction.notes, compaction.recalled
         self.condensed = self.condensed.after(compaction)
 
@@ -157,7 +157,7 @@ class Window:
                 case Unanswered():
                     self.request.end_turn()
                 case UsageReported():
-                    self.usage = Usage(event.counted, event.reported)
+                    self.usage = UsageCorrection(event.counted, event.reported)
                 case Flushed():
                     self.has_flushed = True
 
@@ -194,7 +194,7 @@ class Window:
 
     def _replace_prompt(self, prompt: Part) -> None:
         self.has_new_prompt |= self.notes is not None or any(part.by_model for part in self.parts)
-        self.parts = [prompt, *(part for part in self.parts if not part.is_prompt)]
+        self.parts = [prompt, *(part for part in self.parts if not part.is_system_prompt)]
         self.request = RequestAssembler(self.factory, self.parts)
 
     def _add(self, part: Part | None) -> None:

@@ -65,7 +65,7 @@ def read(message: Json) -> View:
         server_calls=_server_calls(message) if role == "assistant" else None,
         thinking="\n".join(string(block.get("thinking")) for block in by_type.get("thinking", ())),
         material=content.material(message.get("content"), known=("tool_use", "tool_result", *_THINKING)),
-        is_prompt=role == "system" and not is_directive,
+        is_system_prompt=role == "system" and not is_directive,
         lasting=is_directive and message.get("clear_at") != "next_user_message",
         hides_earlier=any(block.get("content") for block in by_type.get("compaction", ())),
     )

@@ -53,7 +53,7 @@ def read(message: Json) -> View:
         thinking=string(message.get("reasoning_content") or message.get("reasoning"))
         or content.readable(message.get("thinking_blocks")),
         material=content.material(body),
-        is_prompt=role == "system",
+        is_system_prompt=role == "system",
     )
 
 

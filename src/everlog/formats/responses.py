@@ -47,10 +47,10 @@ def fault(message: Json) -> str | None:
 
 def read(message: Json) -> View:
     kind, call_id, body = _type(message), _call_id(message), message.get("content")
-    is_prompt = message.get("role") in ("system", "developer")
+    is_system_prompt = message.get("role") in ("system", "developer")
     if kind == "message":
         role = _ROLES.get(string(message.get("role")), "user")
-        return View(role, text=content.text(body), material=content.material(body), is_prompt=is_prompt)
+        return View(role, text=content.text(body), material=content.material(body), is_system_prompt=is_system_prompt)
     if kind == "reasoning":
         return View("assistant", thinking=content.readable(message), is_reasoning=True)
     if kind == "program":
@@ -73,7 +73,7 @@ def read(message: Json) -> View:
     return View(
         _role_of_item(kind),
         material=content.readable(message),
-        is_prompt=is_prompt,
+        is_system_prompt=is_system_prompt,
         lasting=not kind.endswith(_FOR_ONE_TURN),
         is_irreplaceable=kind == "compaction",
     )

@@ -50,7 +50,7 @@ class View(Frozen):
     thinking: str = ""
     material: str = ""
     """Text in the message that the speaker did not write: a document, a provider's web search."""
-    is_prompt: bool = False
+    is_system_prompt: bool = False
     """A system or developer message whose instructions apply from now on."""
     is_reasoning: bool = False
     """A reasoning item, which is valid only together with the item after it."""

@@ -15,7 +15,7 @@ _LETTERS = 10
 _NAME = rf"life-[a-z]{{{_LETTERS}}}"
 
 
-class Unfolded(Event):
+class AccountUpdated(Event):
     """Which summaries make up the account. While this is the last event, no earlier one has to be checked."""
 
     KIND = "unfolded"
@@ -26,7 +26,7 @@ class Unfolded(Event):
     """The length of the log of erases at the time. A later erase may have removed a source too."""
 
 
-LIFE_EVENTS = by_kind(Observation, Unfolded)
+LIFE_EVENTS = by_kind(Observation, AccountUpdated)
 
 
 def life_name(agent: str | None, project: str | None, privacy: Privacy) -> str:

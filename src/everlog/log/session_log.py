@@ -23,7 +23,7 @@ from everlog.log.events import (
     decode,
     encode,
 )
-from everlog.log.lives import Unfolded, life_of
+from everlog.log.lives import AccountUpdated, life_of
 from everlog.store import SESSIONS, Store, lines, report
 
 E = TypeVar("E", bound=Event)
@@ -207,7 +207,7 @@ class SessionLog(Log):
         """If an observation was abandoned, each life that may have copied it has to check its sources."""
         if any(isinstance(event, Observation) for event in self.between(rewound_to + 1)):
             for name in filter(None, {life_of(event.settings) for event in self.of_kinds(SettingsChanged)}):
-                Log(self.store, name).append([Unfolded()])
+                Log(self.store, name).append([AccountUpdated()])
 
     def _guessed_settings(self, head: Head) -> SessionSettings:
         """For a log whose settings line is damaged. Nobody may see more than before, so whatever is unknown is narrow.

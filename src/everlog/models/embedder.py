@@ -61,7 +61,7 @@ def load(choice: str | Embed, url: str | None = None) -> Embedder:
     """The embedder that `choice` names. A model is fetched if need be, and loaded once for the whole process."""
     if not isinstance(choice, str):
         # A function may send its text anywhere, so it counts as remote unless it sets `remote = False`.
-        return Embedder(name_of(choice), choice, is_remote=getattr(choice, "remote", True))
+        return Embedder(name_of(choice), choice, is_remote=getattr(choice, "remote", True) is not False)
     if choice.startswith("openai:"):
         return Embedder(choice, _endpoint(choice.removeprefix("openai:"), url), is_remote=True)
     with _loading:

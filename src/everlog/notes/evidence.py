@@ -10,7 +10,7 @@ from everlog.formats import text_of
 from everlog.log.events import Message
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import MessageParser, ParsedMessage
-from everlog.notes.similarity import plain, subject
+from everlog.notes.similarity import normalised, subject
 from everlog.store import Store
 
 _MESSAGES_SEARCHED = 2_000
@@ -23,10 +23,10 @@ def find_quote(log: SessionLog, quote: str, source: str | None = None) -> Parsed
 
     With a `source`, only that message is looked at.
     """
-    wanted, by_agent, parser = plain(quote), None, MessageParser(log)
+    wanted, by_agent, parser = normalised(quote), None, MessageParser(log)
 
     def has_quote(text: str) -> bool:
-        return bool(text) and wanted in plain(mask(text) if "[secret" in wanted else text)
+        return bool(text) and wanted in normalised(mask(text) if "[secret" in wanted else text)
 
     named = [source_message(log.store, source, Reader(session=log.session))[1]] if source else None
     for event in named or islice(log.messages_back(), _MESSAGES_SEARCHED):
@@ -46,7 +46,7 @@ def check_quote(store: Store, quote: str, source: str, reader: Reader) -> None:
 
 def supports(quote: str, text: str) -> bool:
     words = subject(text)
-    return plain(text) in plain(quote) or len(words & subject(quote)) >= max(1, _SUPPORT * len(words))
+    return normalised(text) in normalised(quote) or len(words & subject(quote)) >= max(1, _SUPPORT * len(words))
 
 
 def source_message(store: Store, ref: str, reader: Reader) -> tuple[str, Message]:

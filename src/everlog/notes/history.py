@@ -20,7 +20,7 @@ from everlog.notes.markdown.bullets import with_times
 from everlog.notes.markdown.notefile import fields_of, note_of
 from everlog.notes.markdown.page import WasHidden
 from everlog.notes.note import Change, Note
-from everlog.notes.similarity import overlap, plain
+from everlog.notes.similarity import normalised, overlap
 from everlog.store import HISTORY, Store, report
 
 _REWORDED = 0.4
@@ -79,10 +79,10 @@ class HistoryState(Frozen):
 
         levels: dict[str, Privacy] = {}
         for note in self.commented.values():
-            text = plain(note.text)
+            text = normalised(note.text)
             levels[text] = strictest(level(note), levels.get(text, "shared"))
         for note in self.notes.values():
-            if note.typed and note.state == "current" and (text := plain(note.text)) in levels:
+            if note.typed and note.state == "current" and (text := normalised(note.text)) in levels:
                 levels[text] = max(level(note), levels[text], key=LEVELS.index)
         return levels
 
@@ -130,13 +130,13 @@ class History:
         @cache
         def candidates() -> set[str]:
             events = (event for _, event in history_log(self._store).scan(_HIDDEN.search))
-            return {plain(event.text) for event in events if isinstance(event, NoteChanged)}
+            return {normalised(event.text) for event in events if isinstance(event, NoteChanged)}
 
         def was_hidden(text: str, level: Privacy) -> bool:
             is_replayed = self._known.head.seq > 0
-            if level == "local" or (level == "private" and not is_replayed and plain(text) not in candidates()):
+            if level == "local" or (level == "private" and not is_replayed and normalised(text) not in candidates()):
                 return False
-            return strictest(levels().get(plain(text), level), level) != level
+            return strictest(levels().get(normalised(text), level), level) != level
 
         return was_hidden
 

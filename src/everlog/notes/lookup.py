@@ -17,7 +17,7 @@ from everlog.notes.markdown.frontmatter import is_by_agent
 from everlog.notes.markdown.lines import split_lines
 from everlog.notes.markdown.page import Page
 from everlog.notes.note import Note
-from everlog.notes.similarity import plain
+from everlog.notes.similarity import normalised
 from everlog.notes.storage import Snapshot
 from everlog.store import ARCHIVE, Store
 
@@ -92,7 +92,7 @@ def _under_heading(page: Page, heading: str, reader: Reader) -> tuple[int, int]:
     """The lines from a heading to the next one that is no deeper."""
     headed = [section for section in page.sections if section.level]
     for section in headed:
-        if plain(section.heading or "") == plain(heading) and section.is_visible(reader):
+        if normalised(section.heading or "") == normalised(heading) and section.is_visible(reader):
             later = (each.start for each in headed if each.start > section.start and each.level <= section.level)
             return section.start, next(later, len(page.lines))
     raise NotFoundError(f"{page.path} has no heading {heading!r}. Ask for {page.path} to read the whole file.")

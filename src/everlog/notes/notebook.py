@@ -19,7 +19,7 @@ from everlog.notes.forgetting.schedule import Schedule
 from everlog.notes.journal import JournalLine
 from everlog.notes.links import Edge, LinkGraph
 from everlog.notes.note import Author, Change, Judge, Note, Report, Summarise
-from everlog.notes.similarity import plain
+from everlog.notes.similarity import normalised
 from everlog.notes.storage import NoteStorage, Snapshot
 from everlog.notes.topics import Topics
 from everlog.notes.writing import Draft, NoteEdit, note_ref
@@ -117,10 +117,12 @@ class Notebook:
         notes, overridden = self._storage.snapshot(), self.overridden(reader)
         refs = {*overridden, *self._due(applying := notes.applying_to(reader))}
         gone = [n for n in notes.retired.values() if n.state != "retired" and n.applies_to(reader)]
-        until = {plain(note.text): note.until for note in (*gone, *(n for n in applying if n.ref in overridden))}
+        until = {normalised(note.text): note.until for note in (*gone, *(n for n in applying if n.ref in overridden))}
         for note in (note for note in applying if until and note.ref not in refs):
-            until.pop(plain(note.text), None)
-        return lambda ref, text, at: ref in refs or (plain(text) in until and at <= (until[plain(text)] or at))
+            until.pop(normalised(note.text), None)
+        return lambda ref, text, at: (
+            ref in refs or (normalised(text) in until and at <= (until[normalised(text)] or at))
+        )
 
     # Following refs
 

@@ -10,7 +10,7 @@ from everlog.core.errors import EverlogError
 from everlog.core.visibility import Reader, strictest
 from everlog.notes.history import Revision
 from everlog.notes.note import SCOPES, Author, Note, NoteKind
-from everlog.notes.similarity import overlap, plain
+from everlog.notes.similarity import normalised, overlap
 
 _RELATED = 0.4
 """Two notes whose words overlap this much may be about the same thing."""
@@ -168,7 +168,7 @@ def _merged(old: Note, new: Note) -> Note:
 def _backdated(new: Note, versions: Sequence[Note]) -> list[Revision]:
     """A note that is dated before the current one goes straight to the archive, in order among its `versions`."""
     before = max((note for note in versions if note.at <= new.at), key=lambda note: note.at, default=None)
-    if before and plain(before.text) == plain(new.text):
+    if before and normalised(before.text) == normalised(new.text):
         return [Revision("repeated", before, new.author, new.at)]
     starts = ((note.at if note.at > new.at else note.said, note) for note in versions if note.said > new.at)
     until, after = min(starts, key=lambda pair: pair[0])

@@ -13,7 +13,7 @@ _FILLER = STOP_WORDS | set("always must never please s t use used user uses usin
 """Stop words, and the words that any rule uses whatever its subject."""
 
 
-def plain(text: str) -> str:
+def normalised(text: str) -> str:
     """`text` normalised for comparison: without differences of case, spacing or final punctuation."""
     return " ".join(unicodedata.normalize("NFC", text).casefold().split()).rstrip(".!。") or text
 
@@ -21,7 +21,7 @@ def plain(text: str) -> str:
 @lru_cache(maxsize=50_000)
 def subject(text: str) -> frozenset[str]:
     """The stems of the words that carry meaning. Scripts with no spaces give pairs of characters."""
-    matches = re.findall(r"\w+" if text.isascii() else _WORD, plain(text))
+    matches = re.findall(r"\w+" if text.isascii() else _WORD, normalised(text))
     return frozenset(stem(word) for found in matches if (word := "".join(found)) not in _FILLER)
 
 

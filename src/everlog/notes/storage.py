@@ -18,7 +18,7 @@ from everlog.notes.markdown.bullets import before_remnant
 from everlog.notes.markdown.notefile import NoteFile
 from everlog.notes.markdown.page import Page, conflict_copy_problem
 from everlog.notes.note import Note
-from everlog.notes.similarity import plain
+from everlog.notes.similarity import normalised
 from everlog.store import HISTORY, Store, report
 
 T = TypeVar("T")
@@ -216,10 +216,10 @@ class Snapshot:
 
     def damaged_versions(self, notes: Sequence[Note]) -> list[Note]:
         """The bullets that have the words of one of `notes`, but another ref since their comment is damaged or lost."""
-        texts = {plain(before_remnant(note.text)) for note in notes}
+        texts = {normalised(before_remnant(note.text)) for note in notes}
         files = filter(None, map(self.file, [*self._copies.paths, *self._retired_paths] if texts else []))
         damaged = (file.notes[ref] for file in files for ref, each in file.sections.items() if "damaged" in each.fields)
-        return [note for note in damaged if plain(before_remnant(note.text)) in texts]
+        return [note for note in damaged if normalised(before_remnant(note.text)) in texts]
 
     def problems(self, document: Document) -> Iterator[str]:
         """What is wrong with a document of the store, each with its remedy."""

@@ -20,7 +20,7 @@ from everlog.notes.history import Revision
 from everlog.notes.markdown.bullets import checked_text
 from everlog.notes.markdown.page import tags_of
 from everlog.notes.note import LINK_KINDS, SCOPES, Author, Link, LinkKind, Note, NoteKind, Scope
-from everlog.notes.similarity import plain
+from everlog.notes.similarity import normalised
 from everlog.notes.storage import NoteStorage, Snapshot
 from everlog.store import Store
 
@@ -49,7 +49,7 @@ class Draft(Frozen, kw_only=True):
     replaces: str | None = None
     quote: str | None = None
     source: str | None = None
-    is_borne_out: bool = False
+    is_supported: bool = False
     """The caller has checked that `quote` bears out the text, by a test of its own."""
 
 
@@ -75,8 +75,8 @@ def remember(storage: NoteStorage, text: str, draft: Draft, reader: Reader, auth
         visible = notes.visible_to(reader)
         in_scope = [note for note in visible if note.place == new.place]
         to_replace = [note for note in in_scope if new.key and note.key == new.key and note is not named]
-        words = plain(new.text)
-        same = next((n for n in in_scope if plain(n.text) == words and _keys_agree(n, new)), None)
+        words = normalised(new.text)
+        same = next((n for n in in_scope if normalised(n.text) == words and _keys_agree(n, new)), None)
         to_replace = [*to_replace, named] if named else to_replace
         for old in to_replace:
             if old is not same:
@@ -201,7 +201,7 @@ def _new_note(text: str, draft: Draft, reader: Reader, author: Author) -> Note:
         text=text,
         at=now() if draft.at is None else utc(draft.at),
         kind=draft.kind or rules.guess_kind(text),
-        key=plain(checked_text(draft.key, "key", _MAX_LABEL)) if draft.key else None,
+        key=normalised(checked_text(draft.key, "key", _MAX_LABEL)) if draft.key else None,
         why=checked_text(draft.why, "reason", MAX_NOTE) if draft.why else None,
         author=author,
         confidence="stated" if author == "user" else "inferred",
@@ -224,7 +224,7 @@ def _with_evidence(note: Note, store: Store, draft: Draft, reader: Reader) -> No
     found = evidence.find_quote(log, quote or note.text, draft.source) if log else None
     if log is None or found is None:
         return replace(note, quote=quote) if note.author == "user" else note
-    is_stated = found.user_words and (draft.is_borne_out or evidence.supports(quote or note.text, note.text))
+    is_stated = found.user_words and (draft.is_supported or evidence.supports(quote or note.text, note.text))
     return replace(
         note,
         source=log.ref(found.number),
@@ -313,7 +313,7 @@ def _earlier_versions(notes: Snapshot, new: Note, reader: Reader) -> list[Note]:
         for note in notes.retired.values()
         if note.state == "superseded"
         and (note.key, note.place) == (new.key, new.place)
-        and (new.key or plain(note.text) == plain(new.text))
+        and (new.key or normalised(note.text) == normalised(new.text))
         and note.is_visible(reader)
     ]
 

@@ -78,7 +78,7 @@ def get_session(caller: Caller, _: Input) -> SessionSummary:
     return caller.session.summary()
 
 
-class Settings(Scope):
+class SessionOptions(Scope):
     format: FormatName | None = None
     """Fixed once there is a message."""
     window: int | None = None
@@ -98,7 +98,7 @@ class Settings(Scope):
 
 
 @_route("PATCH", "sessions/{id}")
-def set_up_session(caller: Caller, body: Settings) -> None:
+def set_up_session(caller: Caller, body: SessionOptions) -> None:
     """Change a session's settings, or begin one with them. What is not given stays as it is."""
     caller.memory.session(caller.id, **body.given)
 
@@ -128,14 +128,14 @@ def add_messages(caller: Caller, body: NewMessages) -> list[str]:
     return caller.session.extend(**body.given)
 
 
-class Page(Input):
+class Paging(Input):
     limit: Limit | None = None
     before: str | None = None
     """The ref of the first message of the page that follows."""
 
 
 @_route("GET", "sessions/{id}/messages", "messages")
-def list_messages(caller: Caller, query: Page) -> list[StoredMessage]:
+def list_messages(caller: Caller, query: Paging) -> list[StoredMessage]:
     """The latest messages, oldest first."""
     return caller.session.transcript(**query.given)
 
@@ -300,7 +300,7 @@ def export(caller: Caller, _: Input) -> Response:
     return StreamingResponse(archive, headers={"X-Everlog-Left-Out": str(len(left_out))}, media_type="application/zip")
 
 
-class Erasure(Input):
+class EraseRequest(Input):
     """Give one of the first four."""
 
     text: str | None = None
@@ -311,7 +311,7 @@ class Erasure(Input):
 
 
 @_route("POST", "erase")
-def erase(caller: Caller, body: Erasure) -> Receipt:
+def erase(caller: Caller, body: EraseRequest) -> Receipt:
     """Destroy a text, a record, a session or the whole space, for good."""
     if not caller.memory.reader.may_see("private"):
         raise HTTPException(403, "An erase also reaches private records. Use an app token of the private audience.")

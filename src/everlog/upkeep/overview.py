@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from everlog.browse.catalog import Catalog
-from everlog.browse.listing import Sessions, SessionSummary
+from everlog.browse.listing import SessionSummary, VisibleSessions
 from everlog.condense.spend import Spend, spend_of
 from everlog.context.parts import PartFactory
 from everlog.context.window import Status, Window, status_of
@@ -48,7 +48,7 @@ class Overview:
 def overview(space: Space, reader: Reader) -> Overview:
     store = space.store
     with Catalog(space) as catalog:
-        sessions = Sessions(catalog, reader)
+        sessions = VisibleSessions(catalog, reader)
         latest = [sessions.summary(id) for id in sessions.top_level[:_LATEST]]
     sizes = [entry.messages for entry in sessions.entries.values()]
     layers = _layers(space, reader, sizes, SessionLog(store, latest[0].id) if latest else None)

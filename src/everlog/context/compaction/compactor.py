@@ -217,9 +217,9 @@ def _split_fixed(parts: Sequence[Part], notes: Part | None, budget: int) -> tupl
     earlier = [part for part in rest[: step_starts(rest)[-1]] if not part.view.is_irreplaceable]
     lasting = summary + _lasting(earlier, room)
     fixed = [replace(part, why="system") for part in prompt]
-    fixed += [part for part in lasting if part.is_prompt]
+    fixed += [part for part in lasting if part.is_system_prompt]
     fixed += [notes] if notes else []
-    fixed += [part for part in lasting if not part.is_prompt]
+    fixed += [part for part in lasting if not part.is_system_prompt]
     numbers = {part.number for part in lasting}
     return fixed, [part for part in rest if part.number not in numbers]
 
@@ -239,7 +239,9 @@ def _with_latest_prompt(prompt: list[Part], rest: list[Part]) -> tuple[list[Part
     """A program adds its prompt at each start, perhaps with a new date in it. The latest replaces the first."""
     prompt, others = list(prompt), []
     for part in rest:
-        earlier_at = next((at for at, old in enumerate(prompt) if part.is_prompt and _is_revision(part, old)), None)
+        earlier_at = next(
+            (at for at, old in enumerate(prompt) if part.is_system_prompt and _is_revision(part, old)), None
+        )
         if earlier_at is None:
             others.append(part)
         else:
@@ -256,7 +258,9 @@ def _lasting(parts: list[Part], room: int) -> list[Part]:
     """The newest distinct instructions and items of state that fit, in order."""
     kept: list[Part] = []
     for part in reversed(parts):
-        is_wanted = (part.is_prompt or part.view.lasting) and all(part.message != other.message for other in kept)
+        is_wanted = (part.is_system_prompt or part.view.lasting) and all(
+            part.message != other.message for other in kept
+        )
         if is_wanted and part.tokens <= room:
             kept.insert(0, replace(part, why="lasting"))
             room -= part.tokens

@@ -94,7 +94,7 @@ def _recall_reasons(log: SessionLog, window: Window) -> dict[str, tuple[Recalled
 
 
 def _shown(history: SessionHistory, part: Part, recalled: tuple[Recalled, ...]) -> Shown:
-    reason = _REASONS["system" if part.is_prompt else part.why] + (f"; {part.change}" if part.change else "")
+    reason = _REASONS["system" if part.is_system_prompt else part.why] + (f"; {part.change}" if part.change else "")
     ref, text = history.log.ref(part.number) if part.source else None, history.shown(formats.text_of(part.view))
     return Shown(ref=ref, part=group_of(part), reason=reason, tokens=part.tokens, text=text, recalled=recalled)
 

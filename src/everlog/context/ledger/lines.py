@@ -147,7 +147,7 @@ class _LedgerBuilder:
                 self._add_prose(
                     message.agent_words, message.number, "agent", "answer" if message is answer else "remark"
                 )
-            elif message.view.role != "assistant" and not message.view.is_prompt:
+            elif message.view.role != "assistant" and not message.view.is_system_prompt:
                 self._add_notice(message.view.text.strip(), message.number)
 
     def _add_request(self, message: ParsedMessage) -> None:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from everlog.notes import rules
 from everlog.notes.markdown.notefile import bullet_of
 from everlog.notes.note import Note
-from everlog.notes.similarity import plain
+from everlog.notes.similarity import normalised
 
 PROTECTED_TAGS = frozenset({"security", "financial", "legal"})
 
@@ -22,7 +22,7 @@ def duplicates(notes: Iterable[Note], now: datetime) -> Iterator[Note]:
     """Each note that has the words, scope and privacy of a stronger one, as retired."""
     kept: dict[object, Note] = {}
     for note in sorted(notes, key=lambda n: (not n.pinned, not is_protected(n), n.confidence != "stated", not n.key)):
-        first = kept.setdefault((plain(note.text), note.place, note.privacy), note)
+        first = kept.setdefault((normalised(note.text), note.place, note.privacy), note)
         if first is not note and not is_protected(note) and note.key in (None, first.key):
             yield replace(_retired(note, now, f"It repeats {first.ref}."), replaced_by=first.ref)
 

@@ -19,7 +19,7 @@ from everlog.search.index import packing
 from everlog.search.index.base import DamagedIndexError, Ids, Mask, UnwritableIndexError, Values
 from everlog.search.index.interface import Transaction
 from everlog.search.index.packing import LAYOUT, ColumnCache, PassageRow, PostingRow, decode, encode
-from everlog.store.postgres.database import Rows, Statements
+from everlog.store.postgres.database import Rows, SqlRunner
 from everlog.store.postgres.store import PostgresStore
 
 _TABLES = ("marks", "passages", "postings", "facts", "vectors")
@@ -120,7 +120,7 @@ class PostgresIndex:
         self._attributes = ColumnCache()
 
     @contextmanager
-    def _changing(self, timeout: float) -> Iterator[Statements]:
+    def _changing(self, timeout: float) -> Iterator[SqlRunner]:
         try:
             with self._tenant.transaction(timeout) as sql:
                 yield sql
@@ -129,14 +129,14 @@ class PostgresIndex:
                 raise UnwritableIndexError(str(error)) from error
             raise
 
-    def _transaction(self, sql: Statements, version: str, identity: str, revision: int) -> Transaction:
+    def _transaction(self, sql: SqlRunner, version: str, identity: str, revision: int) -> Transaction:
         if version != self._version:
             raise DamagedIndexError("another version of everlog built it")
         return PostgresTransaction(sql, identity, revision, self._attributes)
 
 
 class PostgresTransaction(Transaction):
-    def __init__(self, sql: Statements, identity: str, number: int, cache: ColumnCache) -> None:
+    def __init__(self, sql: SqlRunner, identity: str, number: int, cache: ColumnCache) -> None:
         super().__init__(identity, number, _AttributeBlocks(sql), cache)
         self._sql = sql
 
@@ -216,7 +216,7 @@ class PostgresTransaction(Transaction):
 
 
 class _AttributeBlocks:
-    def __init__(self, sql: Statements) -> None:
+    def __init__(self, sql: SqlRunner) -> None:
         self._sql = sql
 
     def changed(self, since: int, until: int) -> list[int]:

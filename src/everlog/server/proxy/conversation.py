@@ -34,7 +34,7 @@ _ATTACHMENT_KEYS = ("data", "url", "image_url", "file_data", "file_id", "file_ur
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class History:
+class ClientHistory:
     """What a request brings, without its opening system messages."""
 
     format: Format
@@ -101,7 +101,7 @@ class Conversation:
                 self._latest = head, (live := self._live.read()), self._logged.items(live)
             return self._latest[1:]
 
-    def match(self, history: History) -> Match:
+    def match(self, history: ClientHistory) -> Match:
         with self.session._locked():
             (live, logged), sent = self.logged(), self._sent.items(history.messages)
         if history.follows is None:
@@ -119,7 +119,7 @@ class Conversation:
             logged, sent, start + known, known, is_related=bool(replies or known or not logged or not history.follows)
         )
 
-    def record(self, history: History, prompter: Origin | None, **settings: Any) -> None:
+    def record(self, history: ClientHistory, prompter: Origin | None, **settings: Any) -> None:
         """Log what is new in `history`, after a rewind if it departs from the log.
 
         `prompter` is who writes in the user's role: the `user`, an `agent`, or None for a coding client and its user.

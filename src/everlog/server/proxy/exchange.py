@@ -18,7 +18,7 @@ from everlog.formats.weight import weigh
 from everlog.models import tokens
 from everlog.server.proxy import limits
 from everlog.server.proxy.apis import Api
-from everlog.server.proxy.conversation import RELAYED, TOOLS, UNSEEN, History
+from everlog.server.proxy.conversation import RELAYED, TOOLS, UNSEEN, ClientHistory
 from everlog.server.proxy.limits import Limits
 from everlog.server.proxy.sessions import Name, Sessions
 
@@ -50,8 +50,8 @@ class Exchange:
         self._api, self._data, self._options = api, data, options
         self._body, messages = _parsed(api, data)
         self._is_held, follows = api.held(self._body)
-        self._prompt = list(takewhile(lambda message: formats.read(message).is_prompt, messages[:-1]))
-        self._history = History(format=api.FORMAT, messages=messages[len(self._prompt) :], follows=follows)
+        self._prompt = list(takewhile(lambda message: formats.read(message).is_system_prompt, messages[:-1]))
+        self._history = ClientHistory(format=api.FORMAT, messages=messages[len(self._prompt) :], follows=follows)
         self._limits = Limits(model=string(self._body.get("model")))
         self._lookups = 0
         self._has_compacted = False

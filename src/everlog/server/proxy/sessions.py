@@ -20,7 +20,16 @@ from everlog.core.refs import check_name
 from everlog.formats.content import blocks, mapping, string
 from everlog.log.events import Message
 from everlog.log.session_log import SessionLog
-from everlog.server.proxy.conversation import Conversation, Gist, History, Item, Match, gist_of, items_of, reply_ids
+from everlog.server.proxy.conversation import (
+    ClientHistory,
+    Conversation,
+    Gist,
+    Item,
+    Match,
+    gist_of,
+    items_of,
+    reply_ids,
+)
 from everlog.store import SESSIONS
 
 Said = TypeVar("Said", Gist, Item)
@@ -79,7 +88,7 @@ class Sessions:
         """By session, oldest first: its log's stamp, and the keys that it is found by."""
 
     @contextmanager
-    def claimed(self, name: Name, history: History) -> Iterator[Conversation]:
+    def claimed(self, name: Name, history: ClientHistory) -> Iterator[Conversation]:
         """The conversation for a request, which no other request gets meanwhile."""
         family = f"{name.session}-side" if name.session else _UNNAMED
         with self._lock:
@@ -97,7 +106,7 @@ class Sessions:
             del self._warm[next(iter(self._warm))]
         return found
 
-    def _named(self, name: Name, history: History) -> Conversation | None:
+    def _named(self, name: Name, history: ClientHistory) -> Conversation | None:
         """A coding client that keeps little of its history has compacted it, and a rewind would hide the rest.
 
         It also asks for a title under the session's id, with no tools, and that may be the first request to arrive.
@@ -111,7 +120,7 @@ class Sessions:
         is_same_api = named.session._settings.format == history.format.NAME
         return named if match.is_related and is_same_api and not is_compacted else None
 
-    def _by_history(self, family: str, history: History) -> Conversation | None:
+    def _by_history(self, family: str, history: ClientHistory) -> Conversation | None:
         """A session that the history continues, or else one whose last step it takes back.
 
         A history that is only the end of a session has to be the end of just one.
@@ -177,7 +186,7 @@ class Sessions:
         return [(key, False) for key in keys] + [(_key(kind, items[:before]), True)] * may_go_back
 
 
-def _goes_on(conversation: Conversation, match: Match, history: History, *, may_rewind: bool) -> bool:
+def _goes_on(conversation: Conversation, match: Match, history: ClientHistory, *, may_rewind: bool) -> bool:
     """An opening takes nothing back, as many conversations have the same one, perhaps with a greeting or examples.
 
     So the history has to hold a reply that came through the proxy.

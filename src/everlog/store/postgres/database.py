@@ -161,7 +161,7 @@ def _pool_size() -> int:
     return int(size)
 
 
-class Statements:
+class SqlRunner:
     """Runs statements for one space, which each of them names as `%(space)s`."""
 
     def __init__(self, connection: Connection, space: str) -> None:
@@ -187,25 +187,25 @@ class Tenant:
     def read(self, query: str, /, **values: object) -> Rows:
         return self._run(lambda sql, _: sql(query, **values))
 
-    def write(self, attempt: Callable[[Statements, bool], T]) -> T:
+    def write(self, attempt: Callable[[SqlRunner, bool], T]) -> T:
         """Each statement commits by itself. If the connection is lost, `attempt` is called again with True."""
         self._database.locks.check()
         return self._run(attempt)
 
     @contextmanager
-    def transaction(self, timeout: float, *, only_reads: bool = False) -> Iterator[Statements]:
+    def transaction(self, timeout: float, *, only_reads: bool = False) -> Iterator[SqlRunner]:
         """With `only_reads`, every statement sees the same snapshot."""
         begin = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         if not only_reads:
             self._database.locks.check()
             begin = f"BEGIN; SET LOCAL lock_timeout = '{lock_timeout(timeout)}'"
         with self._database.transaction(begin, timeout) as connection:
-            yield Statements(connection, self._space)
+            yield SqlRunner(connection, self._space)
 
     def lock(self, name: str, timeout: float) -> AbstractContextManager[None]:
         return self._database.locks.hold((self._space, name), timeout, self.timeout)
 
-    def _run(self, attempt: Callable[[Statements, bool], T]) -> T:
+    def _run(self, attempt: Callable[[SqlRunner, bool], T]) -> T:
         return self._database.run(
-            lambda connection, is_repeat: attempt(Statements(connection, self._space), is_repeat), self.timeout
+            lambda connection, is_repeat: attempt(SqlRunner(connection, self._space), is_repeat), self.timeout
         )

@@ -28,7 +28,7 @@ from everlog.store.base import (
     report,
 )
 from everlog.store.postgres.connection import lock_timeout
-from everlog.store.postgres.database import Rows, Statements, Tenant
+from everlog.store.postgres.database import Rows, SqlRunner, Tenant
 from everlog.store.postgres.migrations import TABLES
 
 _LAST = 2**62
@@ -227,7 +227,7 @@ class PostgresStore:
         else:
             query = _CREATE if expected is None else _REPLACE
 
-        def attempt(sql: Statements, is_repeat: bool) -> None:
+        def attempt(sql: SqlRunner, is_repeat: bool) -> None:
             if sql(query, path=path, data=data, stamp=stamp, expected=_stamp_of(expected), modified=modified or now()):
                 return
             if not is_repeat:
@@ -276,7 +276,7 @@ class PostgresStore:
         }
         ours = f"SELECT 1 FROM everlog_events WHERE {_OF_LOG} AND seq = %(after)s + 1 AND batch = %(batch)s"
 
-        def attempt(sql: Statements, is_repeat: bool) -> bool:
+        def attempt(sql: SqlRunner, is_repeat: bool) -> bool:
             run = partial(sql, log=log, after=after, batch=batch)
             return bool(run(_APPEND, **values) or (is_repeat and run(ours)))
 
