@@ -3,6 +3,7 @@
 import base64
 import random
 
+import pytest
 from openai.types.chat import ChatCompletionMessage
 
 from tests.support import rules, talk
@@ -55,3 +56,24 @@ def test_an_erase_takes_a_routers_thinking_block_whole(memory):
     session.extend([talk.user("Go."), {"role": "assistant", "content": "Done."} | thinking("It is quokka.", "seal")])
     memory.erase("quokka")
     assert session.messages()[1]["thinking_blocks"] == []
+
+
+def details(text, format="anthropic-claude-v1"):
+    detail = {"type": "reasoning.text", "text": text, "signature": "seal", "format": format}
+    return {"reasoning": text, "reasoning_details": [detail]}
+
+
+@pytest.mark.parametrize(("format", "kept"), [("anthropic-claude-v1", False), ("google-gemini-v1", True)])
+def test_a_compaction_strips_only_anthropics_reasoning_details(memory, format, kept):
+    session, reply = memory.session("s"), {"role": "assistant", "content": "Done."}
+    session.extend([talk.user("Go."), whole := reply | details("Let me see.", format), talk.user("More.")])
+    assert whole in session.context()
+    session.compact()
+    assert (whole if kept else reply) in session.context()
+
+
+def test_an_erase_takes_a_signed_reasoning_detail_whole(memory):
+    session = memory.session("s")
+    session.extend([talk.user("Go."), {"role": "assistant", "content": "Done."} | details("It is quokka.")])
+    memory.erase("quokka")
+    assert session.messages()[1]["reasoning_details"] == []

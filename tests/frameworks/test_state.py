@@ -173,6 +173,46 @@ def test_bedrocks_signed_reasoning_is_dropped_at_a_compaction(memory):
     assert (calls[1][1].content, calls[2][1].content) == (blocks, blocks[1:])
 
 
+GEMINIS = {"type": "reasoning.encrypted", "data": "x", "format": "google-gemini-v1"}
+CLAUDES = {"type": "reasoning.text", "text": "Hm.", "signature": "x", "format": "anthropic-claude-v1"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "kept"),
+    [
+        ({"thinking_blocks": [{"type": "thinking", "thinking": "Hm.", "signature": "x"}]}, False),
+        ({"reasoning_details": [CLAUDES], "reasoning_content": "Hm."}, False),
+        ({"reasoning_details": [GEMINIS]}, True),
+    ],
+)
+def test_langchain_drops_anthropics_thinking_behind_a_router_at_a_compaction(memory, fields, kept):
+    from langchain_core.messages import AIMessage
+
+    agent, calls = langchain_replying(memory, AIMessage("Yes.", additional_kwargs=fields), "Two.", "Three.")
+    for text in ("One?", "Two?"):
+        agent.invoke({"messages": [talk.user(text)]})
+    memory.session("s").compact()
+    agent.invoke({"messages": [talk.user("Three?")]})
+    assert (calls[1][1].additional_kwargs, calls[2][1].additional_kwargs) == (fields, fields if kept else {})
+
+
+@pytest.mark.parametrize(("detail", "kept"), [(CLAUDES, False), (GEMINIS, True)])
+def test_pydantic_ai_drops_anthropics_thinking_behind_a_router_at_a_compaction(memory, detail, kept):
+    from pydantic_ai.messages import ModelResponse, TextPart, ThinkingPart
+    from pydantic_ai.models.function import FunctionModel
+
+    thinking, sent = ThinkingPart("Hm.", signature="x", provider_name="openrouter", provider_details=detail), []
+
+    def answer(messages, info):
+        sent.append(any(thinking in message.parts for message in messages))
+        return ModelResponse([thinking, TextPart("Yes.")])
+
+    run_pydantic_ai(memory, "One?", "Two?", model=FunctionModel(answer))
+    memory.session("s").compact()
+    run_pydantic_ai(memory, "Three?", model=FunctionModel(answer))
+    assert sent == [False, True, kept]
+
+
 CIPHERTEXT = "gAAAAABo" * 5_000
 RESULT = {"type": "web_search_result", "title": "Walnut desks", "url": "u", "encrypted_content": CIPHERTEXT}
 

@@ -53,10 +53,10 @@ def without_other_thinking(message: Json, original: Json) -> Json:
 
     A block's signature holds an encrypted copy of its text, and the API refuses it beside any other text.
     """
-    for key in ("content", "thinking_blocks"):
+    for key in ("content", "thinking_blocks", "reasoning_details"):
         blocks, known = message.get(key), original.get(key)
         if isinstance(blocks, list) and isinstance(known, list):
-            message = message | {key: [b for b in blocks if mapping(b).get("type") != "thinking" or b in known]}
+            message = message | {key: [b for b in blocks if not _is_thinking(mapping(b), key) or b in known]}
     return message
 
 
@@ -96,6 +96,10 @@ def is_format_word(text: str) -> bool:
 def is_encoded(key: str, value: str) -> bool:
     """Whether `value` is an attachment or a signature, in which a short text could turn up by chance."""
     return key in _ENCODED_KEYS and _ENCODED.fullmatch(value) is not None
+
+
+def _is_thinking(block: Json, key: str) -> bool:
+    return bool(block.get("signature")) if key == "reasoning_details" else block.get("type") == "thinking"
 
 
 def _redact_field(block: Json, key: str, redact: Redact) -> Any:

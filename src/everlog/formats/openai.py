@@ -106,13 +106,18 @@ def shortened(message: Json, shorten: Shorten) -> Json:
 
 
 def without_thinking(message: Json) -> Json | None:
-    """A router carries Anthropic's thinking in `thinking_blocks`, with a copy of its text in `reasoning_content`.
+    """A router carries Anthropic's thinking in `thinking_blocks` or `reasoning_details`, beside a copy of its text.
 
-    Gemini's signatures in `extra_content` stay, since it refuses a call of the open turn that lacks one.
+    Other providers' details and `extra_content` stay: Gemini refuses a call of the open turn that lacks its signature.
     """
-    return (
-        content.without(message, "thinking_blocks", "reasoning_content") if message.get("thinking_blocks") else message
-    )
+    if message.get("thinking_blocks") or any(map(is_anthropic_reasoning, blocks(message.get("reasoning_details")))):
+        return content.without(message, "thinking_blocks", "reasoning_details", "reasoning_content", "reasoning")
+    return message
+
+
+def is_anthropic_reasoning(detail: Json) -> bool:
+    """Whether an entry of a router's `reasoning_details` came from one of Anthropic's models."""
+    return string(detail.get("format")).startswith("anthropic")
 
 
 def accepts(size: int, images: Sequence[Image]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from everlog import tools
 from everlog.core.errors import needs_extra
 from everlog.core.records import Json
-from everlog.formats import read
+from everlog.formats import openai, read
 from everlog.integrations.frameworks import chat
 from everlog.integrations.frameworks.history import Item
 from everlog.integrations.frameworks.routing import SessionRouter
@@ -168,7 +168,13 @@ def _native(item: Item[BaseMessage]) -> Any:
     if native is None:
         is_assistant = item.message["role"] == "assistant"
         return convert_to_messages([item.message | ({"content": read(item.message).text} if is_assistant else {})])[0]
-    if not item.drops_thinking or isinstance(native.content, str):
+    return _without_thinking(native) if item.drops_thinking else native
+
+
+def _without_thinking(native: BaseMessage) -> BaseMessage:
+    """A router's thinking is among `additional_kwargs`, in the fields that it has in OpenAI Chat format."""
+    native = native.model_copy(update={"additional_kwargs": openai.without_thinking(native.additional_kwargs)})
+    if isinstance(native.content, str):
         return native
     signs_reasoning = native.response_metadata.get("model_provider") in _SIGNING_PROVIDERS
     signed = (*_SIGNED_BLOCKS, "reasoning") if signs_reasoning else _SIGNED_BLOCKS

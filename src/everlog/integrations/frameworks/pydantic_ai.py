@@ -218,7 +218,10 @@ def _is_plain_text(native: ai.ModelResponse | _Part) -> bool:
 
 
 def _is_signed(part: ai.ModelResponsePart) -> bool:
-    return isinstance(part, ai.ThinkingPart) and part.provider_name in ("anthropic", "bedrock")
+    return isinstance(part, ai.ThinkingPart) and (
+        part.provider_name in ("anthropic", "bedrock")
+        or formats.openai.is_anthropic_reasoning(part.provider_details or {})
+    )
 
 
 def _rebuilt(message: Json, tool_names: dict[str, str]) -> ai.ModelResponse | _Part:
