@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from everlog.session import Session
 else:
     # Each is loaded at its first use: a hook imports this file, and needs none of them.
-    _HOMES = {
+    _MODULES = {
         "AsyncMemory": "asynchronous",
         "AsyncSession": "asynchronous",
         "Excerpt": "core.records",
@@ -46,9 +46,9 @@ else:
     }
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'everlog' has no attribute {name!r}")
-        return getattr(import_module(f"everlog.{_HOMES[name]}"), name)
+        return getattr(import_module(f"everlog.{_MODULES[name]}"), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})

@@ -251,16 +251,16 @@ class Session:
             )
         return window
 
-    def _traced_context(self) -> list[tuple[Json, Message | None, bool]]:
+    def _context_with_events(self) -> list[tuple[Json, Message | None, bool]]:
         """Each message of the context, the event that it shows, and whether a compaction changed what is before it."""
         with self._locked():
-            window, strips = self._build(), not self._settings.keep_thinking
-            traces = {
-                id(part.message): (part.source.event if part.source else None, strips and part.why != "new")
+            window, strips_thinking = self._build(), not self._settings.keep_thinking
+            sources = {
+                id(part.message): (part.source.event if part.source else None, strips_thinking and part.why != "new")
                 for part in window.parts
             }
             messages = formats.messages_of(window.request.arguments())
-            return [(copied(message), *traces.get(id(message), (None, False))) for message in messages]
+            return [(copied(message), *sources.get(id(message), (None, False))) for message in messages]
 
     def _configure(self, details: Mapping[str, str] | None = None, **given: Any) -> None:
         """Store the settings and details that differ. None leaves a setting as it is."""

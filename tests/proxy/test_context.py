@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from everlog import formats
-from everlog.server.proxy.apis import Chat
+from everlog.server.proxy.apis import ChatApi
 from everlog.server.proxy.exchange import MOST_LOOKUPS
 from tests.proxy.harness import Program
 from tests.proxy.upstream import Refuse, Say, history
@@ -224,7 +224,7 @@ def test_a_step_whose_signed_call_was_hidden_is_valid_for_gemini_in_another_sess
 
 def test_streamed_calls_with_no_index_and_empty_ids_stay_apart():
     calls = [{"id": "", "type": "function", "function": {"name": name, "arguments": "{}"}} for name in ("a", "b")]
-    (api := Chat()).begin()
+    (api := ChatApi()).begin()
     for call in calls:
         api.take({"choices": [{"delta": {"tool_calls": [call]}}]})
     assert api.said()[0]["tool_calls"] == calls

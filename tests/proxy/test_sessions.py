@@ -10,7 +10,7 @@ import pytest
 from everlog import formats
 from everlog.admin import AdminMemory
 from everlog.server.proxy.conversation import ClientHistory
-from everlog.server.proxy.sessions import Name, Sessions
+from everlog.server.proxy.sessions import SessionHint, Sessions
 from tests.proxy.harness import Program
 from tests.proxy.upstream import Refuse, Say
 from tests.support import rules, talk
@@ -62,7 +62,7 @@ def test_a_new_conversation_opens_none_of_those_that_began_alike(memory):
         memory.session(f"chat-{number:012}", format="openai").extend([talk.user("Hi"), *talk.turn("openai", "Fine.")])
     with AdminMemory(memory._space.store.location) as own:
         sessions = Sessions(own)
-        with sessions.claimed(Name(), ClientHistory(format=formats.openai, messages=[talk.user("Hi")])) as found:
+        with sessions.claimed(SessionHint(), ClientHistory(format=formats.openai, messages=[talk.user("Hi")])) as found:
             assert list(own._sessions) == [found.session.id]
 
 

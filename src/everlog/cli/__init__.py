@@ -15,7 +15,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 # Each command's module is imported only when it runs, which keeps `--help` quick.
 _COMMANDS = {
-    "replay": ("sessions:replay", "Play a recorded run through a window, and show what it would cost."),
+    "replay": ("explaining:replay", "Play a recorded run through a window, and show what it would cost."),
     "import": ("importing:import_", "Bring in agents' sessions, chat exports, message lists or Markdown."),
     "search": ("search:search", "Find stored words, with their source."),
     "get": ("search:get", "Show what a ref stands for."),
@@ -30,7 +30,7 @@ _COMMANDS = {
     "state": ("notes:state", "Print a piece of JSON state."),
     "consolidate": ("notes:consolidate", "Merge, retire and archive what is due."),
     "status": ("upkeep:status", "Show what the store holds and what is due."),
-    "explain": ("sessions:explain", "Show the request at any step, and why each part was in it."),
+    "explain": ("explaining:explain", "Show the request at any step, and why each part was in it."),
     "reindex": ("search:reindex", "Rebuild the search index from the logs and Markdown."),
     "export": ("upkeep:export", "Write a space to one archive, which `import` restores."),
     "spaces": ("upkeep:spaces", "List the store's tenants."),

@@ -23,6 +23,9 @@ from everlog.store import open_server_records
 _LOOPBACK = "127.0.0.1"
 _SHUTDOWN_SECONDS = 30
 
+Port = Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))]
+Positive = Annotated[int, Parameter(validator=validators.Number(gte=1))]
+
 token_app = App(name="token", help="Create, list and revoke the tokens that `serve` accepts.")
 
 
@@ -37,8 +40,8 @@ def serve(
     *,
     store: StoreOption = None,
     host: str = _LOOPBACK,
-    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8750,
-    rate: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 600,
+    port: Port = 8750,
+    rate: Positive = 600,
     quiet: Flag = False,
 ) -> None:
     """Serve the memory tools at /mcp and a JSON API at /v1, to those who have a token from `everlog token create`.
@@ -68,8 +71,8 @@ def serve(
 def proxy(
     *,
     upstream: str,
-    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8760,
-    window: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 100_000,
+    port: Port = 8760,
+    window: Positive = 100_000,
     tools: bool = True,
     host: str | None = None,
     store: StoreOption = None,

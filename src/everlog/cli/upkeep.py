@@ -101,9 +101,10 @@ def erase(
     """
     if stdin and text is not None:
         raise EverlogError("There is a text and also --stdin. Give only one of them.")
-    text = _piped(text) if stdin else text
+    text = _read_stdin() if stdin else text
     with where.open() as memory:
-        if not memory.store.contents(bool)[0] if everything else is_empty(memory.store):
+        has_nothing = not memory.store.contents(bool)[0] if everything else is_empty(memory.store)
+        if has_nothing:
             raise EverlogError(
                 f"There is no store at {memory.store.location}, or nothing is in it yet. Check --store and --space."
             )
@@ -126,7 +127,7 @@ def erase(
     return 1 if receipt.remaining and not dry_run else 0
 
 
-def _piped(text: str | None) -> str:
+def _read_stdin() -> str:
     text = sys.stdin.read(MAX_CHARACTERS + 1).removeprefix("\ufeff")
     if "\ufffd" in text or "\0" in text:
         raise EverlogError("Standard input is not UTF-8, so it would match nothing. Send the text as UTF-8.")
@@ -142,10 +143,10 @@ def _confirm(planned: erasure.Receipt, location: str) -> None:
 
 
 def _show_space_receipt(receipt: erasure.Receipt) -> None:
-    _listed("Would erase:" if receipt.dry_run else "Erased:", receipt.erased)
-    _listed("These stay:", receipt.kept)
-    _listed("So do these imported files, which everlog never changes:", receipt.sources)
-    _listed("NOT fully erased:", receipt.remaining)
+    _say_list("Would erase:" if receipt.dry_run else "Erased:", receipt.erased)
+    _say_list("These stay:", receipt.kept)
+    _say_list("So do these imported files, which everlog never changes:", receipt.sources)
+    _say_list("NOT fully erased:", receipt.remaining)
     if not (receipt.dry_run or receipt.remaining):
         say("Verified: nothing that everlog wrote is left in the space. Backups and exports are not reached.")
 
@@ -160,18 +161,18 @@ def _is_ref(memory: AdminMemory, text: str) -> bool:
 
 def _show_receipt(receipt: erasure.Receipt, *, sees_all: bool) -> None:
     is_found = bool(receipt.erased or receipt.derived)
-    _listed("Would erase from:" if receipt.dry_run else "Erased from:", receipt.erased)
-    _listed("These are the sessions of its subagents:", receipt.subagents, most=sys.maxsize)
+    _say_list("Would erase from:" if receipt.dry_run else "Erased from:", receipt.erased)
+    _say_list("These are the sessions of its subagents:", receipt.subagents, most=sys.maxsize)
     if receipt.derived:
         say(f"Summaries, recalled copies and revisions{' that would go' * receipt.dry_run}: {receipt.derived:,}")
     if receipt.not_found:
         say(receipt.not_found)
     elif not is_found and not receipt.remaining:
         say("Nothing matched." if sees_all else "Nothing matched, of what this audience may see.")
-    _listed("Kept, and may say it in other words:", receipt.kept)
-    _listed("Still in these imported files, which everlog never changes:", receipt.sources, most=sys.maxsize)
-    _listed("Out of reach:" if receipt.dry_run else "NOT fully erased:", receipt.remaining, most=sys.maxsize)
-    _listed("These may hold it in a form that cannot be searched. Check them yourself:", receipt.unsearched)
+    _say_list("Kept, and may say it in other words:", receipt.kept)
+    _say_list("Still in these imported files, which everlog never changes:", receipt.sources, most=sys.maxsize)
+    _say_list("Out of reach:" if receipt.dry_run else "NOT fully erased:", receipt.remaining, most=sys.maxsize)
+    _say_list("These may hold it in a form that cannot be searched. Check them yourself:", receipt.unsearched)
     if receipt.follows_interruption:
         say("The erase before this one was interrupted. If it was for something else, run that again too.")
     if receipt.dry_run:
@@ -181,7 +182,7 @@ def _show_receipt(receipt: erasure.Receipt, *, sees_all: bool) -> None:
         say("Not searched: images, compressed or encrypted data, git's history, other spaces, backups and exports.")
 
 
-def _listed(title: str, rows: tuple[str, ...], most: int = _MAX_LISTED) -> None:
+def _say_list(title: str, rows: tuple[str, ...], most: int = _MAX_LISTED) -> None:
     if rows:
         say("\n  ".join([title, *rows[:most]]))
     if len(rows) > most:

@@ -165,11 +165,11 @@ def request(system: list[Json], messages: list[Json]) -> Json:
     messages = messages[start:]
     if len(set(ids)) < len(ids) or _NOT_IN_AN_ID.search("".join(ids)):
         messages = _with_valid_ids(messages)
-    messages = list(map(_unmarked, messages)) if is_long else messages
+    messages = list(map(_without_cache_marks, messages)) if is_long else messages
     arguments: Json = {"messages": _trimmed(messages), "cache_control": _LONG_CACHE if is_long else _SHORT_CACHE}
     if prompt := _joined(system):
         mark = _LONG_CACHE if is_long or any("cache_control" in block for block in prompt) else _SHORT_CACHE
-        *first, last = _joined(list(map(_unmarked, system)))
+        *first, last = _joined(list(map(_without_cache_marks, system)))
         arguments["system"] = [*first, last | {"cache_control": mark}]
     return arguments
 
@@ -218,8 +218,8 @@ def _server_calls(message: Json) -> ServerCalls | None:
 
 def _server_call_id(block: Json) -> str:
     """The id of the call, if the block is a server tool's call or result."""
-    is_servers = string(block.get("type")).endswith(("_tool_use", "_tool_result"))
-    return string(block.get("tool_use_id") or block.get("id")) if is_servers else ""
+    is_server_block = string(block.get("type")).endswith(("_tool_use", "_tool_result"))
+    return string(block.get("tool_use_id") or block.get("id")) if is_server_block else ""
 
 
 def _caller_id(block: Json) -> str:
@@ -269,11 +269,11 @@ def _shortened(block: Json, shorten: Shorten) -> Json:
 def _as_text(block: Json, shorten: Shorten) -> Json:
     """What a server tool returned is labelled, so that it is not taken for the model's own words."""
     kind, text = block.get("type"), shorten(content.output([block]))
-    is_speakers = kind in ("text", *content.MEDIA_TYPES)
-    return {"type": "text", "text": text if is_speakers else wrap("result", f"{kind}\n{quoted(text)}")}
+    is_from_speaker = kind in ("text", *content.MEDIA_TYPES)
+    return {"type": "text", "text": text if is_from_speaker else wrap("result", f"{kind}\n{quoted(text)}")}
 
 
-def _unmarked(message: Json) -> Json:
+def _without_cache_marks(message: Json) -> Json:
     """A request may hold only four cache marks, so the caller's give way to those of `request`."""
     if not isinstance(message.get("content"), list):
         return message

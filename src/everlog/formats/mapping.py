@@ -75,7 +75,7 @@ def redact_text(text: str, redact: Redact) -> str:
 
 
 def redact_value(value: Any, key: str, redact: Redact) -> Any:
-    """Any JSON value, with its keys and numbers. `key` is the one that it stands under, and tells what it is."""
+    """Any JSON value, with its keys and numbers. `key` is the name of the field that holds it."""
     if key in _FREE_FORM_KEYS and isinstance(value, dict):
         return json.loads(redact_text(json.dumps(value), redact))
     if isinstance(value, list):

@@ -21,7 +21,7 @@ def plain(value: object, what: str = "The message") -> Any:
     """A copy made of dicts, lists and scalars. An SDK object gives its fields that are not null."""
     room = MAX_MESSAGE_CHARACTERS
 
-    def copy(value: Any, depth: int, is_sdks: bool = False) -> Any:
+    def copy(value: Any, depth: int, in_sdk_object: bool = False) -> Any:
         nonlocal room
         room -= _VALUE_SIZE + (len(value) if isinstance(value, str) else 0)
         if room < 0:
@@ -36,12 +36,12 @@ def plain(value: object, what: str = "The message") -> Any:
         if isinstance(value, str):
             return str.__str__(value)
         if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-            return {copy(key, depth): copy(item, depth + 1, is_sdks) for key, item in value.items()}
+            return {copy(key, depth): copy(item, depth + 1, in_sdk_object) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [copy(item, depth + 1, is_sdks) for item in value]
+            return [copy(item, depth + 1, in_sdk_object) for item in value]
         if hasattr(value, "model_dump"):
-            return copy(_fields(value), depth + 1, is_sdks=True)
-        if is_sdks and isinstance(value, date):
+            return copy(_fields(value), depth + 1, in_sdk_object=True)
+        if in_sdk_object and isinstance(value, date):
             return value.isoformat()
         raise EverlogError(
             f"{what} holds a {type(value).__name__} that JSON cannot store. "

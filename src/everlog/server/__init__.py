@@ -1,1 +1,1 @@
-"""The ways in that stay running: the MCP server and the web pages."""
+"""The servers: MCP, the JSON API, the proxy and the inspector."""

@@ -33,7 +33,7 @@ OPERATIONS: list[Operation] = []
 
 
 @dataclass(frozen=True, slots=True)
-class Caller:
+class ApiCaller:
     memory: AdminMemory
     """The token's space, as its audience sees it."""
     id: str
@@ -45,7 +45,7 @@ class Caller:
 
 
 def _route(method: str, path: str, key: str | None = None, *, needs_app: bool = True) -> Callable[[_Run], _Run]:
-    """Only what the memory tools already show may do without an app token."""
+    """Register an operation. It needs an app token unless it only reads what the memory tools show anyway."""
 
     def register(run: _Run) -> _Run:
         OPERATIONS.append(Operation(method, f"/v1/{path}", run, key, needs_app))
@@ -67,13 +67,13 @@ class Period(Scope):
 
 
 @_route("GET", "sessions", "sessions", needs_app=False)
-def list_sessions(caller: Caller, query: Period) -> list[SessionSummary]:
+def list_sessions(caller: ApiCaller, query: Period) -> list[SessionSummary]:
     """The sessions that have a message, newest first."""
     return caller.memory.sessions(**query.given)
 
 
 @_route("GET", "sessions/{id}")
-def get_session(caller: Caller, _: Input) -> SessionSummary:
+def get_session(caller: ApiCaller, _: Input) -> SessionSummary:
     """One session, as it is listed."""
     return caller.session.summary()
 
@@ -98,7 +98,7 @@ class SessionOptions(Scope):
 
 
 @_route("PATCH", "sessions/{id}")
-def set_up_session(caller: Caller, body: SessionOptions) -> None:
+def set_up_session(caller: ApiCaller, body: SessionOptions) -> None:
     """Change a session's settings, or begin one with them. What is not given stays as it is."""
     caller.memory.session(caller.id, **body.given)
 
@@ -108,7 +108,7 @@ class Prompt(Input):
 
 
 @_route("PUT", "sessions/{id}/system")
-def set_system(caller: Caller, body: Prompt) -> None:
+def set_system(caller: ApiCaller, body: Prompt) -> None:
     """Replace the system prompt."""
     caller.session.set_system(body.text)
 
@@ -123,7 +123,7 @@ class NewMessages(Input):
 
 
 @_route("POST", "sessions/{id}/messages", "refs")
-def add_messages(caller: Caller, body: NewMessages) -> list[str]:
+def add_messages(caller: ApiCaller, body: NewMessages) -> list[str]:
     """Store all of the messages or none. They are durable when the answer comes."""
     return caller.session.extend(**body.given)
 
@@ -135,7 +135,7 @@ class Paging(Input):
 
 
 @_route("GET", "sessions/{id}/messages", "messages")
-def list_messages(caller: Caller, query: Paging) -> list[StoredMessage]:
+def list_messages(caller: ApiCaller, query: Paging) -> list[StoredMessage]:
     """The latest messages, oldest first."""
     return caller.session.transcript(**query.given)
 
@@ -154,7 +154,7 @@ class Context(TypedDict):
 
 
 @_route("POST", "sessions/{id}/context")
-def get_context(caller: Caller, body: ContextOptions) -> Context:
+def get_context(caller: ApiCaller, body: ContextOptions) -> Context:
     """The request for the next model call: valid, and within the window."""
     session = caller.session
     if body.compact:
@@ -170,7 +170,7 @@ class Usage(Input):
 
 
 @_route("POST", "sessions/{id}/usage")
-def report_usage(caller: Caller, body: Usage) -> None:
+def report_usage(caller: ApiCaller, body: Usage) -> None:
     """Correct the token count. Send it after you have added the response."""
     caller.session.report_usage(body.usage)
 
@@ -180,13 +180,13 @@ class Ref(Input):
 
 
 @_route("POST", "sessions/{id}/rewind")
-def rewind(caller: Caller, body: Ref) -> None:
+def rewind(caller: ApiCaller, body: Ref) -> None:
     """Abandon what followed a message, as when a turn is edited. Nothing is deleted."""
     caller.session.rewind(body.ref)
 
 
 @_route("GET", "sessions/{id}/tools", "tools")
-def list_tools(caller: Caller, _: Input) -> list[Json]:
+def list_tools(caller: ApiCaller, _: Input) -> list[Json]:
     """The definitions of the session's memory tools, in its format."""
     return caller.session.tools()
 
@@ -197,7 +197,7 @@ class ToolCall(Input):
 
 
 @_route("POST", "sessions/{id}/call", "text")
-def call_tool(caller: Caller, body: ToolCall) -> str:
+def call_tool(caller: ApiCaller, body: ToolCall) -> str:
     """Run a memory tool. A mistake in the call comes back as text too, so that the model can correct it."""
     return caller.memory.call_in(caller.session, body.name, body.arguments)
 
@@ -215,7 +215,7 @@ class Search(Period):
 
 
 @_route("POST", "search", "hits", needs_app=False)
-def search(caller: Caller, body: Search) -> list[Hit]:
+def search(caller: ApiCaller, body: Search) -> list[Hit]:
     """The stored passages that bear on the query, best first."""
     return caller.memory.search(**body.given)
 
@@ -231,7 +231,7 @@ class Lookup(AgentsRef):
 
 
 @_route("POST", "get", needs_app=False)
-def get(caller: Caller, body: Lookup) -> Excerpt:
+def get(caller: ApiCaller, body: Lookup) -> Excerpt:
     """The stored text of a ref: all of it, or `budget` tokens from character `offset`."""
     return caller.memory.get(**body.given)
 
@@ -241,7 +241,7 @@ class NoteFilter(Scope):
 
 
 @_route("GET", "notes", "notes", needs_app=False)
-def list_notes(caller: Caller, query: NoteFilter) -> list[Note]:
+def list_notes(caller: ApiCaller, query: NoteFilter) -> list[Note]:
     """The current notes, the strongest first."""
     return caller.memory.notes(**query.given)
 
@@ -260,13 +260,13 @@ class NewNote(Scope):
 
 
 @_route("POST", "notes")
-def remember(caller: Caller, body: NewNote) -> Note:
+def remember(caller: ApiCaller, body: NewNote) -> Note:
     """Write a note that counts as the user's own statement."""
     return caller.memory.remember(**body.given)
 
 
 @_route("POST", "forget")
-def forget(caller: Caller, body: AgentsRef) -> Note:
+def forget(caller: ApiCaller, body: AgentsRef) -> Note:
     """Move a note to the archive."""
     return caller.memory.forget(**body.given)
 
@@ -277,13 +277,13 @@ class StatementFilter(Input):
 
 
 @_route("GET", "about", "statements")
-def list_statements(caller: Caller, query: StatementFilter) -> list[Statement]:
+def list_statements(caller: ApiCaller, query: StatementFilter) -> list[Statement]:
     """The most lasting things that the user has said, oldest first."""
     return caller.memory.about(**query.given)
 
 
 @_route("GET", "export")
-def export(caller: Caller, _: Input) -> Response:
+def export(caller: ApiCaller, _: Input) -> Response:
     """All that the token may see, as a ZIP file. `X-Everlog-Left-Out` counts what was too damaged to read."""
 
     def pieces() -> Iterator[Any]:
@@ -311,7 +311,7 @@ class EraseRequest(Input):
 
 
 @_route("POST", "erase")
-def erase(caller: Caller, body: EraseRequest) -> Receipt:
+def erase(caller: ApiCaller, body: EraseRequest) -> Receipt:
     """Destroy a text, a record, a session or the whole space, for good."""
     if not caller.memory.reader.may_see("private"):
         raise HTTPException(403, "An erase also reaches private records. Use an app token of the private audience.")

@@ -105,7 +105,7 @@ def _endpoint(
         id = _decoded(request.path_params.get("id", ""), "The session's id")
         try:
             memory = memories.get(grant.space, grant.audience)
-            return operation.answer(operation.run(api.Caller(memory, id), given))
+            return operation.answer(operation.run(api.ApiCaller(memory, id), given))
         except EverlogError as error:
             if memory and not memory.has_failed(error):
                 raise HTTPException(404 if isinstance(error, NotFoundError) else 400, str(error)) from None

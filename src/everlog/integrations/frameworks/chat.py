@@ -30,7 +30,7 @@ def assistant(text: str, thinking: str, calls: Sequence[tuple[str, str, object]]
 
 
 def encrypted_reasoning(signature: object, thinking: str) -> list[Json]:
-    """A block for `assistant`'s `others` that is counted but never indexed. None for a mere signature."""
+    """A block for `assistant`'s `others` that is counted but never indexed. Empty for a mere signature."""
     is_encrypted = len(str(signature)) > len(thinking) + _SIGNATURE_CHARACTERS
     return [{"encrypted_content": str(signature)}] if is_encrypted else []
 

@@ -109,7 +109,7 @@ class HistorySync:
             # The log now ends with the history. A message that differs from the logged one has had words erased.
             pairs = zip(reversed(self._live.read()), reversed(range(len(prompt), len(history))), strict=False)
             indexes = {event.number: at for event, at in pairs if event.message == history[at].message}
-            context = self.session._traced_context()
+            context = self.session._context_with_events()
         request: list[tuple[int, Item[Native]]] = []
         for message, event, drops_thinking in context:
             at = indexes.get(event.number, -1) if event else -1
@@ -128,9 +128,9 @@ class HistorySync:
         native = self._serialise(item.native)
         if native is None:
             return event
-        marks = _marks(message)
-        native = plain(map_strings(native, lambda text: marks.get(text, text)))
-        return replace(event, lean_native=native) if marks else replace(event, native=native)
+        placeholders = _placeholders(message)
+        native = plain(map_strings(native, lambda text: placeholders.get(text, text)))
+        return replace(event, lean_native=native) if placeholders else replace(event, native=native)
 
 
 def reserve_for(session: Session, preamble: object) -> None:
@@ -161,12 +161,12 @@ def _richest_form(message: Json, event: Message | None, given: Item[Native] | No
         return Item(message)
     if given or ERASED in str(event.body):
         return given or Item(message)
-    data = {mark: form for form, mark in _marks(message).items()}
+    data = {placeholder: form for form, placeholder in _placeholders(message).items()}
     return Item(message, stored=map_strings(event.lean_native or event.native, lambda text: data.get(text, text)))
 
 
-def _marks(message: Json) -> dict[str, str]:
-    """A mark for each form in which a framework may hold the data of one of the message's attachments."""
+def _placeholders(message: Json) -> dict[str, str]:
+    """A placeholder for each form in which a framework may hold the data of one of the message's attachments."""
     forms: list[str] = []
     for url in _data_urls(message):
         data = url.partition(",")[2]

@@ -12,7 +12,7 @@ from everlog.core.errors import EverlogError
 from everlog.integrations.frameworks.history import HistorySync, Item, Serialise, open_child
 from everlog.memory import Memory
 
-Position = Literal["top", "subgraph", "subagent"]
+RunPosition = Literal["top", "subgraph", "subagent"]
 """Where a run is: on its own, a node of a larger graph, or inside another agent's tool or hook."""
 
 _OPEN_SESSIONS = 64
@@ -24,8 +24,8 @@ class _Run:
     """The memory and the name of the session that the run asked for."""
     key: str
     """Distinguishes the run from the session's others, and stays the same when the run is resumed."""
-    position: Position
-    is_second: bool
+    position: RunPosition
+    is_concurrent: bool
     """Another run was using the session when this one began."""
 
 
@@ -42,7 +42,7 @@ class SessionRouter:
         self._sync = lru_cache(_OPEN_SESSIONS)(self._open)
 
     @contextmanager
-    def running(self, conversation: object, key: str, position: Position = "top") -> Iterator[None]:
+    def running(self, conversation: object, key: str, position: RunPosition = "top") -> Iterator[None]:
         """Mark the block as a part of the run `key`. It does not touch the store, so the event loop may call it."""
         if self._name is None and conversation is None:
             raise EverlogError("This run has no thread id. Give it one, or give the adapter a `session` name.")
@@ -52,7 +52,7 @@ class SessionRouter:
             others = [run for run in _ACTIVE if run.session == session]
             if (outer := _CURRENT.get(None)) and outer in others:
                 key, position = f"{outer.key}/{key}", "subagent"
-            _ACTIVE.add(run := _Run(session, key, position, any(o.key != key and not o.is_second for o in others)))
+            _ACTIVE.add(run := _Run(session, key, position, any(o.key != key and not o.is_concurrent for o in others)))
         token = _CURRENT.set(run)
         try:
             yield
@@ -67,7 +67,7 @@ class SessionRouter:
         name, is_subagent = run.session[1], run.position == "subagent"
         main = self._sync(name)
         is_child = is_subagent or main.has_child(run.key)
-        if history and not is_child and (run.is_second or (run.position == "subgraph" and not main.is_empty())):
+        if history and not is_child and (run.is_concurrent or (run.position == "subgraph" and not main.is_empty())):
             is_child = not main.overlaps(history)
         return self._sync(name, run.key, is_subagent) if is_child else main
 

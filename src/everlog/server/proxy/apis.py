@@ -41,7 +41,7 @@ class Api(ABC):
 
     def begin(self) -> None:
         """Get ready for the reply to one more call of the model."""
-        self._is_later = self.stream_id is not None
+        self._continues_stream = self.stream_id is not None
         """The client's stream began with an earlier call."""
         self.reply: Json = {}
         """So far, in the form that it has when it is not streamed."""
@@ -50,7 +50,7 @@ class Api(ABC):
         """The stream has told of an error."""
         self.is_ending = False
         """The latest event closes the reply, or tells of a failure. It is held back until the reply is dealt with."""
-        self._places: dict[int, int] = {}
+        self._client_indexes: dict[int, int] = {}
         """For each block, item or tool call that the client sees, the index that it sees."""
 
     def read(self, reply: Json) -> None:
@@ -91,23 +91,23 @@ class Api(ABC):
             "error": {"message": message, "type": _ERROR_TYPES.get(status, "api_error"), "param": None, "code": None}
         }
 
-    def _readable(self, function: Json) -> Json:
+    def _with_valid_arguments(self, function: Json) -> Json:
         """The reply limit can cut a hidden call's arguments short, and a server may refuse them in the next request."""
         if function.get("name") not in self.hidden or not isinstance(text := function.get("arguments"), str):
             return function
         return function | {"arguments": json.dumps(cut)} if (cut := arguments(text)) == {"input": text} else function
 
-    def _placed(self, piece: Json, key: str, index: int, name: object) -> Json | None:
+    def _renumbered(self, piece: Json, key: str, index: int, name: object) -> Json | None:
         """`piece` with the index that the client sees under `key`. None if it is part of a hidden call."""
         if name in self.hidden:
             return None
-        if index not in self._places:
-            self._places[index], self._shown = self._shown, self._shown + 1
-        is_moved = self.hidden and key in piece and self._places[index] != index
-        return piece | {key: self._places[index]} if is_moved else piece
+        if index not in self._client_indexes:
+            self._client_indexes[index], self._shown = self._shown, self._shown + 1
+        is_moved = self.hidden and key in piece and self._client_indexes[index] != index
+        return piece | {key: self._client_indexes[index]} if is_moved else piece
 
 
-class Messages(Api):
+class MessagesApi(Api):
     FORMAT: ClassVar[Format] = anthropic
     NO_CALLS: ClassVar[object] = {"type": "none"}
 
@@ -122,7 +122,7 @@ class Messages(Api):
         if kind == "message_start":
             self.reply = dict(mapping(event.get("message")))
             self.stream_id = self.stream_id or string(self.reply.get("id"))
-            return None if self._is_later else event
+            return None if self._continues_stream else event
         if kind == "message_delta":
             counts = {name: count for name, count in mapping(event.get("usage")).items() if count is not None}
             self.reply["usage"] = mapping(self.reply.get("usage")) | counts
@@ -133,7 +133,7 @@ class Messages(Api):
             return event
         block = self._blocks.setdefault(index, {})
         _add_to_block(block, event)
-        return self._placed(event, "index", index, _name_if(block, "tool_use"))
+        return self._renumbered(event, "index", index, _name_if(block, "tool_use"))
 
     def said(self) -> list[Json]:
         return [{"role": "assistant", "content": self.reply["content"]}] if "content" in self.reply else []
@@ -160,7 +160,7 @@ class Messages(Api):
         return {"type": "error", "error": {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}}
 
 
-class Responses(Api):
+class ResponsesApi(Api):
     FORMAT: ClassVar[Format] = responses
     HISTORY, TEXT = "input", "input_text"
 
@@ -179,7 +179,7 @@ class Responses(Api):
 
     def take(self, event: Json) -> Json | None:
         shown = self._taken(event)
-        self._is_changed |= shown is None or self._is_later
+        self._is_changed |= shown is None or self._continues_stream
         if shown and self._is_changed and "sequence_number" in shown:
             shown = shown | {"sequence_number": self._events}
         self._events += shown is not None and not self.is_ending
@@ -192,16 +192,16 @@ class Responses(Api):
         if item or "item_id" in event or "output_index" in event:
             index = self._index_of(event, item)
             self._items[index] = item or self._items.get(index, {})
-            return self._placed(event, "output_index", index, _name_if(self._items[index], "function_call"))
+            return self._renumbered(event, "output_index", index, _name_if(self._items[index], "function_call"))
         if not (response := mapping(event.get("response"))):
             return event
         if self.is_ending and not self.has_failed:
             self.reply, self.is_whole = response | {"output": [*self._items.values()] or response.get("output")}, True
             if self._is_changed:
                 response = response | {"output": self._earlier + self.said()}
-        elif self._is_later and not self.is_ending:
+        elif self._continues_stream and not self.is_ending:
             return None
-        shown = self.visible(response | {"id": self.stream_id} if self._is_later else response)
+        shown = self.visible(response | {"id": self.stream_id} if self._continues_stream else response)
         if not self.is_ending:
             self.stream_id = string(shown.get("id"))
         return event if shown == event["response"] else event | {"response": shown}
@@ -216,7 +216,7 @@ class Responses(Api):
 
     def said(self) -> list[Json]:
         items = blocks(self.reply.get("output") or [])
-        return [self._readable(item) if _name_if(item, "function_call") else item for item in items]
+        return [self._with_valid_arguments(item) if _name_if(item, "function_call") else item for item in items]
 
     def visible(self, reply: Json) -> Json:
         return _without_hidden(reply, self.hidden, output="function_call", tools="function")
@@ -237,7 +237,7 @@ class Responses(Api):
         return super().error(status, message) | (event if in_stream else {})
 
 
-class Chat(Api):
+class ChatApi(Api):
     FORMAT: ClassVar[Format] = openai
 
     def take(self, event: Json) -> Json | None:
@@ -249,12 +249,14 @@ class Chat(Api):
         self.is_ending = self.has_failed or (self.is_whole and (choice is not None or not choices))
         self.reply |= {key: event[key] for key in ("id", "usage") if event.get(key)}
         if choice is None:
-            return event | {"id": self.stream_id} if self._is_later and "id" in event else event
+            return event | {"id": self.stream_id} if self._continues_stream and "id" in event else event
         self.stream_id = self.stream_id or string(event.get("id"))
         shown = choice | {"delta": self._taken(mapping(choice.get("delta")))}
-        if self.is_whole and self._tool_calls and not self._places:  # Only memory was called, so more will follow.
+        if (
+            self.is_whole and self._tool_calls and not self._client_indexes
+        ):  # Only memory was called, so more will follow.
             shown, self.is_ending = shown | {"finish_reason": None}, False
-        if self._is_later:
+        if self._continues_stream:
             return event | {"id": self.stream_id, "choices": [shown]}
         return event if shown == {"delta": {}} | choice else event | {"choices": [shown]}
 
@@ -262,13 +264,13 @@ class Chat(Api):
         """Add to the message, and return what the client sees of `delta`."""
         message = self.reply.setdefault("choices", [{"message": {"role": "assistant", "content": None}}])[0]["message"]
         _merge(message, without(delta, "tool_calls"))
-        shown = without(delta, "role") if self._is_later else delta
+        shown = without(delta, "role") if self._continues_stream else delta
         pieces: list[Json] = []
         for piece in blocks(delta.get("tool_calls") or []):
             index = _merge_item(message.setdefault("tool_calls", []), piece)
             name = mapping(self._tool_calls[index].get("function")).get("name")
-            is_first = not self._places
-            if placed := self._placed(piece, "index", index, name):
+            is_first = not self._client_indexes
+            if placed := self._renumbered(piece, "index", index, name):
                 pieces.append(self._as_first(placed) if is_first else placed)
         if not delta.get("tool_calls"):
             return shown
@@ -290,7 +292,7 @@ class Chat(Api):
         calls = [without(call, "index") for call in self._tool_calls]
         for call in calls:
             if function := mapping(call.get("function")):
-                call["function"] = self._readable(function | {"arguments": function.get("arguments", "")})
+                call["function"] = self._with_valid_arguments(function | {"arguments": function.get("arguments", "")})
         return [self._message | ({"tool_calls": calls} if calls else {})] if self._message else []
 
     def visible(self, reply: Json) -> Json:
@@ -307,8 +309,8 @@ class Chat(Api):
 def api_at(path: str) -> Api | None:
     """None for a route that is no model call. The Assistants API has a `/messages` of its own, under a thread."""
     if path.endswith("/v1/messages") or path == "/messages":
-        return Messages()
-    return Responses() if path.endswith("/responses") else Chat() if path.endswith("/chat/completions") else None
+        return MessagesApi()
+    return ResponsesApi() if path.endswith("/responses") else ChatApi() if path.endswith("/chat/completions") else None
 
 
 def _name_if(block: Json, kind: str) -> str:

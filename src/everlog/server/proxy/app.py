@@ -19,7 +19,7 @@ from starlette.types import Receive, Scope, Send
 
 from everlog.core.errors import ConflictError, EverlogError, warn
 from everlog.core.records import Json
-from everlog.server.proxy.apis import DONE, Api, Chat, Messages, api_at
+from everlog.server.proxy.apis import DONE, Api, ChatApi, MessagesApi, api_at
 from everlog.server.proxy.exchange import Exchange, Options
 from everlog.server.proxy.sessions import Sessions
 
@@ -31,8 +31,10 @@ MAX_BODY_BYTES = 64 * 2**20
 """Of a model call. Other routes are not read, and have no limit."""
 _TIMEOUT = httpx2.Timeout(None, connect=30)
 """How long a reply may take is for the client to say, by hanging up."""
-_ONE_HOP = re.compile(rb"host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|(proxy|x-everlog)-.*")
-_OF_THE_BODY = (b"content-length", b"content-encoding", b"accept-encoding")
+_HOP_BY_HOP = re.compile(
+    rb"host|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect|(proxy|x-everlog)-.*"
+)
+_BODY_HEADERS = (b"content-length", b"content-encoding", b"accept-encoding")
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 
 
@@ -58,7 +60,7 @@ class _Relay:
 
     def __init__(self, proxy: Proxy, request: Request, send: Send) -> None:
         self._proxy, self._request, self._send = proxy, request, send
-        self._is_anthropics = "anthropic-version" in request.headers
+        self._is_anthropic_client = "anthropic-version" in request.headers
         self._api = api_at(request.scope["path"]) if request.method == "POST" else None
         self._own_headers: Headers = []
         self._is_read = anyio.Event()
@@ -128,8 +130,8 @@ class _Relay:
     async def _converse(self, api: Api, exchange: Exchange, body: bytes) -> bytes:
         """Call the model until it has a reply for the client, and return the bytes that the client has yet to get."""
         while True:
-            async with aclosing(await self._forward(body, *_OF_THE_BODY)) as response:
-                status, headers = response.status_code, _passed_on(response.headers.raw, *_OF_THE_BODY)
+            async with aclosing(await self._forward(body, *_BODY_HEADERS)) as response:
+                status, headers = response.status_code, _passed_on(response.headers.raw, *_BODY_HEADERS)
                 is_stream = response.is_success and "text/event-stream" in response.headers.get("content-type", "")
                 if is_stream and not self._has_begun:
                     await self._begin(status, headers)
@@ -171,7 +173,7 @@ class _Relay:
         scope, upstream = self._request.scope, self._proxy.upstream
         base, path = upstream.raw_path.rstrip(b"/"), scope["raw_path"]
         # An OpenAI client's base URL holds the version, so users put `/v1` after the proxy's address too.
-        if base.endswith(b"/v1") or (re.search(rb"/v\d", base) and not self._is_anthropics):
+        if base.endswith(b"/v1") or (re.search(rb"/v\d", base) and not self._is_anthropic_client):
             path = re.sub(rb"^/v1(?=/)", b"", path)
         query = b"?" + scope["query_string"] if scope["query_string"] else b""
         url = upstream.copy_with(raw_path=base + b"/" + path.removeprefix(b"/") + query)
@@ -197,7 +199,7 @@ class _Relay:
         return bytes(data)
 
     async def _fail(self, error: HTTPException) -> None:
-        api = self._api or (Messages() if self._is_anthropics else Chat())
+        api = self._api or (MessagesApi() if self._is_anthropic_client else ChatApi())
         body = api.error(error.status_code, f"everlog: {error.detail}", in_stream=self._has_begun)
         if not self._has_begun:
             given = ((name.encode(), value.encode()) for name, value in (error.headers or {}).items())
@@ -227,7 +229,7 @@ def _checked_url(text: str) -> httpx2.URL:
 
 def _passed_on(headers: Headers, *unsent: bytes) -> Headers:
     return [
-        (name, value) for name, value in headers if not (_ONE_HOP.fullmatch(name.lower()) or name.lower() in unsent)
+        (name, value) for name, value in headers if not (_HOP_BY_HOP.fullmatch(name.lower()) or name.lower() in unsent)
     ]
 
 

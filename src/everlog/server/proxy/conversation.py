@@ -24,7 +24,8 @@ from everlog.log.sync import HistoryItem, LiveMessages, shared_prefix
 from everlog.server.proxy.limits import Limits
 from everlog.session import Session
 
-TOOLS = ("memory_search", "memory_get")
+OFFERED_TOOLS = ("memory_search", "memory_get")
+"""The memory tools that the proxy adds to a request, and answers itself."""
 UNSEEN = "proxy:unseen"
 """The source id of a logged message that the client never got. An erase leaves a message's source id."""
 RELAYED = "proxy:relayed"
@@ -50,11 +51,11 @@ class Gist(NamedTuple):
     text: str | None
     """None if it was erased."""
     calls: tuple[tuple[str, str], ...] = ()
-    """Each as its tool's name, and as a text."""
+    """For each call, its tool's name and the whole call as JSON."""
     is_unseen: bool = False
 
 
-class Item(NamedTuple):
+class ComparedItem(NamedTuple):
     """What is compared: one message of the client's, or all that the model said between two of those."""
 
     by_model: bool
@@ -64,8 +65,8 @@ class Item(NamedTuple):
 
 
 class Match(NamedTuple):
-    logged: list[Item]
-    sent: list[Item]
+    logged: list[ComparedItem]
+    sent: list[ComparedItem]
     kept: int
     """How many of the logged items stay."""
     known: int
@@ -78,7 +79,7 @@ class Match(NamedTuple):
         return self.kept > self.known
 
     @property
-    def abandoned(self) -> list[Item]:
+    def abandoned(self) -> list[ComparedItem]:
         return self.logged[self.kept :]
 
 
@@ -88,13 +89,13 @@ class Conversation:
     def __init__(self, session: Session) -> None:
         self.session = session
         self._live = LiveMessages(session._log)
-        self._logged, self._sent = _Reader(), _Reader()
-        self._latest: tuple[Head, list[Message], list[Item]] = Head(), [], []
+        self._logged, self._sent = _ItemCache(), _ItemCache()
+        self._latest: tuple[Head, list[Message], list[ComparedItem]] = Head(), [], []
         self.limits = Limits()
         self._messages = 0
         """How many the log had after the last write."""
 
-    def logged(self) -> tuple[list[Message], list[Item]]:
+    def logged(self) -> tuple[list[Message], list[ComparedItem]]:
         """The live messages, and their items."""
         with self.session._locked():
             if (head := self.session._log.head()) != self._latest[0]:
@@ -135,7 +136,7 @@ class Conversation:
             events: list[Event] = []
             if kept < len(live):
                 events.append(Rewind(to=live[kept - 1].number if kept else 0, privacy=privacy))
-            # Signed thinking is valid behind the request that it answered, and the log knows that only of a next reply.
+            # Signed thinking is valid only after the request that it answered, so only in a reply to the logged part.
             is_answer = kept > 0 and not any(event.source == UNSEEN for event in live[kept:])
             for message in new:
                 view = formats.read(message)
@@ -165,14 +166,14 @@ class Conversation:
         return "", []
 
 
-class _Reader:
+class _ItemCache:
     """Turns a list of messages into items, and reads only what has changed since the last list."""
 
     def __init__(self) -> None:
         self._messages: Sequence[Json | Message] = []
-        self._items: list[Item] = []
+        self._items: list[ComparedItem] = []
 
-    def items(self, messages: Sequence[Json | Message]) -> list[Item]:
+    def items(self, messages: Sequence[Json | Message]) -> list[ComparedItem]:
         pairs = enumerate(zip(messages, self._messages, strict=False))
         shorter = min(len(messages), len(self._messages))
         same = next((at for at, (new, old) in pairs if new is not old and new != old), shorter)
@@ -204,20 +205,20 @@ def gist_of(given: Json | Message) -> Gist:
     return Gist(False, "\n".join([view.role, *(r.call_id for r in view.results), formats.text_of(view), *digests]))
 
 
-def items_of(gists: Iterable[Gist], end: int = 0) -> list[Item]:
+def items_of(gists: Iterable[Gist], end: int = 0) -> list[ComparedItem]:
     """`end` is how many messages came before."""
-    items: list[Item] = []
+    items: list[ComparedItem] = []
     for by_model, group in groupby(gists, attrgetter("by_model")):
         if not by_model:
-            items += (Item(False, gist.text, end := end + 1) for gist in group)
+            items += (ComparedItem(False, gist.text, end := end + 1) for gist in group)
             continue
         _, texts, calls, unseen = zip(*group, strict=True)
-        shown = [text for each in calls for name, text in each if name not in TOOLS or not any(unseen)]
-        items.append(Item(True, None if None in texts else "".join([*texts, *shown]), end := end + len(texts)))
+        shown = [text for each in calls for name, text in each if name not in OFFERED_TOOLS or not any(unseen)]
+        items.append(ComparedItem(True, None if None in texts else "".join([*texts, *shown]), end := end + len(texts)))
     return items
 
 
-def _common_length(logged: Sequence[Item], sent: Sequence[Item]) -> int:
+def _common_length(logged: Sequence[ComparedItem], sent: Sequence[ComparedItem]) -> int:
     pairs = enumerate(zip(logged, sent, strict=False))
     return next(
         (at for at, (old, new) in pairs if old.text != new.text or old.by_model != new.by_model),
@@ -225,7 +226,7 @@ def _common_length(logged: Sequence[Item], sent: Sequence[Item]) -> int:
     )
 
 
-def _comparable(items: Iterable[Item]) -> list[HistoryItem]:
+def _comparable(items: Iterable[ComparedItem]) -> list[HistoryItem]:
     return [
         HistoryItem(None if text is None else {"role": "assistant" if by_model else "user", "content": text})
         for by_model, text, _ in items

@@ -18,9 +18,9 @@ from everlog.formats.weight import weigh
 from everlog.models import tokens
 from everlog.server.proxy import limits
 from everlog.server.proxy.apis import Api
-from everlog.server.proxy.conversation import RELAYED, TOOLS, UNSEEN, ClientHistory
+from everlog.server.proxy.conversation import OFFERED_TOOLS, RELAYED, UNSEEN, ClientHistory
 from everlog.server.proxy.limits import Limits
-from everlog.server.proxy.sessions import Name, Sessions
+from everlog.server.proxy.sessions import SessionHint, Sessions
 
 MOST_LOOKUPS = 5
 """How many times in a row the model may answer with nothing but calls to memory."""
@@ -58,21 +58,21 @@ class Exchange:
 
     def open(self, sessions: Sessions, headers: Mapping[str, str], claims: ExitStack) -> str:
         """Log what is new, and return the session's id. No other request gets the session until `claims` closes."""
-        name, history = Name.of(headers, self._body), self._history
-        self._conversation = claims.enter_context(sessions.claimed(name, history))
-        self._session, self._name, self._memory = self._conversation.session, name, sessions.memory
+        hint, history = SessionHint.of(headers, self._body), self._history
+        self._conversation = claims.enter_context(sessions.claimed(hint, history))
+        self._session, self._hint, self._memory = self._conversation.session, hint, sessions.memory
         if self._conversation.limits.model == self._limits.model:
             self._limits = self._conversation.limits
         self._choose_tools()
         settings = {} if self._is_held else self._settings()
-        settings["parent"] = name.parent if self._session.id == name.session else name.session
+        settings["parent"] = hint.parent if self._session.id == hint.session else hint.session
         if history.messages and formats.read(history.messages[-1]).role == "assistant" and not self._is_held:
             # The model is to go on from these words, so notes and recall have to be logged before them.
             opening = replace(history, messages=history.messages[:-1])
             if opening.messages and len((match := self._conversation.match(opening)).sent) > match.known:
-                self._conversation.record(opening, name.prompter, **settings)
+                self._conversation.record(opening, hint.prompter, **settings)
                 self._session.request()
-        self._conversation.record(history, name.prompter, **settings)
+        self._conversation.record(history, hint.prompter, **settings)
         return self._session.id
 
     def request(self) -> bytes:
@@ -165,13 +165,13 @@ class Exchange:
 
     def _choose_tools(self) -> None:
         body, is_allowed = self._body, self._options.has_tools and self._limits.takes_tools
-        self._api.hidden = TOOLS if is_allowed and not self._is_held and _has_room_for_tools(body) else ()
+        self._api.hidden = OFFERED_TOOLS if is_allowed and not self._is_held and _can_add_tools(body) else ()
         ours = [self._api.FORMAT.tool(t.name, t.description, t.schema) for t in tools.chosen(self._api.hidden)]
         self._tools = {"tools": [*(body.get("tools") or []), *ours]} if ours else {}
         self._preamble = _preamble_tokens(body | self._tools, self._prompt)
 
     def _keep_limits(self) -> None:
-        """A reply has shown that they were the cause."""
+        """The call has succeeded within these limits, so the session's later requests start with them."""
         self._conversation.limits = found = self._limits
         model = f"The model {found.model!r:.100}"
         if found.window:
@@ -182,7 +182,7 @@ class Exchange:
     def _settings(self) -> Json:
         window = self._window
         reply = max((limit for key in _REPLY_LIMITS if type(limit := self._body.get(key)) is int), default=0)
-        reply = min(reply, int(window * _CODING_REPLY_SHARE)) if self._name.is_coding_client else max(reply, 0)
+        reply = min(reply, int(window * _CODING_REPLY_SHARE)) if self._hint.is_coding_client else max(reply, 0)
         if reply + self._preamble >= window:
             raise EverlogError(
                 f"The request's system prompt and tools take {self._preamble:,} tokens and its reply limit {reply:,}, "
@@ -206,10 +206,10 @@ def _parsed(api: Api, data: bytes) -> tuple[Json, list[Json]]:
     return body, blocks(messages)
 
 
-def _has_room_for_tools(body: Json) -> bool:
+def _can_add_tools(body: Json) -> bool:
     """Not beside the client's own tools of the same names or in the older `functions` form, nor for several replies."""
     names = (mapping(tool.get("function") or tool).get("name") for tool in blocks(body.get("tools")))
-    return not (any(name in TOOLS for name in names) or body.get("functions") or body.get("n") not in (None, 1))
+    return not (any(name in OFFERED_TOOLS for name in names) or body.get("functions") or body.get("n") not in (None, 1))
 
 
 def _demands_a_call(body: Json) -> bool:

@@ -22,9 +22,9 @@ from everlog.log.events import Message
 from everlog.log.session_log import SessionLog
 from everlog.server.proxy.conversation import (
     ClientHistory,
+    ComparedItem,
     Conversation,
     Gist,
-    Item,
     Match,
     gist_of,
     items_of,
@@ -32,10 +32,10 @@ from everlog.server.proxy.conversation import (
 )
 from everlog.store import SESSIONS
 
-Said = TypeVar("Said", Gist, Item)
+Said = TypeVar("Said", Gist, ComparedItem)
 
 _UNNAMED = "chat"
-_MADE_HERE = re.compile(rf"{SESSIONS}(({_UNNAMED}|.+-side)-[0-9a-f]{{12}})")
+_GENERATED_ID = re.compile(rf"{SESSIONS}(({_UNNAMED}|.+-side)-[0-9a-f]{{12}})")
 _WARM, _FINDABLE = 32, 5_000
 """How many sessions are kept in memory, and how many can be found by their history. Both are the latest."""
 _MOST_TRIED = 100
@@ -44,7 +44,7 @@ _KEY_ITEMS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Name:
+class SessionHint:
     """What a request says of its session."""
 
     session: str | None = None
@@ -54,7 +54,7 @@ class Name:
     has_tools: bool = True
 
     @classmethod
-    def of(cls, headers: Mapping[str, str], body: Json) -> "Name":
+    def of(cls, headers: Mapping[str, str], body: Json) -> "SessionHint":
         """A coding client's id gets a suffix, since its hooks and its imported transcript use the bare one."""
         if (given := headers.get("x-everlog-session")) is not None:
             with suppress(UnicodeError):  # A client sends either UTF-8 or Latin-1.
@@ -88,11 +88,11 @@ class Sessions:
         """By session, oldest first: its log's stamp, and the keys that it is found by."""
 
     @contextmanager
-    def claimed(self, name: Name, history: ClientHistory) -> Iterator[Conversation]:
+    def claimed(self, hint: SessionHint, history: ClientHistory) -> Iterator[Conversation]:
         """The conversation for a request, which no other request gets meanwhile."""
-        family = f"{name.session}-side" if name.session else _UNNAMED
+        family = f"{hint.session}-side" if hint.session else _UNNAMED
         with self._lock:
-            found = self._named(name, history) or self._by_history(family, history)
+            found = self._named(hint, history) or self._by_history(family, history)
             found = found or self._open(f"{family}-{secrets.token_hex(6)}")
             self._busy.add(found.session.id)
         try:
@@ -106,17 +106,17 @@ class Sessions:
             del self._warm[next(iter(self._warm))]
         return found
 
-    def _named(self, name: Name, history: ClientHistory) -> Conversation | None:
+    def _named(self, hint: SessionHint, history: ClientHistory) -> Conversation | None:
         """A coding client that keeps little of its history has compacted it, and a rewind would hide the rest.
 
         It also asks for a title under the session's id, with no tools, and that may be the first request to arrive.
         """
-        if name.session is None or name.session in self._busy:
+        if hint.session is None or hint.session in self._busy:
             return None
-        match = (named := self._open(name.session)).match(history)
+        match = (named := self._open(hint.session)).match(history)
         if not match.logged:
-            return named if name.has_tools or not name.is_coding_client else None
-        is_compacted = name.is_coding_client and len(match.abandoned) > match.kept
+            return named if hint.has_tools or not hint.is_coding_client else None
+        is_compacted = hint.is_coding_client and len(match.abandoned) > match.kept
         is_same_api = named.session._settings.format == history.format.NAME
         return named if match.is_related and is_same_api and not is_compacted else None
 
@@ -140,7 +140,7 @@ class Sessions:
         ends_of: set[str] = set()
         for goes_back, _, _, id in sorted(found)[:_MOST_TRIED]:
             conversation = self._open(id)
-            if _goes_on(conversation, match := conversation.match(history), history, may_rewind=goes_back):
+            if _continues(conversation, match := conversation.match(history), history, may_rewind=goes_back):
                 if history.follows or not match.is_trimmed:
                     return conversation
                 ends_of.add(id)
@@ -149,7 +149,7 @@ class Sessions:
     def _catch_up(self) -> None:
         """The keys come from the logs, so they are also right after a restart, and for another copy of the proxy."""
         changes = self.memory.store.changes(self._cursor)
-        changed = [(found, stamp) for log, stamp in changes.logs.items() if (found := _MADE_HERE.fullmatch(log))]
+        changed = [(found, stamp) for log, stamp in changes.logs.items() if (found := _GENERATED_ID.fullmatch(log))]
         for found, stamp in changed[-_FINDABLE:]:
             id, family = found.groups()
             if self._keys.get(id, ("",))[0] != stamp:
@@ -186,10 +186,11 @@ class Sessions:
         return [(key, False) for key in keys] + [(_key(kind, items[:before]), True)] * may_go_back
 
 
-def _goes_on(conversation: Conversation, match: Match, history: ClientHistory, *, may_rewind: bool) -> bool:
-    """An opening takes nothing back, as many conversations have the same one, perhaps with a greeting or examples.
+def _continues(conversation: Conversation, match: Match, history: ClientHistory, *, may_rewind: bool) -> bool:
+    """Whether the history belongs to this conversation.
 
-    So the history has to hold a reply that came through the proxy.
+    Many conversations open alike, with a greeting or examples. So a history may rewind one only if it holds a reply
+    that came through the proxy.
     """
     if history.follows:
         return match.is_related and match.kept > 0 and not any(item.by_model for item in match.abandoned)
@@ -202,11 +203,11 @@ def _goes_on(conversation: Conversation, match: Match, history: ClientHistory, *
     return may_rewind and is_one_step and any(event.source for event in conversation.logged()[0][: kept[-1].end])
 
 
-def _key(kind: object, items: list[Item]) -> int:
+def _key(kind: object, items: list[ComparedItem]) -> int:
     return hash((kind, *(item.text for item in items[-_KEY_ITEMS:])))
 
 
-def _last_items(newest_first: Iterable[Json | Message]) -> list[Item]:
+def _last_items(newest_first: Iterable[Json | Message]) -> list[ComparedItem]:
     return items_of(_last_steps(map(gist_of, newest_first)))
 
 

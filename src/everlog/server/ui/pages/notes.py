@@ -26,8 +26,8 @@ _NEXT_ENTRY = re.compile(r"\n(?:\s*\n)+|\n(?=\W{0,3}\d\d?:\d\d\b)")
 """In a day that was typed as prose: an empty line, or a line that opens with a time."""
 
 
-class Node(NamedTuple):
-    """A neighbour in a note's graph."""
+class LinkedNote(NamedTuple):
+    """The other end of one of a note's links."""
 
     ref: str
     kind: str
@@ -63,8 +63,8 @@ def note(request: PageRequest) -> Response:
         "note",
         note=known[ref],
         history=history,
-        incoming=[Node(other, kind, known.get(other)) for other, kind in incoming],
-        outgoing=[Node(other, kind, known.get(other)) for other, kind in outgoing],
+        incoming=[LinkedNote(other, kind, known.get(other)) for other, kind in incoming],
+        outgoing=[LinkedNote(other, kind, known.get(other)) for other, kind in outgoing],
         conflicts=notebook.conflicts(ref, reader) if known[ref].state == "current" else [],
         displaced=notebook.displaced(ref, reader),
         # Back can bring a browser here long after the change, which is then no longer the last one.
