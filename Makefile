@@ -3,16 +3,19 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test test-browser test-postgres test-hosts lint demo bench
+.PHONY: test test-slow test-browser test-postgres test-hosts lint demo bench
 
 test: lint
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4
+
+test-slow: .venv/installed
+	$(BIN)/pytest -m slow --numprocesses=auto --maxprocesses=4
 
 test-browser: .venv/installed
 	$(BIN)/pytest -m browser tests/ui
 
 test-postgres: .venv/installed
-	$(BIN)/python scripts/postgres.py $(BIN)/pytest --numprocesses=auto --maxprocesses=4
+	$(BIN)/python scripts/postgres.py $(BIN)/pytest -m "not hosts and not browser" --numprocesses=auto --maxprocesses=4
 
 test-hosts: .venv/installed
 	$(BIN)/python scripts/test_hosts.py

@@ -1,4 +1,6 @@
+import gc
 import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,6 +24,7 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
+    gc.freeze()  # Or each full collection would go through all the SDKs that were imported.
 
 
 @pytest.hookimpl(wrapper=True)
@@ -32,11 +35,16 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def scratch_home(tmp_path_factory, monkeypatch):
+def scratch_home(homes, monkeypatch):
     """No test reaches this machine's own store or client configuration, or fetches a model unasked."""
     monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME") or os.path.expanduser("~/.cache/huggingface"))
-    home = str(tmp_path_factory.mktemp("home"))
+    home = tempfile.mkdtemp(dir=homes)
     for name in ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"):
         monkeypatch.setenv(name, home)
     for name in (

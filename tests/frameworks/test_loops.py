@@ -37,6 +37,7 @@ def auditor(reads_files):
     return script
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("driver", ALL)
 def test_300_steps_with_a_restart_stay_valid_in_budget_and_cached(location, serve, monkeypatch, driver):
     provider = serve(auditor(driver not in FRAMEWORKS), WINDOW)

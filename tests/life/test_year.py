@@ -11,6 +11,7 @@ from tests.support import talk, year
 LESSON = "Certificates keep expiring because renewal is not monitored."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_model", [False, True], ids=["no model", "a model"])
 def test_a_year_of_short_sessions(folder, has_model):
     days = year.live(folder, Scripted(lesson=LESSON) if has_model else None, reopen_every=10)

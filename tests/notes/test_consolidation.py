@@ -2,6 +2,8 @@ import random
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from everlog import Memory
 from everlog.core.settings import NotesSettings
 from everlog.core.times import now
@@ -190,6 +192,7 @@ def test_a_model_judges_and_summarises_without_seeing_local_text(memory, noteboo
     assert texts(memory.search("pottery")) == ["Pottery week."]
 
 
+@pytest.mark.slow
 def test_two_years_of_daily_use(store):
     settings = NotesSettings(budget=500, file_kilobytes=8, half_life_days=40)
     notebook, chance = Notebook(store, settings), random.Random(5)
