@@ -89,6 +89,7 @@ def flush_ten(notebook, number):
 def main(scratch):
     # An installed package starts from compiled files.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["EVERLOG_EMBEDDER"] = "none"
     os.environ["PYTHONPYCACHEPREFIX"] = str(scratch / "compiled")
     roots, numbers = [scratch / "small", scratch / "large"], count()
     books = [fill(root, size) for root, size in zip(roots, (1_000, 10_000), strict=True)]
@@ -106,6 +107,7 @@ def main(scratch):
         print(f"{name:26}{small:9.1f}{large:9.1f}{large / small:7.1f}")
 
     notebook = fill(scratch / "used", 200, sessions=2_000)
+    Memory(scratch / "used").sync()  # The handoff lists the user's statements, which come from the index.
     time.sleep(2.1)  # A file that was just written is checked by its content, which costs more.
     shown = notebook.briefing(READER).shown
     [quiet] = medians(1001, lambda: notebook.update(READER, shown))

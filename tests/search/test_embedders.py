@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 import threading
 import zlib
@@ -168,3 +169,18 @@ def test_an_endpoint_gets_no_secret_no_local_record_and_no_key_of_anothers(folde
     assert "token [secret]" in toy.seen
     assert not any(KEY in text or "diagnosis" in text for text in toy.seen)
     assert keys == {None}
+
+
+def test_a_local_model_still_embeds_once_python_has_begun_to_exit():
+    program = """if True:
+        import atexit
+        from everlog.models.embedder import OnnxModel
+
+        class Lengths(OnnxModel):
+            def __init__(self):
+                self._vector = len
+
+        atexit.register(lambda: print(Lengths()(["one", "three"])))
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("[3, 5]\n", "")

@@ -130,13 +130,14 @@ class OnnxModel:
         self.is_latin_only = self._tokenizer.token_to_id("[UNK]") in pieces
 
     def __call__(self, texts: Sequence[str]) -> list[NDArray[np.float32]]:
-        if len(texts) == 1:
-            return [self._vector(texts[0])]
-        from concurrent.futures import ThreadPoolExecutor  # Imported late: hooks embed nothing.
+        """No batching: a quantised model scales by the whole batch, so a text's vector would depend on the others."""
+        if len(texts) > 1:
+            with suppress(RuntimeError):  # No pool takes work once Python has begun to exit. Any other error recurs.
+                from concurrent.futures import ThreadPoolExecutor  # Imported late: hooks embed nothing.
 
-        # No batching: a quantised model scales by the whole batch, so a text's vector would depend on the others.
-        with ThreadPoolExecutor(os.cpu_count()) as cores:
-            return list(cores.map(self._vector, texts))
+                with ThreadPoolExecutor(os.cpu_count()) as cores:
+                    return list(cores.map(self._vector, texts))
+        return [self._vector(text) for text in texts]
 
     def _vector(self, text: str) -> NDArray[np.float32]:
         ids = np.array([self._tokenizer.encode(text).ids], np.int64)
