@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Literal
 
 from everlog.context.ledger.actions import Action, Outcome, action_of, jobs_asked_about, masked, outcome_of, report_in
@@ -154,8 +154,8 @@ class _LedgerBuilder:
         words, speaker = _bounded(mask(message.user_words)), one_line(mask(message.event.speaker or ""), 40)
         last = self.sentences[-1] if self.sentences else None
         if last and last.source == "agent" and last.number > self._turn:
-            start = next(at for at, each in enumerate(self.sentences) if each.number == last.number)
-            self.sentences[start:] = answered(self.sentences[start:], words)
+            length = sum(1 for _ in takewhile(lambda each: each.number == last.number, reversed(self.sentences)))
+            self.sentences[-length:] = answered(self.sentences[-length:], words)
         self._put(LedgerLine("user", message.number, words, day=self._day, speaker=speaker))
         if len(words) > USER_HEAD + USER_TAIL:
             self._add_prose(words, message.number, "user")
