@@ -213,7 +213,8 @@ def audit(url, outcomes):
     stored, strays = Counter(), 0
     for space in range(SPACES):
         store = open_store(url, f"user-{space}")
-        texts = [store.document(path).text for path in store.documents()]
+        lines = (line for path in store.documents() for line in store.document(path).text.splitlines())
+        texts = [line for line in lines if '"flush":' not in line]  # The journal's account quotes a session's messages.
         texts += [str(e.body) for log in store.changes().logs if log.startswith(SESSIONS) for e in store.read(log)]
         marks = list(MARK.finditer("\n".join(texts)))
         stored.update(mark[0] for mark in marks)
