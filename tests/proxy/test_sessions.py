@@ -57,10 +57,10 @@ def test_conversations_that_end_alike_are_never_mixed(program, upstream, said):
     assert chat("ok", "yes", "Whose am I?") in said() and "elder" not in json.dumps(upstream.last)
 
 
-def test_a_new_conversation_opens_none_of_those_that_began_alike(memory):
+def test_a_new_conversation_opens_none_of_those_that_began_alike(memory, location):
     for number in range(3):
         memory.session(f"chat-{number:012}", format="openai").extend([talk.user("Hi"), *talk.turn("openai", "Fine.")])
-    with AdminMemory(memory._space.store.location) as own:
+    with AdminMemory(location) as own:
         sessions = Sessions(own)
         with sessions.claimed(SessionHint(), ClientHistory(format=formats.openai, messages=[talk.user("Hi")])) as found:
             assert list(own._sessions) == [found.session.id]
