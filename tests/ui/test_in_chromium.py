@@ -4,7 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 
@@ -227,7 +227,9 @@ def test_right_to_left_text_runs_from_the_right(page, memory):
 
 
 def test_an_empty_store_suggests_commands_that_reach_it(page, location):
-    assert f"everlog import PATH --store {shlex.quote(str(location))}" in page.inner_text("main")
+    password, shown = urlsplit(location).password, page.inner_text("main")
+    store = shlex.quote(location.replace(password, "[secret]") if password else location)
+    assert f"everlog import PATH --store {store}" in shown and not (password and password in shown)
 
 
 def test_a_suggestion_is_reworded_and_accepted_and_a_statement_is_dismissed(page, memory):
