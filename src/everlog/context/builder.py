@@ -102,7 +102,7 @@ class ContextBuilder:
         is_fresh = window.compaction and window.compaction.head.messages == window.head.messages
         needs_room = attaching is not None and attaching.attaches != numbers and not is_fresh
         if reason := _reason_to_compact(window, budget, compact or needs_room):
-            return self._compaction(window, settings, reader, reason)
+            return self._compaction(window, settings, reader, budget, reason)
         if window.request.is_mid_turn:
             return Unanswered() if window.request.ends_in_open_turn else None
         if event := injection.notes_event(self._space, reader, window, budget) or attaching:
@@ -113,14 +113,16 @@ class ContextBuilder:
             return Flushed(through=flush(self._space, self._log, settings, window.head))
         return warning(window, budget) if settings.warn_when_full else None
 
-    def _compaction(self, window: Window, settings: SessionSettings, reader: Reader, reason: str) -> Compaction:
+    def _compaction(
+        self, window: Window, settings: SessionSettings, reader: Reader, budget: int, reason: str
+    ) -> Compaction:
         with span("compaction", {"everlog.reason": reason, "everlog.tokens_before": window.request.tokens}) as traced:
-            budget = budget_of(window, settings)
             notes = injection.briefing(self._space, reader, budget)
             plan = self._plan(window, settings, reason, budget, notes.text)
-            traced["everlog.tokens"] = size_of(window.factory, plan.parts)
             flushed = flush(self._space, self._log, settings, window.head)
-            return window.compaction_to(plan.parts, plan.ledger, reason, notes.shown, flushed)
+            compaction = window.compaction_to(plan.parts, plan.ledger, reason, notes.shown, flushed)
+            traced["everlog.tokens"] = compaction.after
+        return compaction
 
     def _plan(self, window: Window, settings: SessionSettings, reason: str, budget: int, notes: str) -> Plan:
         """Unless the window is full, or was asked to shrink and can, everything stays and is only made valid."""

@@ -252,9 +252,8 @@ class ChatApi(Api):
             return event | {"id": self.stream_id} if self._continues_stream and "id" in event else event
         self.stream_id = self.stream_id or string(event.get("id"))
         shown = choice | {"delta": self._taken(mapping(choice.get("delta")))}
-        if (
-            self.is_whole and self._tool_calls and not self._client_indexes
-        ):  # Only memory was called, so more will follow.
+        # If only memory was called, more will follow.
+        if self.is_whole and self._tool_calls and not self._client_indexes:
             shown, self.is_ending = shown | {"finish_reason": None}, False
         if self._continues_stream:
             return event | {"id": self.stream_id, "choices": [shown]}

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Generic, TypeVar
 
 from starlette.responses import Response
@@ -47,9 +47,8 @@ class PageRequest:
 
     def render(self, template: str, status: int = 200, /, **values: object) -> Response:
         """A page in a replay passes its window on through every link into the session."""
-        shortener = cache(lambda: self.memory.ref_shortener(None, None))
-        values |= {"url": partial(url, replay=self.number("window")), "shorten": lambda ref: shortener()(ref)}
-        return render(template, status, options=self.options, **values)
+        link, shorten = partial(url, replay=self.number("window")), self.memory.ref_shortener(None, None)
+        return render(template, status, url=link, shorten=shorten, options=self.options, **values)
 
     def number(self, name: str) -> int | None:
         value = self.fields.get(name, "").strip()

@@ -24,15 +24,26 @@ def about(request: PageRequest) -> Response:
     )
 
 
-def suggestions(request: PageRequest) -> Response:
-    return _suggestions(request)
+def suggestions(request: PageRequest, error: EverlogError | None = None) -> Response:
+    found, ref = request.memory.suggestions(), request.fields.get("accepted")
+    accepted = next((note for note in request.memory.notes() if note.ref == ref), None) if ref else None
+    return request.render(
+        "suggestions",
+        status_of(error) if error else 200,
+        page=request.paged(found, _ROWS),
+        error=error,
+        typed={request.text("id"): request.fields.get("text", "")} if error else {},
+        accepted=accepted,
+        done=request.fields.get("done"),
+        most_characters=MAX_NOTE,
+    )
 
 
 def accept(request: PageRequest) -> Response:
     try:
         note = request.memory.accept(request.text("id"), request.text("text"))
     except EverlogError as error:  # It is shown with what was typed, so that nothing has to be typed again.
-        return _suggestions(request, error)
+        return suggestions(request, error)
     return RedirectResponse(url("/suggestions", accepted=note.ref), 303)
 
 
@@ -47,17 +58,3 @@ def dismiss(request: PageRequest) -> Response:
     page = max(1, (request.number("page") or 1) - is_last_of_page)
     path = "/about" if "#" in id else "/suggestions"
     return RedirectResponse(url(path, done=done, page=page, project=request.fields.get("project")), 303)
-
-
-def _suggestions(request: PageRequest, error: EverlogError | None = None) -> Response:
-    found, notes = request.memory.suggestions(), {note.ref: note for note in request.memory.notes()}
-    return request.render(
-        "suggestions",
-        status_of(error) if error else 200,
-        page=request.paged(found, _ROWS),
-        error=error,
-        typed={request.text("id"): request.fields.get("text", "")} if error else {},
-        accepted=notes.get(request.fields.get("accepted", "")),
-        done=request.fields.get("done"),
-        most_characters=MAX_NOTE,
-    )
