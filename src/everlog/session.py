@@ -283,6 +283,8 @@ class Session:
             with suppress(ConflictError):
                 if events:
                     self._log.append(events, expected=head)
+                if stored or events:
+                    self._last_stored = wanted
                 return
 
     def _new_details(self, details: Mapping[str, str], privacy: Privacy) -> list[Event]:
@@ -327,8 +329,6 @@ class Session:
                 if id and id in self._labels.numbers and stored:
                     return list(map(self._log.ref, self._labels.numbers[id]))
                 heads = self._log.append([*opening, *events], expected=expected if stored else Head())
-                if not heads[0].settings:  # The whole space was erased meanwhile, so this began a new log.
-                    self._log.append([SettingsChanged.to(settings)])
                 ending.added_to(self._space, self.id)
                 self._space.has_heard_user |= any(event.origin == "user" for event in events)
                 if self._space.condenser:

@@ -8,7 +8,9 @@ import zipfile
 import pytest
 
 from everlog import EverlogError, Memory
-from everlog.core.records import Record
+from everlog.core.records import Record, SessionSettings
+from everlog.log.events import UsageReported
+from everlog.log.session_log import SessionLog
 from everlog.store import open_store
 from tests.support import talk
 
@@ -75,6 +77,24 @@ def test_a_writer_that_races_with_the_erase_leaves_a_sound_space(location, cli):
         session.add(talk.user("last"))
         assert eraser.session("s").status().window == 5_000 and eraser.session("s").messages()[-1]["content"] == "last"
     assert cli("status", "--check", "--store", location, "--space", "ann")[0] == 0
+
+
+def test_an_erase_between_two_steps_of_a_writer_is_not_taken_for_damage(location):
+    with Memory(location, "ann") as writer, Memory(location, "ann") as eraser:
+        log = writer.session("s", window=5_000)._log
+        head, settings = log.head(), log.settings()
+        eraser.erase(everything=True)
+        assert SessionLog(log.store, "s").settings(head) is None
+        log.append([UsageReported(counted=10, reported=12)])
+        assert eraser.session("s")._log.settings() == settings
+
+
+def test_a_session_that_was_only_opened_keeps_its_settings_through_an_erase(location):
+    with Memory(location, "ann") as writer, Memory(location, "ann") as eraser:
+        session = writer.session("s", window=5_000, audience="shared")
+        eraser.erase(everything=True)
+        session.add(talk.user("Still here."))
+        assert eraser.session("s")._log.settings() == SessionSettings(window=5_000, audience="shared")
 
 
 def test_no_row_bears_the_name(postgres, postgres_admin):

@@ -104,10 +104,13 @@ class SessionLog(Log):
         self._settings: tuple[tuple[int, ...], SessionSettings] | None = None
 
     def append(self, events: Sequence[Event], *, expected: Head | None = None) -> list[Head]:
-        heads = super().append(events, expected=expected)
+        """If the space was erased meanwhile, the new log begins with the settings that the old one had."""
+        known = None if events and isinstance(events[0], SettingsChanged) else self.cached_settings
+        opening = [encode(SettingsChanged.to(known))] if known else []
+        stored = self.store.append(self.name, list(map(encode, events)), expected=expected, opening=opening)
         if rewinds := [event.to for event in events if isinstance(event, Rewind)]:
             self._invalidate_lives(min(rewinds))
-        return heads
+        return [record.head for record in stored]
 
     def ref(self, number: int) -> str:
         return f"{self.session}#{number}"
@@ -120,6 +123,8 @@ class SessionLog(Log):
         key, known = (head.settings, *head.version), self._settings
         if known is None or known[0] != key:
             event = self.event(head.settings)
+            if not isinstance(event, SettingsChanged) and not self.head().extends(head):
+                return self.settings()  # The line is not damaged: the space was erased after `head` was read.
             settings = event.settings if isinstance(event, SettingsChanged) else self._guessed_settings(head)
             if settings.guessed:
                 report(

@@ -76,8 +76,13 @@ class Store(Protocol):
     def read_from_message(self, log: str, number: int) -> Iterator[Record]:
         """The events from message `number` on, oldest first."""
 
-    def append(self, log: str, events: Sequence[Record], *, expected: Head | None = None) -> list[Record]:
-        """Add all of `events` or none. Raise `ConflictError` unless the log's head is `expected`."""
+    def append(
+        self, log: str, events: Sequence[Record], *, expected: Head | None = None, opening: Sequence[Record] = ()
+    ) -> list[Record]:
+        """Add all of `events` or none. Raise `ConflictError` unless the log's head is `expected`.
+
+        If the log is empty, `opening` is written before them in the same step. Only `events` are returned.
+        """
 
     def scan(self, log: str, is_wanted: Callable[[bytes], object]) -> Iterator[bytes]:
         """The stored lines that are wanted, damaged or not.

@@ -93,9 +93,11 @@ class FolderStore:
     def read_from_message(self, log: str, number: int) -> Iterator[Record]:
         return self._file(log).read(lambda head: head.messages >= number)
 
-    def append(self, log: str, events: Sequence[Record], *, expected: Head | None = None) -> list[Record]:
+    def append(
+        self, log: str, events: Sequence[Record], *, expected: Head | None = None, opening: Sequence[Record] = ()
+    ) -> list[Record]:
         with self._writing(log) as file:
-            return file.append(events, expected)
+            return file.append(events, expected, opening)
 
     def scan(self, log: str, is_wanted: Callable[[bytes], object]) -> Iterator[bytes]:
         return lines.wanted(self._file(log).batches(), is_wanted)

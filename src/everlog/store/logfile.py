@@ -92,7 +92,7 @@ class LogFile:
             events = self._events(scan.backward(file, end), head.epoch, operator.gt)
             yield from (event for event in events if before is None or event.head.seq < before)
 
-    def append(self, events: Sequence[Record], expected: Head | None) -> list[Record]:
+    def append(self, events: Sequence[Record], expected: Head | None, opening: Sequence[Record]) -> list[Record]:
         # Unbuffered, or closing the file would retry a write that has just been taken back.
         with open(self.path, "a+b", buffering=0, opener=private) as file:
             state = self._state(file)
@@ -101,7 +101,8 @@ class LogFile:
             if not events:
                 return []
             head = Head(*state.highest, state.head.settings, state.head.generation, state.epoch)
-            placed = [event.placed(head := head.after(event.kind)) for event in events]
+            records = events if state.head.seq else [*opening, *events]
+            placed = [record.placed(head := head.after(record.kind)) for record in records]
             encoded = [lines.encode(event, more=event is not placed[-1]) for event in placed]
             data = b"".join(encoded)
             end = _write_at(file, state.tail.end, data if state.tail.has_newline else b"\n" + data)
@@ -118,7 +119,7 @@ class LogFile:
             )
         if not state.tail.end:
             sync_folder(self.path.parent)
-        return placed
+        return placed[-len(events) :]
 
     def rewrite(
         self,

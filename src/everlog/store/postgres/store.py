@@ -134,7 +134,9 @@ class PostgresStore:
     def read_back(self, log: str, *, before: int | None = None) -> Iterator[Record]:
         return self._events(log, _backward(self.tenant.read, log, _LAST if before is None else before - 1))
 
-    def append(self, log: str, events: Sequence[Record], *, expected: Head | None = None) -> list[Record]:
+    def append(
+        self, log: str, events: Sequence[Record], *, expected: Head | None = None, opening: Sequence[Record] = ()
+    ) -> list[Record]:
         deadline, seen = time.monotonic() + self.tenant.timeout, self._seen.get(log, _LastSeen())
         # The statement checks the head itself, so the first try saves a round trip by using the last one seen.
         start = seen.head if events and seen.head.seq and expected in (None, seen.head) else self.head(log)
@@ -142,9 +144,12 @@ class PostgresStore:
             if expected not in (None, start):
                 raise ConflictError(f"{log} in {self.tenant.location} changed while it was being read. Read it again.")
             head = replace(start, epoch=self._epoch(log))
-            placed = [event.placed(head := head.after(event.kind)) for event in events]
-            if not placed or self._try_append(log, placed):
-                return placed
+            if not events:
+                return []
+            records = events if start.seq else [*opening, *events]
+            placed = [record.placed(head := head.after(record.kind)) for record in records]
+            if self._try_append(log, placed):
+                return placed[-len(events) :]
             if expected is None and time.monotonic() > deadline:
                 raise BusyError(f"{log} in {self.tenant.location} is busy: other writers kept coming first. Try again.")
             start = self.head(log)
