@@ -132,10 +132,9 @@ def test_a_chart_that_takes_longer_arrives_by_itself(page, memory):
     page.get_by_text("cache reuse").wait_for()
 
 
-def is_on_screen(page, selector):
+def expect_scrolled_to(page, selector):
     top = "document.querySelector(selector)?.getBoundingClientRect().top"
-    page.wait_for_function(f"selector => {top} >= 0 && {top} < innerHeight", arg=selector)
-    return page.evaluate("scrollY") > 0
+    page.wait_for_function(f"selector => scrollY > 0 && {top} >= 0 && {top} < innerHeight", arg=selector)
 
 
 def test_an_edit_can_be_kept_beside_one_that_was_made_in_the_file(page, memory, store):
@@ -187,18 +186,19 @@ def test_each_way_to_a_message_or_a_hit_scrolls_to_it(page, memory):
     page.goto("/session?id=s")
     page.get_by_label("A message's number").fill("85")
     page.keyboard.press("Enter")
-    assert is_on_screen(page, "#m85[aria-current]")
+    expect_scrolled_to(page, "#m85[aria-current]")
     page.goto("/session/step?id=s&at=87")
     page.get_by_role("link", name="Transcript").click()
-    assert is_on_screen(page, "#m87[aria-current]")
+    expect_scrolled_to(page, "#m87[aria-current]")
     page.get_by_role("link", name="Turns").click()
-    assert is_on_screen(page, "#turn-87")
+    expect_scrolled_to(page, "#turn-87")
     page.goto("/search?q=quokka")
     page.get_by_role("link", name="s#1", exact=True).click()
-    assert is_on_screen(page, "mark#hit") and "quokka" in page.inner_text("#hit")
+    expect_scrolled_to(page, "mark#hit")
+    assert "quokka" in page.inner_text("#hit")
     page.goto("/search?q=deploy")
     page.get_by_text("Show more").click()
-    assert is_on_screen(page, "#hit-21")
+    expect_scrolled_to(page, "#hit-21")
 
 
 def test_a_skip_link_passes_the_parts_of_a_request(page, memory):
@@ -212,7 +212,7 @@ def test_a_skip_link_passes_the_parts_of_a_request(page, memory):
 
 
 def test_a_replay_shows_its_progress(page, memory):
-    memory.session("s").extend([talk.user("Begin."), *talk.turn("openai", "Yes.")] * 250)
+    memory.session("s").extend([talk.user("Begin."), *talk.turn("openai", "Yes.")] * 1_000)
     page.goto("/session?id=s")
     page.evaluate("addEventListener('pagehide', () => sessionStorage.shown = document.querySelector('progress').value)")
     page.get_by_role("button", name="Replay").click()

@@ -37,6 +37,7 @@ class Position:
     """The message that was asked for. None means the latest."""
     window: int | None
     """Set when the requests are those of a replay through this window."""
+    session: SessionHistory
     stored: Timeline
     timeline: Timeline
     history: SessionHistory
@@ -72,7 +73,7 @@ def turns(request: PageRequest) -> Response:
 def transcript(request: PageRequest) -> Response:
     """A live page gives `from` to keep its first message, while someone is reading it."""
     with _position(request, thorough="thorough" in request.fields) as position:
-        history, end = request.memory.inspect(position.id), position.stored.head.messages
+        history, end = position.session, position.stored.head.messages
         first, last = stretch_of(position.at, end, _MESSAGES)
         if position.is_live and (kept := request.number("from")) and kept < first:
             first, last = kept, min(end, kept + _MOST_MESSAGES - 1)
@@ -90,8 +91,7 @@ def step(request: PageRequest) -> Response:
                 "summaries": [(each, request.memory.get(position.id + each.ref)) for each in summaries],
                 "abandoned": [each.abandoned for each in history.log.rewinds() if each.head.seq <= seq],
             }
-        stored = request.memory.inspect(position.id)
-        return _page(request, "step", stored, **_charted(position), found=found, **details)
+        return _page(request, "step", position.session, **_charted(position), found=found, **details)
 
 
 def request_json(request: PageRequest) -> Response:
@@ -116,7 +116,9 @@ def progress(request: PageRequest) -> Response:
 def _position(request: PageRequest, *, thorough: bool) -> Iterator[Position]:
     history, at, window = request.memory.inspect(request.text("id")), request.number("at"), request.number("window")
     stored, session = measuring.timeline(history, at, thorough=thorough), history.log.session
-    position = Position(id=session, chosen=at, window=window, stored=stored, timeline=stored, history=history)
+    position = Position(
+        id=session, chosen=at, window=window, session=history, stored=stored, timeline=stored, history=history
+    )
     if window is None:
         yield position
         return
