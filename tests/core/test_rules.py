@@ -32,7 +32,7 @@ def arrivals(rng, format, calls):
 
 
 @pytest.mark.parametrize("format", rules.FORMATS)
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))])
 def test_every_request_is_valid_fits_only_grows_and_can_be_rebuilt(location, cli, format, seed):
     rng = random.Random(seed)
     window = rng.choice([700, 1_500, 4_000])
