@@ -5,7 +5,6 @@ python -m benchmarks.notes
 
 import os
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+from benchmarks.timing import medians
 from everlog import Memory
 from everlog.core.records import SessionSettings
 from everlog.core.settings import NotesSettings
@@ -66,17 +66,6 @@ def fill(root, notes, sessions=0):
     return notebook
 
 
-def medians(runs, *jobs):
-    """Milliseconds for each job. They take turns, so that a busy machine slows all alike."""
-    times = [[] for _ in jobs]
-    for _ in range(runs):
-        for job, taken in zip(jobs, times, strict=True):
-            start = time.perf_counter()
-            job()
-            taken.append((time.perf_counter() - start) * 1000)
-    return [statistics.median(taken) for taken in times]
-
-
 def process(script, root=""):
     return lambda: subprocess.run([sys.executable, "-c", script, root], check=True)
 
@@ -102,7 +91,7 @@ def main(scratch):
     print(f"{'ms':26}{'1,000':>9}{'10,000':>9}{'ratio':>7}")
     ratios = []
     for name, jobs in growth.items():
-        small, large = medians(5 if "process" in name else 21, *jobs)
+        small, large = medians(dict(enumerate(jobs)), 5 if "process" in name else 21).values()
         ratios.append(large / small)
         print(f"{name:26}{small:9.1f}{large:9.1f}{large / small:7.1f}")
 
@@ -110,9 +99,10 @@ def main(scratch):
     Memory(scratch / "used").sync()  # The handoff lists the user's statements, which come from the index.
     time.sleep(2.1)  # A file that was just written is checked by its content, which costs more.
     shown = notebook.briefing(READER).shown
-    [quiet] = medians(1001, lambda: notebook.update(READER, shown))
-    hook, bare = medians(15, process(RESUME, scratch / "used"), process("import json, sqlite3"))
-    [flush] = medians(201, lambda: flush_ten(notebook, next(numbers)))
+    [quiet] = medians({"update": lambda: notebook.update(READER, shown)}, 1001).values()
+    processes = {"hook": process(RESUME, scratch / "used"), "bare": process("import json, sqlite3")}
+    hook, bare = medians(processes, 15).values()
+    [flush] = medians({"flush": lambda: flush_ten(notebook, next(numbers))}, 201).values()
     print("\nWith 200 notes and 100,000 events in 2,000 sessions:")
     print(f"update with nothing changed: {quiet * 1000:.0f} µs; a flush of ten lines: {flush:.1f} ms")
     print(f"resume, whole process: {hook:.0f} ms, {hook / bare:.1f} times `python -c 'import json, sqlite3'`")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from everlog.admin import AdminMemory
 from everlog.browse.listing import SessionSummary
 from everlog.browse.outline import TurnOutline
-from everlog.cli.common import HERE, AsJson, Where, say, say_json
+from everlog.cli.common import DEFAULT_STORE, AsJson, StoreOptions, say, say_json
 from everlog.core.errors import NotFoundError
 from everlog.core.escaping import one_line, quoted
 from everlog.core.times import to_minute
@@ -25,7 +25,7 @@ def sessions(
     file: str | None = None,
     limit: int = 20,
     json: AsJson = False,
-    where: Where = HERE,
+    where: StoreOptions = DEFAULT_STORE,
 ) -> None:
     """List past sessions, newest first.
 
@@ -50,7 +50,7 @@ def sessions(
             say(f"There are no sessions in {memory.store.location}. `everlog import` brings some in.")
 
 
-def show(session: str, /, *, json: AsJson = False, where: Where = HERE) -> None:
+def show(session: str, /, *, json: AsJson = False, where: StoreOptions = DEFAULT_STORE) -> None:
     """Show one session turn by turn: what was asked, what was changed and run, and the closing answer.
 
     Args:

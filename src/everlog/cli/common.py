@@ -24,7 +24,7 @@ AgentAudience = Annotated[
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Where:
+class StoreOptions:
     store: StoreOption = None
     space: SpaceOption = None
     audience: Privacy = "local"
@@ -34,7 +34,7 @@ class Where:
         return AdminMemory(self.store, self.space, audience=self.audience)
 
 
-HERE = Where()
+DEFAULT_STORE = StoreOptions()
 
 
 def say(text: str = "") -> None:

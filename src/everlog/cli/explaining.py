@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from everlog.admin import AdminMemory
-from everlog.cli.common import HERE, AsJson, Flag, Where, say, say_json
+from everlog.cli.common import DEFAULT_STORE, AsJson, Flag, StoreOptions, say, say_json
 from everlog.context.explain import replay as replaying
 from everlog.context.explain import step
 from everlog.context.explain.timeline import CACHED_PRICE, FRESH_PRICE
@@ -18,7 +18,13 @@ _EIGHTHS = " ▁▂▃▄▅▆▇█"
 
 
 def explain(
-    session: str, /, *, at: int | None = None, request: Flag = False, json: AsJson = False, where: Where = HERE
+    session: str,
+    /,
+    *,
+    at: int | None = None,
+    request: Flag = False,
+    json: AsJson = False,
+    where: StoreOptions = DEFAULT_STORE,
 ) -> None:
     """Show the request at any step, and why each part was in it.
 

@@ -13,7 +13,7 @@ from rich.filesize import decimal
 from rich.progress import DownloadColumn, Progress
 
 from everlog.admin import AdminMemory
-from everlog.cli.common import AsJson, Flag, SpaceOption, StoreOption, Where, say, say_json
+from everlog.cli.common import AsJson, Flag, SpaceOption, StoreOption, StoreOptions, say, say_json
 from everlog.cli.search import progress_bars
 from everlog.core.errors import EverlogError, warn
 from everlog.core.escaping import escape_controls
@@ -40,7 +40,7 @@ def import_(
     """
     with closing(open_store(store, space)) as opened, ExitStack() as stack:
         # Opened late, since an archive can bring the settings.
-        memory = cache(lambda: stack.enter_context(Where(store=store, space=space).open()))
+        memory = cache(lambda: stack.enter_context(StoreOptions(store=store, space=space).open()))
         named = [Path(os.path.abspath(path.expanduser())) for path in paths]
         if not (chosen := named or _chosen(opened, asks=not yes)):
             if json:

@@ -3,7 +3,7 @@
 import sys
 
 from everlog.admin import AdminMemory
-from everlog.cli.common import HERE, AsJson, Repeatable, Where, say, say_json
+from everlog.cli.common import DEFAULT_STORE, AsJson, Repeatable, StoreOptions, say, say_json
 from everlog.core.errors import EverlogError
 from everlog.core.escaping import one_line
 from everlog.core.times import local_day
@@ -17,7 +17,7 @@ def about(
     project: str | None = None,
     limit: int = 50,
     dismiss: Repeatable = (),
-    where: Where = HERE,
+    where: StoreOptions = DEFAULT_STORE,
     json: AsJson = False,
 ) -> None:
     """Show the lasting things that you have said, which reach the requests that they bear on.
@@ -45,7 +45,7 @@ def learn(
     accept: Repeatable = (),
     text: str | None = None,
     dismiss: Repeatable = (),
-    where: Where = HERE,
+    where: StoreOptions = DEFAULT_STORE,
     json: AsJson = False,
 ) -> None:
     """Go through the instructions that you keep repeating, and the commands that work. Accepting one makes a note.

@@ -1,6 +1,6 @@
 """`everlog remember`, `forget`, `resume`, `state` and `consolidate`: the commands for durable memory."""
 
-from everlog.cli.common import HERE, AsJson, Flag, Repeatable, Where, say, say_json
+from everlog.cli.common import DEFAULT_STORE, AsJson, Flag, Repeatable, StoreOptions, say, say_json
 from everlog.core.escaping import one_line
 from everlog.core.records import Privacy
 from everlog.notes.note import Change, LinkKind, Note, NoteKind
@@ -25,7 +25,7 @@ def remember(
     context: Repeatable = (),
     related: Repeatable = (),
     override: Repeatable = (),
-    where: Where = HERE,
+    where: StoreOptions = DEFAULT_STORE,
     json: AsJson = False,
 ) -> None:
     """Write a note.
@@ -74,7 +74,7 @@ def remember(
     return _say_effects(note)
 
 
-def forget(ref: str, /, *, undo: Flag = False, where: Where = HERE, json: AsJson = False) -> None:
+def forget(ref: str, /, *, undo: Flag = False, where: StoreOptions = DEFAULT_STORE, json: AsJson = False) -> None:
     """Retire a note, or bring one back.
 
     Args:
@@ -96,7 +96,7 @@ def resume(
     budget: int = 2000,
     project: str | None = None,
     agent: str | None = None,
-    where: Where = HERE,
+    where: StoreOptions = DEFAULT_STORE,
     json: AsJson = False,
 ) -> None:
     """Print the handoff for a new session.
@@ -111,7 +111,7 @@ def resume(
     return say_json({"text": text}) if json else say(text)
 
 
-def state(name: str | None = None, /, *, where: Where = HERE, json: AsJson = False) -> None:
+def state(name: str | None = None, /, *, where: StoreOptions = DEFAULT_STORE, json: AsJson = False) -> None:
     """Print a piece of JSON state.
 
     Args:
@@ -124,7 +124,9 @@ def state(name: str | None = None, /, *, where: Where = HERE, json: AsJson = Fal
     return say("\n".join(value) or "There is no state yet. An agent sets it with memory_write.")
 
 
-def consolidate(*, dry_run: Flag = False, now: str | None = None, where: Where = HERE, json: AsJson = False) -> None:
+def consolidate(
+    *, dry_run: Flag = False, now: str | None = None, where: StoreOptions = DEFAULT_STORE, json: AsJson = False
+) -> None:
     """Merge, retire and archive what is due.
 
     Args:

@@ -10,7 +10,7 @@ from typing import Any
 import rich.progress
 from rich.console import Console
 
-from everlog.cli.common import HERE, AsJson, Flag, SpaceOption, StoreOption, Where, say, say_json
+from everlog.cli.common import DEFAULT_STORE, AsJson, Flag, SpaceOption, StoreOption, StoreOptions, say, say_json
 from everlog.core.errors import EverlogError, warn
 from everlog.core.escaping import escape_controls, one_line, quoted
 from everlog.core.masking import mask
@@ -42,7 +42,7 @@ def search(
     diversity: float | None = None,
     explain: Flag = False,
     json: AsJson = False,
-    where: Where = HERE,
+    where: StoreOptions = DEFAULT_STORE,
 ) -> None:
     """Find stored words, with their source.
 
@@ -119,7 +119,7 @@ def get(
     around: int = 0,
     history: Flag = False,
     json: AsJson = False,
-    where: Where = HERE,
+    where: StoreOptions = DEFAULT_STORE,
 ) -> None:
     """Show what a ref stands for. The text goes to standard output, and its label to standard error.
 
@@ -176,7 +176,7 @@ def reindex(
     Args:
         resume: Keep what is indexed and embedded, and only add the rest.
     """
-    with Where(store=store, space=space).open() as memory:
+    with StoreOptions(store=store, space=space).open() as memory:
         searcher = memory.searcher
         with progress_bars() as progress:
             searcher.reindex(progress, resume=resume)

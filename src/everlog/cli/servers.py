@@ -13,7 +13,17 @@ from typing import Annotated
 from cyclopts import App, Parameter, validators
 
 from everlog.admin import AdminMemory
-from everlog.cli.common import HERE, AgentAudience, AsJson, Flag, SpaceOption, StoreOption, Where, say, say_json
+from everlog.cli.common import (
+    DEFAULT_STORE,
+    AgentAudience,
+    AsJson,
+    Flag,
+    SpaceOption,
+    StoreOption,
+    StoreOptions,
+    say,
+    say_json,
+)
 from everlog.core.errors import EverlogError
 from everlog.core.masking import mask
 from everlog.core.times import local_day
@@ -129,7 +139,7 @@ def _listen(host: str, port: int) -> tuple[socket.socket, str]:
     return listener, f"http://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}"
 
 
-def ui(*, port: int = 0, where: Where = HERE) -> None:
+def ui(*, port: int = 0, where: StoreOptions = DEFAULT_STORE) -> None:
     """Open the inspector, a local web page that shows what the agent knows.
 
     Args:
@@ -154,7 +164,7 @@ def ui(*, port: int = 0, where: Where = HERE) -> None:
             uvicorn.Server(config).run([listener])
 
 
-def _options(where: Where) -> str:
+def _options(where: StoreOptions) -> str:
     """What a command needs in order to reach the same memory from any folder."""
     store = where.store and (
         mask(where.store) if "://" in where.store else os.path.abspath(os.path.expanduser(where.store))

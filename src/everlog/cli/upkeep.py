@@ -8,7 +8,7 @@ from pathlib import Path
 
 from everlog.admin import AdminMemory
 from everlog.cli.browsing import say_sessions
-from everlog.cli.common import HERE, AsJson, Flag, StoreOption, Where, say, say_json
+from everlog.cli.common import DEFAULT_STORE, AsJson, Flag, StoreOption, StoreOptions, say, say_json
 from everlog.core.errors import EverlogError, NotFoundError, warn
 from everlog.core.escaping import one_line
 from everlog.core.times import to_minute
@@ -24,7 +24,7 @@ _MAX_FAILURES = 5
 _MAX_LISTED = 20
 
 
-def status(*, check: Flag = False, json: AsJson = False, where: Where = HERE) -> int:
+def status(*, check: Flag = False, json: AsJson = False, where: StoreOptions = DEFAULT_STORE) -> int:
     """Show what the store holds, and what is due.
 
     Args:
@@ -86,7 +86,7 @@ def erase(
     stdin: Flag = False,
     dry_run: Flag = False,
     json: AsJson = False,
-    where: Where = HERE,
+    where: StoreOptions = DEFAULT_STORE,
 ) -> int:
     """Destroy a text, a record, a session or a space, with all that was derived from it. This cannot be undone.
 
@@ -189,7 +189,7 @@ def _say_list(title: str, rows: tuple[str, ...], most: int = _MAX_LISTED) -> Non
         say(f"  and {len(rows) - most:,} more, which --json lists")
 
 
-def export(path: Path, /, *, json: AsJson = False, where: Where = HERE) -> int:
+def export(path: Path, /, *, json: AsJson = False, where: StoreOptions = DEFAULT_STORE) -> int:
     """Write a space to one archive, which `everlog import` restores.
 
     By default it holds everything word for word, with any secrets in the logs. With `--audience private` or

@@ -10,9 +10,9 @@ from everlog import formats
 from everlog.core.escaping import quoted, wrap
 from everlog.core.records import Json, SessionSettings
 from everlog.formats import Format, View
-from everlog.formats.attachments import attachments_alone
+from everlog.formats.attachments import attachments_alone, has_attachment
 from everlog.formats.content import encodable_data
-from everlog.formats.weight import Weight, has_attachment, weigh
+from everlog.formats.weight import Weight, weigh
 from everlog.log.sentences import ERROR_LINE
 from everlog.log.session_log import SessionLog
 from everlog.log.speakers import ParsedMessage, without_notices

@@ -9,6 +9,13 @@ from everlog.formats.content import MEDIA_TYPES, mapping, name_of, string, witho
 _DATA_URL = re.compile(r"data:(image/(?:png|jpeg|gif|webp)|application/pdf);base64,")
 
 
+def has_attachment(value: object) -> bool:
+    """A link or a file id counts too."""
+    if isinstance(value, dict):
+        return value.get("type") in MEDIA_TYPES or has_attachment([value.get("content"), value.get("output")])
+    return isinstance(value, list) and any(map(has_attachment, value))
+
+
 def attachments(message: Json) -> tuple[Attachment, ...]:
     return tuple(attachment for _, attachment in _found(message))
 

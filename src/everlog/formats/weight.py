@@ -41,12 +41,6 @@ def weigh(message: Json, count: Callable[[str], int]) -> Weight:
     return weight
 
 
-def has_attachment(value: object) -> bool:
-    if isinstance(value, dict):
-        return value.get("type") in MEDIA_TYPES or has_attachment([value.get("content"), value.get("output")])
-    return isinstance(value, list) and any(map(has_attachment, value))
-
-
 def _add_unreadable(value: object, weight: Weight) -> None:
     """Add to `weight` all that `readable` leaves out."""
     if isinstance(value, list):

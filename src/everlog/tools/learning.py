@@ -28,5 +28,5 @@ def learning_prompt(space: Space, reader: Reader) -> str:
 
 def _described(each: Suggestion) -> str:
     what = {"command": "Commands that worked", "instruction": "Said by the user", "mistake": "Went wrong"}[each.kind]
-    quotes = each.quotes if each.kind == "command" else each.quotes[:_MOST_QUOTES]
+    quotes = each.quotes if each.kind == "command" else tuple(dict.fromkeys(each.quotes))[:_MOST_QUOTES]
     return f"id {each.id}. {what}, sessions: {each.sessions}\n" + quoted("\n".join(one_line(q, 300) for q in quotes))

@@ -24,7 +24,7 @@ def without_erased(store: Store, parser: LineParser, events: list[Message], unti
     times = [event.at for event in events if event.at <= until]
     named = (SessionLog(store, usable_name(name)) for name in {each.session for each in originals if each})
     logs = [log for log in named if log.head().generation]
-    stored = _Stored([*logs, *(_neighbours(store, parser, min(times), max(times)) if times else ())])
+    stored = _ErasedSessions([*logs, *(_neighbours(store, parser, min(times), max(times)) if times else ())])
     parent_erased = erased_whole(SessionLog(store, parser.parent)) if parser.parent else None
 
     def as_stored(event: Message, original: Original | None) -> Message | None:
@@ -58,7 +58,7 @@ def is_changed_by_erase(message: Message) -> bool:
     return message.erased or ERASED.strip("[]").encode() in dump(message.message)
 
 
-class _Stored:
+class _ErasedSessions:
     """The messages of sessions that an erase has rewritten."""
 
     def __init__(self, logs: Iterable[SessionLog]) -> None:

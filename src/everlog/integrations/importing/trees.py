@@ -46,7 +46,7 @@ class TreeStorer:
 
     def _update(self, log: SessionLog, tree: TreeParser) -> None:
         writer, report = SessionWriter(log, tree), FileReport("")
-        stored = _Stored(log, writer.head)
+        stored = _StoredTree(log, writer.head)
         new = {}
         for id in tree.nodes:
             if id not in stored.numbers and (read := self._read(tree, id, report)):
@@ -87,7 +87,7 @@ class TreeStorer:
         return forks.changed_by_erase(self._store)
 
 
-class _Stored:
+class _StoredTree:
     """What the log has of a tree, without the messages' text."""
 
     def __init__(self, log: SessionLog, head: Head) -> None:
@@ -119,7 +119,7 @@ class _Stored:
         return [forks.in_place_of(message, message) for message in found.values()]
 
 
-def _changes(tree: TreeParser, stored: _Stored, new: dict[str, list[Message]]) -> Iterator[Message | Rewind]:
+def _changes(tree: TreeParser, stored: _StoredTree, new: dict[str, list[Message]]) -> Iterator[Message | Rewind]:
     """The events that make the log's live messages those of the tree's live branch, with its other branches stored."""
     branch = tree.live_branch()
     on_branch, count = set(branch), stored.count

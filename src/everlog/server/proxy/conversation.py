@@ -17,7 +17,7 @@ from everlog import formats
 from everlog.core.errors import ConflictError
 from everlog.core.records import Head, Json, Origin
 from everlog.formats import Format
-from everlog.formats.weight import has_attachment
+from everlog.formats.attachments import has_attachment
 from everlog.log.events import Event, Message, Rewind
 from everlog.log.speakers import host_origin, new_message
 from everlog.log.sync import HistoryItem, LiveMessages, shared_prefix
