@@ -10,6 +10,7 @@ import pytest
 from everlog.core.refs import encode_name
 from everlog.integrations.hosts.hooks import failure_log, handlers
 from everlog.integrations.hosts.hooks.failure_log import failures
+from everlog.integrations.hosts.sessions import Callers
 from everlog.store import open_store
 from tests.importing.samples import said
 
@@ -85,6 +86,24 @@ def test_a_bad_line_is_told_and_the_rest_is_stored(host):
     assert "cannot be read" in host.answer("Stop")["systemMessage"]
     assert said(open_store(host.store)) == ["one", "two"]
     assert host.answer("Stop") == {}
+
+
+def test_a_bad_line_that_the_mcp_server_passes_is_told(host, caplog):
+    host.says("one")
+    host.hook("Stop")
+    host.path.write_bytes(host.path.read_bytes() + b'{"marigold\n')
+    host.says("two")
+    Callers("private").reader(open_store(host.store), {"sessionId": host.session})
+    assert "cannot be read at line 2" in caplog.text and "marigold" not in caplog.text
+
+
+def test_a_bad_line_is_recorded_though_the_hook_then_fails(host, monkeypatch):
+    stop = handlers.HANDLERS["Stop"]
+    monkeypatch.setitem(handlers.HANDLERS, "Stop", lambda call: (stop(call), 1 / 0))
+    host.says("one")
+    host.path.write_bytes(host.path.read_bytes() + b'{"marigold\n')
+    host.says("two")
+    assert "ZeroDivisionError" in host.answer("Stop")["systemMessage"] and "cannot be read" in str(recorded(host))
 
 
 def test_a_transcript_in_an_unknown_format_is_told(host):

@@ -169,6 +169,12 @@ def test_a_file_that_is_reused_with_the_same_system_prompt_is_another_session(ru
     assert [live(store, name)[1:] for name in ("run", "run_2")] == [["a", "b"], ["c", "d"]]
 
 
+def test_a_bad_line_of_a_reused_file_is_counted_once(run_import, tmp_path):
+    run_import(write(tmp_path / "run.jsonl", chat("a", "b")))
+    out = run_import(write(tmp_path / "run.jsonl", [*chat("c", "d"), b"[broken\n"]), "--json")[1]
+    assert '"unreadable": 1' in out
+
+
 def test_correcting_one_run_of_a_file_doubles_no_other(run_import, store, tmp_path):
     for second in (b"[broken\n", chat("b")):
         run_import(write(tmp_path / "runs.jsonl", [chat("a"), second, chat("c")]))

@@ -364,3 +364,11 @@ def test_another_plugin_of_the_same_name_is_left_alone(cli):
     plugin = saved(".config/opencode/plugins/everlog.js", "// Mine.\n")
     code, _, err = cli("setup", "opencode")
     assert (code, everything()) == (1, {plugin: b"// Mine.\n"}) and "Rename it" in err
+
+
+def test_a_store_that_was_written_with_an_equals_sign_stays(cli, tmp_path):
+    cli("setup", "cursor")
+    file = host_named("cursor").servers_file
+    file.write_text(file.read_text().replace('"mcp"', f'"mcp", {json.dumps(f"--store={tmp_path}")}'))
+    cli("setup", "cursor")
+    assert servers("cursor")["everlog"]["args"][-2:] == ["--store", str(tmp_path)]

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import dropwhile, islice, pairwise, takewhile
+from itertools import dropwhile, islice, takewhile
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
@@ -20,7 +20,7 @@ from everlog.core.times import now, to_minute
 from everlog.formats.content import mapping
 from everlog.integrations.hosts.hooks import failure_log
 from everlog.integrations.hosts.setup.hosts import Host, HostName, host_named
-from everlog.integrations.hosts.setup.registering import HostFiles
+from everlog.integrations.hosts.setup.registering import HostFiles, StoreChoice, options_in
 from everlog.integrations.hosts.trust import why_skipped, why_skipped_in
 from everlog.integrations.importing.files import files_under, messages_of
 from everlog.integrations.importing.reading import FileReport, modified
@@ -164,7 +164,9 @@ class _HostDoctor:
         when = to_minute(latest.at)
         if any(message.at >= latest.at for message in islice(stored, _LATEST)):
             return "capture", "ok", f"The latest session is stored up to its last message, at {when}."
-        remedy = shlex.join(["everlog", "import", str(latest.path), *_options(self.place)])
+        remedy = shlex.join(
+            ["everlog", "import", str(latest.path), *StoreChoice(*self.place, had_password=False).options]
+        )
         level: Level = "failed" if is_overdue else "warning"
         return "capture", level, f"The last message, of {when}, is not stored. Run `{remedy}`."
 
@@ -220,7 +222,7 @@ def _store_findings(memory: AdminMemory, checked_hosts: Collection[str]) -> Iter
         model, paused = llm.load(settings.model.name or "", settings.model), memory.spend().paused
         yield "model", "warning" if paused else "ok", paused or f"{model.name} has its SDK and any key that it needs."
     except EverlogError as error:
-        yield "model", "failed", f"{error} Start the host from a shell where that is so."
+        yield "model", "failed", f"{error} If a variable is missing, set it in the shell that starts the host."
 
 
 def _words(command: str) -> list[str]:
@@ -237,12 +239,8 @@ def _program_in(words: list[str]) -> tuple[str, ...]:
 
 
 def _place_in(words: list[str]) -> Place:
-    options = dict(pairwise(words))
+    options = options_in(words)
     return options.get("--store"), options.get("--space")
-
-
-def _options(place: Place) -> list[str]:
-    return [word for flag, value in zip(("--store", "--space"), place, strict=True) if value for word in (flag, value)]
 
 
 def _fault_of(program: tuple[str, ...]) -> str | None:

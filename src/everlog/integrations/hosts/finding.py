@@ -10,7 +10,7 @@ from everlog.integrations.hosts.setup.hosts import HostName, host_named, pi_sess
 from everlog.integrations.importing.files import files_under
 from everlog.integrations.importing.reading import FileReport
 from everlog.integrations.importing.source import Source
-from everlog.integrations.importing.transcripts import reader_of
+from everlog.integrations.importing.transcripts import parser_class_of
 from everlog.store import Store
 
 
@@ -37,5 +37,5 @@ def _exports() -> Iterator[tuple[str, list[Path]]]:
         [*folder.glob("*.zip"), *folder.glob("conversations*.json"), *folder.glob("*/conversations*.json")]
     ):
         with suppress(EverlogError):  # Any download may be damaged or unfinished, and nobody has asked for this one.
-            if reader := reader_of(Source(path, FileReport("")), ("chatgpt", "claude-ai")):
+            if reader := parser_class_of(Source(path, FileReport("")), ("chatgpt", "claude-ai")):
                 yield reader.HOST, [path]

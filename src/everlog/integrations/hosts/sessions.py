@@ -12,7 +12,7 @@ from everlog.core.errors import EverlogError
 from everlog.core.records import Privacy, SessionSettings
 from everlog.core.visibility import LEVELS, Reader
 from everlog.formats.content import string
-from everlog.integrations.importing.capture import capture
+from everlog.integrations.importing.capture import capture, warning_for
 from everlog.integrations.importing.parser import usable_name
 from everlog.integrations.importing.projects import Project, git_root
 from everlog.log.session_log import SessionLog, latest_sessions
@@ -24,7 +24,7 @@ _WRITE_DELAY_SECONDS, _RETRY_SECONDS = 0.5, 0.05
 """Claude Code writes its transcript a moment late."""
 _CANDIDATES, _LAST_MESSAGES = 20, 60
 _PROMPT_SECONDS = 86_400
-"""How long the note of a prompt counts, as the id of a process that has ended is given to another."""
+"""How long the record of a prompt counts, as the id of a process that has ended is given to another."""
 
 
 def reader_of(session: str, settings: SessionSettings, audience: Privacy) -> Reader:
@@ -32,16 +32,16 @@ def reader_of(session: str, settings: SessionSettings, audience: Privacy) -> Rea
     return replace(Reader.of(session, settings), audience=max(audience, settings.audience, key=LEVELS.index))
 
 
-def note_prompt(session: str) -> None:
+def record_prompt(session: str) -> None:
     """For a host that does not tell its MCP server who calls. One process starts both the server and this hook."""
-    note = _prompt_note()
-    with explained("write", note):
-        note.parent.mkdir(0o700, parents=True, exist_ok=True)
-        for old in note.parent.iterdir():
+    file = _prompt_file()
+    with explained("write", file):
+        file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        for old in file.parent.iterdir():
             with suppress(FileNotFoundError):  # Another hook is clearing the same ones.
                 if _is_stale(old):
                     old.unlink()
-        note.write_text(session, "utf-8")
+        file.write_text(session, "utf-8")
 
 
 class Callers:
@@ -65,19 +65,19 @@ class Callers:
         return reader_of(log.session, settings, self._audience)
 
 
-def _prompt_note() -> Path:
+def _prompt_file() -> Path:
     return Path.home() / f".cache/everlog/prompts/{os.getppid()}"
 
 
-def _is_stale(note: Path) -> bool:
-    return time.time() - note.stat().st_mtime > _PROMPT_SECONDS
+def _is_stale(file: Path) -> bool:
+    return time.time() - file.stat().st_mtime > _PROMPT_SECONDS
 
 
 def _prompted_session(store: Store) -> str | None:
     """The session that got the last prompt in this server's host, if it is one of this store and project."""
-    note = _prompt_note()
-    with explained("read", note), suppress(FileNotFoundError):
-        session = "" if _is_stale(note) else note.read_text("utf-8", "replace")
+    file = _prompt_file()
+    with explained("read", file), suppress(FileNotFoundError):
+        session = "" if _is_stale(file) else file.read_text("utf-8", "replace")
         settings = SessionLog(store, usable_name(session)).settings() if session else None
         if settings and settings.project == Project(store, _folder()).name:
             return session
@@ -128,8 +128,9 @@ def _capture(log: SessionLog) -> bool:
     if settings is None or settings.imported_from is None:
         return False
     try:
-        deadline = time.monotonic() + _CAPTURE_SECONDS
-        capture(log.store, Path(settings.imported_from), session=log.session, deadline=deadline)
+        path, deadline = Path(settings.imported_from), time.monotonic() + _CAPTURE_SECONDS
+        if problem := warning_for(path, capture(log.store, path, session=log.session, deadline=deadline)):
+            report(log.store, problem)
     except EverlogError as error:
         report(log.store, f"The latest messages of session {log.session} were not stored. {error}")
     return True

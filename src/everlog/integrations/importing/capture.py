@@ -25,6 +25,8 @@ from everlog.store import ERASURES, Store
 _BATCH_BYTES = 2**20
 _RECENT = 500
 """How many messages are checked for a line that the host has written twice."""
+_SCAN_STEP = 500
+"""How many stored messages are scanned between two reports of progress, and before a deadline counts."""
 
 
 def capture(store: Store, path: Path, *, session: str = "", deadline: float | None = None) -> FileReport:
@@ -34,9 +36,17 @@ def capture(store: Store, path: Path, *, session: str = "", deadline: float | No
     `session` picks one from a database.
     """
     report = FileReport(str(path))
-    if path.exists() and (parser := recognise(path, HOSTS_WITH_HOOKS, session=session)):
+    if path.exists() and (parser := recognise(path, HOSTS_WITH_HOOKS, session=session, report=report)):
         store_transcript(store, parser, report, deadline=deadline)
     return report
+
+
+def warning_for(path: Path, report: FileReport) -> str | None:
+    """Names the last place that could not be read, and not the cause, which may quote the conversation."""
+    if not report.problems:
+        return None
+    place = report.problems[-1].partition(": ")[0]
+    return f"{path} cannot be read at {place}, which was left out. To see why, import the file into a new `--store`."
 
 
 def store_transcript(
@@ -118,9 +128,9 @@ class _Capture:
             self._newest = self._newest or event
             if isinstance(event, Message):
                 self._ahead[event.source] += 1
-            if progress and len(self._ahead) % _RECENT == 0:
+            if progress and len(self._ahead) % _SCAN_STEP == 0:
                 progress(0)  # Nothing is read yet, but a hook has to know that the work goes on.
-            if len(self._ahead) > _RECENT and self._is_late():
+            if len(self._ahead) > _SCAN_STEP and self._is_late():
                 self._report.finished = False
                 return iter(())
         return json_lines(self._parser.path, self._report)

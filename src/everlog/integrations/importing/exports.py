@@ -47,7 +47,7 @@ def first_keys(path: Path, *, is_zip: bool) -> set[str]:
     try:
         for _, chat in islice(chats(path, lambda _: None), _FIRST_CHATS):
             keys |= mapping(chat).keys()
-    except EverlogError:  # Whichever reader takes the file names the damage, but none would take such a ZIP.
+    except EverlogError:  # A reader reports the damage later, but a ZIP with no readable chat gets no reader.
         if not keys and is_zip:
             raise
     return keys

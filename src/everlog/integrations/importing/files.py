@@ -15,7 +15,7 @@ from everlog.integrations.importing.readers.claude_code import SAVED_OUTPUT
 from everlog.integrations.importing.reading import FileReport, Progress, Run, UnknownFileError
 from everlog.integrations.importing.runs import store_run
 from everlog.integrations.importing.source import Source
-from everlog.integrations.importing.transcripts import reader_of
+from everlog.integrations.importing.transcripts import parser_class_of
 from everlog.integrations.importing.trees import TreeStorer
 from everlog.log.events import Message
 from everlog.store import Store
@@ -33,7 +33,7 @@ _WANTED = re.compile(
 def read_runs(path: str | os.PathLike[str]) -> Iterator[Run]:
     """The conversations in a transcript or a message list. Read each before the next; bad lines are warned of."""
     source = Source(Path(path), FileReport(str(path)))
-    if reader := reader_of(source):
+    if reader := parser_class_of(source):
         parsers = reader.conversations(source)
         yield from (Run(parser.session, parser.FORMAT, messages_of(parser, source.report)) for parser in parsers)
     else:
@@ -105,7 +105,7 @@ def _import_file(store: Store, path: Path, report: FileReport, progress: Progres
         report.sessions, report.added, report.files = restore(store, path)
         return
     source = Source(path, report, progress)
-    if reader := reader_of(source):
+    if reader := parser_class_of(source):
         report.kind, trees = reader.HOST, TreeStorer(store, report)
         for parser in reader.conversations(source):
             if isinstance(parser, TreeParser):

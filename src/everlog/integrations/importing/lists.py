@@ -36,14 +36,15 @@ Items = Callable[[FileReport], Iterator[tuple[str, Any]]]
 """Each call reads the values from the start, each with its place in the file for error messages."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Events:
-    """A run's events, read anew for each pass and not held in memory. Only a complete pass adds to the report."""
+    """A run's events, read anew for each pass and not held in memory. The first complete pass is reported."""
 
     items: Items
     format: Format
     start: datetime
     report: FileReport
+    is_reported: bool = False
 
     def __iter__(self) -> Iterator[Message]:
         report, at = FileReport(""), self.start
@@ -58,7 +59,9 @@ class _Events:
                 continue
             at = time_of(message.get("timestamp") or message.get("created_at")) or at
             yield new_message(message, privacy="private", at=at, source=f"item/{number}")
-        self.report.include(report)
+        if not self.is_reported:
+            self.report.include(report)
+            self.is_reported = True
 
 
 def read_lists(source: Source) -> Iterator[Run]:

@@ -53,17 +53,17 @@ class Project:
         self._store, self._repository = store, _repository(cwd, remote)
         self._path = f"projects/{encode_name(self._repository.name)}.json"
         self._recorded: dict[str, frozenset[str]] = {}
-        """The keys of the repository behind each suffix of the name, as stored. `_users` also has this repository."""
-        self._users = self._recorded
+        """The keys of the repository behind each suffix of the name, as stored. `_claims` also has this repository."""
+        self._claims = self._recorded
         self._look_up()
 
     def claim(self) -> str | None:
         """The name, now reserved for this repository. Call this before storing anything under the name."""
-        while self._users != self._recorded:
-            data = json.dumps({suffix: sorted(keys) for suffix, keys in self._users.items()}, indent=1).encode()
+        while self._claims != self._recorded:
+            data = json.dumps({suffix: sorted(keys) for suffix, keys in self._claims.items()}, indent=1).encode()
             try:
                 self._store.write(self._path, data, expected=self._document.data if self._document else None)
-                self._recorded = self._users
+                self._recorded = self._claims
             except ConflictError:  # Another process claimed a name first.
                 self._look_up()
         return self.name
@@ -72,13 +72,13 @@ class Project:
         own = self._repository
         self._document = self._store.document(self._path) if own.name else None
         self._recorded = _parsed(self._document) if self._document else {}
-        users = self._users = dict(self._recorded)
-        if own.is_known and not users and (first := _first_user(self._store, own.name)):
-            users[""] = first.keys
-        suffix = next((suffix for suffix, keys in users.items() if own.has_any(keys)), None)
+        claims = self._claims = dict(self._recorded)
+        if own.is_known and not claims and (first := _first_claimant(self._store, own.name)):
+            claims[""] = first.keys
+        suffix = next((suffix for suffix, keys in claims.items() if own.has_any(keys)), None)
         if own.is_known:
-            suffix = next(each for each in _suffixes(own.owner) if each not in users) if suffix is None else suffix
-            users[suffix] = users.get(suffix, frozenset()) | own.keys
+            suffix = next(each for each in _suffixes(own.owner) if each not in claims) if suffix is None else suffix
+            claims[suffix] = claims.get(suffix, frozenset()) | own.keys
         self.name = usable_name(own.name + (suffix or "")) if own.name else None
 
 
@@ -112,7 +112,7 @@ def _parsed(document: Document) -> dict[str, frozenset[str]]:
         ) from None
 
 
-def _first_user(store: Store, name: str) -> _Repository | None:
+def _first_claimant(store: Store, name: str) -> _Repository | None:
     """With no record, the earliest session of that project tells, if its transcript and its folder still exist."""
     logs = list(latest_sessions(store))[::-1]
     del logs[_SESSIONS_CHECKED:-_SESSIONS_CHECKED]

@@ -122,7 +122,7 @@ def json_lines(path: Path, report: FileReport, offset: int = 0, number: int = 1)
     with opened(path) as file:
         file.seek(offset)
         while data := file.readline(MAX_JSON_BYTES + 1):
-            check_size(len(data), f"Line {number} of {path}")
+            _check_json_size(len(data), f"Line {number} of {path}")
             if not data.isspace():
                 yield JsonLine(offset, number, _parsed(data, number, report))
             if not data.endswith(b"\n"):
@@ -150,11 +150,11 @@ def json_lines_with(path: Path, wanted: bytes) -> list[Any]:
 
 def documents(path: Path) -> Iterator[tuple[str, Any]]:
     """The values of a file that spreads them over many lines, one after another."""
-    check_size(path.stat().st_size, str(path))
+    _check_json_size(path.stat().st_size, str(path))
     try:
         with opened(path) as file:
             data = file.read(MAX_JSON_BYTES + 1)
-        check_size(len(data), str(path))  # It may have been compressed.
+        _check_json_size(len(data), str(path))  # It may have been compressed.
         text = data.decode("utf-8-sig").rstrip()
         end, line = 0, 1
         while end < len(text):
@@ -180,7 +180,7 @@ def _parsed(data: bytes, number: int, report: FileReport) -> Any:
         return None
 
 
-def check_size(size: int, what: str) -> None:
+def _check_json_size(size: int, what: str) -> None:
     if size > MAX_JSON_BYTES:
         raise EverlogError(f"{what} is over the limit of {MAX_JSON_BYTES >> 20} MB. Save it as one message a line.")
 

@@ -18,11 +18,11 @@ READERS = {
     "codex": "codex:Codex",
     "claude-code": "claude_code:ClaudeCode",
 }
-"""Each host's class in `readers/`, in the order of asking. They are named, so that a hook loads only its own."""
+"""Each host's class in `readers/`, in the order of asking. As strings, they let a hook import only its own."""
 HOSTS_WITH_HOOKS = ("codex", "claude-code", "gemini-cli", "opencode")
 
 
-def reader_of(source: Source, hosts: Iterable[str] = READERS) -> type[TranscriptParser] | None:
+def parser_class_of(source: Source, hosts: Iterable[str] = READERS) -> type[TranscriptParser] | None:
     readers = (resolve_name(f"{__package__}.readers.{READERS[host]}") for host in hosts)
     return next((reader for reader in readers if reader.recognises(source)), None)
 
@@ -32,7 +32,7 @@ def recognise(
 ) -> TranscriptParser | None:
     """A parser for a transcript, or None if it has no message yet. In a database, for `session` or else the latest."""
     source = Source(path, report or FileReport(""), session=session)
-    if not (reader := reader_of(source, hosts)):
+    if not (reader := parser_class_of(source, hosts)):
         return None
     source.session = session or reader.latest_in(source)
     return next(reader.conversations(source), None)

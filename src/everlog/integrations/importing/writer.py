@@ -39,7 +39,7 @@ class SessionWriter:
         self.head = append_imported(self._log, self.head, settings, [*events, *details])
 
     def _new_details(self) -> list[Detail]:
-        """None once an erase has rewritten the log, since the transcript's title or branch may be what was erased."""
+        """Empty once an erase has rewritten the log, since the transcript's title or branch may be what was erased."""
         read = self._parser.details
         new = {name: value for name, value in read.items() if value.strip() and value != self.saved_details.get(name)}
         if not new or self.head.generation:

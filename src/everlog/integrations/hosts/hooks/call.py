@@ -16,7 +16,7 @@ from everlog.core.visibility import Reader
 from everlog.formats.content import string
 from everlog.integrations.hosts.hooks import failure_log
 from everlog.integrations.hosts.sessions import reader_of
-from everlog.integrations.importing.capture import store_transcript
+from everlog.integrations.importing.capture import store_transcript, warning_for
 from everlog.integrations.importing.parser import TranscriptParser, TreeParser, usable_name
 from everlog.integrations.importing.projects import Project
 from everlog.integrations.importing.reading import FileReport
@@ -180,12 +180,9 @@ class HookCall:
         return parser
 
     def _note_problems(self, path: Path, report: FileReport) -> None:
-        """Only the place is passed on, as the cause may quote the conversation. Each hook reads a tree anew."""
-        if report.problems:
-            place = report.problems[-1].partition(": ")[0]
-            problem = f"{path} cannot be read at {place}, which was left out. `everlog import` on the file says why."
-            if not failure_log.is_recorded(self._store, problem):
-                self._store.problems.add(problem)
+        """Each hook reads a tree anew, so a problem that was already told is passed over."""
+        if (problem := warning_for(path, report)) and not failure_log.is_recorded(self._store, problem):
+            self._store.problems.add(problem)
 
     def _subagent_files(self) -> list[Path]:
         """The one written last comes first."""

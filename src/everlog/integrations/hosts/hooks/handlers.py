@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from everlog.formats.content import string
 from everlog.integrations.hosts.hooks.call import MAX_CONTEXT_BYTES, HookCall
-from everlog.integrations.hosts.sessions import note_prompt
+from everlog.integrations.hosts.sessions import record_prompt
 from everlog.integrations.importing.projects import branch_of
 
 _MAX_CONTEXT_TOKENS = MAX_CONTEXT_BYTES // 3
@@ -50,7 +50,7 @@ def _before_agent(call: HookCall) -> None:
     _restore_if_due(call)
     if not call.is_subagent:
         with call.reporting_errors():
-            note_prompt(call.log.session)
+            record_prompt(call.log.session)
         _recall(call)
 
 

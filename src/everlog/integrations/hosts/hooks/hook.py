@@ -36,7 +36,7 @@ def run(arguments: Sequence[str]) -> None:
     while worker.is_alive() and (left := hook.deadline - time.monotonic()) > 0:
         worker.join(left)
     late = [f"{failure_log.TIMED_OUT} while {hook.doing}. {_CATCHES_UP}"] if worker.is_alive() else []
-    problems = list(dict.fromkeys(hook.reply.problems))
+    problems = list(dict.fromkeys([*hook.reply.problems, *sorted(hook.store_problems)]))
     output: Json = {}
     if hook.reply.context:
         output["hookSpecificOutput"] = {"hookEventName": hook.event, "additionalContext": hook.reply.context}
@@ -58,6 +58,8 @@ class _Hook:
         self.event = next((word for word in arguments if word in HANDLERS), "unknown")
         self.doing = "opening the store"
         self.reply = Reply()
+        self.store_problems: set[str] = set()
+        """The store's own set, so that what it met is told even if the work then fails or runs out of time."""
         self._extend()
 
     def work(self) -> None:
@@ -92,9 +94,8 @@ class _Hook:
             if given is None:
                 return
             self._note_run(host := options.get("--host", ""))
-            self.doing = "reading the transcript or using the store"
+            self.doing, self.store_problems = "reading the transcript or using the store", store.problems
             HANDLERS[self.event](HookCall(store, audience, host, given, self.reply, self._extend))
-            self.reply.problems += sorted(store.problems)
 
     def _note_run(self, host: str) -> None:
         try:

@@ -25,7 +25,7 @@ _HOOK_SECONDS = {
     "PreCompact": 60,
     "SessionEnd": 3,
 }
-"""PreCompact may have much to save, and Codex allows SessionEnd only three."""
+"""PreCompact may have much to save, and Codex allows SessionEnd at most 3 seconds."""
 _GEMINI_HOOK_MILLISECONDS = dict.fromkeys(("BeforeAgent", "AfterTool", "AfterAgent", "SessionEnd"), 30_000)
 """Not SessionStart: `gemini -p` puts its output before the prompt, and drops such a prompt when it resumes."""
 

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from urllib.parse import unquote
@@ -37,7 +38,7 @@ class StoreChoice:
     @classmethod
     def chosen(cls, host: Host, store: str | None, space: str | None) -> "StoreChoice":
         """What is not given stays as it is set up. A path is made absolute, as the host runs in other folders."""
-        present = dict(pairwise(HostFiles(host).server_command))
+        present = options_in(HostFiles(host).server_command)
         store = store or os.environ.get("EVERLOG_STORE")
         if store and "://" not in store:
             open_store(store).close()  # It refuses a connection string, which may hold a password too.
@@ -49,6 +50,13 @@ class StoreChoice:
     @property
     def options(self) -> list[str]:
         return (["--store", self.store] if self.store else []) + (["--space", self.space] if self.space else [])
+
+
+def options_in(command: Iterable[str]) -> dict[str, str]:
+    """Each option's value, whether it follows a space or `=`."""
+    return dict(
+        pairwise(part for word in command for part in (word.split("=", 1) if word.startswith("--") else [word]))
+    )
 
 
 class HostFiles:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from everlog.core.records import Json, Origin
-from everlog.formats.content import mapping, string
+from everlog.formats.content import mapping, string, without
 from everlog.integrations.importing.parser import INJECTED, LineParser, Original, Undo, texts, without_injections
 from everlog.integrations.importing.reading import FileReport, json_lines, json_lines_with, modified, time_of
 from everlog.log.events import Message
@@ -60,7 +60,7 @@ class Codex(LineParser):
             return f"{kind[:40] or 'untyped'} ({'a copy or a notice' if kind == 'event_msg' else 'not a message'})"
         if item.get("type") == "ghost_snapshot":  # A git commit that Codex keeps for undo.
             return "ghost_snapshot (not a message)"
-        kept = without_injections({key: value for key, value in item.items() if key != _LABELS})
+        kept = without_injections(without(item, _LABELS))
         if kept is None:
             return INJECTED
         # Only some items have ids. The time is the one thing that all have, and that survives a rewrite.
