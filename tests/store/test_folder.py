@@ -14,7 +14,9 @@ from pathlib import Path
 import pytest
 
 from everlog import EverlogError, Memory
+from everlog.core.records import Record
 from everlog.store import open_store
+from everlog.store.logfile import LogFile
 from tests.support import rules, talk
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions, limits or signals")
@@ -236,3 +238,9 @@ def test_other_files_are_all_but_the_logs_the_documents_the_index_and_other_spac
     (log.parent / "dangling.jsonl").symlink_to(tmp_path / "gone")
     found = {path.relative_to(folder).as_posix() for path in open_store(folder).other_files()}
     assert found == {*others, "outside", "records/sessions/dangling.jsonl"}
+
+
+def test_a_log_that_another_thread_creates_during_a_read_is_not_taken_for_deleted(tmp_path):
+    problems = []
+    log = LogFile(tmp_path / "log.jsonl", problems.append, lambda: log.append([Record("use", {})], None, ()))
+    assert (log.head().seq, log.head().seq, problems) == (0, 1, [])

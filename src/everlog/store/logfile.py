@@ -156,12 +156,13 @@ class LogFile:
     @contextmanager
     def _reading(self) -> Iterator[tuple[BinaryIO, int, Head]]:
         """A file with the log's events in order, the offset at which they end, and the head."""
+        had_events = self._known.head.seq  # Asked first, since another thread may create the file after it is missed.
         with explained("read", self.path):
             try:
                 file: BinaryIO = self.path.open("rb")
             except (FileNotFoundError, NotADirectoryError):
                 self._check_store()
-                if self._known.head.seq:
+                if had_events:
                     self._report(f"{self.path} was deleted while it was open. If that was a mistake, restore it.")
                     self.forget()
                 yield io.BytesIO(), 0, Head()
