@@ -66,12 +66,12 @@ def serve(
 
     from everlog.server.http import ACCESS_LOG, build_app
 
+    app = build_app(store, per_minute=rate)
+    listener, url = _listen(host, port)
     if not quiet:
         (handler := logging.StreamHandler()).setFormatter(logging.Formatter("%(asctime)s %(message)s"))
         logging.getLogger(ACCESS_LOG).addHandler(handler)
         logging.getLogger(ACCESS_LOG).setLevel(logging.INFO)
-    app = build_app(store, per_minute=rate)
-    listener, url = _listen(host, port)
     with listener:
         print(f"Serving {url}/mcp", flush=True)
         config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
