@@ -149,6 +149,13 @@ def test_a_search_whose_transaction_is_cut_is_made_again(relay, statement):
         assert [hit.ref for hit in memory.search("marigold")] == ["a#1"]
 
 
+def test_events_are_read_though_the_row_of_their_log_is_gone(postgres, sql):
+    with Memory(postgres) as memory:
+        memory.session("a").extend([said(str(number)) for number in range(5)])
+    sql("DELETE FROM everlog_logs")
+    assert [record.kind for record in open_store(postgres).read("sessions/a")].count("message") == 5
+
+
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_a_session_follows_a_database_that_went_back_to_a_backup(postgres, sql, count):
     theirs = [said(f"after the restore {number}") for number in range(count)]
@@ -156,11 +163,12 @@ def test_a_session_follows_a_database_that_went_back_to_a_backup(postgres, sql, 
         session = memory.session("a", recall=False)
         session.add(said("common"))
         session.context()
-        sql("CREATE TABLE logs AS TABLE everlog_logs; CREATE TABLE events AS TABLE everlog_events")
+        own = "WHERE log = 'sessions/a'"  # Other logs are written to in the background meanwhile.
+        for table in ("logs", "events"):
+            sql(f"CREATE TABLE {table} AS SELECT * FROM everlog_{table} {own}")
         session.add(said("lost"))
         session.context()
-        sql("TRUNCATE everlog_logs, everlog_events")
-        sql("INSERT INTO everlog_logs TABLE logs; INSERT INTO everlog_events TABLE events")
+        sql("; ".join(f"DELETE FROM everlog_{t} {own}; INSERT INTO everlog_{t} TABLE {t}" for t in ("logs", "events")))
         with Memory(postgres) as other:
             other.session("a").extend(theirs)
         assert session.context() == [said("common"), *theirs] and "has lost events" in session.status().problems[0]

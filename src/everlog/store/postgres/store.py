@@ -312,7 +312,7 @@ def _forward(fetch: Callable[..., Rows], log: str, first: int, query: str = _FOR
     while first <= last and (page := fetch(query, log=log, first=first, last=last, count=count)):
         yield page
         seq, _, end = page[-1]
-        query, first, last, count = _FORWARD, seq + 1, min(last, end), min(count * _GROWTH, _LARGEST_PAGE)
+        query, first, last, count = _FORWARD, seq + 1, min(last, end or last), min(count * _GROWTH, _LARGEST_PAGE)
 
 
 def _backward(fetch: Callable[..., Rows], log: str, last: int) -> Iterator[Rows]:
