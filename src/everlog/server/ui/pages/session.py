@@ -32,7 +32,6 @@ _RECENT = timedelta(hours=1)
 class Position:
     """The session and the message that a page shows. `history` and `timeline` may be those of a replay."""
 
-    id: str
     chosen: int | None
     """The message that was asked for. None means the latest."""
     window: int | None
@@ -41,6 +40,10 @@ class Position:
     stored: Timeline
     timeline: Timeline
     history: SessionHistory
+
+    @property
+    def id(self) -> str:
+        return self.session.log.session
 
     @property
     def at(self) -> int:
@@ -116,9 +119,7 @@ def progress(request: PageRequest) -> Response:
 def _position(request: PageRequest, *, thorough: bool) -> Iterator[Position]:
     history, at, window = request.memory.inspect(request.text("id")), request.number("at"), request.number("window")
     stored, session = measuring.timeline(history, at, thorough=thorough), history.log.session
-    position = Position(
-        id=session, chosen=at, window=window, session=history, stored=stored, timeline=stored, history=history
-    )
+    position = Position(chosen=at, window=window, session=history, stored=stored, timeline=stored, history=history)
     if window is None:
         yield position
         return
